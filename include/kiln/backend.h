@@ -1,0 +1,137 @@
+/* The interface between kiln and a device back end. A back end knows buffers, compilation and launches, and no
+ * operator. It is a module named kiln_<name>.so that exports kiln_backend_entry() and links no symbol of libkiln.
+ *
+ * kiln checks arguments first, and makes one call at a time on a context, except that `compile` may be called from
+ * several threads at once. Work on a context runs in the order in which it was submitted. */
+#ifndef KILN_BACKEND_H
+#define KILN_BACKEND_H
+
+#include <kiln/kiln.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_BACKEND_ABI 1
+#define KILN_MAX_BINDINGS 16
+#define KILN_MAX_PARAMETER_BYTES 768 /* on a GPU */
+
+/* Each back end defines these for itself. */
+typedef struct kiln_context kiln_context; /* an open device */
+typedef struct kiln_buffer kiln_buffer;
+typedef struct kiln_kernel kiln_kernel;
+typedef struct kiln_recording kiln_recording;
+
+typedef enum kiln_language {
+    KILN_LANGUAGE_HOST,
+    KILN_LANGUAGE_GLSL,
+    KILN_LANGUAGE_OPENCL,
+    KILN_LANGUAGE_CUDA,
+    KILN_LANGUAGE_OTHER,
+} kiln_language;
+
+/* What kernels may use beyond 32-bit floats and integers. */
+enum {
+    KILN_FEATURE_STORAGE_8 = 1 << 0,
+    KILN_FEATURE_STORAGE_16 = 1 << 1,
+    KILN_FEATURE_F16_ARITHMETIC = 1 << 2,
+    KILN_FEATURE_I64 = 1 << 3,
+    KILN_FEATURE_F64 = 1 << 4,
+};
+
+typedef struct kiln_capabilities {
+    kiln_device_info info; /* kiln fills in `id`; max_tensor_bytes is the most that one binding may span */
+    char compiler[128];    /* its name, version and options, found without loading it: part of the cache's keys */
+    kiln_language language;
+    const char *prelude; /* defines the portable dialect in `language` */
+    uint32_t features;
+    uint32_t architecture; /* CUDA's compute capability, such as 90; else 0 */
+    uint32_t compute_units;
+    uint32_t subgroup_size; /* 0 if unknown */
+    uint32_t max_bindings;
+    uint32_t max_group_size;
+    uint32_t max_shared_bytes;
+    uint32_t max_groups[3];
+    uint32_t binding_alignment; /* of a range's offset; a power of two */
+    uint64_t max_buffer_bytes;
+} kiln_capabilities;
+
+/* On a GPU, a range's size is a multiple of 4 and never 0. */
+typedef struct kiln_range {
+    kiln_buffer *buffer;
+    size_t offset, size;
+} kiln_range;
+
+/* A kernel has one-dimensional groups, a block of parameters and `binding_count` buffers.
+ *   GLSL: `main`, with the parameters as the uniform block at binding 0, and the buffers from binding 1, in set 0.
+ *   OpenCL and CUDA: `kiln_main`, with the parameters as a struct by value, and then a pointer for each buffer.
+ * Two bindings may cover the same range. */
+typedef struct kiln_kernel_layout {
+    uint32_t group_size;
+    uint32_t binding_count;
+    uint32_t parameter_bytes; /* a multiple of 16, and never 0 */
+} kiln_kernel_layout;
+
+typedef struct kiln_launch {
+    kiln_kernel *kernel;
+    uint32_t groups[3];
+    uint32_t binding_count;
+    kiln_range bindings[KILN_MAX_BINDINGS];
+    const void *parameters;
+    size_t parameter_bytes;
+    size_t workspace_bytes; /* memory for each worker: the CPU's scratch, or CUDA's dynamic shared memory */
+    uint64_t flops;         /* a measure of its duration, for keeping submissions short */
+} kiln_launch;
+
+/* Bytes from malloc(), which the receiver frees. */
+typedef struct kiln_bytes {
+    void *data;
+    size_t size;
+} kiln_bytes;
+
+typedef struct kiln_backend {
+    uint32_t abi; /* KILN_BACKEND_ABI */
+
+    /* With no driver or no device: KILN_UNAVAILABLE, and the reason. */
+    kiln_status (*count)(int *count, kiln_error *err);
+    kiln_status (*open)(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err);
+    void (*close)(kiln_context *);
+
+    /* `host_access`: the buffer will be mapped on every run, so it should be cheap to map. */
+    kiln_status (*buffer_create)(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+    void (*buffer_destroy)(kiln_context *, kiln_buffer *); /* submitted work may still be using it */
+    /* Waits for submitted work. Any number of ranges that do not overlap may be mapped at once. */
+    kiln_status (*map)(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
+    kiln_status (*unmap)(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);
+    kiln_status (*copy)(kiln_context *, kiln_range from, kiln_range to, kiln_error *); /* may return early */
+
+    /* `source` begins with the prelude. The binary is all that kernel_load() needs in a later process. */
+    kiln_status (*compile)(kiln_context *, const char *source, const kiln_kernel_layout *, kiln_bytes *binary,
+                           kiln_error *);
+    kiln_status (*kernel_load)(kiln_context *, const void *binary, size_t size, const kiln_kernel_layout *,
+                               kiln_kernel **out, kiln_error *);
+    void (*kernel_destroy)(kiln_context *, kiln_kernel *);
+
+    /* Copies what it needs of `launches`. Each launch sees all that the earlier ones wrote. */
+    kiln_status (*record)(kiln_context *, const kiln_launch *launches, size_t count, kiln_recording **out,
+                          kiln_error *);
+    void (*recording_destroy)(kiln_context *, kiln_recording *);
+    kiln_status (*replay)(kiln_context *, kiln_recording *, kiln_error *); /* may return early */
+    /* Waits for all submitted work. `nanoseconds`, unless NULL, receives the device's time for the latest replay. */
+    kiln_status (*finish)(kiln_context *, uint64_t *nanoseconds, kiln_error *);
+} kiln_backend;
+
+/* What kiln does for a back end. */
+typedef struct kiln_core {
+    uint32_t abi;
+    /* Fills in `err`, which may be NULL, and returns `status`. */
+    kiln_status (*fail)(kiln_error *err, kiln_status status, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
+} kiln_core;
+
+KILN_API const kiln_backend *kiln_backend_entry(const kiln_core *core);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,307 @@
+/* kiln: loads a model and runs it on a CPU or GPU. docs/c-api.md has examples.
+ *
+ * Every call that can fail returns a status and, if `err` is not NULL, writes the cause there. On failure, handles
+ * that the call would have returned are NULL. Handles keep alive what they need, so they may be released in any
+ * order, and every release function accepts NULL. Strings that a handle returns live as long as it does. */
+#ifndef KILN_KILN_H
+#define KILN_KILN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_API __attribute__((visibility("default")))
+
+#define KILN_MAX_RANK 10
+
+/** The library's version, such as "0.1.0". */
+KILN_API const char *kiln_version(void);
+
+/* ---- Errors and logging ---- */
+
+typedef enum kiln_status {
+    KILN_OK,
+    KILN_INVALID_ARGUMENT, /**< the call's arguments, or a run's inputs, are wrong */
+    KILN_INVALID_FILE,     /**< a model or picture is damaged or contradicts itself */
+    KILN_UNSUPPORTED,      /**< valid, but beyond what kiln or this device does */
+    KILN_UNAVAILABLE,      /**< the device, its driver or its module is absent */
+    KILN_OUT_OF_MEMORY,    /**< on the host or the device */
+    KILN_IO_ERROR,
+    KILN_DEVICE_ERROR, /**< a driver call or a kernel's compilation failed */
+    KILN_CANCELLED,
+    KILN_NOT_READY, /**< an earlier step, such as a resize, is still needed */
+} kiln_status;
+
+typedef struct kiln_error {
+    kiln_status status;
+    char message[4092];
+} kiln_error;
+
+typedef enum kiln_log_level { KILN_LOG_WARNING, KILN_LOG_INFO, KILN_LOG_DEBUG } kiln_log_level;
+
+/** Where messages go; with no `write`, nowhere. `write` may be called from any thread. */
+typedef struct kiln_logger {
+    void (*write)(void *user, kiln_log_level level, const char *message);
+    void *user;
+    kiln_log_level level; /**< the most detailed level that is wanted */
+} kiln_logger;
+
+/* ---- Element types ---- */
+
+/** Numbered as in ONNX. Types of under 8 bits take a byte for each element, sign-extended where they are signed.
+ *  A KILN_STRING element is a `const char *`. */
+typedef enum kiln_type {
+    KILN_NO_TYPE,
+    KILN_F32,
+    KILN_U8,
+    KILN_I8,
+    KILN_U16,
+    KILN_I16,
+    KILN_I32,
+    KILN_I64,
+    KILN_STRING,
+    KILN_BOOL,
+    KILN_F16,
+    KILN_F64,
+    KILN_U32,
+    KILN_U64,
+    KILN_BF16 = 16,
+    KILN_F8E4M3FN,
+    KILN_F8E4M3FNUZ,
+    KILN_F8E5M2,
+    KILN_F8E5M2FNUZ,
+    KILN_U4,
+    KILN_I4,
+    KILN_F4E2M1,
+    KILN_F8E8M0,
+    KILN_U2,
+    KILN_I2,
+} kiln_type;
+
+/** "float32", "uint8" and so on; "unknown" for a number that is no type. */
+KILN_API const char *kiln_type_name(kiln_type type);
+/** Bytes for each element; 0 for a number that is no type. */
+KILN_API size_t kiln_type_size(kiln_type type);
+
+/* ---- Devices ---- */
+
+typedef struct kiln_device kiln_device;
+
+typedef struct kiln_device_info {
+    char id[48];      /**< "cpu" or "vulkan:0"; for an absent back end, its name alone */
+    char name[256];   /**< the product's name */
+    char driver[128]; /**< the driver's name and version; for the CPU, the instruction set in use */
+    char absent[512]; /**< why the back end has no device; empty for a usable device */
+    bool software;    /**< a GPU interface that runs on the CPU, which "auto" never takes */
+    bool fast_fp16;   /**< KILN_PRECISION_FP16 is expected to be faster here */
+    uint64_t memory_bytes;
+    uint64_t max_tensor_bytes;
+} kiln_device_info;
+
+/** Calls `visit` for each device, and once for each back end that has none. */
+KILN_API void kiln_devices_visit(void (*visit)(void *user, const kiln_device_info *info), void *user);
+
+/** Opens "auto" (or NULL), "cpu", or a back end's name with an optional ":index". Threads may share a device. */
+KILN_API kiln_status kiln_device_open(const char *id, kiln_device **out, kiln_error *err);
+KILN_API const kiln_device_info *kiln_device_describe(const kiln_device *device);
+KILN_API void kiln_device_release(kiln_device *device);
+
+/* ---- Tensors ---- */
+
+/** A dense row-major array; or, for the few models that use them, a sequence of arrays or an absent optional. */
+typedef struct kiln_tensor kiln_tensor;
+
+typedef enum kiln_kind { KILN_ARRAY, KILN_SEQUENCE, KILN_ABSENT } kiln_kind;
+typedef enum kiln_access { KILN_READ = 1, KILN_WRITE = 2, KILN_READ_WRITE = 3 } kiln_access;
+
+/** An array in `device`'s memory, or the host's if that is NULL. Its numbers are undefined until written. */
+KILN_API kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int rank, const int64_t *shape,
+                                        kiln_tensor **out, kiln_error *err);
+/** An array over the caller's memory, which is aligned for `type` and outlives the tensor. */
+KILN_API kiln_status kiln_tensor_wrap(void *data, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
+                                      kiln_error *err);
+/** A host array that holds copies of `strings`. */
+KILN_API kiln_status kiln_tensor_create_strings(const char *const *strings, int rank, const int64_t *shape,
+                                                kiln_tensor **out, kiln_error *err);
+/** A sequence that retains `count` arrays of `type`. */
+KILN_API kiln_status kiln_tensor_create_sequence(kiln_type type, kiln_tensor *const *items, size_t count,
+                                                 kiln_tensor **out, kiln_error *err);
+KILN_API kiln_status kiln_tensor_create_absent(kiln_tensor **out, kiln_error *err);
+/** Reads a serialised ONNX value, as in `test_data_set_N/input_0.pb`. `kind` and `optional` say which message the
+ *  file holds: take them from the model's port. */
+KILN_API kiln_status kiln_tensor_load_onnx(const char *path, kiln_kind kind, bool optional, kiln_tensor **out,
+                                           kiln_error *err);
+/** A host copy of a numeric array, converted to `type`. Floats are rounded to the nearest even value for a float type,
+ *  and truncated for an integer one. */
+KILN_API kiln_status kiln_tensor_cast(kiln_tensor *tensor, kiln_type type, kiln_tensor **out, kiln_error *err);
+KILN_API kiln_tensor *kiln_tensor_retain(kiln_tensor *tensor);
+KILN_API void kiln_tensor_release(kiln_tensor *tensor);
+
+KILN_API kiln_kind kiln_tensor_kind(const kiln_tensor *tensor);
+KILN_API kiln_type kiln_tensor_type(const kiln_tensor *tensor);
+KILN_API int kiln_tensor_rank(const kiln_tensor *tensor);
+KILN_API const int64_t *kiln_tensor_shape(const kiln_tensor *tensor);
+/** The elements of an array, or the items of a sequence. */
+KILN_API size_t kiln_tensor_count(const kiln_tensor *tensor);
+/** A sequence's item, borrowed; NULL past the end. */
+KILN_API kiln_tensor *kiln_tensor_item(const kiln_tensor *sequence, size_t index);
+
+/** Gives the host a pointer to an array's elements, once the device has finished with them. With KILN_WRITE alone, the
+ *  old contents may be lost. Any number of tensors may be mapped at once; a device tensor, by one caller at a time. */
+KILN_API kiln_status kiln_tensor_map(kiln_tensor *tensor, kiln_access access, void **data, kiln_error *err);
+/** Ends a mapping and commits what was written. */
+KILN_API kiln_status kiln_tensor_unmap(kiln_tensor *tensor, kiln_error *err);
+
+/* ---- Models ---- */
+
+/** Immutable once loaded: any number of threads and sessions may share one. */
+typedef struct kiln_model kiln_model;
+
+typedef struct kiln_dimension {
+    int64_t size;     /**< -1 unless fixed */
+    const char *name; /**< "batch" or "4*height"; NULL if the dimension is fixed or unknown */
+} kiln_dimension;
+
+/** An input or output of a model. */
+typedef struct kiln_port {
+    const char *name;
+    kiln_kind kind;
+    bool optional;  /**< may be KILN_ABSENT */
+    kiln_type type; /**< of the elements; KILN_NO_TYPE if unknown */
+    int rank;       /**< -1 if unknown */
+    const kiln_dimension *dimensions;
+} kiln_port;
+
+/** Loads an ONNX file, or an ncnn `.param` with its `.bin` beside it. A model with operators that kiln lacks is
+ *  refused with KILN_UNSUPPORTED, and the message lists them all. */
+KILN_API kiln_status kiln_model_load(const char *path, kiln_model **out, kiln_error *err);
+/** The same for an ONNX file in memory. The bytes are not needed afterwards. */
+KILN_API kiln_status kiln_model_load_memory(const void *bytes, size_t size, kiln_model **out, kiln_error *err);
+KILN_API void kiln_model_release(kiln_model *model);
+
+KILN_API size_t kiln_model_input_count(const kiln_model *model);
+KILN_API size_t kiln_model_output_count(const kiln_model *model);
+/** NULL past the end. */
+KILN_API const kiln_port *kiln_model_input(const kiln_model *model, size_t index);
+/** NULL past the end. Dimensions are given in terms of the inputs' names where they follow from them. */
+KILN_API const kiln_port *kiln_model_output(const kiln_model *model, size_t index);
+/** The index of a port; the error for an unknown name lists the known ones. */
+KILN_API kiln_status kiln_model_find_input(const kiln_model *model, const char *name, size_t *index, kiln_error *err);
+KILN_API kiln_status kiln_model_find_output(const kiln_model *model, const char *name, size_t *index, kiln_error *err);
+/** The file's metadata, a pair at a time; false past the end. */
+KILN_API bool kiln_model_metadata(const kiln_model *model, size_t index, const char **key, const char **value);
+
+/** One operator, and how often a model uses it. */
+typedef struct kiln_operator_use {
+    const char *domain, *name; /**< the default domain is "" */
+    int opset;
+    size_t count;
+    const char *first_node;
+    bool supported;
+} kiln_operator_use;
+
+/** Loads a model to describe it, even if it has unsupported operators; a session for such a model is refused. */
+KILN_API kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln_error *err);
+/** The operators in use, subgraphs included, by name; NULL past the end. */
+KILN_API const kiln_operator_use *kiln_model_operator(const kiln_model *model, size_t index);
+/** The number of elements in the model's weights. */
+KILN_API uint64_t kiln_model_parameter_count(const kiln_model *model);
+
+/* ---- Sessions ---- */
+
+/** A model prepared for a device. It serves one thread at a time. */
+typedef struct kiln_session kiln_session;
+
+typedef enum kiln_precision {
+    KILN_PRECISION_MODEL, /**< the model's own types: fp32 means fp32 */
+    KILN_PRECISION_FP16,  /**< a GPU stores activations and weights as fp16; sums stay in fp32 */
+} kiln_precision;
+
+typedef enum kiln_tuning {
+    KILN_TUNE_FAST, /**< times the likeliest kernels, within a budget set by the job */
+    KILN_TUNE_OFF,  /**< heuristics, and what the cache has */
+    KILN_TUNE_FULL, /**< times every candidate */
+} kiln_tuning;
+
+typedef enum kiln_optimization {
+    KILN_OPTIMIZE_ALL,
+    KILN_OPTIMIZE_NO_FUSION, /**< removes copies, but generates no fused kernels */
+    KILN_OPTIMIZE_NONE,
+} kiln_optimization;
+
+/** All zeros gives the defaults. */
+typedef struct kiln_session_options {
+    kiln_precision precision;
+    kiln_tuning tuning;
+    kiln_optimization optimization;
+    int threads; /**< 0: the cores that the process may use */
+    /** A file, or "none". NULL: $KILN_CACHE, else a file under $XDG_CACHE_HOME/kiln. */
+    const char *cache;
+    /** A cache that is only read, such as one shipped with an app: a file, or bytes that outlive the session. */
+    const char *shipped_cache;
+    const void *shipped_cache_bytes;
+    size_t shipped_cache_size;
+    /** How often the caller expects to run each shape; KILN_TUNE_FAST sets its budget by it. 0: unknown, so many. */
+    uint64_t expected_runs;
+    /** Called while tuning, with the share that is done, from 0 to 1. */
+    void (*tuning_progress)(void *user, double done);
+    void *tuning_progress_user;
+    kiln_logger logger;
+} kiln_session_options;
+
+/** A NULL `device` opens "auto", and NULL `options` are the defaults. Kernels are chosen and compiled when the input
+ *  shapes are known: by kiln_session_prepare(), or else by the first run. */
+KILN_API kiln_status kiln_session_create(const kiln_model *model, kiln_device *device,
+                                         const kiln_session_options *options, kiln_session **out, kiln_error *err);
+KILN_API void kiln_session_release(kiln_session *session);
+/** The session's device, borrowed. */
+KILN_API kiln_device *kiln_session_device(const kiln_session *session);
+
+/** Runs the model on its inputs, given in its order, and returns when the outputs are complete.
+ *  Where `outputs[i]` is NULL it receives a new host tensor, which the caller releases; otherwise the result is written
+ *  into that tensor, whose type and shape must match. On failure no new tensor is returned. */
+KILN_API kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                      kiln_tensor **outputs, size_t output_count, kiln_error *err);
+/** Does ahead of time what the first run on inputs of these shapes would: plans, tunes and compiles. A model whose
+ *  shapes depend on its data is prepared up to that point. */
+KILN_API kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                          kiln_error *err);
+
+typedef struct kiln_session_figures {
+    /* Of the latest run or preparation: */
+    uint64_t flops;        /**< counted as for direct convolution */
+    uint64_t memory_bytes; /**< activations, scratch and weights */
+    uint64_t steps;
+    uint64_t host_steps; /**< steps that a GPU session ran on the host */
+    /* Since the session was created: */
+    uint64_t kernels_compiled; /**< from source */
+    uint64_t tuning_trials;
+    uint64_t cache_hits;
+    uint64_t cache_misses;
+} kiln_session_figures;
+
+KILN_API kiln_session_figures kiln_session_get_figures(const kiln_session *session);
+
+typedef struct kiln_step_profile {
+    const char *node;   /**< the first source node's name */
+    const char *op;     /**< and its operator */
+    const char *kernel; /**< the variant that runs it, with its parameters */
+    const char *shape;  /**< of its result */
+    bool on_host;
+    uint64_t flops;
+    double milliseconds;
+} kiln_step_profile;
+
+/** Runs the model once, timing each step alone, and calls `visit` for each. The profile is valid during that call. */
+KILN_API kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                          void (*visit)(void *user, const kiln_step_profile *step), void *user,
+                                          kiln_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

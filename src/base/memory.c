@@ -1,0 +1,102 @@
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { BLOCK_BYTES = 32 * 1024, GRANULE = 16 };
+
+struct kiln_arena_block {
+    struct kiln_arena_block *next;
+    _Alignas(GRANULE) char bytes[];
+};
+
+void *kiln_allocate_aligned(size_t bytes) {
+    if (bytes > PTRDIFF_MAX - KILN_ALIGNMENT) return NULL;
+    void *block = NULL;
+    return posix_memalign(&block, KILN_ALIGNMENT, bytes ? bytes : 1) ? NULL : block;
+}
+
+void *kiln_arena_allocate(kiln_arena *arena, size_t count, size_t size) {
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+    bytes = (bytes + GRANULE - 1) / GRANULE * GRANULE;
+    if (arena->blocks && bytes <= arena->capacity - arena->used) {
+        arena->used += bytes;
+        return arena->blocks->bytes + arena->used - bytes;
+    }
+    const bool alone = bytes > BLOCK_BYTES / 4;
+    const size_t capacity = alone ? bytes : BLOCK_BYTES;
+    struct kiln_arena_block *block = calloc(1, sizeof *block + capacity);
+    if (!block) return NULL;
+    if (alone && arena->blocks) { /* the first block still has room for small things */
+        block->next = arena->blocks->next;
+        arena->blocks->next = block;
+    } else {
+        block->next = arena->blocks;
+        *arena = (kiln_arena){.blocks = block, .used = bytes, .capacity = capacity};
+    }
+    return block->bytes;
+}
+
+void *kiln_arena_copy(kiln_arena *arena, const void *source, size_t count, size_t size) {
+    void *copy = kiln_arena_allocate(arena, count, size);
+    if (copy && count && size) memcpy(copy, source, count * size);
+    return copy;
+}
+
+char *kiln_arena_string(kiln_arena *arena, const char *text) {
+    return kiln_arena_copy(arena, text, strlen(text) + 1, 1);
+}
+
+KILN_PRINTF(1, 0) static size_t formatted_size(const char *format, va_list arguments) {
+    va_list copy;
+    va_copy(copy, arguments);
+    const int length = vsnprintf(NULL, 0, format, copy);
+    va_end(copy);
+    return length < 0 ? 1 : (size_t)length + 1;
+}
+
+char *kiln_arena_format(kiln_arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = formatted_size(format, arguments);
+    char *text = kiln_arena_allocate(arena, size, 1);
+    if (text) vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void kiln_arena_free(kiln_arena *arena) {
+    while (arena->blocks) {
+        struct kiln_arena_block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+    *arena = (kiln_arena){0};
+}
+
+bool kiln_array_reserve(void *items_address, size_t *capacity, size_t count, size_t item_size) {
+    if (count <= *capacity) return true;
+    if (count > PTRDIFF_MAX / 4 / item_size) return false;
+    const size_t grown = count + count / 2 + 4;
+    void *items;
+    memcpy(&items, items_address, sizeof items);
+    items = realloc(items, grown * item_size);
+    if (!items) return false;
+    memcpy(items_address, &items, sizeof items);
+    *capacity = grown;
+    return true;
+}
+
+void kiln_text_append(kiln_text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const size_t size = formatted_size(format, arguments);
+    text->failed = text->failed || !kiln_array_reserve(&text->data, &text->capacity, text->length + size, 1);
+    if (!text->failed) {
+        vsnprintf(text->data + text->length, size, format, arguments);
+        text->length += size - 1;
+    }
+    va_end(arguments);
+}

@@ -1,0 +1,49 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static kiln_status map_descriptor(int descriptor, kiln_file *out, kiln_error *err) {
+    struct stat facts;
+    if (fstat(descriptor, &facts)) return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    if (S_ISDIR(facts.st_mode)) return kiln_fail(err, KILN_IO_ERROR, "it is a folder, not a file");
+    if (!S_ISREG(facts.st_mode)) return kiln_fail(err, KILN_IO_ERROR, "it is not a regular file");
+    if (!facts.st_size) return KILN_OK;
+    const void *data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED) return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    *out = (kiln_file){data, (size_t)facts.st_size};
+    return KILN_OK;
+}
+
+kiln_status kiln_file_map(const char *path, kiln_file *out, kiln_error *err) {
+    *out = (kiln_file){0};
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not hang the caller */
+    if (descriptor < 0) return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    const kiln_status status = map_descriptor(descriptor, out, err);
+    close(descriptor);
+    return status;
+}
+
+void kiln_file_unmap(kiln_file *file) {
+    if (file->data) munmap((void *)file->data, file->size);
+    *file = (kiln_file){0};
+}
+
+double kiln_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+int kiln_core_count(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) ? (int)sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
+}
+
+uint64_t kiln_physical_memory(void) { return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE); }

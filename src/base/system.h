@@ -1,0 +1,21 @@
+/* Files, time and cores. */
+#pragma once
+
+#include "base/error.h"
+
+/* A whole file in read-only memory. */
+typedef struct kiln_file {
+    const uint8_t *data;
+    size_t size;
+} kiln_file;
+
+/* The error gives the system's reason alone; the caller names the file. */
+kiln_status kiln_file_map(const char *path, kiln_file *out, kiln_error *err);
+void kiln_file_unmap(kiln_file *file);
+
+/* Seconds on a clock that only goes forward. */
+double kiln_seconds(void);
+
+/* The cores that this process may run on. */
+int kiln_core_count(void);
+uint64_t kiln_physical_memory(void);

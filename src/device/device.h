@@ -1,0 +1,48 @@
+/* An open device: a back end's context behind argument checks, a lock and error context. The calls mean what
+ * backend.h says, and any thread may make them. */
+#pragma once
+
+#include "tensor/tensor.h"
+
+#include <kiln/backend.h>
+
+const kiln_capabilities *kiln_device_capabilities(const kiln_device *device);
+kiln_device *kiln_device_retain(kiln_device *device);
+static inline bool kiln_device_is_host(const kiln_device *device) {
+    return kiln_device_capabilities(device)->language == KILN_LANGUAGE_HOST;
+}
+
+/* A CPU device with its own `threads` workers; 0 means the cores that the process may use. */
+kiln_status kiln_device_open_host(int threads, kiln_device **out, kiln_error *err);
+
+/* Sizes are rounded up to what the device needs, so 0 is allowed. The result covers the whole buffer. */
+kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, bool host_access, kiln_range *out, kiln_error *err);
+void kiln_device_free(kiln_device *device, kiln_range *range); /* accepts a zeroed range, and zeroes it */
+kiln_status kiln_device_map(kiln_device *device, kiln_range range, kiln_access access, void **host, kiln_error *err);
+kiln_status kiln_device_unmap(kiln_device *device, kiln_range range, kiln_access access, void *host, kiln_error *err);
+kiln_status kiln_device_copy(kiln_device *device, kiln_range from, kiln_range to, kiln_error *err);
+/* The first `bytes` of a range, through a mapping. */
+kiln_status kiln_device_write(kiln_device *device, kiln_range to, const void *from, size_t bytes, kiln_error *err);
+kiln_status kiln_device_read(kiln_device *device, kiln_range from, void *to, size_t bytes, kiln_error *err);
+
+kiln_status kiln_device_compile(kiln_device *device, const char *source, const kiln_kernel_layout *layout,
+                                kiln_bytes *binary, kiln_error *err);
+kiln_status kiln_device_load(kiln_device *device, const void *binary, size_t size, const kiln_kernel_layout *layout,
+                             kiln_kernel **out, kiln_error *err);
+void kiln_device_unload(kiln_device *device, kiln_kernel *kernel);
+
+kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches, size_t count, kiln_recording **out,
+                               kiln_error *err);
+void kiln_device_forget(kiln_device *device, kiln_recording *recording);
+kiln_status kiln_device_replay(kiln_device *device, kiln_recording *recording, kiln_error *err);
+kiln_status kiln_device_finish(kiln_device *device, kiln_error *err);
+/* Replays, waits, and gives the device's own time for it. */
+kiln_status kiln_device_time(kiln_device *device, kiln_recording *recording, double *seconds, kiln_error *err);
+
+/* Where a device tensor's elements are. */
+typedef struct kiln_device_memory {
+    kiln_device *device;
+    kiln_range range;
+    void *mapped;
+    kiln_access access;
+} kiln_device_memory;

@@ -1,0 +1,28 @@
+/* The CPU back end as the rest of the engine sees it. Its kernels are functions, and its buffers are plain memory that
+ * every CPU device may use. */
+#pragma once
+
+#include <kiln/backend.h>
+
+typedef struct kiln_host_call {
+    const void *parameters;
+    void *const *buffers; /* one for each binding */
+    void *workspace;      /* this worker's own: the launch's workspace_bytes, aligned to KILN_ALIGNMENT */
+} kiln_host_call;
+
+/* Called once for each of the launch's groups[0] tasks, from any worker. */
+typedef void kiln_host_function(const kiln_host_call *call, size_t task);
+
+/* On the CPU, kernel_load()'s binary is a `kiln_host_function *`, and a kiln_buffer is one of these. A recording reads
+ * `data` at each replay, so a caller may make its own and point it elsewhere between runs. */
+typedef struct kiln_host_buffer {
+    void *data;
+} kiln_host_buffer;
+
+static inline kiln_range kiln_host_range(kiln_host_buffer *buffer, size_t bytes) {
+    return (kiln_range){.buffer = (kiln_buffer *)buffer, .size = bytes};
+}
+
+/* Its open() takes the number of threads for an index, and reports that number as compute_units. Threads start when a
+ * launch first needs them. */
+extern const kiln_backend kiln_cpu_backend;

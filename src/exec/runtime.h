@@ -1,0 +1,59 @@
+/* Makes steps ready to run on a device: loads their kernels, compiling only what the cache lacks, and packs and uploads
+ * their constants. Kernels and constants are shared between tasks, and freed with the last that uses them. */
+#pragma once
+
+#include "cache/cache.h"
+#include "device/device.h"
+#include "kernels/kernel.h"
+
+/* It serves one thread at a time. */
+typedef struct kiln_runtime kiln_runtime;
+
+typedef struct kiln_runtime_figures {
+    uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
+    uint64_t constant_bytes; /* packed or uploaded, and still in use */
+} kiln_runtime_figures;
+
+/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile. */
+kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
+                                kiln_runtime **out, kiln_error *err);
+void kiln_runtime_destroy(kiln_runtime *runtime); /* after its tasks */
+kiln_device *kiln_runtime_device(const kiln_runtime *runtime);
+kiln_runtime_figures *kiln_runtime_get_figures(kiln_runtime *runtime);
+
+/* The block behind one of a step's constant_inputs. On the CPU it is bound in place, so `data` outlives the task. */
+typedef struct kiln_constant_block {
+    const void *data;
+    size_t bytes;
+    kiln_hash identity;
+} kiln_constant_block;
+
+/* A step with its kernel. The caller fills in the first three fields. */
+typedef struct kiln_task {
+    const kiln_step *step; /* outlives the task */
+    kiln_candidate choice;
+    kiln_constant_block constants[KILN_MAX_INPUTS];
+    int launch_count;
+    size_t scratch_bytes;
+    bool may_fault;           /* it binds the fault word */
+    uint32_t constants_bound; /* bit i: constants[i].data is still needed after kiln_tasks_prepare() */
+    struct kiln_task_state *state;
+} kiln_task;
+
+/* Prepares all the tasks together, so that their kernels compile in parallel. Release each afterwards, even on failure.
+ */
+kiln_status kiln_tasks_prepare(kiln_runtime *runtime, kiln_task *tasks, size_t count, kiln_error *err);
+void kiln_task_release(kiln_runtime *runtime, kiln_task *task);
+
+/* Where a task's variables are. `blocks` is indexed as kiln_step_view() is; constants' entries are not read. */
+typedef struct kiln_task_memory {
+    kiln_range blocks[KILN_MAX_INPUTS + 1];
+    kiln_range scratch, fault;
+} kiln_task_memory;
+
+/* Writes task->launch_count launches. */
+void kiln_task_launches(const kiln_task *task, const kiln_task_memory *memory, kiln_launch *launches);
+
+/* Prepares, runs and releases one task, on blocks in host memory, each kiln_step_reach() elements long. `blocks` is
+ * indexed as above. The output's other elements are kept. An index out of range is KILN_INVALID_ARGUMENT. */
+kiln_status kiln_task_run_once(kiln_runtime *runtime, kiln_task *task, void *const *blocks, kiln_error *err);

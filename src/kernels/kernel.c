@@ -1,0 +1,36 @@
+#include "kernels/kernel.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void kiln_candidates_find(const kiln_step *step, const kiln_capabilities *device, kiln_candidates *out) {
+    out->count = 0;
+    const kiln_family *const *families =
+        device->language == KILN_LANGUAGE_HOST ? kiln_cpu_families() : kiln_gpu_families();
+    for (; *families; families++)
+        if ((*families)->primitive == step->primitive) (*families)->propose(*families, step, device, out);
+}
+
+void kiln_candidates_offer(kiln_candidates *candidates, kiln_candidate candidate) {
+    kiln_candidate *items = candidates->items;
+    if (candidates->count == KILN_MAX_CANDIDATES) {
+        int last = candidates->count - 1;
+        while (last > 0 && items[last].family->plain) last--;
+        if (!candidate.family->plain && items[last].seconds <= candidate.seconds) return;
+        candidates->count--;
+        memmove(&items[last], &items[last + 1], (size_t)(candidates->count - last) * sizeof *items);
+    }
+    int at = candidates->count++;
+    for (; at > 0 && items[at - 1].seconds > candidate.seconds; at--) items[at] = items[at - 1];
+    items[at] = candidate;
+}
+
+kiln_candidate_string kiln_candidate_text(const kiln_candidate *candidate) {
+    kiln_candidate_string result;
+    int used = KILN_VARIANT_PARAMETERS;
+    while (used && !candidate->parameters[used - 1]) used--;
+    int length = snprintf(result.text, sizeof result.text, "%.60s", candidate->family->name);
+    for (int i = 0; i < used; i++)
+        length += snprintf(result.text + length, sizeof result.text - (size_t)length, " %d", candidate->parameters[i]);
+    return result;
+}

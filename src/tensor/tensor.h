@@ -1,0 +1,49 @@
+/* The tensors that users hold, and that hold a model's weights. */
+#pragma once
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "tensor/type.h"
+
+#include <stdatomic.h>
+
+/* The most elements in one tensor. Products of a size with a stride or an element's size then cannot overflow. */
+#define KILN_MAX_ELEMENTS ((int64_t)1 << 40)
+
+struct kiln_tensor {
+    atomic_int references;
+    kiln_kind kind;
+    kiln_type type;
+    int rank;
+    int64_t shape[KILN_MAX_RANK];
+    size_t count;        /* elements, or a sequence's items */
+    void *data;          /* NULL for an array on a device */
+    kiln_tensor **items; /* of a sequence */
+    kiln_hash identity;  /* stands for the contents of a tensor that is used as a constant */
+    kiln_arena strings;
+    /* Frees what `data` points into, or the device's memory. */
+    void (*release_owner)(void *owner);
+    void *owner;
+    struct kiln_device_memory *device_memory;
+};
+
+/* Checks the rank, that no size is negative, and that the product is at most KILN_MAX_ELEMENTS. */
+kiln_status kiln_shape_check(int rank, const int64_t *shape, int64_t *count, kiln_error *err);
+bool kiln_shape_equal(int rank, const int64_t *shape, int other_rank, const int64_t *other_shape);
+
+/* "1x3x224x224", or "scalar": `kiln_shape_text(rank, shape).text`. */
+typedef struct kiln_shape_string {
+    char text[KILN_MAX_RANK * 21 + 1];
+} kiln_shape_string;
+kiln_shape_string kiln_shape_text(int rank, const int64_t *shape);
+
+/* An array with no storage yet. */
+kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
+/* A host array. Its numbers are uninitialised; its strings are empty. */
+kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
+/* Replaces each string pointer of the array with one to a copy that the tensor owns. */
+kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err);
+
+static inline size_t kiln_tensor_bytes(const kiln_tensor *tensor) {
+    return tensor->count * kiln_type_size(tensor->type);
+}

@@ -1,0 +1,9 @@
+/* Chooses each step's kernel: from the cache, by timing candidates, or by their estimates. */
+#pragma once
+
+#include "exec/runtime.h"
+
+/* Sets `choice` for each task, whose `step` and `constants` are set and whose step has a candidate on the runtime's
+ * device. A candidate is timed only once its output matches the plain kernel's. */
+kiln_status kiln_tune(kiln_runtime *runtime, const kiln_session_options *options, kiln_task *tasks, size_t count,
+                      kiln_error *err);

@@ -1,0 +1,25 @@
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+  message(STATUS "kiln: no cmocka, so no tests")
+  return()
+endif()
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC kiln_internal PkgConfig::CMOCKA)
+
+# Each <folder>/test_<name>.c is a program, the test <folder>/<name>. A folder's extra.cmake adds to its tests.
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(source ${programs})
+  string(REGEX REPLACE "/test_(.*)\\.c$" "/\\1" name ${source})
+  string(REPLACE "/" "_" program test_${name})
+  add_executable(${program} ${source})
+  target_link_libraries(${program} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
+
+file(GLOB extras CONFIGURE_DEPENDS */extra.cmake)
+foreach(extra ${extras})
+  include(${extra})
+endforeach()
