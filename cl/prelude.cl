@@ -1,0 +1,85 @@
+// The portable dialect in OpenCL C 1.2: see docs/kernels.md.
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define u8 uchar
+#define u16 ushort
+#define i32 int
+#define u32 uint
+#define i64 long
+#define u64 ulong
+#define f32 float
+#define f64 double
+#define u32x2 uint2
+#define f32x4 float4
+#define U32X2(x, y) ((uint2)(x, y))
+#define F32X4(x, y, z, w) ((float4)(x, y, z, w))
+#define CAST(type, x) ((type)(x))
+
+#define PARAMETERS(fields) typedef struct { fields } Parameters;
+#define READ const
+#define WRITE
+#define DECLARE_BUFFERS
+#define BUFFER_PARAMETER(slot, access, type, name) , __global access type *name
+#define BUFFER_ARGUMENT(slot, access, type, name) , name
+#define CONTEXT const Parameters p BUFFERS(BUFFER_PARAMETER)
+#define PASS p BUFFERS(BUFFER_ARGUMENT)
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void kiln_main(CONTEXT) {
+#define SHARED(type, name, count) __local type name[count];
+#define BEGIN
+#define END }
+#define UNROLL _Pragma("unroll")
+
+#define LOCAL_ID ((int)get_local_id(0))
+#define GROUP_X ((int)get_group_id(0))
+#define GROUP_Y ((int)get_group_id(1))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define ATOMIC_AND(word, bits) atomic_and(&(word), bits)
+#define ATOMIC_OR(word, bits) atomic_or(&(word), bits)
+
+#define f32_bits as_uint
+#define f32_from_bits as_float
+#define f64_from_words as_double
+#define multiply_high(high, a, b) high = mul_hi(a, b);
+
+// vload_half and vstore_half need no cl_khr_fp16.
+FUNCTION float f16_to_f32(uint bits) {
+    const ushort stored = (ushort)bits;
+    return vload_half(0, (const half *)&stored);
+}
+
+FUNCTION uint f32_to_f16(float x) {
+    ushort stored;
+    vstore_half_rte(x, 0, (half *)&stored);
+    return stored;
+}
+
+FUNCTION float4 unpack_f16x4(uint2 words) { return vloada_half4(0, (const half *)&words); }
+
+FUNCTION uint2 pack_f16x4(float4 v) {
+    uint2 words;
+    vstorea_half4_rte(v, 0, (half *)&words);
+    return words;
+}
+
+#define f_abs fabs
+#define f_floor floor
+#define f_ceil ceil
+#define f_rint rint
+#define f_sqrt sqrt
+#define f_exp exp
+#define f_isnan isnan
+#define f_log log
+#define f_sin sin
+#define f_cos cos
+#define f_tan tan
+#define f_asin asin
+#define f_acos acos
+#define f_atan atan
+#define f_tanh tanh
+#define f_erf erf
+#define f_fmod fmod
+#define f_pow pow

@@ -1,0 +1,66 @@
+#version 450
+// The portable dialect in GLSL for Vulkan: see docs/kernels.md. An extension asks nothing of a device until it is used.
+#extension GL_EXT_control_flow_attributes : enable
+#extension GL_EXT_shader_8bit_storage : enable
+#extension GL_EXT_shader_16bit_storage : enable
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable
+
+#define u8 uint8_t
+#define u16 uint16_t
+#define i32 int
+#define u32 uint
+#define i64 int64_t
+#define u64 uint64_t
+#define f32 float
+#define f64 double
+#define u32x2 uvec2
+#define f32x4 vec4
+#define U32X2 uvec2
+#define F32X4 vec4
+#define CAST(type, x) type(x)
+
+#define PARAMETERS(fields) layout(std140, binding = 0) uniform Parameters { fields } p;
+#define READ readonly
+#define WRITE
+#define DECLARE_BUFFER(slot, access, type, name) \
+    layout(std430, binding = slot) access buffer name##_block { type name[]; };
+#define DECLARE_BUFFERS BUFFERS(DECLARE_BUFFER)
+// Parameters and buffers are global, so functions need not be handed them.
+#define CONTEXT int no_context
+#define PASS 0
+
+#define FUNCTION
+#define KERNEL layout(local_size_x = GROUP_SIZE) in;
+#define SHARED(type, name, count) shared type name[count];
+#define BEGIN void main() {
+#define END }
+#define UNROLL [[unroll]]
+
+#define LOCAL_ID int(gl_LocalInvocationID.x)
+#define GROUP_X int(gl_WorkGroupID.x)
+#define GROUP_Y int(gl_WorkGroupID.y)
+#define BARRIER() barrier()
+#define ATOMIC_AND(word, bits) atomicAnd(word, bits)
+#define ATOMIC_OR(word, bits) atomicOr(word, bits)
+
+#define f32_bits floatBitsToUint
+#define f32_from_bits uintBitsToFloat
+#define f64_from_words packDouble2x32
+#define multiply_high(high, a, b) { uint unused_low; umulExtended(a, b, high, unused_low); }
+
+// Vulkan leaves open how these round, so the value is rounded first.
+#define f16_to_f32(bits) unpackHalf2x16(bits).x
+#define f32_to_f16(x) packHalf2x16(vec2(round_to_f16(x), 0.0))
+#define unpack_f16x4(words) vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y))
+#define pack_f16x4(v) uvec2(packHalf2x16(vec2(round_to_f16(v.x), round_to_f16(v.y))), \
+                            packHalf2x16(vec2(round_to_f16(v.z), round_to_f16(v.w))))
+
+#define f_abs abs
+#define f_floor floor
+#define f_ceil ceil
+#define f_rint roundEven
+#define f_sqrt sqrt
+#define f_exp exp
+#define f_isnan isnan
+// GLSL's other functions are missing, coarse or undefined at the edges: math.kernel has its own.
+#define OWN_MATH
