@@ -54,6 +54,7 @@ typedef struct kiln_capabilities {
     uint32_t max_groups[3];
     uint32_t binding_alignment; /* of a range's offset; a power of two */
     uint64_t max_buffer_bytes;
+    bool discrete; /* it has memory of its own */
 } kiln_capabilities;
 
 /* On a GPU, a range's size is a multiple of 4 and never 0. */
@@ -94,6 +95,8 @@ typedef struct kiln_backend {
 
     /* With no driver or no device: KILN_UNAVAILABLE, and the reason. */
     kiln_status (*count)(int *count, kiln_error *err);
+    /* These two receive zeroed capabilities. describe() is quick, and need only fill in `info` and `discrete`. */
+    kiln_status (*describe)(int index, kiln_capabilities *capabilities, kiln_error *err);
     kiln_status (*open)(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err);
     void (*close)(kiln_context *);
 
@@ -127,6 +130,12 @@ typedef struct kiln_core {
     /* Fills in `err`, which may be NULL, and returns `status`. */
     kiln_status (*fail)(kiln_error *err, kiln_status status, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
+    /* Loads a shared library for good: from where modules are kept, or else from where the system looks. */
+    kiln_status (*library_open)(const char *file_name, void **library, kiln_error *err);
+    /* Stores a function's address in `*function`, which is a function pointer. */
+    kiln_status (*library_find)(void *library, const char *name, void *function, kiln_error *err);
+    /* Whether tests have asked that devices act as the least capable would: stage transfers, for example. */
+    bool (*minimum_limits)(void);
 } kiln_core;
 
 KILN_API const kiln_backend *kiln_backend_entry(const kiln_core *core);

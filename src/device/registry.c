@@ -1,0 +1,226 @@
+#include "device/registry.h"
+
+#include "base/math.h"
+#include "base/module.h"
+#include "device/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_BACKENDS = 32, NAME_BYTES = sizeof((kiln_device_address){0}.backend_name) };
+enum rank { SOFTWARE, INTEGRATED, DISCRETE };
+
+/* In the order that "auto" prefers. */
+static const struct {
+    const char *name, *to_build, *to_run;
+} known[] = {
+    {"cuda", "KILN_CUDA=ON", "NVIDIA's driver"},
+    {"vulkan", "libvulkan-dev and libshaderc-dev", "the Vulkan loader (libvulkan1)"},
+    {"opencl", "ocl-icd-opencl-dev", "the OpenCL loader (ocl-icd-libopencl1)"},
+};
+
+static int known_index(const char *name) {
+    for (int i = 0; i < (int)KILN_COUNT(known); i++)
+        if (!strcmp(known[i].name, name)) return i;
+    return -1;
+}
+
+KILN_PRINTF(3, 4) static kiln_status core_fail(kiln_error *err, kiln_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    kiln_error_set_v(err, status, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+static bool minimum_limits(void) {
+    const char *limits = getenv("KILN_DEVICE_LIMITS");
+    return limits && !strcmp(limits, "minimum");
+}
+
+static const kiln_core core = {
+    .abi = KILN_BACKEND_ABI,
+    .fail = core_fail,
+    .library_open = kiln_library_open,
+    .library_find = kiln_library_find,
+    .minimum_limits = minimum_limits,
+};
+
+/* The least that the Vulkan specification allows. */
+static void mask_to_minimum(kiln_capabilities *device) {
+    const size_t length = strlen(device->info.name);
+    snprintf(device->info.name + length, sizeof device->info.name - length, " (minimum limits)");
+    device->info.fast_fp16 = false;
+    device->info.max_tensor_bytes = kiln_min(device->info.max_tensor_bytes, 128 << 20);
+    device->features = device->architecture = device->subgroup_size = 0;
+    device->max_bindings = kiln_min(device->max_bindings, 4);
+    device->max_group_size = kiln_min(device->max_group_size, 128);
+    device->max_shared_bytes = kiln_min(device->max_shared_bytes, 16 << 10);
+    for (int i = 0; i < 3; i++) device->max_groups[i] = kiln_min(device->max_groups[i], 65535);
+    device->binding_alignment = kiln_max(device->binding_alignment, 256);
+    device->max_buffer_bytes = kiln_min(device->max_buffer_bytes, 1 << 30);
+}
+
+void kiln_registry_complete(const kiln_device_address *address, kiln_capabilities *capabilities) {
+    snprintf(capabilities->info.id, sizeof capabilities->info.id, "%s:%d", address->backend_name, address->index);
+    if (minimum_limits()) mask_to_minimum(capabilities);
+}
+
+/* ---- Back ends ---- */
+
+typedef struct backend_names {
+    int count;
+    char items[MAX_BACKENDS][NAME_BYTES];
+} backend_names;
+
+/* A name becomes part of a path, so it is held to a plain alphabet. */
+static bool copy_name(char *name, const char *text, size_t length) {
+    if (!length || length >= NAME_BYTES || strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789_") < length) return false;
+    snprintf(name, NAME_BYTES, "%.*s", (int)length, text);
+    return true;
+}
+
+static void add_module_name(void *user, const char *file_name) {
+    backend_names *names = user;
+    if (names->count == MAX_BACKENDS) return;
+    char *name = names->items[names->count];
+    if (!copy_name(name, file_name + strlen("kiln_"), strlen(file_name) - strlen("kiln_.so"))) return;
+    for (int i = 0; i < names->count; i++)
+        if (!strcmp(names->items[i], name)) return;
+    names->count++;
+}
+
+static backend_names list_backends(void) {
+    backend_names names = {0};
+    for (size_t i = 0; i < KILN_COUNT(known); i++)
+        snprintf(names.items[names.count++], NAME_BYTES, "%s", known[i].name);
+    kiln_module_list("kiln_*.so", add_module_name, &names);
+    return names;
+}
+
+static kiln_status fail_unknown(kiln_error *err) {
+    const backend_names names = list_backends();
+    char list[MAX_BACKENDS * (NAME_BYTES + 2)] = "";
+    for (int i = 0, length = 0; i < names.count; i++)
+        length += snprintf(list + length, sizeof list - (size_t)length, ", %s", names.items[i]);
+    return kiln_fail(err, KILN_UNAVAILABLE, "there is no such back end; the choices are auto, cpu%s", list);
+}
+
+/* Loads the module of `address->backend_name`, and counts its devices, of which there is at least one. */
+static kiln_status load_backend(kiln_device_address *address, int *count, kiln_error *err) {
+    char file_name[NAME_BYTES + sizeof "kiln_.so"];
+    snprintf(file_name, sizeof file_name, "kiln_%s.so", address->backend_name);
+    const int row = known_index(address->backend_name);
+    kiln_module_path path;
+    if (!kiln_module_locate(file_name, &path)) {
+        if (row < 0) return fail_unknown(err);
+        return kiln_fail(err, KILN_UNAVAILABLE, "%s is not installed; build kiln with %s, or set KILN_BACKEND_PATH",
+                         file_name, known[row].to_build);
+    }
+    void *module;
+    const kiln_backend *(*entry)(const kiln_core *);
+    if (kiln_library_open(file_name, &module, err)) {
+        if (row < 0) return kiln_error_wrap(err, KILN_UNAVAILABLE, "%s does not load", path.text);
+        return kiln_error_wrap(err, KILN_UNAVAILABLE, "%s does not load; it needs %s", file_name, known[row].to_run);
+    }
+    if (kiln_library_find(module, "kiln_backend_entry", &entry, err))
+        return kiln_error_wrap(err, KILN_UNAVAILABLE, "%s is not a back end", path.text);
+    address->backend = entry(&core);
+    if (!address->backend || address->backend->abi != KILN_BACKEND_ABI)
+        return kiln_fail(err, KILN_UNAVAILABLE, "%s was built for another version of kiln", path.text);
+    KILN_TRY(address->backend->count(count, err));
+    return *count > 0 ? KILN_OK : kiln_fail(err, KILN_UNAVAILABLE, "the back end has no device");
+}
+
+/* ---- Devices ---- */
+
+static kiln_status describe(const kiln_device_address *address, kiln_capabilities *device, kiln_error *err) {
+    *device = (kiln_capabilities){0};
+    const kiln_status status = address->backend->describe(address->index, device, err);
+    kiln_registry_complete(address, device);
+    return status;
+}
+
+/* -1 for a device that kiln cannot use. */
+static int rank_of(const kiln_device_address *address) {
+    kiln_capabilities device;
+    if (describe(address, &device, NULL)) return -1;
+    if (device.info.software) return SOFTWARE;
+    return device.discrete ? DISCRETE : INTEGRATED;
+}
+
+static int best_index(kiln_device_address address, int count) {
+    int best = 0, best_rank = -1;
+    for (address.index = 0; address.index < count; address.index++) {
+        const int rank = rank_of(&address);
+        if (rank > best_rank) best = address.index, best_rank = rank;
+    }
+    return best;
+}
+
+kiln_status kiln_registry_find(const char *id, kiln_device_address *out, kiln_error *err) {
+    const size_t name_length = strcspn(id, ":");
+    const char *digits = id[name_length] ? id + name_length + 1 : NULL;
+    if (digits && (!*digits || strlen(digits) > 6 || digits[strspn(digits, "0123456789")]))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "a device's number must follow the colon, as in vulkan:0");
+    if (!copy_name(out->backend_name, id, name_length)) return fail_unknown(err);
+    int count;
+    KILN_TRY(load_backend(out, &count, err));
+    out->index = digits ? (int)strtol(digits, NULL, 10) : best_index(*out, count);
+    if (out->index < count) return KILN_OK;
+    return kiln_fail(err, KILN_UNAVAILABLE, "there is no such device; the last is %s:%d", out->backend_name, count - 1);
+}
+
+bool kiln_registry_open_best(kiln_device **out) {
+    for (int rank = DISCRETE; rank > SOFTWARE; rank--) {
+        for (size_t row = 0; row < KILN_COUNT(known); row++) {
+            kiln_device_address address = {0};
+            snprintf(address.backend_name, NAME_BYTES, "%s", known[row].name);
+            int count;
+            if (load_backend(&address, &count, NULL)) continue;
+            for (; address.index < count; address.index++)
+                if (rank_of(&address) == rank && !kiln_device_open_at(&address, out, NULL)) return true;
+        }
+    }
+    return false;
+}
+
+typedef void device_visitor(void *user, const kiln_device_info *info);
+
+static void visit_absent(const char *id, const kiln_error *err, device_visitor *visit, void *user) {
+    kiln_device_info info = {0};
+    snprintf(info.id, sizeof info.id, "%s", id);
+    snprintf(info.absent, sizeof info.absent, "%.*s", (int)sizeof info.absent - 1, err->message);
+    visit(user, &info);
+}
+
+static void visit_backend(const char *name, device_visitor *visit, void *user) {
+    kiln_device_address address = {0};
+    memcpy(address.backend_name, name, NAME_BYTES);
+    kiln_error err = {0};
+    int count;
+    if (load_backend(&address, &count, &err)) {
+        visit_absent(name, &err, visit, user);
+        return;
+    }
+    for (; address.index < count; address.index++) {
+        kiln_capabilities device;
+        if (describe(&address, &device, &err))
+            visit_absent(device.info.id, &err, visit, user);
+        else
+            visit(user, &device.info);
+    }
+}
+
+void kiln_devices_visit(device_visitor *visit, void *user) {
+    kiln_device *host;
+    kiln_error err;
+    if (kiln_device_open_host(0, &host, &err))
+        visit_absent("cpu", &err, visit, user);
+    else
+        visit(user, kiln_device_describe(host));
+    kiln_device_release(host);
+    const backend_names names = list_backends();
+    for (int i = 0; i < names.count; i++) visit_backend(names.items[i], visit, user);
+}
