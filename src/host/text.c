@@ -1,0 +1,48 @@
+#include "host/text.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The "C" locale is built in, so making it allocates nothing that could fail. */
+static locale_t enter_c_locale(void) { return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); }
+static void leave_c_locale(locale_t previous) { freelocale(uselocale(previous)); }
+
+static void print_float(char *text, double value, bool single) {
+    const locale_t previous = enter_c_locale();
+    /* Starting at 6 digits keeps round numbers such as 1000 out of scientific notation. */
+    for (int digits = 6; digits <= 17; digits++) {
+        snprintf(text, KILN_NUMBER_TEXT_SIZE, "%.*g", digits, value);
+        if ((single ? strtof(text, NULL) : strtod(text, NULL)) == value) break;
+    }
+    leave_c_locale(previous);
+}
+
+void kiln_print_number(char text[KILN_NUMBER_TEXT_SIZE], const void *data, kiln_type type, int64_t index) {
+    const double value = kiln_load_double(data, type, index);
+    if (!isfinite(value))
+        snprintf(text, KILN_NUMBER_TEXT_SIZE, "%s", isnan(value) ? "NaN" : value < 0 ? "-INF" : "INF");
+    else if (kiln_type_is_float(type))
+        print_float(text, value, type != KILN_F64);
+    else if (type == KILN_U64)
+        snprintf(text, KILN_NUMBER_TEXT_SIZE, "%" PRIu64, (uint64_t)kiln_load_int(data, type, index));
+    else
+        snprintf(text, KILN_NUMBER_TEXT_SIZE, "%" PRId64, kiln_load_int(data, type, index));
+}
+
+static bool consumed(const char *text, const char *end) { return end != text && !end[strspn(end, " \t\r\n")]; }
+
+bool kiln_parse_number(const char *text, void *data, kiln_type type, int64_t index) {
+    char *end;
+    if (kiln_type_is_integer(type)) {
+        kiln_store_int(data, type, index, (int64_t)strtoull(text, &end, 10)); /* a negative number wraps back */
+        if (consumed(text, end)) return true;
+    }
+    const locale_t previous = enter_c_locale();
+    kiln_store_double(data, type, index, strtod(text, &end));
+    leave_c_locale(previous);
+    return consumed(text, end);
+}
