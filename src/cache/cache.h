@@ -14,3 +14,7 @@ kiln_status kiln_cache_open(const kiln_session_options *options, kiln_cache **ou
 void kiln_cache_save(kiln_cache *cache);
 /* Saves, too. */
 void kiln_cache_close(kiln_cache *cache);
+
+/* The binary for a hash of its source. The caller frees it. */
+bool kiln_cache_find_code(kiln_cache *cache, const kiln_capabilities *device, kiln_hash source, kiln_bytes *out);
+void kiln_cache_put_code(kiln_cache *cache, const kiln_capabilities *device, kiln_hash source, kiln_bytes binary);

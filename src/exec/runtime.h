@@ -1,5 +1,5 @@
 /* Makes steps ready to run on a device: loads their kernels, compiling only what the cache lacks, and packs and uploads
- * their constants. Kernels and constants are shared between tasks, and freed with the last that uses them. */
+ * their constants. Tasks share both. A constant is freed with the last task that uses it; kernels stay a while. */
 #pragma once
 
 #include "cache/cache.h"
@@ -12,13 +12,16 @@ typedef struct kiln_runtime kiln_runtime;
 typedef struct kiln_runtime_figures {
     uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
     uint64_t constant_bytes; /* packed or uploaded, and still in use */
+    double compile_seconds;  /* wall time spent on the kernels that were compiled */
 } kiln_runtime_figures;
 
-/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile. */
+/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. A GPU's runtime packs and compiles on
+ * `threads` threads, and the CPU's on the device's own. */
 kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
                                 kiln_runtime **out, kiln_error *err);
 void kiln_runtime_destroy(kiln_runtime *runtime); /* after its tasks */
 kiln_device *kiln_runtime_device(const kiln_runtime *runtime);
+kiln_cache *kiln_runtime_cache(const kiln_runtime *runtime);
 kiln_runtime_figures *kiln_runtime_get_figures(kiln_runtime *runtime);
 
 /* The block behind one of a step's constant_inputs. On the CPU it is bound in place, so `data` outlives the task. */
@@ -28,11 +31,12 @@ typedef struct kiln_constant_block {
     kiln_hash identity;
 } kiln_constant_block;
 
-/* A step with its kernel. The caller fills in the first three fields. */
+/* A step with its kernel. The caller fills in the first three fields, and zeroes the rest. */
 typedef struct kiln_task {
     const kiln_step *step; /* outlives the task */
     kiln_candidate choice;
     kiln_constant_block constants[KILN_MAX_INPUTS];
+    bool trial; /* its code is not worth a place in the cache */
     int launch_count;
     size_t scratch_bytes;
     bool may_fault;           /* it binds the fault word */
@@ -40,9 +44,15 @@ typedef struct kiln_task {
     struct kiln_task_state *state;
 } kiln_task;
 
+/* Sets `choice` to the candidate with the lowest estimate that may run unchecked. */
+kiln_status kiln_task_estimate(const kiln_runtime *runtime, kiln_task *task, kiln_error *err);
+
 /* Prepares all the tasks together, so that their kernels compile in parallel. Release each afterwards, even on failure.
  */
 kiln_status kiln_tasks_prepare(kiln_runtime *runtime, kiln_task *tasks, size_t count, kiln_error *err);
+/* The first half of that: recipes and kernels. A task that fails here reports it when it is prepared. */
+void kiln_tasks_load(kiln_runtime *runtime, kiln_task *tasks, size_t count);
+/* Leaves the task as it was before it was prepared. Accepts one that never was. */
 void kiln_task_release(kiln_runtime *runtime, kiln_task *task);
 
 /* Where a task's variables are. `blocks` is indexed as kiln_step_view() is; constants' entries are not read. */
@@ -53,7 +63,11 @@ typedef struct kiln_task_memory {
 
 /* Writes task->launch_count launches. */
 void kiln_task_launches(const kiln_task *task, const kiln_task_memory *memory, kiln_launch *launches);
+/* Records them alone. */
+kiln_status kiln_task_record(kiln_runtime *runtime, const kiln_task *task, const kiln_task_memory *memory,
+                             kiln_recording **out, kiln_error *err);
 
 /* Prepares, runs and releases one task, on blocks in host memory, each kiln_step_reach() elements long. `blocks` is
- * indexed as above. The output's other elements are kept. An index out of range is KILN_INVALID_ARGUMENT. */
+ * indexed as above. The output's other elements are kept. An index out of range is KILN_INVALID_ARGUMENT.
+ * With no `choice`, the estimates make it; a constant with no `data` is taken from `blocks`. */
 kiln_status kiln_task_run_once(kiln_runtime *runtime, kiln_task *task, void *const *blocks, kiln_error *err);

@@ -11,6 +11,12 @@ void kiln_candidates_find(const kiln_step *step, const kiln_capabilities *device
         if ((*families)->primitive == step->primitive) (*families)->propose(*families, step, device, out);
 }
 
+const kiln_candidate *kiln_candidates_best(const kiln_candidates *candidates) {
+    for (int i = 0; i < candidates->count; i++)
+        if (!candidates->items[i].family->needs_check) return &candidates->items[i];
+    return NULL;
+}
+
 void kiln_candidates_offer(kiln_candidates *candidates, kiln_candidate candidate) {
     kiln_candidate *items = candidates->items;
     if (candidates->count == KILN_MAX_CANDIDATES) {

@@ -1,0 +1,165 @@
+/* Constants and packs in a device's memory. */
+#include "base/math.h"
+#include "exec/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Drivers allow as few as 4,096 allocations, so on a GPU small constants share slabs, which grow with the model. */
+enum { SMALL_BYTES = 2 << 20, FIRST_SLAB_BYTES = 64 << 10, LARGEST_SLAB_BYTES = 16 << 20 };
+/* What is mapped at once, which bounds a discrete GPU's staging memory. */
+enum { BATCH_CONSTANTS = 256, BATCH_BYTES = 32 << 20 };
+
+static kiln_hash key_of(const kiln_task *task, const kiln_pack *pack, int input) {
+    if (!pack) {
+        kiln_hash key = task->constants[input].identity;
+        kiln_hash_add_int(&key, (int64_t)task->constants[input].bytes);
+        return key;
+    }
+    kiln_hash key = kiln_hash_bytes(pack->layout, sizeof pack->layout);
+    kiln_hash_add(&key, &pack->fill, sizeof pack->fill);
+    kiln_hash_add_int(&key, (int64_t)pack->bytes);
+    for (int i = 0; i < task->step->input_count; i++) {
+        if (!(pack->inputs >> i & 1)) continue;
+        kiln_hash_add(&key, &task->constants[i].identity, sizeof(kiln_hash));
+        kiln_view_hash(&key, &task->step->inputs[i]);
+    }
+    return key;
+}
+
+static kiln_status place(kiln_runtime *runtime, size_t bytes, kiln_constant *constant, kiln_error *err) {
+    const int64_t size = kiln_round_up(kiln_max((int64_t)bytes, 1), 4);
+    const int64_t space = kiln_round_up(size, kiln_max(runtime->capabilities->binding_alignment, KILN_ALIGNMENT));
+    const bool shares = !kiln_device_is_host(runtime->device) && size <= SMALL_BYTES;
+    kiln_slab *slab = shares ? runtime->open_slab : NULL;
+    if (!slab || slab->used + (size_t)space > slab->range.size) {
+        const int64_t grown =
+            kiln_clamp((int64_t)runtime->figures.constant_bytes, FIRST_SLAB_BYTES, LARGEST_SLAB_BYTES);
+        slab = calloc(1, sizeof *slab);
+        if (!slab) return kiln_out_of_memory(err);
+        const kiln_status status = kiln_device_allocate(
+            runtime->device, (size_t)(shares ? kiln_max(grown, space) : size), false, &slab->range, err);
+        if (status) {
+            free(slab);
+            return status;
+        }
+        if (shares) runtime->open_slab = slab;
+    }
+    constant->slab = slab;
+    constant->range = (kiln_range){slab->range.buffer, slab->range.offset + slab->used, (size_t)size};
+    slab->used += (size_t)space;
+    slab->users++;
+    runtime->figures.constant_bytes += (size_t)size;
+    return KILN_OK;
+}
+
+kiln_status kiln_constant_acquire(kiln_runtime *runtime, const kiln_task *task, const kiln_pack *pack, int input,
+                                  kiln_constant **out, kiln_error *err) {
+    const kiln_hash key = key_of(task, pack, input);
+    kiln_constant *constant = kiln_table_find(&runtime->constants, key);
+    if (constant) {
+        constant->users++;
+        *out = constant;
+        return KILN_OK;
+    }
+    constant = malloc(sizeof *constant);
+    if (!constant) return kiln_out_of_memory(err);
+    *constant = (kiln_constant){.key = key, .users = 1, .task = task, .pack = pack, .input = input};
+    kiln_status status = place(runtime, pack ? pack->bytes : task->constants[input].bytes, constant, err);
+    if (!status && !(kiln_table_put(&runtime->constants, key, constant) && KILN_APPEND(runtime->unfilled, constant)))
+        status = kiln_out_of_memory(err);
+    if (status)
+        kiln_constant_release(runtime, constant);
+    else
+        *out = constant;
+    return status;
+}
+
+void kiln_constant_release(kiln_runtime *runtime, kiln_constant *constant) {
+    if (!constant || --constant->users) return;
+    if (kiln_table_find(&runtime->constants, constant->key) == constant)
+        kiln_table_remove(&runtime->constants, constant->key);
+    runtime->figures.constant_bytes -= constant->range.size;
+    kiln_slab *slab = constant->slab;
+    if (slab && !--slab->users) {
+        if (runtime->open_slab == slab) runtime->open_slab = NULL;
+        kiln_device_free(runtime->device, &slab->range);
+        free(slab);
+    }
+    free(constant);
+}
+
+/* Constants that are filled together. Neighbours in a slab share one mapping. */
+typedef struct batch {
+    kiln_constant **constants;
+    size_t count, mapping_count;
+    char *memory[BATCH_CONSTANTS];
+    size_t first_part[BATCH_CONSTANTS + 1];
+    struct mapping {
+        kiln_range range;
+        void *host;
+    } mappings[BATCH_CONSTANTS];
+} batch;
+
+static void fill_part(const kiln_host_call *call, size_t part) {
+    const batch *work = call->parameters;
+    size_t at = 0;
+    while (work->first_part[at + 1] <= part) at++;
+    const kiln_constant *constant = work->constants[at];
+    const kiln_task *task = constant->task;
+    if (constant->pack) {
+        const void *blocks[KILN_MAX_INPUTS];
+        for (int i = 0; i < KILN_MAX_INPUTS; i++) blocks[i] = task->constants[i].data;
+        constant->pack->fill(task->step, constant->pack->layout, blocks, part - work->first_part[at], work->memory[at]);
+    } else if (task->constants[constant->input].bytes) {
+        memcpy(work->memory[at], task->constants[constant->input].data, task->constants[constant->input].bytes);
+    }
+}
+
+static kiln_status map_batch(kiln_runtime *runtime, batch *work, size_t available, kiln_error *err) {
+    kiln_constant **constants = work->constants;
+    const size_t limit = (size_t)kiln_min((int64_t)available, BATCH_CONSTANTS);
+    for (size_t bytes = 0; work->count < limit && bytes < BATCH_BYTES;) {
+        const kiln_constant *first = constants[work->count];
+        size_t end = work->count + 1;
+        while (end < limit && constants[end]->slab == first->slab) end++;
+        struct mapping *mapping = &work->mappings[work->mapping_count];
+        mapping->range = first->range;
+        mapping->range.size = constants[end - 1]->range.offset + constants[end - 1]->range.size - first->range.offset;
+        KILN_TRY(kiln_device_map(runtime->device, mapping->range, KILN_WRITE, &mapping->host, err));
+        work->mapping_count++;
+        bytes += mapping->range.size;
+        for (; work->count < end; work->count++) {
+            const kiln_constant *constant = constants[work->count];
+            work->memory[work->count] = (char *)mapping->host + (constant->range.offset - first->range.offset);
+            work->first_part[work->count + 1] =
+                work->first_part[work->count] + (constant->pack ? constant->pack->parts : 1);
+        }
+    }
+    return KILN_OK;
+}
+
+static kiln_status fill_batch(kiln_runtime *runtime, size_t *done, kiln_error *err) {
+    batch work = {.constants = runtime->unfilled.items + *done};
+    kiln_status status = map_batch(runtime, &work, runtime->unfilled.count - *done, err);
+    if (!status) kiln_runtime_parallel(runtime, work.first_part[work.count], fill_part, &work);
+    for (size_t i = 0; i < work.mapping_count; i++) {
+        const struct mapping *mapping = &work.mappings[i];
+        const kiln_status unmapped =
+            kiln_device_unmap(runtime->device, mapping->range, KILN_WRITE, mapping->host, status ? NULL : err);
+        if (!status) status = unmapped;
+    }
+    if (!status) *done += work.count;
+    return status;
+}
+
+kiln_status kiln_constants_fill(kiln_runtime *runtime, kiln_error *err) {
+    kiln_status status = KILN_OK;
+    size_t done = 0;
+    while (!status && done < runtime->unfilled.count) status = fill_batch(runtime, &done, err);
+    /* No other task may find one that was left empty. */
+    for (; done < runtime->unfilled.count; done++)
+        kiln_table_remove(&runtime->constants, runtime->unfilled.items[done]->key);
+    runtime->unfilled.count = 0;
+    return status ? kiln_error_wrap(err, status, "uploading constants") : KILN_OK;
+}
