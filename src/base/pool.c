@@ -1,0 +1,152 @@
+/* Each worker begins with an equal stretch of the tasks, so that from one loop to the next it meets the data that is in
+ * its own cache. When that is done it takes from the far end of the others'. Nobody waits for a worker to wake. */
+#include "base/pool.h"
+
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SPIN_SECONDS 200e-6 /* bridges the gap between the loops of one inference */
+enum { SPINS_PER_YIELD = 128 };
+
+typedef struct worker {
+    _Alignas(KILN_ALIGNMENT) _Atomic uint64_t stretch; /* unclaimed tasks: the first, and above it the end */
+    kiln_thread_pool *pool;
+    pthread_t thread;
+} worker;
+
+/* A counter that threads can wait on. */
+typedef struct signal_counter {
+    _Alignas(KILN_ALIGNMENT) _Atomic uint64_t value;
+    atomic_int sleepers;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} signal_counter;
+
+struct kiln_thread_pool {
+    signal_counter loops_begun, tasks_done;
+    /* Read only by a worker that holds a task, which keeps the loop from ending. */
+    kiln_parallel_function *function;
+    void *user;
+    uint64_t tasks_given;
+    int threads, started;
+    atomic_bool closing;
+    worker workers[];
+};
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void counter_add(signal_counter *counter, uint64_t amount) {
+    counter->value += amount;
+    if (!counter->sleepers) return;
+    pthread_mutex_lock(&counter->mutex);
+    pthread_cond_broadcast(&counter->changed);
+    pthread_mutex_unlock(&counter->mutex);
+}
+
+static void counter_await(signal_counter *counter, uint64_t target) {
+    if (counter->value >= target) return;
+    const double deadline = kiln_seconds() + SPIN_SECONDS;
+    do {
+        for (int i = 0; i < SPINS_PER_YIELD; i++) {
+            if (counter->value >= target) return;
+            relax();
+        }
+        sched_yield(); /* the thread that we wait for may need this core */
+    } while (kiln_seconds() < deadline);
+    pthread_mutex_lock(&counter->mutex);
+    counter->sleepers++;
+    while (counter->value < target) pthread_cond_wait(&counter->changed, &counter->mutex);
+    counter->sleepers--;
+    pthread_mutex_unlock(&counter->mutex);
+}
+
+static bool claim(worker *owner, bool from_front, size_t *task) {
+    uint64_t stretch = owner->stretch;
+    for (;;) {
+        const uint32_t first = (uint32_t)stretch, end = (uint32_t)(stretch >> 32);
+        if (first == end) return false;
+        *task = from_front ? first : end - 1;
+        const uint64_t rest = from_front ? stretch + 1 : stretch - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&owner->stretch, &stretch, rest)) return true;
+    }
+}
+
+static void run_tasks(kiln_thread_pool *pool, int self) {
+    uint64_t done = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        worker *owner = &pool->workers[(self + i) % pool->threads];
+        for (size_t task; claim(owner, i == 0, &task); done++) pool->function(pool->user, task, self);
+    }
+    if (done) counter_add(&pool->tasks_done, done);
+}
+
+static void *serve(void *argument) {
+    worker *self = argument;
+    kiln_thread_pool *pool = self->pool;
+    for (;;) {
+        const uint64_t seen = pool->loops_begun.value;
+        if (pool->closing) return NULL;
+        run_tasks(pool, (int)(self - pool->workers));
+        counter_await(&pool->loops_begun, seen + 1);
+    }
+}
+
+kiln_thread_pool *kiln_thread_pool_create(int threads) {
+    if (threads < 1) threads = 1;
+    const size_t bytes = sizeof(kiln_thread_pool) + (size_t)threads * sizeof(worker);
+    kiln_thread_pool *pool = kiln_allocate_aligned(bytes);
+    if (!pool) return NULL;
+    memset(pool, 0, bytes);
+    pool->loops_begun = (signal_counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    pool->tasks_done = (signal_counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    pool->threads = threads;
+    pool->started = 1;
+    return pool;
+}
+
+void kiln_thread_pool_destroy(kiln_thread_pool *pool) {
+    if (!pool) return;
+    pool->closing = true;
+    counter_add(&pool->loops_begun, 1);
+    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+    free(pool);
+}
+
+static void start_workers(kiln_thread_pool *pool, size_t wanted) {
+    for (; pool->started < pool->threads && (size_t)pool->started < wanted; pool->started++) {
+        worker *next = &pool->workers[pool->started];
+        next->pool = pool;
+        if (pthread_create(&next->thread, NULL, serve, next)) return;
+    }
+}
+
+void kiln_parallel_for(kiln_thread_pool *pool, size_t count, kiln_parallel_function *function, void *user) {
+    assert(count <= UINT32_MAX);
+    if (!pool || pool->threads == 1 || count <= 1) {
+        for (size_t task = 0; task < count; task++) function(user, task, 0);
+        return;
+    }
+    start_workers(pool, count);
+    pool->function = function;
+    pool->user = user;
+    pool->tasks_given += count;
+    const uint64_t sharers = (uint64_t)pool->started;
+    for (uint64_t i = 0; i < sharers; i++)
+        pool->workers[i].stretch = (count * i / sharers) | (count * (i + 1) / sharers) << 32;
+    counter_add(&pool->loops_begun, 1);
+    run_tasks(pool, 0);
+    counter_await(&pool->tasks_done, pool->tasks_given);
+}
