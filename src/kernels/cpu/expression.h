@@ -1,0 +1,47 @@
+/* The evaluator of maps and epilogues. It sees a step's output as a matrix, and takes a rectangle of it through the
+ * instructions a chunk at a time, so that every intermediate value stays in the first-level cache. */
+#pragma once
+
+#include "kernels/cpu/isa.h"
+#include "kernels/cpu/move.h"
+#include "kernels/kernel.h"
+
+/* A view as that matrix. */
+typedef struct kiln_operand {
+    int binding;
+    int64_t size, offset;
+    int64_t row_strides[KILN_MAX_RANK]; /* for the expression's row_shape */
+    int64_t column_stride;
+    const int64_t *columns; /* the offset of each, if no one stride gives them */
+} kiln_operand;
+
+typedef struct kiln_expression {
+    const kiln_isa *isa;
+    int64_t rows, columns;
+    int row_rank; /* at least 1 */
+    int64_t row_shape[KILN_MAX_RANK];
+    int operand_count; /* the output is the first */
+    kiln_operand *operands;
+    int action_count;
+    struct kiln_action *actions;
+    int64_t chunk_width;
+    size_t workspace_bytes;
+} kiln_expression;
+
+/* Rows and columns of the matrix. */
+typedef struct kiln_rectangle {
+    int64_t row, rows, column, width;
+} kiln_rectangle;
+
+/* For a map, this chooses the order of the axes. For other steps the columns are the result's last axis, which has
+ * `columns` elements, and the rows are its other axes. The launch binds kiln_step_view(step, i) at i. */
+kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, const kiln_isa *isa, kiln_arena *arena,
+                                    kiln_expression *out, kiln_error *err);
+
+/* Computes and stores a rectangle. `result` is the primitive's result for it, in rows `result_stride` elements apart.
+ * The expression's workspace is the beginning of the call's. */
+void kiln_expression_run(const kiln_expression *expression, const kiln_host_call *call, kiln_rectangle rectangle,
+                         const void *result, int64_t result_stride);
+
+/* Finds each operand's offset for `row`. Returns how many rows from there on lie one last row stride apart. */
+int64_t kiln_expression_locate(const kiln_expression *expression, int64_t row, int64_t *offsets);

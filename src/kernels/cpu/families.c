@@ -1,0 +1,32 @@
+#include "kernels/cpu/families.h"
+
+double kiln_plain_seconds(const kiln_step *step) {
+    double elements = (double)kiln_view_count(&step->output) * (1 + step->instruction_count);
+    if (step->operand_count) elements += (double)kiln_view_count(&step->inputs[0]);
+    return 1e-7 + 1e-9 * (elements + (double)kiln_step_flops(step));
+}
+
+void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                        kiln_candidates *out) {
+    const double seconds = kiln_plain_seconds(step) / (double)kiln_max(device->compute_units, 1);
+    kiln_candidates_offer(out, (kiln_candidate){.family = self, .seconds = (float)seconds});
+}
+
+const kiln_family *const *kiln_cpu_families(void) {
+    static const kiln_family *const families[] = {
+        &kiln_cpu_map_plain,
+        &kiln_cpu_reduce_plain,
+        &kiln_cpu_normalize_plain,
+        &kiln_cpu_scan_plain,
+        &kiln_cpu_sort,
+        &kiln_cpu_gather,
+        &kiln_cpu_scatter,
+        &kiln_cpu_window_plain,
+        &kiln_cpu_resample_plain,
+        &kiln_cpu_conv_plain,
+        &kiln_cpu_matmul_plain,
+        &kiln_cpu_attention_plain,
+        NULL,
+    };
+    return families;
+}

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "kernels/cpu/launch.h"
+
+extern const kiln_family kiln_cpu_map_plain, kiln_cpu_gather, kiln_cpu_scatter, kiln_cpu_sort;
+extern const kiln_family kiln_cpu_reduce_plain, kiln_cpu_normalize_plain, kiln_cpu_scan_plain, kiln_cpu_window_plain,
+    kiln_cpu_resample_plain, kiln_cpu_conv_plain, kiln_cpu_matmul_plain, kiln_cpu_attention_plain;
+
+/* The time that one thread takes over a step with scalar code. */
+double kiln_plain_seconds(const kiln_step *step);
+/* Offers the family's one variant, for any step. */
+void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                        kiln_candidates *out);
+
+/* The function that combines two values for a reduction. */
+static inline kiln_scalar_op kiln_reduction_op(kiln_reduction reduction) {
+    switch (reduction) {
+    case KILN_PRODUCT: return KILN_OP_MUL;
+    case KILN_MAXIMUM: return KILN_OP_MAX;
+    case KILN_MINIMUM: return KILN_OP_MIN;
+    default: return KILN_OP_ADD;
+    }
+}
+
+/* A number whose order as an unsigned integer is the order of the element, with NaN above all. */
+uint64_t kiln_order_key(const void *data, kiln_type type, int64_t index);

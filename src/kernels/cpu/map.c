@@ -1,0 +1,38 @@
+#include "kernels/cpu/families.h"
+
+enum { BLOCK_ELEMENTS = 4096, BLOCK_ROWS = 16 };
+
+typedef struct map_plan {
+    kiln_expression expression;
+    int64_t block_rows, block_width, blocks_across;
+    kiln_split split;
+} map_plan;
+
+static void run_map(const kiln_host_call *call, size_t task) {
+    const map_plan *p = call->parameters;
+    const kiln_span blocks = kiln_split_span(p->split, task);
+    for (int64_t block = blocks.first; block < blocks.end; block++) {
+        kiln_rectangle r = {.row = block / p->blocks_across * p->block_rows,
+                            .column = block % p->blocks_across * p->block_width};
+        r.rows = kiln_min(p->block_rows, p->expression.rows - r.row);
+        r.width = kiln_min(p->block_width, p->expression.columns - r.column);
+        kiln_expression_run(&p->expression, call, r, NULL, 0);
+    }
+}
+
+static kiln_status prepare_map(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
+                               kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
+    (void)candidate;
+    map_plan p;
+    KILN_TRY(kiln_expression_prepare(step, 0, kiln_isa_of(device), arena, &p.expression, err));
+    const kiln_expression *e = &p.expression;
+    p.block_width = kiln_min(e->columns, BLOCK_ELEMENTS);
+    p.block_rows = kiln_round_up(BLOCK_ELEMENTS / p.block_width, BLOCK_ROWS);
+    p.blocks_across = kiln_ceil_div(e->columns, p.block_width);
+    p.split =
+        kiln_split_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across, kiln_plain_seconds(step), device);
+    return kiln_add_launch(step, run_map, p.split.tasks, &p, sizeof p, e->workspace_bytes, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_map_plain = {"map_plain", KILN_MAP, .plain = true, .propose = kiln_propose_plain,
+                                        .prepare = prepare_map};
