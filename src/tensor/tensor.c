@@ -1,0 +1,157 @@
+#include "tensor/tensor.h"
+
+#include "base/math.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_shape_string kiln_shape_text(int rank, const int64_t *shape) {
+    kiln_shape_string result = {"scalar"};
+    int length = 0;
+    for (int i = 0; i < rank && i < KILN_MAX_RANK; i++)
+        length +=
+            snprintf(result.text + length, sizeof result.text - (size_t)length, "%s%" PRId64, i ? "x" : "", shape[i]);
+    return result;
+}
+
+bool kiln_shape_equal(int rank, const int64_t *shape, int other_rank, const int64_t *other_shape) {
+    if (rank != other_rank) return false;
+    for (int i = 0; i < rank; i++)
+        if (shape[i] != other_shape[i]) return false;
+    return true;
+}
+
+kiln_status kiln_shape_check(int rank, const int64_t *shape, int64_t *count, kiln_error *err) {
+    if (rank < 0 || (rank && !shape)) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the shape is missing");
+    if (rank > KILN_MAX_RANK)
+        return kiln_fail(err, KILN_UNSUPPORTED, "rank %d is over the limit of %d", rank, KILN_MAX_RANK);
+    int64_t product = 1; /* of all but zeros, so that an empty tensor's strides are bounded too */
+    bool empty = false;
+    for (int i = 0; i < rank; i++) {
+        if (shape[i] < 0)
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "shape %s has a negative size",
+                             kiln_shape_text(rank, shape).text);
+        empty |= !shape[i];
+        if (shape[i] && (!kiln_checked_mul(product, shape[i], &product) || product > KILN_MAX_ELEMENTS))
+            return kiln_fail(err, KILN_UNSUPPORTED, "shape %s is over the limit of 2^40 elements",
+                             kiln_shape_text(rank, shape).text);
+    }
+    *count = empty ? 0 : product;
+    return KILN_OK;
+}
+
+static kiln_status create(kiln_kind kind, kiln_type type, kiln_tensor **out, kiln_error *err) {
+    kiln_tensor *tensor = *out = calloc(1, sizeof *tensor);
+    if (!tensor) return kiln_out_of_memory(err);
+    atomic_init(&tensor->references, 1);
+    tensor->kind = kind;
+    tensor->type = type;
+    tensor->identity = kiln_hash_unique();
+    return KILN_OK;
+}
+
+/* Releases a tensor that could not be completed. */
+static kiln_status abandon(kiln_tensor **tensor, kiln_status status) {
+    kiln_tensor_release(*tensor);
+    *tensor = NULL;
+    return status;
+}
+
+kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err) {
+    *out = NULL;
+    int64_t count = 0;
+    if (!kiln_type_size(type)) return kiln_fail(err, KILN_UNSUPPORTED, "element type %d is not supported", (int)type);
+    KILN_TRY(kiln_shape_check(rank, shape, &count, err));
+    if ((uint64_t)count > PTRDIFF_MAX / kiln_type_size(type)) return kiln_out_of_memory(err);
+    KILN_TRY(create(KILN_ARRAY, type, out, err));
+    (*out)->rank = rank;
+    (*out)->count = (size_t)count;
+    for (int i = 0; i < rank; i++) (*out)->shape[i] = shape[i];
+    return KILN_OK;
+}
+
+kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err) {
+    KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
+    kiln_tensor *tensor = *out;
+    tensor->data = tensor->owner = kiln_allocate_aligned(kiln_tensor_bytes(tensor));
+    tensor->release_owner = free;
+    if (!tensor->data)
+        return abandon(out, kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory for a %s tensor of shape %s",
+                                      kiln_type_name(type), kiln_shape_text(rank, shape).text));
+    if (type == KILN_STRING)
+        for (size_t i = 0; i < tensor->count; i++) ((const char **)tensor->data)[i] = "";
+    return KILN_OK;
+}
+
+kiln_status kiln_tensor_wrap(void *data, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
+                             kiln_error *err) {
+    KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
+    if (!data && (*out)->count) return abandon(out, kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is NULL"));
+    if ((uintptr_t)data % kiln_type_size(type))
+        return abandon(out,
+                       kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is not aligned for %s", kiln_type_name(type)));
+    (*out)->data = data ? data : *out; /* only device tensors have no pointer */
+    return KILN_OK;
+}
+
+kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err) {
+    const char **strings = tensor->data;
+    for (size_t i = 0; i < tensor->count; i++) {
+        const char *copy = kiln_arena_string(&tensor->strings, strings[i] ? strings[i] : "");
+        if (!copy) return kiln_out_of_memory(err);
+        strings[i] = copy;
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_tensor_create_strings(const char *const *strings, int rank, const int64_t *shape, kiln_tensor **out,
+                                       kiln_error *err) {
+    KILN_TRY(kiln_tensor_allocate(KILN_STRING, rank, shape, out, err));
+    kiln_convert(strings, KILN_STRING, (*out)->data, KILN_STRING, (*out)->count);
+    const kiln_status status = kiln_tensor_own_strings(*out, err);
+    return status ? abandon(out, status) : KILN_OK;
+}
+
+kiln_status kiln_tensor_create_sequence(kiln_type type, kiln_tensor *const *items, size_t count, kiln_tensor **out,
+                                        kiln_error *err) {
+    *out = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (!items[i] || items[i]->kind != KILN_ARRAY || items[i]->type != type)
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "item %zu of the sequence is not an array of %s", i,
+                             kiln_type_name(type));
+    KILN_TRY(create(KILN_SEQUENCE, type, out, err));
+    if (!((*out)->items = calloc(count + 1, sizeof(kiln_tensor *)))) return abandon(out, kiln_out_of_memory(err));
+    for (size_t i = 0; i < count; i++) (*out)->items[i] = kiln_tensor_retain(items[i]);
+    (*out)->count = count;
+    return KILN_OK;
+}
+
+kiln_status kiln_tensor_create_absent(kiln_tensor **out, kiln_error *err) {
+    return create(KILN_ABSENT, KILN_NO_TYPE, out, err);
+}
+
+kiln_tensor *kiln_tensor_retain(kiln_tensor *tensor) {
+    if (tensor) atomic_fetch_add(&tensor->references, 1);
+    return tensor;
+}
+
+void kiln_tensor_release(kiln_tensor *tensor) {
+    if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1) return;
+    for (size_t i = 0; tensor->items && i < tensor->count; i++) kiln_tensor_release(tensor->items[i]);
+    if (tensor->release_owner) tensor->release_owner(tensor->owner);
+    kiln_arena_free(&tensor->strings);
+    free(tensor->items);
+    free(tensor);
+}
+
+kiln_kind kiln_tensor_kind(const kiln_tensor *tensor) { return tensor->kind; }
+kiln_type kiln_tensor_type(const kiln_tensor *tensor) { return tensor->type; }
+int kiln_tensor_rank(const kiln_tensor *tensor) { return tensor->rank; }
+const int64_t *kiln_tensor_shape(const kiln_tensor *tensor) { return tensor->shape; }
+size_t kiln_tensor_count(const kiln_tensor *tensor) { return tensor->count; }
+
+kiln_tensor *kiln_tensor_item(const kiln_tensor *sequence, size_t index) {
+    return sequence->items && index < sequence->count ? sequence->items[index] : NULL;
+}
