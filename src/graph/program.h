@@ -14,19 +14,30 @@ typedef enum kiln_block_role {
 typedef struct kiln_block {
     kiln_block_role role;
     size_t bytes;
-    bool mutated;                             /* a scatter writes over it */
-    bool half_in_model;                       /* f32 here, but f16 in the model */
-    const void *data;                         /* a constant's contents, once they are known */
-    kiln_hash identity;                       /* stands for a constant's contents, known or not */
+    bool mutated;        /* a scatter writes over it */
+    bool half_in_model;  /* f32 here, but f16 in the model */
+    const void *data;    /* the contents, once they are known */
+    kiln_tensor *holder; /* a reference that keeps `data` alive, unless that is in the arena */
+    kiln_hash identity;  /* stands for a constant's contents, known or not */
+    /* These hold until the first pass. */
+    struct kiln_writer *writers;              /* the latest first */
     struct kiln_concatenation *concatenation; /* the latest one that began with this block */
+    struct kiln_padding *padding;             /* set if the block is another with a border of zeros */
 } kiln_block;
+
+typedef struct kiln_writer {
+    size_t step;
+    struct kiln_writer *earlier;
+} kiln_writer;
 
 /* A zeroed program is empty. */
 typedef struct kiln_program {
     kiln_arena arena;
     KILN_ARRAY_OF(kiln_block) blocks; /* block 0 is not used */
     KILN_ARRAY_OF(kiln_step) steps;
-    KILN_ARRAY_OF(kiln_tensor *) tensors; /* references that keep constants' contents alive */
 } kiln_program;
 
 void kiln_program_free(kiln_program *program);
+
+/* Lets go of a block's contents. */
+void kiln_block_forget(kiln_block *block);

@@ -1,0 +1,96 @@
+/* Convolution and pooling. Both work channels-last; to the model, their results are permuted views. */
+#include "graph/builder_state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { SPATIAL_AXES = 3 };
+
+/* [N, C, spatial...] as [N, D, H, W, C]. */
+static kiln_view to_step_order(kiln_builder *b, kiln_view x) {
+    while (x.rank < 2 + SPATIAL_AXES) x = kiln_unsqueeze(b, x, 2);
+    return kiln_move_axis(b, x, 1, -1);
+}
+
+static kiln_view to_model_order(kiln_builder *b, kiln_view x, int rank) {
+    x = kiln_move_axis(b, x, -1, 1);
+    while (x.rank > rank) x = kiln_pick(b, x, 2, 0);
+    return x;
+}
+
+/* Checks the slides, sets `taps` and the step's input, and makes its output. */
+static kiln_view begin_window(kiln_builder *b, kiln_view x, const kiln_slide *slides, int64_t channels, kiln_taps *taps,
+                              kiln_view *input) {
+    *input = to_step_order(b, kiln_widen(b, x));
+    if (!kiln_view_is_unit(input, 4)) *input = kiln_dense(b, *input);
+    int64_t shape[] = {x.shape[0], 1, 1, 1, channels};
+    for (int axis = 0; axis < SPATIAL_AXES; axis++) {
+        const int own = axis - (2 + SPATIAL_AXES - x.rank);
+        const kiln_slide slide =
+            own < 0 ? (kiln_slide){.size = 1, .stride = 1, .dilation = 1, .outputs = 1} : slides[own];
+        kiln_require(b, slide.size > 0 && slide.stride > 0 && slide.dilation > 0 && slide.outputs >= 0,
+                     "a window's size, stride and dilation must be positive, and it must fit the padded input");
+        const int64_t span = kiln_size_add(b, kiln_size_mul(b, slide.outputs, slide.stride),
+                                           kiln_size_mul(b, slide.size, slide.dilation));
+        if (span > 1 << 30 || slide.pad > 1 << 30 || slide.pad < -(1 << 30))
+            kiln_unsupported(b, "the windows reach over 2^30 positions");
+        taps->size[axis] = slide.size;
+        taps->stride[axis] = slide.stride;
+        taps->dilation[axis] = slide.dilation;
+        taps->pad[axis] = slide.pad;
+        shape[1 + axis] = slide.outputs;
+    }
+    return kiln_new(b, input->type, (kiln_ints){5, shape});
+}
+
+static void require_spatial(kiln_builder *b, kiln_view x) {
+    kiln_require(b, x.rank >= 3, "expected batch, channel and spatial axes, not shape %s",
+                 kiln_shape_text(x.rank, x.shape).text);
+    if (x.rank > 2 + SPATIAL_AXES) kiln_unsupported(b, "there are more than %d spatial axes", SPATIAL_AXES);
+}
+
+kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, const kiln_slide *slides) {
+    require_spatial(b, x);
+    const kiln_type type = x.type;
+    if (!kiln_type_is_float(type)) x = kiln_cast(b, x, kiln_type_size(type) < 4 ? KILN_F32 : KILN_F64);
+    kiln_view input;
+    kiln_step step = {KILN_WINDOW, 1, .inputs = &input, .window = {.reduction = reduction, .count_end = {1, 1, 1}}};
+    step.output = begin_window(b, x, slides, x.shape[1], &step.window.taps, &input);
+    for (int i = 0; i < x.rank - 2; i++) {
+        step.window.count_begin[2 + SPATIAL_AXES - x.rank + i] = slides[i].count_begin;
+        step.window.count_end[2 + SPATIAL_AXES - x.rank + i] = slides[i].count_end;
+    }
+    kiln_emit(b, step);
+    return kiln_narrow(b, to_model_order(b, step.output, x.rank), type);
+}
+
+/* A convolution reads zeros outside its input anyway, so a border of them need not be made. */
+static kiln_view absorb_padding(kiln_builder *b, kiln_view x, kiln_slide *slides) {
+    const struct kiln_padding *padding = kiln_block_of(b, x)->padding;
+    if (!padding || !kiln_view_equal(&x, &padding->result) || !kiln_shape_equal(2, x.shape, 2, padding->source.shape))
+        return x;
+    for (int i = 2; i < x.rank; i++) slides[i - 2].pad = kiln_size_add(b, slides[i - 2].pad, padding->before[i]);
+    return padding->source;
+}
+
+kiln_view kiln_conv(kiln_builder *b, kiln_view x, kiln_view weights, int64_t groups, const kiln_slide *slides) {
+    require_spatial(b, x);
+    kiln_require_one_type(b, x, weights);
+    kiln_slide own[SPATIAL_AXES] = {0};
+    bool fits = weights.rank == x.rank && groups > 0 && weights.shape[0] % groups == 0 && x.shape[1] % groups == 0 &&
+                weights.shape[1] == x.shape[1] / groups;
+    for (int i = 2; i < x.rank; i++) {
+        own[i - 2] = slides[i - 2];
+        fits = fits && weights.shape[i] == own[i - 2].size;
+    }
+    kiln_require(b, fits, "weights of shape %s in %" PRId64 " group(s) do not fit an input of shape %s",
+                 kiln_shape_text(weights.rank, weights.shape).text, groups, kiln_shape_text(x.rank, x.shape).text);
+    x = absorb_padding(b, x, own);
+
+    kiln_view inputs[2];
+    kiln_step step = {KILN_CONV, 2, .inputs = inputs, .conv = {.groups = groups}};
+    step.output = begin_window(b, x, own, weights.shape[0], &step.conv.taps, &inputs[0]);
+    inputs[1] = to_step_order(b, kiln_widen(b, weights));
+    kiln_emit(b, step);
+    return kiln_narrow(b, to_model_order(b, step.output, x.rank), x.type);
+}

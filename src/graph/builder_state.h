@@ -1,0 +1,47 @@
+/* The inside of a builder, for its own files and for whoever begins a lowering. */
+#pragma once
+
+#include "graph/builder.h"
+
+#include <setjmp.h>
+
+#define KILN_MAX_STEPS 2000000 /* in one plan, with loops unrolled */
+
+struct kiln_builder {
+    kiln_program *program;
+    const kiln_node *node; /* the one being lowered, or NULL */
+    jmp_buf escape;
+    kiln_status status; /* when `escape` has been taken */
+    kiln_error *err;
+    /* Sets the block's `data`, or leaves by `escape`. */
+    void (*evaluate)(kiln_builder *b, int block);
+};
+
+struct kiln_padding {
+    kiln_view source, result;
+    int64_t before[KILN_MAX_RANK];
+};
+
+/* Leaves by `escape` unless `status`, which a call that was given b->err returned, is KILN_OK. */
+void kiln_builder_check(kiln_builder *b, kiln_status status);
+
+static inline kiln_block *kiln_block_of(const kiln_builder *b, kiln_view x) {
+    return &b->program->blocks.items[x.block];
+}
+
+void kiln_require_shape(kiln_builder *b, kiln_ints shape);
+void kiln_require_one_type(kiln_builder *b, kiln_view x, kiln_view y);
+
+/* A new array whose axes lie in memory in the given order, outermost first. */
+kiln_view kiln_new_ordered(kiln_builder *b, kiln_type type, kiln_ints shape, const int *order);
+/* The same, in the order of the axes of `pattern`, which has as many. */
+kiln_view kiln_new_like(kiln_builder *b, kiln_type type, kiln_ints shape, kiln_view pattern);
+/* `x` with another shape of as many elements, if that needs no copy. */
+bool kiln_view_reshape(kiln_view x, kiln_ints shape, kiln_view *out);
+
+/* Adds a step, unless its output is empty. Its inputs and instructions are copied. */
+void kiln_emit(kiln_builder *b, kiln_step step);
+
+/* `x` as one of step.h's numbers, and a step's result back in the model's type. */
+kiln_view kiln_widen(kiln_builder *b, kiln_view x);
+kiln_view kiln_narrow(kiln_builder *b, kiln_view x, kiln_type type);

@@ -1,0 +1,20 @@
+/* Lowering nodes, for whoever plans a run. */
+#pragma once
+
+#include "graph/builder_state.h"
+#include "ops/op.h"
+
+typedef struct kiln_lowering kiln_lowering;
+
+struct kiln_lowering {
+    kiln_builder builder; /* first, so that operators' calls find the rest */
+    const kiln_network *network;
+    kiln_item **items; /* for each of the network's values; NULL until it is known */
+    /* Gives a value that is no constant and that no node of this lowering has made. */
+    kiln_item (*import)(kiln_lowering *lowering, int value);
+    /* Returns only if every value that it imports can be read. */
+    void (*require_host)(kiln_lowering *lowering);
+};
+
+void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node);
+kiln_item kiln_lowering_item(kiln_lowering *lowering, int value);
