@@ -1,5 +1,7 @@
 #include "ops/expression.h"
 
+#include <inttypes.h>
+
 kiln_view kiln_number(kiln_builder *b, kiln_view x, double value) { return kiln_scalar(b, x.type, value); }
 
 kiln_view kiln_above(kiln_builder *b, kiln_view x, double number) {
@@ -53,6 +55,19 @@ kiln_view kiln_regroup(kiln_builder *b, kiln_view x, int first, int end, kiln_in
     for (int i = 0; i < sizes.count; i++) shape[rank++] = sizes.at[i];
     for (int i = end; i < x.rank; i++) shape[rank++] = x.shape[i];
     return kiln_reshape(b, x, (kiln_ints){rank, shape});
+}
+
+kiln_view *kiln_split(kiln_builder *b, kiln_view x, int axis, kiln_ints sizes) {
+    int64_t total = 0;
+    for (int i = 0; i < sizes.count; i++) {
+        kiln_require(b, sizes.at[i] >= 0, "part %d has a negative size", i);
+        total = kiln_size_add(b, total, sizes.at[i]);
+    }
+    kiln_require(b, total == x.shape[axis], "the parts add up to %" PRId64 ", but axis %d has size %" PRId64, total,
+                 axis, x.shape[axis]);
+    kiln_view *pieces = kiln_scratch(b, sizes.count, sizeof *pieces);
+    for (int i = sizes.count - 1; i >= 0; i--) pieces[i] = kiln_slice(b, x, axis, total -= sizes.at[i], sizes.at[i]);
+    return pieces;
 }
 
 kiln_view kiln_int_vector(kiln_builder *b, kiln_ints values) {

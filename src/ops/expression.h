@@ -30,6 +30,8 @@ kiln_type kiln_index_type(int64_t limit);
 kiln_view kiln_single(kiln_builder *b, kiln_view x, const char *name);
 /* x with axes [first, end) replaced by `sizes`. */
 kiln_view kiln_regroup(kiln_builder *b, kiln_view x, int first, int end, kiln_ints sizes);
+/* Consecutive slices of these sizes, which must cover the axis. */
+kiln_view *kiln_split(kiln_builder *b, kiln_view x, int axis, kiln_ints sizes);
 /* A list as an i64 vector. */
 kiln_view kiln_int_vector(kiln_builder *b, kiln_ints values);
 /* One bit for each axis of the list, which may not repeat. */

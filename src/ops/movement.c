@@ -84,22 +84,24 @@ static void lower_concat(kiln_builder *b) {
     kiln_output(b, 0, kiln_concat(b, pieces, count, kiln_axis(b, kiln_required_int(b, "axis"), pieces[0].rank)));
 }
 
+static kiln_ints even_parts(kiln_builder *b, int64_t length, int count) {
+    kiln_require(b, count > 0 && kiln_attr_int(b, "num_outputs", count) == count,
+                 "num_outputs differs from the %d outputs", count);
+    kiln_require(b, kiln_opset(b) >= 18 || length % count == 0,
+                 "a size of %" PRId64 " does not split into %d equal parts", length, count);
+    const int64_t size = kiln_ceil_div(length, count);
+    int64_t *sizes = kiln_scratch(b, count, sizeof *sizes);
+    for (int i = 0; i < count; i++) sizes[i] = kiln_clamp(length - i * size, 0, size);
+    return (kiln_ints){count, sizes};
+}
+
 static void lower_split(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0);
     const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank), count = kiln_output_count(b);
     const kiln_ints sizes = kiln_attr_or_input_ints(b, "split", 1);
-    const int64_t length = x.shape[axis], parts = sizes.count ? sizes.count : kiln_attr_int(b, "num_outputs", count);
-    kiln_require(b, parts == count && count > 0, "there are %" PRId64 " parts for %d outputs", parts, count);
-    kiln_require(b, sizes.count || kiln_opset(b) >= 18 || length % count == 0,
-                 "a size of %" PRId64 " does not split into %d equal parts", length, count);
-    int64_t start = 0;
-    for (int i = 0; i < count; i++) {
-        const int64_t size = sizes.count ? sizes.at[i] : kiln_min(kiln_ceil_div(length, count), length - start);
-        kiln_require(b, size >= 0 && size <= length - start && (i < count - 1 || size == length - start),
-                     "the parts' sizes must not be negative, and must add up to %" PRId64, length);
-        kiln_output(b, i, kiln_slice(b, x, axis, start, size));
-        start += size;
-    }
+    kiln_require(b, !sizes.count || sizes.count == count, "there are %d parts for %d outputs", sizes.count, count);
+    const kiln_view *pieces = kiln_split(b, x, axis, sizes.count ? sizes : even_parts(b, x.shape[axis], count));
+    for (int i = 0; i < count; i++) kiln_output(b, i, pieces[i]);
 }
 
 static kiln_view slice_axis(kiln_builder *b, kiln_view x, int axis, int64_t start, int64_t end, int64_t step) {

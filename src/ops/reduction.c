@@ -1,0 +1,135 @@
+/* Reductions, running totals and orderings along axes. */
+#include "ops/expression.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* The kinds that follow kiln_reduction's. */
+enum { L1 = KILN_REPLACE + 1, L2, SUM_SQUARE, LOG_SUM, LOG_SUM_EXP };
+
+static kiln_view reduce(kiln_builder *b, kiln_reduction reduction, kiln_view x, uint32_t axes) {
+    return axes ? kiln_reduce(b, reduction, x, axes) : x;
+}
+
+static kiln_view sum_of_squares(kiln_builder *b, kiln_view x, uint32_t axes) {
+    return reduce(b, KILN_SUM, kiln_mul(b, x, x), axes);
+}
+
+static kiln_view log_sum_exp(kiln_builder *b, kiln_view x, uint32_t axes) {
+    const kiln_view largest = reduce(b, KILN_MAXIMUM, x, axes);
+    const kiln_view finite = kiln_below(b, kiln_unary(b, KILN_OP_ABS, largest), INFINITY);
+    const kiln_view shift = kiln_select(b, finite, largest, kiln_number(b, x, 0));
+    const kiln_view sum = reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_EXP, kiln_sub(b, x, shift)), axes);
+    return kiln_add(b, kiln_unary(b, KILN_OP_LOG, sum), shift);
+}
+
+static kiln_view integer_mean(kiln_builder *b, kiln_view x, uint32_t axes) {
+    const kiln_view sum = reduce(b, KILN_SUM, kiln_cast(b, x, x.type == KILN_U64 ? KILN_U64 : KILN_I64), axes);
+    return kiln_div(b, sum, kiln_scalar_int(b, sum.type, kiln_elements(x) / kiln_max(kiln_elements(sum), 1)));
+}
+
+/* Of nothing, that is the limit of x's type, and not of the wider one that the step computes in. */
+static kiln_view extreme(kiln_builder *b, kiln_reduction reduction, kiln_view x, uint32_t axes) {
+    const kiln_view y = reduce(b, reduction, x, axes);
+    if (kiln_elements(x) || (x.type != KILN_I8 && x.type != KILN_I16)) return y;
+    const int lowest = x.type == KILN_I8 ? INT8_MIN : INT16_MIN;
+    return kiln_filled(b, x.type, KILN_SHAPE_OF(y), reduction == KILN_MAXIMUM ? lowest : -lowest - 1);
+}
+
+static kiln_view reduce_by(kiln_builder *b, int kind, kiln_view x, uint32_t axes) {
+    switch (kind) {
+    case L1: return reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_ABS, x), axes);
+    case L2: return kiln_unary(b, KILN_OP_SQRT, sum_of_squares(b, kiln_real(b, x), axes));
+    case SUM_SQUARE: return sum_of_squares(b, kiln_widen(b, x), axes);
+    case LOG_SUM: return kiln_unary(b, KILN_OP_LOG, reduce(b, KILN_SUM, kiln_real(b, x), axes));
+    case LOG_SUM_EXP: return log_sum_exp(b, kiln_real(b, x), axes);
+    case KILN_MEAN: return kiln_type_is_float(x.type) ? reduce(b, KILN_MEAN, x, axes) : integer_mean(b, x, axes);
+    case KILN_MAXIMUM:
+    case KILN_MINIMUM: return extreme(b, kind, x, axes);
+    default: return reduce(b, kind, x, axes);
+    }
+}
+
+static void output_reduced(kiln_builder *b, kiln_view y, uint32_t axes) {
+    kiln_output(b, 0, kiln_attr_int(b, "keepdims", 1) ? y : kiln_drop_axes(b, y, axes));
+}
+
+static void lower_reduce(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    uint32_t axes = kiln_axis_set(b, kiln_attr_or_input_ints(b, "axes", 1), x.rank);
+    if (!axes && !kiln_attr_int(b, "noop_with_empty_axes", 0)) axes = (1U << x.rank) - 1;
+    output_reduced(b, kiln_cast(b, reduce_by(b, kiln_variant(b), x, axes), x.type), axes);
+}
+
+static void lower_arg_extreme(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank);
+    kiln_require(b, x.shape[axis] > 0, "axis %d is empty", axis);
+    const bool last = kiln_attr_int(b, "select_last_index", 0);
+    kiln_view position = kiln_reduce(b, kiln_variant(b), last ? kiln_flip(b, x, axis) : x, 1U << axis);
+    if (last) position = kiln_sub(b, kiln_scalar_int(b, KILN_I32, x.shape[axis] - 1), position);
+    output_reduced(b, kiln_cast(b, position, KILN_I64), 1U << axis);
+}
+
+/* x moved forward along `axis`, with `fill` in the places that it leaves. */
+static kiln_view delayed(kiln_builder *b, kiln_view x, int axis, int64_t steps, double fill) {
+    int64_t before[KILN_MAX_RANK] = {0}, after[KILN_MAX_RANK] = {0};
+    before[axis] = kiln_min(steps, x.shape[axis]);
+    return kiln_pad(b, kiln_slice(b, x, axis, 0, x.shape[axis] - before[axis]), before, after, kiln_number(b, x, fill));
+}
+
+static void lower_cumulative(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    const int axis = kiln_axis(b, kiln_read_int(b, kiln_input(b, 1)), x.rank);
+    const bool reverse = kiln_attr_int(b, "reverse", 0);
+    kiln_view y = kiln_scan(b, kiln_variant(b), reverse ? kiln_flip(b, x, axis) : x, axis);
+    if (kiln_attr_int(b, "exclusive", 0)) y = delayed(b, y, axis, 1, kiln_variant(b) == KILN_PRODUCT);
+    kiln_output(b, 0, reverse ? kiln_flip(b, y, axis) : y);
+}
+
+/* No one shift keeps every prefix in range, so prefixes of doubling length are joined in pairs. */
+static void lower_log_cumulative_sum_exp(kiln_builder *b) {
+    const kiln_view x = kiln_float_input(b, 0);
+    const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank);
+    kiln_view y = kiln_widen(b, x);
+    for (int64_t span = 1; span < x.shape[axis]; span *= 2) {
+        const kiln_view earlier = delayed(b, y, axis, span, -INFINITY);
+        const kiln_view high = kiln_binary(b, KILN_OP_MAX, y, earlier), low = kiln_binary(b, KILN_OP_MIN, y, earlier);
+        const kiln_view same = kiln_binary(b, KILN_OP_EQUAL, low, high); /* perhaps both infinite */
+        const kiln_view gap = kiln_select(b, same, kiln_number(b, y, 0), kiln_sub(b, low, high));
+        y = kiln_add(b, high, kiln_log1p(b, kiln_unary(b, KILN_OP_EXP, gap)));
+    }
+    kiln_output(b, 0, kiln_cast(b, y, x.type));
+}
+
+static void lower_top_k(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    const int axis = kiln_axis(b, kiln_attr_int(b, "axis", -1), x.rank);
+    const int64_t k = kiln_has_input(b, 1) ? kiln_read_int(b, kiln_input(b, 1)) : kiln_required_int(b, "k");
+    kiln_require(b, k >= 0 && k <= x.shape[axis], "k is %" PRId64 ", but axis %d has size %" PRId64, k, axis,
+                 x.shape[axis]);
+    const kiln_view positions = kiln_sort(b, x, axis, k, kiln_attr_int(b, "largest", 1));
+    kiln_output(b, 0, kiln_gather(b, x, positions, axis));
+    kiln_output(b, 1, kiln_cast(b, positions, KILN_I64));
+}
+
+static const kiln_op rows[] = {
+    {"ArgMax", 1, 1, 1, lower_arg_extreme, KILN_ARG_MAXIMUM},
+    {"ArgMin", 1, 1, 1, lower_arg_extreme, KILN_ARG_MINIMUM},
+    {"CumProd", 26, 2, 2, lower_cumulative, KILN_PRODUCT},
+    {"CumSum", 11, 2, 2, lower_cumulative, KILN_SUM},
+    {"LogCumSumExp", 29, 1, 1, lower_log_cumulative_sum_exp},
+    {"ReduceL1", 1, 1, 2, lower_reduce, L1},
+    {"ReduceL2", 1, 1, 2, lower_reduce, L2},
+    {"ReduceLogSum", 1, 1, 2, lower_reduce, LOG_SUM},
+    {"ReduceLogSumExp", 1, 1, 2, lower_reduce, LOG_SUM_EXP},
+    {"ReduceMax", 1, 1, 2, lower_reduce, KILN_MAXIMUM},
+    {"ReduceMean", 1, 1, 2, lower_reduce, KILN_MEAN},
+    {"ReduceMin", 1, 1, 2, lower_reduce, KILN_MINIMUM},
+    {"ReduceProd", 1, 1, 2, lower_reduce, KILN_PRODUCT},
+    {"ReduceSum", 1, 1, 2, lower_reduce, KILN_SUM},
+    {"ReduceSumSquare", 1, 1, 2, lower_reduce, SUM_SQUARE},
+    {"TopK", 1, 1, 1, lower_top_k},
+    {"TopK", 10, 2, 2, lower_top_k},
+};
+KILN_OP_FAMILY(kiln_reduction_ops, "", rows);
