@@ -5,6 +5,17 @@
 /* One family a line. */
 /* clang-format off */
 #define FAMILIES(X) \
+    X(kiln_activation_ops) \
+    X(kiln_cast_ops) \
+    X(kiln_control_ops) \
+    X(kiln_elementwise_ops) \
+    X(kiln_generation_ops) \
+    X(kiln_indexing_ops) \
+    X(kiln_movement_ops) \
+    X(kiln_optimizer_ops) \
+    X(kiln_reduction_ops) \
+    X(kiln_selection_ops) \
+    X(kiln_sequence_ops) \
     /* end of the list */
 /* clang-format on */
 
