@@ -41,7 +41,7 @@ kiln_view kiln_slice_by(kiln_builder *b, kiln_view x, int axis, int64_t start, i
     }
     if (count > 1) x.stride[axis] *= step;
     x.shape[axis] = count;
-    if (count > size) kiln_require_shape(b, KILN_SHAPE_OF(x)); /* a step of 0 repeats */
+    if (count > size) kiln_require_shape_limits(b, KILN_SHAPE_OF(x)); /* a step of 0 repeats */
     return x;
 }
 
@@ -68,7 +68,7 @@ kiln_view kiln_unsqueeze(kiln_builder *b, kiln_view x, int axis) {
 }
 
 kiln_view kiln_broadcast(kiln_builder *b, kiln_view x, kiln_ints shape) {
-    kiln_require_shape(b, shape);
+    kiln_require_shape_limits(b, shape);
     kiln_view result = x;
     result.rank = shape.count;
     bool fits = x.rank <= shape.count;

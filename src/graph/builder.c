@@ -59,7 +59,7 @@ int64_t kiln_extent(kiln_view x, int first, int end) {
     return product;
 }
 
-void kiln_require_shape(kiln_builder *b, kiln_ints shape) {
+void kiln_require_shape_limits(kiln_builder *b, kiln_ints shape) {
     int64_t count;
     kiln_builder_check(b, kiln_shape_check(shape.count, shape.at, &count, b->err));
 }
@@ -70,7 +70,7 @@ void kiln_require_one_type(kiln_builder *b, kiln_view x, kiln_view y) {
 
 /* A block is constant until a step writes something variable into it. */
 kiln_view kiln_new(kiln_builder *b, kiln_type type, kiln_ints shape) {
-    kiln_require_shape(b, shape);
+    kiln_require_shape_limits(b, shape);
     if (!kiln_type_size(type)) kiln_unsupported(b, "element type %d is not supported", (int)type);
     kiln_program *program = b->program;
     if (!program->blocks.count && !KILN_APPEND(program->blocks, (kiln_block){0})) out_of_memory(b);
@@ -169,7 +169,7 @@ kiln_view kiln_scalar_int(kiln_builder *b, kiln_type type, int64_t value) {
 
 kiln_view kiln_iota(kiln_builder *b, kiln_type type, int64_t count) {
     require_number(b, type);
-    kiln_require_shape(b, KILN_INTS(count));
+    kiln_require_shape_limits(b, KILN_INTS(count));
     void *data = kiln_scratch(b, count, kiln_type_size(type));
     for (int64_t i = 0; i < count; i++) kiln_store_int(data, type, i, i);
     return adopt_constant(b, type, KILN_INTS(count), data);

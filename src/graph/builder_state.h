@@ -29,7 +29,7 @@ static inline kiln_block *kiln_block_of(const kiln_builder *b, kiln_view x) {
     return &b->program->blocks.items[x.block];
 }
 
-void kiln_require_shape(kiln_builder *b, kiln_ints shape);
+void kiln_require_shape_limits(kiln_builder *b, kiln_ints shape);
 void kiln_require_one_type(kiln_builder *b, kiln_view x, kiln_view y);
 
 /* A new array whose axes lie in memory in the given order, outermost first. */

@@ -8,12 +8,17 @@
     X(kiln_activation_ops) \
     X(kiln_cast_ops) \
     X(kiln_control_ops) \
+    X(kiln_convolution_ops) \
     X(kiln_elementwise_ops) \
     X(kiln_generation_ops) \
     X(kiln_indexing_ops) \
     X(kiln_movement_ops) \
+    X(kiln_normalization_ops) \
     X(kiln_optimizer_ops) \
+    X(kiln_pooling_ops) \
+    X(kiln_product_ops) \
     X(kiln_reduction_ops) \
+    X(kiln_resize_ops) \
     X(kiln_selection_ops) \
     X(kiln_sequence_ops) \
     /* end of the list */
