@@ -5,7 +5,7 @@
 #include <string.h>
 
 static _Noreturn void leave(kiln_builder *b, kiln_status status) {
-    if (b->node) kiln_error_prefix(b->err, "node \"%s\" (%s)", b->node->name, b->node->op);
+    kiln_error_at_node(b->err, b->node);
     b->status = status;
     longjmp(b->escape, 1);
 }

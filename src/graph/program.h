@@ -21,6 +21,7 @@ typedef struct kiln_block {
     kiln_hash identity;  /* stands for a constant's contents, known or not */
     /* These hold until the first pass. */
     struct kiln_writer *writers;              /* the latest first */
+    size_t visit;                             /* the latest search that reached it */
     struct kiln_concatenation *concatenation; /* the latest one that began with this block */
     struct kiln_padding *padding;             /* set if the block is another with a border of zeros */
 } kiln_block;
@@ -35,6 +36,7 @@ typedef struct kiln_program {
     kiln_arena arena;
     KILN_ARRAY_OF(kiln_block) blocks; /* block 0 is not used */
     KILN_ARRAY_OF(kiln_step) steps;
+    size_t visits; /* searches so far */
 } kiln_program;
 
 void kiln_program_free(kiln_program *program);

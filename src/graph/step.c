@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+void kiln_error_at_node(kiln_error *err, const kiln_node *node) {
+    if (node) kiln_error_prefix(err, "node \"%s\" (%s)", node->name, node->op);
+}
+
 const char *kiln_primitive_name(kiln_primitive primitive) {
     static const char *const names[KILN_PRIMITIVE_COUNT] = {"map",      "reduce", "normalize", "scan",
                                                             "sort",     "gather", "scatter",   "window",
@@ -33,11 +37,13 @@ uint64_t kiln_step_flops(const kiln_step *step) {
     }
 }
 
+bool kiln_step_indexes(const kiln_step *step, int index) {
+    return step->primitive == KILN_GATHER ? index == 0 : step->primitive == KILN_SCATTER && index == step->input_count;
+}
+
 int64_t kiln_step_reach(const kiln_step *step, int index) {
     const int64_t end = kiln_view_end(kiln_step_view(step, index));
-    const bool indexed = (step->primitive == KILN_GATHER && index == 0) ||
-                         (step->primitive == KILN_SCATTER && index == step->input_count);
-    if (!indexed) return end;
+    if (!kiln_step_indexes(step, index)) return end;
     return step->indexing.limit ? end + kiln_max(0, (step->indexing.limit - 1) * step->indexing.stride) : 0;
 }
 

@@ -122,9 +122,14 @@ typedef struct kiln_step {
     const kiln_node *node; /* the one that it came from, or that its main work did */
 } kiln_step;
 
+/* Puts the node's name and operator before the message. `node` may be NULL. */
+void kiln_error_at_node(kiln_error *err, const kiln_node *node);
+
 const char *kiln_primitive_name(kiln_primitive primitive);
 bool kiln_primitive_takes_epilogue(kiln_primitive primitive);
 uint64_t kiln_step_flops(const kiln_step *step);
+/* Whether indices are added to the positions of kiln_step_view(step, index). */
+bool kiln_step_indexes(const kiln_step *step, int index);
 /* One more than the highest element of its block that the step may touch through input `index`, or through the output
  * if `index` is input_count. Unlike kiln_view_end(), it allows for indexing. */
 int64_t kiln_step_reach(const kiln_step *step, int index);

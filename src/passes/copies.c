@@ -1,0 +1,80 @@
+/* Removes a copy by moving its source into its destination: whoever wrote the source now writes there. The source's
+ * rows may be spaced out on the way, which is what makes a concatenation of channels free. */
+#include "passes/passes.h"
+
+#include <stdlib.h>
+
+/* Element e of the source goes to element offset + e / row * pitch + e % row of `block`. */
+typedef struct move {
+    int source, block;
+    kiln_type type;
+    int64_t offset, row, pitch;
+} move;
+
+static bool plan_move(const kiln_program *program, const kiln_step *copy, move *out) {
+    enum { SHORTEST_ROW = 4 }; /* shorter ones would turn vector stores into scattered ones */
+    kiln_view from = copy->inputs[0], to = copy->output;
+    if (program->blocks.items[from.block].role != KILN_BLOCK_TEMPORARY || program->blocks.items[to.block].mutated ||
+        from.block == to.block || !kiln_view_covers_block(program, &from))
+        return false;
+    kiln_views_simplify((kiln_view *[]){&from, &to}, 2);
+    const int64_t row = from.rank ? from.shape[from.rank - 1] : 1;
+    *out = (move){from.block, to.block, from.type, to.offset, row, from.rank == 2 ? to.stride[0] : row};
+    return from.rank == 0 || (to.stride[from.rank - 1] == 1 &&
+                              (from.rank == 1 || (from.rank == 2 && row >= SHORTEST_ROW && out->pitch > row)));
+}
+
+/* False if the view runs across the end of a row. */
+static bool move_view(const move *how, kiln_view *view) {
+    if (kiln_type_size(view->type) != kiln_type_size(how->type)) return false;
+    view->block = how->block;
+    if (how->pitch == how->row) {
+        view->offset += how->offset;
+        return true;
+    }
+    int64_t low = view->offset % how->row, high = low;
+    view->offset = how->offset + view->offset / how->row * how->pitch + low;
+    for (int i = 0; i < view->rank; i++) {
+        if (view->stride[i] % how->row == 0)
+            view->stride[i] = view->stride[i] / how->row * how->pitch;
+        else if (view->shape[i])
+            *(view->stride[i] > 0 ? &high : &low) += (view->shape[i] - 1) * view->stride[i];
+    }
+    return low >= 0 && high < how->row;
+}
+
+/* Moves all the source's views, or with `apply` unset only finds whether they can be. */
+static bool move_views(kiln_program *program, const kiln_uses *uses, const move *how, bool apply) {
+    for (int use = 0; use < uses->reader_count + uses->writer_count; use++) {
+        kiln_step *step = &program->steps.items[uses->readers[use]];
+        for (int i = 0; i <= step->input_count; i++) {
+            kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output, moved = *view;
+            if (view->block != how->source) continue;
+            if ((kiln_step_indexes(step, i) && how->pitch != how->row) || !move_view(how, &moved)) return false;
+            if (apply) *view = moved;
+        }
+    }
+    return true;
+}
+
+kiln_status kiln_remove_copies(kiln_program *program, const kiln_target *target, kiln_error *err) {
+    (void)target;
+    kiln_uses *uses = kiln_uses_find(program);
+    if (!uses) return kiln_out_of_memory(err);
+    /* From the end, so that a destination has found its own place before anything moves into it. */
+    for (size_t i = program->steps.count; i--;) {
+        kiln_step *copy = &program->steps.items[i];
+        move how;
+        if (kiln_step_is_removed(copy) || !kiln_step_is_copy(copy) || !plan_move(program, copy, &how) ||
+            !uses[how.source].writer_count || !move_views(program, &uses[how.source], &how, false))
+            continue;
+        move_views(program, &uses[how.source], &how, true);
+        kiln_block *destination = &program->blocks.items[how.block];
+        destination->half_in_model |= program->blocks.items[how.source].half_in_model;
+        destination->mutated |= program->blocks.items[how.source].mutated;
+        uses[how.block].writer_count = 0; /* its lists are now incomplete, so it stays where it is */
+        copy->output.block = 0;
+    }
+    free(uses);
+    return KILN_OK;
+}
