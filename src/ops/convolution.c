@@ -1,7 +1,7 @@
 /* Convolutions, ordinary and transposed. */
 #include "ops/layers.h"
 
-static kiln_window weights_window(kiln_builder *b, kiln_view x, kiln_view weights) {
+kiln_window kiln_weights_window(kiln_builder *b, kiln_view x, kiln_view weights) {
     kiln_require(b, x.rank >= 3, "the input has rank %d, and so no spatial axis", x.rank);
     kiln_require_rank(b, weights, x.rank, "W");
     const kiln_ints kernel = {x.rank - 2, weights.shape + 2}, stated = kiln_attr_ints(b, "kernel_shape");
@@ -10,17 +10,10 @@ static kiln_window weights_window(kiln_builder *b, kiln_view x, kiln_view weight
     return kiln_node_window(b, kernel);
 }
 
-static int64_t group_count(kiln_builder *b, kiln_view x) {
-    const int64_t groups = kiln_attr_int(b, "group", 1);
-    kiln_require(b, groups >= 1 && x.shape[1] % groups == 0, "%lld channels cannot be split into %lld groups",
-                 (long long)x.shape[1], (long long)groups);
-    return groups;
-}
-
 kiln_view kiln_node_conv(kiln_builder *b, kiln_view x, kiln_view weights, kiln_view bias) {
-    kiln_window window = weights_window(b, x, weights);
+    kiln_window window = kiln_weights_window(b, x, weights);
     kiln_window_fit(b, &window, x.shape + 2, false);
-    const int64_t groups = group_count(b, x);
+    const int64_t groups = kiln_group_count(b, "group", x.shape[1]);
     kiln_require(b, weights.shape[1] == x.shape[1] / groups, "the input has %lld channels a group, but W expects %lld",
                  (long long)(x.shape[1] / groups), (long long)weights.shape[1]);
     const kiln_view y = kiln_conv(b, x, weights, groups, window.slides);
@@ -117,8 +110,8 @@ static kiln_view channels_to_phases(kiln_builder *b, kiln_view y, int64_t groups
 }
 
 kiln_view kiln_node_conv_transpose(kiln_builder *b, kiln_view x, kiln_view weights, kiln_view bias) {
-    const kiln_window window = weights_window(b, x, weights);
-    const int64_t groups = group_count(b, x), maps = weights.shape[1];
+    const kiln_window window = kiln_weights_window(b, x, weights);
+    const int64_t groups = kiln_group_count(b, "group", x.shape[1]), maps = weights.shape[1];
     kiln_require(b, weights.shape[0] == x.shape[1], "the input has %lld channels, but W expects %lld",
                  (long long)x.shape[1], (long long)weights.shape[0]);
     kiln_require_shape(b, bias, KILN_INTS(kiln_size_mul(b, groups, maps)), "B");

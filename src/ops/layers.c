@@ -34,6 +34,13 @@ void kiln_require_shape(kiln_builder *b, kiln_view x, kiln_ints shape, const cha
                  kiln_shape_text(shape.count, shape.at).text);
 }
 
+int64_t kiln_group_count(kiln_builder *b, const char *name, int64_t channels) {
+    const int64_t groups = kiln_attr_int(b, name, 1);
+    kiln_require(b, groups >= 1 && channels % groups == 0, "%s = %lld does not divide the %lld channels", name,
+                 (long long)groups, (long long)channels);
+    return groups;
+}
+
 kiln_view kiln_filled(kiln_builder *b, kiln_type type, kiln_ints shape, double value) {
     return kiln_broadcast(b, kiln_scalar(b, type, value), shape);
 }

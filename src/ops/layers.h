@@ -20,6 +20,8 @@ kiln_view kiln_per_channel(kiln_builder *b, kiln_view vector, kiln_view x, const
 void kiln_require_rank(kiln_builder *b, kiln_view x, int rank, const char *name);
 /* An array that is left out passes. */
 void kiln_require_shape(kiln_builder *b, kiln_view x, kiln_ints shape, const char *name);
+/* An attribute that says how many groups the channels are split into. */
+int64_t kiln_group_count(kiln_builder *b, const char *name, int64_t channels);
 kiln_view kiln_filled(kiln_builder *b, kiln_type type, kiln_ints shape, double value);
 
 /* ---- Sliding windows over [N, C, spatial...] ---- */
@@ -35,6 +37,8 @@ typedef struct kiln_window {
 
 /* Reads and checks strides, dilations, pads and auto_pad. Each number fits 31 bits. */
 kiln_window kiln_node_window(kiln_builder *b, kiln_ints kernel);
+/* The same, for the kernel of a convolution's weights. */
+kiln_window kiln_weights_window(kiln_builder *b, kiln_view x, kiln_view weights);
 /* Settles automatic padding and the number of windows, for an input of these spatial sizes. */
 void kiln_window_fit(kiln_builder *b, kiln_window *window, const int64_t *sizes, bool ceil_mode);
 

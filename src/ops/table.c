@@ -6,21 +6,31 @@
 /* clang-format off */
 #define FAMILIES(X) \
     X(kiln_activation_ops) \
+    X(kiln_attention_ops) \
     X(kiln_cast_ops) \
     X(kiln_control_ops) \
     X(kiln_convolution_ops) \
+    X(kiln_detection_ops) \
+    X(kiln_einsum_ops) \
     X(kiln_elementwise_ops) \
+    X(kiln_fused_attention_ops) \
+    X(kiln_fused_ops) \
     X(kiln_generation_ops) \
     X(kiln_indexing_ops) \
+    X(kiln_loss_ops) \
     X(kiln_movement_ops) \
     X(kiln_normalization_ops) \
     X(kiln_optimizer_ops) \
     X(kiln_pooling_ops) \
+    X(kiln_preview_attention_ops) \
     X(kiln_product_ops) \
+    X(kiln_recurrent_ops) \
     X(kiln_reduction_ops) \
     X(kiln_resize_ops) \
+    X(kiln_sampling_ops) \
     X(kiln_selection_ops) \
     X(kiln_sequence_ops) \
+    X(kiln_signal_ops) \
     /* end of the list */
 /* clang-format on */
 

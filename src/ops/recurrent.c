@@ -1,0 +1,277 @@
+/* Recurrences, unrolled along time. */
+#include "ops/activation.h"
+#include "ops/attention.h"
+
+#include <math.h>
+
+/* Each time step costs planning time and memory. */
+#define MAX_TIME_STEPS 65536
+
+typedef enum cell_kind { RNN, GRU, LSTM } cell_kind;
+static const struct {
+    int gates, functions;
+    const char *defaults[3];
+} cell_kinds[] = {{1, 1, {"Tanh"}}, {3, 2, {"Sigmoid", "Tanh"}}, {4, 3, {"Sigmoid", "Tanh", "Tanh"}}};
+
+typedef struct function {
+    const kiln_activation *activation;
+    double alpha, beta;
+} function;
+
+/* One direction of a layer. */
+typedef struct cell {
+    int64_t width;
+    kiln_view recurrence; /* [width, gates * width] */
+    kiln_view reset_bias; /* GRU: the bias that the reset gate scales, with linear_before_reset */
+    kiln_view peepholes;
+    const function *functions;
+    double clip;
+    bool linear_before_reset, coupled;
+} cell;
+
+typedef struct state {
+    kiln_view hidden, memory;
+} state;
+
+static void check_time_steps(kiln_builder *b, int64_t steps) {
+    if (steps > MAX_TIME_STEPS)
+        kiln_unsupported(b, "%lld time steps are more than %d", (long long)steps, MAX_TIME_STEPS);
+}
+
+static double next_parameter(const kiln_attribute *list, size_t *used, double fallback) {
+    return list && *used < list->count ? list->floats[(*used)++] : fallback;
+}
+
+static const function *read_functions(kiln_builder *b, int64_t directions) {
+    const int each = cell_kinds[kiln_variant(b)].functions, count = each * (int)directions;
+    const kiln_attribute *names = kiln_attr(b, "activations", KILN_ATTRIBUTE_STRINGS);
+    const kiln_attribute *alphas = kiln_attr(b, "activation_alpha", KILN_ATTRIBUTE_FLOATS);
+    const kiln_attribute *betas = kiln_attr(b, "activation_beta", KILN_ATTRIBUTE_FLOATS);
+    kiln_require(b, !names || names->count >= (size_t)count, "activations must name %d functions", count);
+    function *functions = kiln_scratch(b, count, sizeof *functions);
+    size_t alphas_used = 0, betas_used = 0;
+    for (int i = 0; i < count; i++) {
+        const kiln_activation *found =
+            kiln_find_activation(b, names ? names->strings[i] : cell_kinds[kiln_variant(b)].defaults[i % each]);
+        functions[i] =
+            (function){found, next_parameter(found->parameter_count > 0 ? alphas : NULL, &alphas_used, found->alpha),
+                       next_parameter(found->parameter_count > 1 ? betas : NULL, &betas_used, found->beta)};
+    }
+    return functions;
+}
+
+static kiln_view apply(kiln_builder *b, const function *f, kiln_view x) {
+    return kiln_activate(b, f->activation, x, f->alpha, f->beta);
+}
+
+static kiln_view open_gate(kiln_builder *b, const cell *c, int which, kiln_view x) {
+    return apply(b, &c->functions[which], isinf(c->clip) ? x : kiln_clip(b, x, -c->clip, c->clip));
+}
+
+/* `count` gates' part of x's last axis, from gate `first`. */
+static kiln_view gates(kiln_builder *b, const cell *c, kiln_view x, int first, int count) {
+    return kiln_slice(b, x, -1, first * c->width, count * c->width);
+}
+
+static state step_rnn(kiln_builder *b, const cell *c, kiln_view input, state s) {
+    return (state){open_gate(b, c, 0, kiln_add(b, kiln_matmul(b, s.hidden, c->recurrence), input))};
+}
+
+static state step_gru(kiln_builder *b, const cell *c, kiln_view input, state s) {
+    const kiln_view fed = kiln_matmul(b, s.hidden, gates(b, c, c->recurrence, 0, c->linear_before_reset ? 3 : 2));
+    const kiln_view update = open_gate(b, c, 0, kiln_add(b, gates(b, c, fed, 0, 1), gates(b, c, input, 0, 1)));
+    const kiln_view reset = open_gate(b, c, 0, kiln_add(b, gates(b, c, fed, 1, 1), gates(b, c, input, 1, 1)));
+    const kiln_view recalled =
+        c->linear_before_reset ? kiln_mul(b, reset, kiln_affine(b, gates(b, c, fed, 2, 1), KILN_NO_VIEW, c->reset_bias))
+                               : kiln_matmul(b, kiln_mul(b, reset, s.hidden), gates(b, c, c->recurrence, 2, 1));
+    const kiln_view candidate = open_gate(b, c, 1, kiln_add(b, recalled, gates(b, c, input, 2, 1)));
+    return (state){kiln_add(b, candidate, kiln_mul(b, update, kiln_sub(b, s.hidden, candidate)))};
+}
+
+static kiln_view peeping_gate(kiln_builder *b, const cell *c, kiln_view sums, int gate, kiln_view memory) {
+    kiln_view x = gates(b, c, sums, gate, 1);
+    if (c->peepholes.block) x = kiln_add(b, x, kiln_mul(b, memory, gates(b, c, c->peepholes, gate, 1)));
+    return open_gate(b, c, 0, x);
+}
+
+static state step_lstm(kiln_builder *b, const cell *c, kiln_view input, state s) {
+    enum { INPUT, OUTPUT, FORGET, CANDIDATE };
+    const kiln_view sums = kiln_add(b, kiln_matmul(b, s.hidden, c->recurrence), input);
+    const kiln_view admit = peeping_gate(b, c, sums, INPUT, s.memory);
+    const kiln_view keep =
+        c->coupled ? kiln_sub(b, kiln_number(b, admit, 1), admit) : peeping_gate(b, c, sums, FORGET, s.memory);
+    const kiln_view candidate = open_gate(b, c, 1, gates(b, c, sums, CANDIDATE, 1));
+    const kiln_view memory = kiln_add(b, kiln_mul(b, keep, s.memory), kiln_mul(b, admit, candidate));
+    return (state){kiln_mul(b, peeping_gate(b, c, sums, OUTPUT, memory), apply(b, &c->functions[2], memory)), memory};
+}
+
+/* One direction's part of an optional input whose first axis is the directions. */
+static kiln_view directed(kiln_builder *b, kiln_view all, int64_t direction) {
+    return all.block ? kiln_widen(b, kiln_pick(b, all, 0, direction)) : all;
+}
+
+/* Sets up a direction's cell, and returns what the inputs give to its gates at every time step. */
+static kiln_view prepare_cell(kiln_builder *b, cell *c, kiln_view x, int64_t direction) {
+    const int count = cell_kinds[kiln_variant(b)].gates;
+    c->recurrence = kiln_transposed(b, directed(b, kiln_input(b, 2), direction));
+    c->peepholes = directed(b, kiln_optional_input(b, 7), direction);
+    const kiln_view inputs = kiln_matmul(b, x, kiln_transposed(b, directed(b, kiln_input(b, 1), direction)));
+    const kiln_view biases = directed(b, kiln_optional_input(b, 3), direction);
+    if (!biases.block) return inputs;
+    kiln_view recurrent = gates(b, c, biases, count, count);
+    if (c->linear_before_reset) {
+        c->reset_bias = gates(b, c, recurrent, 2, 1);
+        recurrent = kiln_pad(b, gates(b, c, recurrent, 0, 2), (int64_t[]){0}, &c->width, kiln_number(b, x, 0));
+    }
+    return kiln_add(b, inputs, kiln_add(b, gates(b, c, biases, 0, count), recurrent));
+}
+
+/* Fills `history`, [time, batch, width]. A sample's state stands still beyond its length. */
+static state run_cell(kiln_builder *b, const cell *c, kiln_view inputs, state s, bool backward, kiln_view history) {
+    static state (*const steps[])(kiln_builder *, const cell *, kiln_view, state) = {step_rnn, step_gru, step_lstm};
+    const kiln_view lengths = kiln_optional_input(b, 4);
+    for (int64_t i = 0; i < inputs.shape[0]; i++) {
+        const int64_t t = backward ? inputs.shape[0] - 1 - i : i;
+        state next = steps[kiln_variant(b)](b, c, kiln_pick(b, inputs, 0, t), s);
+        kiln_view shown = next.hidden;
+        if (lengths.block) {
+            const kiln_view live = kiln_above(b, kiln_unsqueeze(b, lengths, 1), (double)t);
+            shown = kiln_select(b, live, shown, kiln_number(b, shown, 0));
+            next.hidden = kiln_select(b, live, next.hidden, s.hidden);
+            if (next.memory.block) next.memory = kiln_select(b, live, next.memory, s.memory);
+        }
+        kiln_assign(b, kiln_pick(b, history, 0, t), shown);
+        s = next;
+    }
+    return s;
+}
+
+static kiln_view initial_states(kiln_builder *b, int index, kiln_ints shape, kiln_type type, bool batch_first) {
+    if (!kiln_has_input(b, index)) return kiln_filled(b, type, shape, 0);
+    const char *name = index == 5 ? "initial_h" : "initial_c";
+    kiln_require_rank(b, kiln_input(b, index), 3, name);
+    const kiln_view states = kiln_move_axis(b, kiln_input(b, index), batch_first, 0);
+    kiln_require_shape(b, states, shape, name);
+    return states;
+}
+
+static void lower_recurrent(kiln_builder *b) {
+    enum { FORWARD, REVERSE, BOTH };
+    const int way = kiln_attr_choice(b, "direction", KILN_CHOICES("forward", "reverse", "bidirectional"));
+    const bool batch_first = kiln_attr_int(b, "layout", 0);
+    const kiln_view input = kiln_float_input(b, 0);
+    kiln_require_rank(b, input, 3, "X");
+    kiln_require_rank(b, kiln_input(b, 2), 3, "R");
+    const kiln_view x = kiln_widen(b, kiln_move_axis(b, input, batch_first, 0));
+    const int64_t directions = way == BOTH ? 2 : 1, batch = x.shape[1], width = kiln_input(b, 2).shape[2];
+    const int64_t all_gates = kiln_size_mul(b, cell_kinds[kiln_variant(b)].gates, width);
+    kiln_require(b, kiln_attr_int(b, "hidden_size", width) == width, "hidden_size contradicts the shape of R");
+    kiln_require_shape(b, kiln_input(b, 1), KILN_INTS(directions, all_gates, x.shape[2]), "W");
+    kiln_require_shape(b, kiln_input(b, 2), KILN_INTS(directions, all_gates, width), "R");
+    kiln_require_shape(b, kiln_optional_input(b, 3), KILN_INTS(directions, 2 * all_gates), "B");
+    kiln_require_shape(b, kiln_optional_input(b, 4), KILN_INTS(batch), "sequence_lens");
+    kiln_require_shape(b, kiln_optional_input(b, 7), KILN_INTS(directions, 3 * width), "P");
+    check_time_steps(b, x.shape[0]);
+
+    const function *functions = read_functions(b, directions);
+    const kiln_view hidden = initial_states(b, 5, KILN_INTS(directions, batch, width), x.type, batch_first);
+    const kiln_view memory = initial_states(b, 6, KILN_INTS(directions, batch, width), x.type, batch_first);
+    const kiln_view history = kiln_new(b, x.type, KILN_INTS(x.shape[0], directions, batch, width));
+    kiln_view last[2][2];
+    for (int d = 0; d < directions; d++) {
+        cell c = {.width = width,
+                  .functions = functions + d * cell_kinds[kiln_variant(b)].functions,
+                  .clip = kiln_attr_float(b, "clip", INFINITY),
+                  .linear_before_reset = kiln_variant(b) == GRU && kiln_attr_int(b, "linear_before_reset", 0),
+                  .coupled = kiln_attr_int(b, "input_forget", 0)};
+        const kiln_view inputs = prepare_cell(b, &c, x, d);
+        state s = {directed(b, hidden, d), directed(b, memory, d)};
+        s = run_cell(b, &c, inputs, s, d == 1 || way == REVERSE, kiln_pick(b, history, 1, d));
+        last[0][d] = kiln_unsqueeze(b, s.hidden, batch_first);
+        if (kiln_variant(b) == LSTM) last[1][d] = kiln_unsqueeze(b, s.memory, batch_first);
+    }
+    kiln_output(b, 0, kiln_cast(b, batch_first ? kiln_move_axis(b, history, 2, 0) : history, input.type));
+    for (int i = 0; i < (kiln_variant(b) == LSTM ? 2 : 1); i++)
+        kiln_output(b, 1 + i, kiln_cast(b, kiln_concat(b, last[i], (int)directions, batch_first), input.type));
+}
+
+static void lower_causal_conv(kiln_builder *b) {
+    const kiln_view x = kiln_float_input(b, 0), weights = kiln_input(b, 1);
+    kiln_require_rank(b, x, 3, "the input");
+    kiln_require_rank(b, weights, 3, "the weight");
+    const kiln_slide slide = {weights.shape[2], 1, kiln_attr_int(b, "dilation", 1), .outputs = x.shape[2]};
+    kiln_require(b, slide.size >= 1 && slide.dilation >= 1, "the kernel's size and dilation must be at least 1");
+    kiln_require_shape(b, weights, KILN_INTS(x.shape[1], 1, slide.size), "the weight");
+    const kiln_ints kept = KILN_INTS(x.shape[0], x.shape[1], kiln_size_mul(b, slide.size - 1, slide.dilation));
+    const kiln_view past = kiln_has_input(b, 3) ? kiln_input(b, 3) : kiln_filled(b, x.type, kept, 0);
+    kiln_require_shape(b, past, kept, "past_state");
+    const kiln_view whole = kiln_after_past(b, past, x);
+    kiln_view y = kiln_widen(b, kiln_conv(b, whole, weights, kiln_max(x.shape[1], 1), &slide));
+    y = kiln_affine(b, y, KILN_NO_VIEW, kiln_per_channel(b, kiln_optional_input(b, 2), y, "the bias"));
+    if (kiln_attr_choice(b, "activation", KILN_CHOICES("none", "silu", "swish"))) y = kiln_swish(b, y, 1);
+    kiln_output(b, 0, kiln_cast(b, y, x.type));
+    kiln_output(b, 1, kiln_slice(b, whole, 2, x.shape[2], kept.at[2]));
+}
+
+/* An input of LinearAttention as f32 [time, batch, heads of keys, heads that share one, width]. */
+static kiln_view linear_heads(kiln_builder *b, int index, int64_t heads, int64_t key_heads, const char *name) {
+    const kiln_view x = kiln_input(b, index), query = kiln_input(b, 0);
+    kiln_require_rank(b, x, 3, name);
+    kiln_require_shape(b, x, KILN_INTS(query.shape[0], query.shape[1], x.shape[2]), name);
+    kiln_require(b, key_heads >= 1 && heads % key_heads == 0, "%lld heads cannot share %lld heads of keys",
+                 (long long)heads, (long long)key_heads);
+    const kiln_view split = kiln_split_heads(b, kiln_cast(b, x, KILN_F32), heads, name);
+    return kiln_regroup(b, kiln_move_axis(b, split, 2, 0), 2, 3, KILN_INTS(key_heads, heads / key_heads));
+}
+
+static void lower_linear_attention(kiln_builder *b) {
+    enum { GATED_DELTA, LINEAR, GATED, DELTA };
+    const int rule = kiln_attr_choice(b, "update_rule", KILN_CHOICES("gated_delta", "linear", "gated", "delta"));
+    const bool gated = rule == GATED_DELTA || rule == GATED, delta = rule == GATED_DELTA || rule == DELTA;
+    const int64_t shared = kiln_required_int(b, "kv_num_heads"), stated = kiln_attr_int(b, "v_num_heads", 0);
+    const int64_t heads = stated ? stated : shared;
+    const kiln_view q = linear_heads(b, 0, kiln_required_int(b, "q_num_heads"), shared, "the query");
+    const kiln_view k = linear_heads(b, 1, shared, shared, "the key"),
+                    v = linear_heads(b, 2, heads, shared, "the value");
+    kiln_require(b, !stated || q.shape[3] == 1, "with v_num_heads, q_num_heads must equal kv_num_heads");
+    const kiln_view decay =
+        gated ? kiln_unary(b, KILN_OP_EXP, linear_heads(b, 4, heads, shared, "decay")) : KILN_NO_VIEW;
+    const bool one_rate = delta && kiln_input(b, 5).rank == 3 && kiln_input(b, 5).shape[2] == 1;
+    const kiln_view rate =
+        delta ? linear_heads(b, 5, one_rate ? 1 : heads, one_rate ? 1 : shared, "beta") : KILN_NO_VIEW;
+    const int64_t steps = q.shape[0], batch = q.shape[1], served = q.shape[3] * v.shape[3];
+    check_time_steps(b, steps);
+
+    const kiln_ints shape = KILN_INTS(batch, heads, k.shape[4], v.shape[4]);
+    const kiln_view past = kiln_has_input(b, 3) ? kiln_input(b, 3) : kiln_filled(b, kiln_input(b, 0).type, shape, 0);
+    kiln_require_shape(b, past, shape, "past_state");
+    kiln_view s = kiln_regroup(b, kiln_cast(b, past, KILN_F32), 1, 2, KILN_INTS(shared, v.shape[3]));
+    const kiln_view y = kiln_new(b, KILN_F32, KILN_INTS(batch, steps, shared, served, 1, v.shape[4]));
+    const kiln_view states = kiln_new(b, past.type, KILN_INTS(batch, steps, heads, k.shape[4], v.shape[4]));
+    for (int64_t t = 0; t < steps; t++) {
+        const kiln_view key = kiln_unsqueeze(b, kiln_pick(b, k, 0, t), 3);
+        kiln_view update = kiln_unsqueeze(b, kiln_pick(b, v, 0, t), 3);
+        if (gated) s = kiln_affine(b, s, kiln_unsqueeze(b, kiln_pick(b, decay, 0, t), 4), KILN_NO_VIEW);
+        if (delta)
+            update = kiln_affine(b, kiln_sub(b, update, kiln_matmul(b, key, s)),
+                                 kiln_unsqueeze(b, kiln_pick(b, rate, 0, t), 4), KILN_NO_VIEW);
+        s = kiln_add(b, s, kiln_mul(b, kiln_transposed(b, key), update));
+        kiln_assign(b, kiln_pick(b, y, 1, t), kiln_matmul(b, kiln_unsqueeze(b, kiln_pick(b, q, 0, t), 3), s));
+        kiln_assign(b, kiln_pick(b, states, 1, t), kiln_cast(b, kiln_reshape(b, s, shape), past.type));
+    }
+    const double scale = kiln_attr_float(b, "scale", 0);
+    const kiln_view scaled = kiln_scaled(b, y, scale != 0 ? scale : 1 / sqrt((double)kiln_max(k.shape[4], 1)));
+    kiln_output(b, 0,
+                kiln_regroup(b, kiln_cast(b, scaled, kiln_input(b, 0).type), 2, 6, KILN_INTS(kiln_extent(y, 2, 6))));
+    kiln_output(b, 1, kiln_cast(b, kiln_reshape(b, s, shape), past.type));
+    kiln_output(b, 2, states);
+}
+
+static const kiln_op rows[] = {
+    {"CausalConvWithState", 27, 2, 4, lower_causal_conv},
+    {"GRU", 3, 3, 6, lower_recurrent, GRU},
+    {"LSTM", 1, 3, 8, lower_recurrent, LSTM},
+    {"LinearAttention", 27, 3, 6, lower_linear_attention},
+    {"RNN", 1, 3, 6, lower_recurrent, RNN},
+};
+KILN_OP_FAMILY(kiln_recurrent_ops, "", rows);
