@@ -16,16 +16,19 @@ static int compare_elements(kiln_type type, const void *x, int64_t i, const void
     return type == KILN_U64 ? ORDER((uint64_t)left, (uint64_t)right) : ORDER(left, right);
 }
 
-int kiln_rows_compare(const kiln_rows *x, int64_t i, const kiln_rows *y, int64_t j) {
+/* Row i against row j of `other`, which is laid out in the same way. */
+static int compare_rows(const kiln_rows *rows, int64_t i, const void *other, int64_t j) {
     int order = 0;
-    for (int64_t k = 0; k < x->width && !order; k++)
-        order = compare_elements(x->type, x->data, i * x->width + k, y->data, j * x->width + k);
+    for (int64_t k = 0; k < rows->width && !order; k++)
+        order = compare_elements(rows->type, rows->data, i * rows->width + k, other, j * rows->width + k);
     return order;
 }
 
+int kiln_rows_compare(const kiln_rows *rows, int64_t i, int64_t j) { return compare_rows(rows, i, rows->data, j); }
+
 static int compare_numbered(const void *first, const void *second, void *rows) {
     const int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
-    const int order = kiln_rows_compare(rows, i, rows, j);
+    const int order = kiln_rows_compare(rows, i, j);
     return order ? order : ORDER(i, j);
 }
 
@@ -34,14 +37,14 @@ void kiln_rows_sort(const kiln_rows *rows, int64_t *order) {
     qsort_r(order, rows->count, sizeof *order, compare_numbered, (void *)rows);
 }
 
-int64_t kiln_rows_find(const kiln_rows *rows, const int64_t *order, const kiln_rows *key) {
+int64_t kiln_rows_find(const kiln_rows *rows, const int64_t *order, const void *key) {
     int64_t low = 0, high = rows->count;
     while (low < high) {
         const int64_t middle = low + (high - low) / 2;
-        if (kiln_rows_compare(rows, order[middle], key, 0) < 0)
+        if (compare_rows(rows, order[middle], key, 0) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < rows->count && !kiln_rows_compare(rows, order[low], key, 0) ? order[low] : -1;
+    return low < rows->count && !compare_rows(rows, order[low], key, 0) ? order[low] : -1;
 }

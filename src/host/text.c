@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
+#include <wctype.h>
 
 /* The "C" locale is built in, so making it allocates nothing that could fail. */
 static locale_t enter_c_locale(void) { return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); }
@@ -45,4 +47,17 @@ bool kiln_parse_number(const char *text, void *data, kiln_type type, int64_t ind
     kiln_store_double(data, type, index, strtod(text, &end));
     leave_c_locale(previous);
     return consumed(text, end);
+}
+
+bool kiln_change_case(const char *text, bool upper, char *changed) {
+    const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (!unicode) return false;
+    const locale_t previous = uselocale(unicode);
+    mbstate_t reading = {0}, writing = {0};
+    size_t left = strlen(text), used;
+    for (wchar_t letter; left && (used = mbrtowc(&letter, text, left, &reading)) <= left; text += used, left -= used)
+        changed += wcrtomb(changed, (wchar_t)(upper ? towupper(letter) : towlower(letter)), &writing);
+    *changed = 0;
+    freelocale(uselocale(previous));
+    return !left;
 }

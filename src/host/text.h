@@ -9,3 +9,7 @@
 void kiln_print_number(char text[KILN_NUMBER_TEXT_SIZE], const void *data, kiln_type type, int64_t index);
 /* Stores element `index`. False if the text, apart from spaces around it, is not a number. */
 bool kiln_parse_number(const char *text, void *data, kiln_type type, int64_t index);
+
+/* Writes UTF-8 text in upper or lower case, which takes at most twice as many bytes. False if it is not UTF-8, or the
+ * system has no tables for that. */
+bool kiln_change_case(const char *text, bool upper, char *changed);

@@ -11,17 +11,8 @@ static kiln_view index_input(kiln_builder *b, int index) {
 }
 
 static void lower_gather(kiln_builder *b) {
-    const kiln_view x = kiln_input(b, 0), indices = index_input(b, 1);
-    const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank);
-    if (kiln_elements(indices) != 1 || !kiln_is_constant(b, indices)) {
-        kiln_output(b, 0, kiln_take(b, x, indices, axis));
-        return;
-    }
-    const int64_t index = kiln_read_int(b, indices), size = x.shape[axis];
-    kiln_require(b, index >= -size && index < size, "index %" PRId64 " is out of range for a size of %" PRId64, index,
-                 size);
-    const kiln_view chosen = kiln_slice(b, x, axis, index < 0 ? index + size : index, 1);
-    kiln_output(b, 0, kiln_regroup(b, chosen, axis, axis + 1, KILN_SHAPE_OF(indices)));
+    const kiln_view x = kiln_input(b, 0);
+    kiln_output(b, 0, kiln_take(b, x, index_input(b, 1), kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank)));
 }
 
 static void lower_gather_elements(kiln_builder *b) {

@@ -65,7 +65,7 @@ static void lower_unique(kiln_builder *b) {
     kiln_rows_sort(&rows, order);
     /* A slice's leader is the first one equal to it, which comes first in either order of the result. */
     for (int64_t i = 0; i < total; i++) {
-        const bool repeated = i && !kiln_rows_compare(&rows, order[i - 1], &rows, order[i]);
+        const bool repeated = i && !kiln_rows_compare(&rows, order[i - 1], order[i]);
         leaders[order[i]] = repeated ? leaders[order[i - 1]] : order[i];
     }
     const bool sorted = kiln_attr_int(b, "sorted", 1);

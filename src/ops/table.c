@@ -31,6 +31,12 @@
     X(kiln_selection_ops) \
     X(kiln_sequence_ops) \
     X(kiln_signal_ops) \
+    X(kiln_microsoft_packing_ops) \
+    X(kiln_microsoft_quantization_ops) \
+    X(kiln_packing_ops) \
+    X(kiln_qlinear_ops) \
+    X(kiln_quantization_ops) \
+    X(kiln_string_ops) \
     /* end of the list */
 /* clang-format on */
 

@@ -1,0 +1,7 @@
+pkg_check_modules(PCRE2 IMPORTED_TARGET libpcre2-8)
+if(PCRE2_FOUND)
+  set_source_files_properties(src/host/regex.c src/ops/strings.c PROPERTIES COMPILE_DEFINITIONS KILN_HAS_REGEX)
+  target_link_libraries(kiln_objects PUBLIC PkgConfig::PCRE2)
+else()
+  message(STATUS "PCRE2 is missing: the RegexFullMatch operator is off")
+endif()

@@ -1,0 +1,207 @@
+#include "ops/quantization.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static kiln_view to_f32(kiln_builder *b, kiln_view x) { return kiln_encode(b, x, KILN_F32); }
+
+kiln_quantizer kiln_quantizer_input(kiln_builder *b, int index) {
+    return (kiln_quantizer){kiln_input(b, index), kiln_optional_input(b, index + 1)};
+}
+
+kiln_quantizer kiln_scalar_quantizer_input(kiln_builder *b, int index) {
+    const kiln_quantizer q = kiln_quantizer_input(b, index);
+    return (kiln_quantizer){kiln_single(b, q.scale, "a scale"),
+                            q.zero.block ? kiln_single(b, q.zero, "a zero point") : q.zero};
+}
+
+kiln_view kiln_spread_blocks(kiln_builder *b, kiln_view parameter, kiln_view x, int axis, int64_t block) {
+    if (!parameter.block) return parameter;
+    kiln_require(b, block > 0, "block_size is %" PRId64, block);
+    const int64_t length = x.shape[axis];
+    x.shape[axis] = kiln_ceil_div(length, block);
+    kiln_require_shape(b, parameter, KILN_SHAPE_OF(x), "a blocked scale or zero point");
+    block = kiln_min(block, length);
+    const kiln_view repeated = kiln_slice_by(b, kiln_unsqueeze(b, parameter, axis + 1), axis + 1, 0, block, 0);
+    return kiln_slice(b, kiln_regroup(b, repeated, axis, axis + 2, KILN_INTS(x.shape[axis] * block)), axis, 0, length);
+}
+
+/* Whether a zero point changes anything. Symmetric quantisers store zeros. */
+static bool shifts(kiln_builder *b, kiln_view zero) {
+    if (!zero.block) return false;
+    return kiln_elements(zero) != 1 || !kiln_is_constant(b, zero) || kiln_read_double(b, zero) != 0;
+}
+
+/* From f32 multiples of the scale. */
+static kiln_view round_to_codes(kiln_builder *b, kiln_view steps, kiln_view zero, kiln_type type) {
+    const bool integer = kiln_type_is_integer(type);
+    kiln_require(b, kiln_type_bits(type) <= 16 || type == KILN_I32, "%s is not a quantised type", kiln_type_name(type));
+    if (integer) steps = kiln_unary(b, KILN_OP_ROUND, steps);
+    if (shifts(b, zero)) steps = kiln_add(b, steps, kiln_broadcast(b, to_f32(b, zero), KILN_SHAPE_OF(steps)));
+    if (integer) {
+        const double values = ldexp(1, kiln_type_bits(type)), lowest = kiln_type_is_signed(type) ? -values / 2 : 0;
+        steps = kiln_clip(b, steps, lowest, fmin(lowest + values - 1, nextafterf(0x1p31F, 0)));
+    }
+    return kiln_encode(b, steps, type);
+}
+
+static kiln_view quantize_in(kiln_builder *b, kiln_type precision, kiln_view x, kiln_quantizer q, kiln_type type) {
+    const kiln_view scale = kiln_broadcast(b, kiln_encode(b, q.scale, precision), KILN_SHAPE_OF(x));
+    return round_to_codes(b, to_f32(b, kiln_div(b, kiln_encode(b, x, precision), scale)), q.zero, type);
+}
+
+kiln_view kiln_quantize(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_type type) {
+    return quantize_in(b, KILN_F32, x, q, type);
+}
+
+static kiln_view centered_in(kiln_builder *b, kiln_type type, kiln_view x, kiln_view zero) {
+    x = kiln_encode(b, x, type);
+    return shifts(b, zero) ? kiln_sub(b, x, kiln_broadcast(b, kiln_encode(b, zero, type), KILN_SHAPE_OF(x))) : x;
+}
+
+kiln_view kiln_centered(kiln_builder *b, kiln_view x, kiln_view zero) {
+    return centered_in(b, kiln_type_is_float(x.type) ? KILN_F32 : KILN_I32, x, zero);
+}
+
+kiln_view kiln_dequantize(kiln_builder *b, kiln_view x, kiln_quantizer q) {
+    return kiln_affine(b, centered_in(b, KILN_F32, x, q.zero), to_f32(b, q.scale), KILN_NO_VIEW);
+}
+
+kiln_view kiln_requantize(kiln_builder *b, kiln_view sums, kiln_view unit, kiln_quantizer output) {
+    const kiln_view factor = kiln_div(b, unit, to_f32(b, output.scale));
+    return round_to_codes(b, kiln_affine(b, to_f32(b, sums), factor, KILN_NO_VIEW), output.zero,
+                          output.zero.block ? output.zero.type : KILN_U8);
+}
+
+/* The range takes in 0. */
+static kiln_view range_end(kiln_builder *b, kiln_view x, kiln_reduction reduction, kiln_scalar_op op) {
+    return kiln_binary_scalar(b, op, kiln_reshape(b, kiln_reduce(b, reduction, x, (1U << x.rank) - 1), KILN_NO_INTS),
+                              0);
+}
+
+kiln_quantizer kiln_fit_quantizer(kiln_builder *b, kiln_view x) {
+    x = to_f32(b, x);
+    const kiln_view low = range_end(b, x, KILN_MINIMUM, KILN_OP_MIN);
+    const kiln_view width = kiln_sub(b, range_end(b, x, KILN_MAXIMUM, KILN_OP_MAX), low);
+    const kiln_view scale = kiln_select(b, kiln_equals(b, width, 0), kiln_number(b, x, 1),
+                                        kiln_binary_scalar(b, KILN_OP_DIV, width, UINT8_MAX));
+    return (kiln_quantizer){scale, kiln_quantize(b, kiln_unary(b, KILN_OP_NEG, low), (kiln_quantizer){scale}, KILN_U8)};
+}
+
+/* One value, or one for each of x's positions along `axis`, as a view that broadcasts to x. */
+static kiln_view per_axis(kiln_builder *b, kiln_view parameter, kiln_view x, int64_t axis) {
+    if (!parameter.block) return parameter;
+    if (kiln_elements(parameter) == 1) return kiln_reshape(b, parameter, KILN_NO_INTS);
+    const int along = kiln_axis(b, axis, x.rank);
+    kiln_require_shape(b, parameter, KILN_INTS(x.shape[along]), "a per-axis scale or zero point");
+    return kiln_along(b, parameter, along, x.rank);
+}
+
+static kiln_view by_granularity(kiln_builder *b, kiln_view parameter, kiln_view x) {
+    const int64_t axis = kiln_attr_int(b, "axis", 1), block = kiln_attr_int(b, "block_size", 0);
+    if (!block || kiln_elements(parameter) == 1) return per_axis(b, parameter, x, axis);
+    return kiln_spread_blocks(b, parameter, x, kiln_axis(b, axis, x.rank), block);
+}
+
+static kiln_quantizer node_quantizer(kiln_builder *b, kiln_view x) {
+    const kiln_quantizer q = kiln_quantizer_input(b, 1);
+    return (kiln_quantizer){by_granularity(b, q.scale, x), by_granularity(b, q.zero, x)};
+}
+
+static void lower_quantize(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    const kiln_quantizer q = node_quantizer(b, x);
+    const kiln_type type = kiln_attr_type(b, "output_dtype", q.zero.block ? q.zero.type : KILN_U8);
+    kiln_require(b, !q.zero.block || q.zero.type == type, "output_dtype is %s, but the zero point is %s",
+                 kiln_type_name(type), kiln_type_name(q.zero.type));
+    const bool half = q.scale.type == KILN_F16 || q.scale.type == KILN_BF16;
+    kiln_output(b, 0, quantize_in(b, kiln_attr_type(b, "precision", half ? q.scale.type : KILN_F32), x, q, type));
+}
+
+static void lower_dequantize(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0);
+    const kiln_quantizer q = node_quantizer(b, x);
+    const kiln_type type = kiln_attr_type(b, "output_dtype", q.scale.type == KILN_F8E8M0 ? KILN_F32 : q.scale.type);
+    kiln_output(b, 0, kiln_cast(b, kiln_dequantize(b, x, q), type));
+}
+
+static void lower_dynamic_quantize(kiln_builder *b) {
+    const kiln_view x = kiln_float_input(b, 0);
+    const kiln_quantizer q = kiln_fit_quantizer(b, x);
+    kiln_output(b, 0, kiln_quantize(b, x, q, KILN_U8));
+    kiln_output(b, 1, q.scale);
+    kiln_output(b, 2, q.zero);
+}
+
+/* ---- Products ---- */
+
+/* A left operand's scale or zero point, where a vector has a value for each row. */
+static kiln_view per_row(kiln_builder *b, kiln_view parameter, kiln_view x) {
+    return parameter.rank > 1 ? parameter : per_axis(b, parameter, x, -2);
+}
+
+static kiln_view per_column(kiln_builder *b, kiln_view parameter) {
+    return parameter.block && kiln_elements(parameter) == 1 ? kiln_reshape(b, parameter, KILN_NO_INTS) : parameter;
+}
+
+static kiln_view integer_product(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view y, kiln_view y_zero) {
+    return kiln_matmul(b, kiln_centered(b, x, per_row(b, x_zero, x)), kiln_centered(b, y, per_column(b, y_zero)));
+}
+
+static void lower_matmul_integer(kiln_builder *b) {
+    kiln_output(
+        b, 0,
+        integer_product(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1), kiln_optional_input(b, 3)));
+}
+
+static void lower_qlinear_matmul(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0), y = kiln_input(b, 3);
+    const kiln_quantizer qx = kiln_quantizer_input(b, 1), qy = kiln_quantizer_input(b, 4),
+                         qz = kiln_quantizer_input(b, 6);
+    const kiln_view sums = integer_product(b, x, qx.zero, y, qy.zero);
+    const kiln_view unit = kiln_mul(b, to_f32(b, per_row(b, qx.scale, x)), to_f32(b, per_column(b, qy.scale)));
+    kiln_output(
+        b, 0, kiln_requantize(b, sums, unit, (kiln_quantizer){per_row(b, qz.scale, sums), per_row(b, qz.zero, sums)}));
+}
+
+/* Padding stands for the zero point, so it is 0 once that is taken away. */
+static kiln_view integer_conv(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view w, kiln_view w_zero,
+                              kiln_view bias) {
+    return kiln_node_conv(b, kiln_centered(b, x, per_axis(b, x_zero, x, 1)),
+                          kiln_centered(b, w, per_axis(b, w_zero, w, 0)), bias);
+}
+
+static void lower_conv_integer(kiln_builder *b) {
+    kiln_output(b, 0,
+                integer_conv(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1),
+                             kiln_optional_input(b, 3), KILN_NO_VIEW));
+}
+
+static void lower_qlinear_conv(kiln_builder *b) {
+    const bool channels_last = kiln_attr_int(b, "channels_last", 0); /* in com.microsoft's version */
+    const kiln_view x = channels_last ? kiln_move_axis(b, kiln_input(b, 0), -1, 1) : kiln_input(b, 0);
+    const kiln_quantizer qx = kiln_scalar_quantizer_input(b, 1), qw = kiln_quantizer_input(b, 4);
+    const kiln_view sums = integer_conv(b, x, qx.zero, kiln_input(b, 3), qw.zero, kiln_optional_input(b, 8));
+    const kiln_view unit = kiln_mul(b, to_f32(b, qx.scale), to_f32(b, per_axis(b, qw.scale, sums, 1)));
+    const kiln_view y = kiln_requantize(b, sums, unit, kiln_scalar_quantizer_input(b, 6));
+    kiln_output(b, 0, channels_last ? kiln_move_axis(b, y, 1, -1) : y);
+}
+
+static const kiln_op rows[] = {
+    {"ConvInteger", 10, 2, 4, lower_conv_integer},
+    {"DequantizeLinear", 10, 2, 3, lower_dequantize},
+    {"DynamicQuantizeLinear", 11, 1, 1, lower_dynamic_quantize},
+    {"MatMulInteger", 10, 2, 4, lower_matmul_integer},
+    {"QLinearConv", 10, 8, 9, lower_qlinear_conv},
+    {"QLinearMatMul", 10, 8, 8, lower_qlinear_matmul},
+    {"QuantizeLinear", 10, 2, 3, lower_quantize},
+};
+KILN_OP_FAMILY(kiln_quantization_ops, "", rows);
+
+static const kiln_op microsoft_rows[] = {
+    {"DequantizeLinear", 1, 2, 3, lower_dequantize},
+    {"MatMulInteger16", 1, 2, 2, lower_matmul_integer},
+    {"QLinearConv", 1, 8, 9, lower_qlinear_conv},
+    {"QuantizeLinear", 1, 2, 3, lower_quantize},
+};
+KILN_OP_FAMILY(kiln_microsoft_quantization_ops, "com.microsoft", microsoft_rows);

@@ -1,0 +1,25 @@
+/* Linear quantisation: real = (code - zero) * scale. A zero point that is left out is 0. */
+#pragma once
+
+#include "ops/cast.h"
+
+typedef struct kiln_quantizer {
+    kiln_view scale, zero;
+} kiln_quantizer;
+
+/* The input at `index` and the optional one after it: as they are, or as the scalars that they must be. */
+kiln_quantizer kiln_quantizer_input(kiln_builder *b, int index);
+kiln_quantizer kiln_scalar_quantizer_input(kiln_builder *b, int index);
+/* Repeats each value of a scale or zero point `block` times along `axis`, to cover x. */
+kiln_view kiln_spread_blocks(kiln_builder *b, kiln_view parameter, kiln_view x, int axis, int64_t block);
+
+/* The quantizer broadcasts to x. */
+kiln_view kiln_quantize(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_type type);
+kiln_view kiln_dequantize(kiln_builder *b, kiln_view x, kiln_quantizer q); /* to f32 */
+/* DynamicQuantizeLinear's choice for x. */
+kiln_quantizer kiln_fit_quantizer(kiln_builder *b, kiln_view x);
+
+/* x - zero, in i32, where sums of products are exact; in f32 for the 8-bit floats. */
+kiln_view kiln_centered(kiln_builder *b, kiln_view x, kiln_view zero);
+/* Quantises such sums, in which 1 stands for `unit`, for the output's zero point. */
+kiln_view kiln_requantize(kiln_builder *b, kiln_view sums, kiln_view unit, kiln_quantizer output);
