@@ -16,6 +16,7 @@
 #define U32X2(x, y) ((uint2)(x, y))
 #define F32X4(x, y, z, w) ((float4)(x, y, z, w))
 #define CAST(type, x) ((type)(x))
+#define STRUCT(name, fields) typedef struct { fields } name;
 
 #define PARAMETERS(fields) typedef struct { fields } Parameters;
 #define READ const

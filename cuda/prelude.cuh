@@ -14,6 +14,7 @@ struct alignas(16) f32x4 {
     f32 x, y, z, w;
 };
 #define CAST(type, x) ((type)(x))
+#define STRUCT(name, fields) struct name { fields };
 
 #define PARAMETERS(fields) struct Parameters { fields };
 #define READ const

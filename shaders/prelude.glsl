@@ -18,6 +18,7 @@
 #define U32X2 uvec2
 #define F32X4 vec4
 #define CAST(type, x) type(x)
+#define STRUCT(name, fields) struct name { fields };
 
 #define PARAMETERS(fields) layout(std140, binding = 0) uniform Parameters { fields } p;
 #define READ readonly
@@ -62,5 +63,4 @@
 #define f_sqrt sqrt
 #define f_exp exp
 #define f_isnan isnan
-// GLSL's other functions are missing, coarse or undefined at the edges: math.kernel has its own.
-#define OWN_MATH
+// The other functions are in math.glsl.

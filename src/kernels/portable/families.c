@@ -1,6 +1,19 @@
-#include "kernels/kernel.h"
+#include "kernels/portable/writer.h"
+
+/* clang-format off */
+#define FAMILIES(X) \
+    X(map) X(map_vector) X(map_transpose) \
+    X(reduce) X(reduce_team) X(normalize) X(normalize_team) X(scan) X(scan_team) X(sort) X(sort_merge) \
+    X(gather) X(gather_vector) X(scatter) X(window) X(window_vector) X(resample) X(resample_vector) \
+    X(conv) X(conv_direct) X(conv_tiled) X(conv_depthwise) X(conv_winograd) \
+    X(matmul) X(matmul_direct) X(matmul_tiled) X(attention) X(attention_tiled)
+/* clang-format on */
+
+#define DECLARE(name) extern const kiln_gpu_family kiln_gpu_##name;
+FAMILIES(DECLARE)
 
 const kiln_family *const *kiln_gpu_families(void) {
-    static const kiln_family *const families[] = {NULL};
+#define LIST(name) &kiln_gpu_##name.base,
+    static const kiln_family *const families[] = {FAMILIES(LIST) NULL};
     return families;
 }

@@ -1,0 +1,81 @@
+/* Attention. */
+#include "kernels/portable/sources.h"
+#include "kernels/portable/writer.h"
+
+enum { QUERIES, KEYS, VALUES, MASK };
+enum { PLAIN_COLUMNS = 8, LANES = 8, GROUP = 128, KEYS_AT_ONCE = LANES * 4 };
+
+/* A variant is the number of queries for each line of threads. */
+static const kiln_gpu_variant row_counts[] = {{1}, {2}, {4}};
+
+typedef struct sizes {
+    int64_t batches, rows, depth, keys, columns;
+} sizes;
+
+/* Defines <view>_at(row, column), in the matrix of the kernel's `batch`. */
+static sizes write_matrices(kiln_gpu_writer *w, int width) {
+    const int64_t *queries = w->views[QUERIES].shape, *values = w->views[VALUES].shape;
+    const uint32_t views = kiln_gpu_bits(0, w->output + 1);
+    const sizes size = {kiln_gpu_add_walk(w, "batch", views, kiln_gpu_bits(0, 2), KILN_GPU_ROW_MAJOR), queries[2],
+                        queries[3], values[2], values[3]};
+    for (int v = 0; v <= w->output; v++) {
+        const char *name = w->names[v];
+        kiln_gpu_bind(w, v, v == MASK && v != w->output ? 1 : width);
+        kiln_gpu_stride(w, v, 2, "row");
+        kiln_gpu_stride(w, v, 3, "column");
+        KILN_GPU_EMIT(w, macros,
+                      "#define %s_at(i, j) (p.%s_offset + %s_batch(batch) + (i) * p.%s_row + (j) * p.%s_column)\n",
+                      name, name, name, name, name);
+    }
+    kiln_gpu_define(w, "WIDTH", width);
+    kiln_gpu_number(w, "scale", w->views[QUERIES].type, w->step->attention.scale, 0);
+    kiln_gpu_int(w, size.rows, "rows");
+    kiln_gpu_int(w, size.depth, "depth");
+    kiln_gpu_int(w, size.keys, "key_count");
+    kiln_gpu_int(w, size.columns, "columns");
+    return size;
+}
+
+static void write_plain(kiln_gpu_writer *w) {
+    const sizes size = write_matrices(w, 1);
+    const int64_t pieces = kiln_ceil_div(size.columns, PLAIN_COLUMNS);
+    const double keys = (double)size.keys, depth = (double)size.depth;
+    kiln_gpu_define_type(w, "VALUE", w->views[QUERIES].type);
+    kiln_gpu_function(w, "exponential", KILN_OP_EXP, w->views[QUERIES].type);
+    kiln_gpu_define(w, "COLUMNS", PLAIN_COLUMNS);
+    kiln_gpu_int(w, pieces, "pieces");
+    kiln_gpu_launch(w, kiln_source_attention, size.batches * size.rows * pieces,
+                    (kiln_gpu_work){.arithmetic = keys * (4 * depth + 60),
+                                    .accesses = keys * (2 * depth + PLAIN_COLUMNS),
+                                    .trips = keys * (depth + 2)});
+}
+
+static void write_tiled(kiln_gpu_writer *w) {
+    bool vectors = kiln_gpu_has_vectors(&w->step->output, 3);
+    for (int v = QUERIES; v <= VALUES; v++) vectors &= kiln_gpu_has_vectors(&w->views[v], 3);
+    const sizes size = write_matrices(w, vectors ? 4 : 1);
+    const int64_t rows = w->variant[0], tile_rows = GROUP / LANES * rows, strips = kiln_ceil_div(size.rows, tile_rows);
+    const int64_t depth_vectors = kiln_ceil_div(size.depth, 4), value_vectors = kiln_ceil_div(size.columns, 4);
+    const int64_t pitch = kiln_max(depth_vectors, value_vectors) | 1; /* odd, to spread lines over the banks */
+    const int64_t shared_bytes = (tile_rows + KEYS_AT_ONCE) * pitch * 16 + tile_rows * ((LANES + 1) * 16 + LANES * 4);
+    kiln_gpu_require(w, kiln_gpu_is_single(w->views[QUERIES].type) && size.keys > 0 && size.depth > 0 &&
+                            shared_bytes <= w->device->max_shared_bytes && (rows == 1 || tile_rows < 2 * size.rows));
+    kiln_gpu_define(w, "ROWS", rows);
+    kiln_gpu_define(w, "LANES", LANES);
+    kiln_gpu_define(w, "DEPTH_VECTORS", depth_vectors);
+    kiln_gpu_define(w, "VALUE_VECTORS", value_vectors);
+    kiln_gpu_define(w, "PITCH", pitch);
+    kiln_gpu_int(w, strips, "strips");
+
+    const double steps = (double)kiln_ceil_div(size.keys, KEYS_AT_ONCE), both = (double)(depth_vectors + value_vectors);
+    const double loads = both * KEYS_AT_ONCE / GROUP;
+    const kiln_gpu_work work = {.arithmetic = steps * (double)rows * (16 * both + 100),
+                                .accesses = steps * loads * (vectors ? 1 : 4),
+                                .shared_accesses = steps * (4 * both + (double)(rows * (depth_vectors + 2 * LANES))),
+                                .barriers = 4 * steps,
+                                .trips = steps * ((double)depth_vectors + LANES + loads + 6)};
+    kiln_gpu_launch_groups(w, kiln_source_attention_tiled, size.batches * strips, GROUP, work);
+}
+
+KILN_GPU_PLAIN(attention, KILN_ATTENTION, write_plain);
+KILN_GPU_FAST(attention_tiled, KILN_ATTENTION, write_tiled, row_counts);
