@@ -28,7 +28,12 @@
 #define PASS p BUFFERS(BUFFER_ARGUMENT)
 
 #define FUNCTION static inline __attribute__((always_inline))
-#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void kiln_main(CONTEXT) {
+#define ENTRY __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void kiln_main
+#ifdef DRY_RUNS // the back end launches the kernel with nothing to do, so that PoCL generates its code
+#define KERNEL ENTRY(CONTEXT, const int dry_run) { if (dry_run) return;
+#else
+#define KERNEL ENTRY(CONTEXT) {
+#endif
 #define SHARED(type, name, count) __local type name[count];
 #define BEGIN
 #define END }

@@ -51,6 +51,7 @@ typedef struct kiln_capabilities {
     uint32_t max_bindings;
     uint32_t max_group_size;
     uint32_t max_shared_bytes;
+    uint32_t max_workspace_bytes; /* CUDA's shared memory, static and dynamic together; else 0 */
     uint32_t max_groups[3];
     uint32_t binding_alignment; /* of a range's offset; a power of two */
     uint64_t max_buffer_bytes;
@@ -66,7 +67,7 @@ typedef struct kiln_range {
 /* A kernel has one-dimensional groups, a block of parameters and `binding_count` buffers.
  *   GLSL: `main`, with the parameters as the uniform block at binding 0, and the buffers from binding 1, in set 0.
  *   OpenCL and CUDA: `kiln_main`, with the parameters as a struct by value, and then a pointer for each buffer.
- * Two bindings may cover the same range. */
+ * Two bindings may cover the same range, but may not overlap in part. */
 typedef struct kiln_kernel_layout {
     uint32_t group_size;
     uint32_t binding_count;
@@ -132,6 +133,7 @@ typedef struct kiln_core {
         __attribute__((format(printf, 3, 4)));
     /* Loads a shared library for good: from where modules are kept, or else from where the system looks. */
     kiln_status (*library_open)(const char *file_name, void **library, kiln_error *err);
+    bool (*library_exists)(const char *file_name); /* without loading it */
     /* Stores a function's address in `*function`, which is a function pointer. */
     kiln_status (*library_find)(void *library, const char *name, void *function, kiln_error *err);
     /* Whether tests have asked that devices act as the least capable would: stage transfers, for example. */

@@ -69,6 +69,14 @@ kiln_status kiln_library_open(const char *file_name, void **library, kiln_error 
     return *library ? KILN_OK : kiln_fail(err, KILN_UNAVAILABLE, "%s", dlerror());
 }
 
+bool kiln_library_exists(const char *file_name) {
+    kiln_module_path path;
+    if (kiln_module_locate(file_name, &path)) return true;
+    dlerror();
+    /* The loader searches as usual, and for a library that is there but not loaded it reports no error. */
+    return dlopen(file_name, RTLD_LAZY | RTLD_NOLOAD) || !dlerror();
+}
+
 kiln_status kiln_library_find(void *library, const char *name, void *function, kiln_error *err) {
     void *address = dlsym(library, name);
     memcpy(function, &address, sizeof address);

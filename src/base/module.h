@@ -15,6 +15,8 @@ void kiln_module_list(const char *pattern, void (*visit)(void *user, const char 
 
 /* Looks where modules are kept, and then where the system does. The error gives the system's reason. */
 kiln_status kiln_library_open(const char *file_name, void **library, kiln_error *err);
+/* The same search, which loads nothing. */
+bool kiln_library_exists(const char *file_name);
 /* Stores a function's address in `*function`, which is a function pointer. */
 kiln_status kiln_library_find(void *library, const char *name, void *function, kiln_error *err);
 

@@ -43,6 +43,7 @@ static const kiln_core core = {
     .abi = KILN_BACKEND_ABI,
     .fail = core_fail,
     .library_open = kiln_library_open,
+    .library_exists = kiln_library_exists,
     .library_find = kiln_library_find,
     .minimum_limits = minimum_limits,
 };
@@ -53,7 +54,7 @@ static void mask_to_minimum(kiln_capabilities *device) {
     snprintf(device->info.name + length, sizeof device->info.name - length, " (minimum limits)");
     device->info.fast_fp16 = false;
     device->info.max_tensor_bytes = kiln_min(device->info.max_tensor_bytes, 128 << 20);
-    device->features = device->architecture = device->subgroup_size = 0;
+    device->features = device->architecture = device->subgroup_size = device->max_workspace_bytes = 0;
     device->max_bindings = kiln_min(device->max_bindings, 4);
     device->max_group_size = kiln_min(device->max_group_size, 128);
     device->max_shared_bytes = kiln_min(device->max_shared_bytes, 16 << 10);

@@ -1,0 +1,87 @@
+/* The driver, its devices, and what they can do. */
+#include "backends/cuda/context.h"
+
+#include <pthread.h>
+
+extern const char kiln_prelude[];
+
+cuda_driver driver;
+static kiln_error absence; /* why there is no driver */
+
+static kiln_status find_functions(void *library, kiln_error *err) {
+#define FUNCTION(name, ...) TRY(core->library_find(library, #name, &driver.name, err));
+#include "backends/cuda/driver.def"
+#undef FUNCTION
+    return KILN_OK;
+}
+
+static void start_driver(void) {
+    kiln_error cause, *err = &cause;
+    void *library;
+    if (core->library_open("libcuda.so.1", &library, err))
+        core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver is not installed (%s)", cause.message);
+    else if (find_functions(library, err))
+        core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver is too old: %s; install 470 or later", cause.message);
+    else if (CU(cuInit, 0) || CU(cuDriverGetVersion, &driver.version))
+        core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver did not start: %s", cause.message);
+}
+
+kiln_status cuda_count(int *count, kiln_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_driver);
+    if (absence.status) return FAIL(err, absence.status, "%s", absence.message);
+    return CU(cuDeviceGetCount, count);
+}
+
+kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_error *err) {
+    size_t memory;
+    TRY(CU(cuDeviceGet, device, index));
+    TRY(CU(cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
+    TRY(CU(cuDeviceTotalMem_v2, &memory, *device));
+    uint32_t major, minor, integrated, clock_rate;
+    const struct {
+        unsigned name;
+        uint32_t *value;
+    } attributes[] = {
+        {DEVICE_MAJOR, &major},
+        {DEVICE_MINOR, &minor},
+        {DEVICE_INTEGRATED, &integrated},
+        {DEVICE_CLOCK_RATE, &clock_rate},
+        {DEVICE_MULTIPROCESSORS, &out->compute_units},
+        {DEVICE_WARP_SIZE, &out->subgroup_size},
+        {DEVICE_MAX_THREADS, &out->max_group_size},
+        {DEVICE_STATIC_SHARED, &out->max_shared_bytes},
+        {DEVICE_MAX_SHARED, &out->max_workspace_bytes},
+        {DEVICE_MAX_GRID_X, &out->max_groups[0]},
+        {DEVICE_MAX_GRID_Y, &out->max_groups[1]},
+        {DEVICE_MAX_GRID_Z, &out->max_groups[2]},
+    };
+    for (size_t i = 0; i < COUNT(attributes); i++)
+        TRY(CU(cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
+    out->architecture = major * 10 + minor;
+    snprintf(out->info.driver, sizeof out->info.driver, "CUDA %d.%d", driver.version / 1000,
+             driver.version % 1000 / 10);
+    /* With no version: any NVRTC's code is valid, and a shipped cache has to serve where there is none. */
+    snprintf(out->compiler, sizeof out->compiler, "NVRTC, sm_%u", out->architecture);
+    out->info.software = !clock_rate;
+    out->info.fast_fp16 = !out->info.software;
+    out->info.memory_bytes = out->info.max_tensor_bytes = out->max_buffer_bytes = memory;
+    out->discrete = !integrated;
+    out->language = KILN_LANGUAGE_CUDA;
+    out->prelude = kiln_prelude;
+    out->features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
+                    (out->architecture >= 53 ? KILN_FEATURE_F16_ARITHMETIC : 0);
+    out->max_bindings = KILN_MAX_BINDINGS;
+    out->max_workspace_bytes = larger(out->max_workspace_bytes, out->max_shared_bytes);
+    out->binding_alignment = 128; /* a cache line */
+    return KILN_OK;
+}
+
+/* With no NVRTC a device is listed as absent, so that "auto" passes it over. It still opens by name, for a cache that
+ * holds all the kernels. */
+kiln_status cuda_describe(int index, kiln_capabilities *capabilities, kiln_error *err) {
+    int device;
+    nvrtc_target compiler;
+    TRY(cuda_select(index, &device, capabilities, err));
+    return nvrtc_locate(driver.version, capabilities->architecture, &compiler, err);
+}

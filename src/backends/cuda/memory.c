@@ -1,0 +1,78 @@
+/* Buffers, and their mapping through pinned memory. */
+#include "backends/cuda/context.h"
+
+struct kiln_buffer {
+    cuda_address address;
+};
+
+cuda_address cuda_address_of(kiln_range range) { return range.buffer->address + range.offset; }
+
+kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+                               kiln_error *err) {
+    (void)host_access;
+    TRY(cuda_enter(context, err));
+    kiln_buffer *buffer = malloc(sizeof *buffer);
+    const kiln_status status = buffer ? CU(cuMemAlloc_v2, &buffer->address, bytes) : OUT_OF_MEMORY(err);
+    if (status)
+        free(buffer);
+    else
+        *out = buffer;
+    return cuda_leave(status);
+}
+
+void cuda_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
+    if (cuda_enter_idle(context)) {
+        driver.cuMemFree_v2(buffer->address);
+        cuda_leave(KILN_OK);
+    }
+    free(buffer);
+}
+
+static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
+    (void)context;
+    return CU(cuMemHostAlloc, &staging->host, staging->size, 0);
+}
+
+static void destroy_staging(kiln_context *context, staging_block *staging) {
+    (void)context;
+    driver.cuMemFreeHost(staging->host);
+}
+
+void cuda_init_memory(kiln_context *context) {
+    context->staging = (staging_pool){.context = context, .create = create_staging, .destroy = destroy_staging};
+}
+
+static kiln_status stage(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
+    TRY(CU(cuStreamSynchronize, context->stream));
+    staging_block *staging;
+    TRY(staging_take(&context->staging, range.size, &staging, err));
+    kiln_status status = KILN_OK;
+    if (access & KILN_READ) {
+        status = CU(cuMemcpyDtoHAsync_v2, staging->host, cuda_address_of(range), range.size, context->stream);
+        if (!status) status = CU(cuStreamSynchronize, context->stream);
+    }
+    if (status)
+        staging->taken = false;
+    else
+        *host = staging->host;
+    return status;
+}
+
+kiln_status cuda_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
+    TRY(cuda_enter(context, err));
+    return cuda_leave(stage(context, range, access, host, err));
+}
+
+kiln_status cuda_unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
+    staging_block *staging = staging_find(&context->staging, host);
+    if (!staging) return FAIL(err, KILN_INVALID_ARGUMENT, "the range is not mapped");
+    staging->taken = false; /* the next mapping waits for the copy */
+    if (!(access & KILN_WRITE)) return KILN_OK;
+    TRY(cuda_enter(context, err));
+    return cuda_leave(CU(cuMemcpyHtoDAsync_v2, cuda_address_of(range), host, range.size, context->stream));
+}
+
+kiln_status cuda_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
+    TRY(cuda_enter(context, err));
+    return cuda_leave(CU(cuMemcpyDtoDAsync_v2, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
+}

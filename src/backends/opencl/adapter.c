@@ -1,0 +1,122 @@
+/* The platforms' devices, and what they can do. */
+#include "backends/opencl/context.h"
+
+#include <pthread.h>
+
+extern const char kiln_prelude[];
+
+enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64 };
+
+static struct {
+    cl_platform_id platform;
+    cl_device_id id;
+} devices[MAX_DEVICES];
+static int device_count;
+
+static void list_devices(void) {
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_uint platform_count = 0;
+    if (clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count)) return;
+    for (cl_uint p = 0; p < smaller(platform_count, MAX_PLATFORMS); p++) {
+        cl_device_id ids[MAX_DEVICES];
+        cl_uint count = 0;
+        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count)) continue;
+        for (cl_uint i = 0; i < count && device_count < MAX_DEVICES; i++) {
+            devices[device_count].platform = platforms[p];
+            devices[device_count++].id = ids[i];
+        }
+    }
+}
+
+kiln_status opencl_count(int *count, kiln_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_devices);
+    *count = device_count;
+    if (device_count) return KILN_OK;
+    return FAIL(err, KILN_UNAVAILABLE,
+                "OpenCL has no driver with a device; install the GPU's, such as intel-opencl-icd or mesa-opencl-icd");
+}
+
+/* A number of 32 or 64 bits; 0 if the driver does not give it. */
+static uint64_t number(cl_device_id device, cl_device_info name) {
+    size_t size = 0;
+    uint32_t narrow = 0;
+    uint64_t wide = 0;
+    if (clGetDeviceInfo(device, name, 0, NULL, &size)) return 0;
+    if (size == sizeof narrow) return clGetDeviceInfo(device, name, size, &narrow, NULL) ? 0 : narrow;
+    return clGetDeviceInfo(device, name, sizeof wide, &wide, NULL) ? 0 : wide;
+}
+
+typedef struct device_text {
+    char text[16384];
+} device_text;
+
+static const char *text(cl_device_id device, cl_device_info name, device_text *out) {
+    if (clGetDeviceInfo(device, name, sizeof out->text, out->text, NULL)) out->text[0] = 0;
+    return out->text;
+}
+
+static uint32_t feature_flags(cl_device_id device) {
+    device_text profile, extensions;
+    text(device, CL_DEVICE_EXTENSIONS, &extensions);
+    const bool i64 =
+        !strcmp(text(device, CL_DEVICE_PROFILE, &profile), "FULL_PROFILE") || strstr(extensions.text, "cles_khr_int64");
+    return KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | (i64 ? KILN_FEATURE_I64 : 0) |
+           (strstr(extensions.text, "cl_khr_fp16") ? KILN_FEATURE_F16_ARITHMETIC : 0) |
+           (strstr(extensions.text, "cl_khr_fp64") ? KILN_FEATURE_F64 : 0);
+}
+
+static void describe_limits(cl_device_id device, kiln_capabilities *out) {
+    size_t widths[16] = {1};
+    clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof widths, widths, NULL);
+    out->info.memory_bytes = number(device, CL_DEVICE_GLOBAL_MEM_SIZE);
+    out->info.max_tensor_bytes = out->max_buffer_bytes = number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    out->compute_units = number(device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    out->max_bindings = KILN_MAX_BINDINGS;
+    out->max_group_size = smaller(smaller(number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), widths[0]), 1024);
+    out->max_shared_bytes = number(device, CL_DEVICE_LOCAL_MEM_SIZE);
+    /* OpenCL states no limit. These keep a global size within 32 bits, and within what NVIDIA's hardware takes. */
+    out->max_groups[0] = INT32_MAX / 1024;
+    out->max_groups[1] = out->max_groups[2] = 65535;
+    out->binding_alignment = larger(number(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 16); /* of a sub-buffer */
+}
+
+kiln_status opencl_select(int index, kiln_context *context, kiln_error *err) {
+    cl_device_id device = context->device = devices[index].id;
+    kiln_capabilities *out = &context->capabilities;
+    device_text found;
+    char platform[256] = "";
+    clGetPlatformInfo(devices[index].platform, CL_PLATFORM_NAME, sizeof platform, platform, NULL);
+    snprintf(out->info.name, sizeof out->info.name, "%.200s", text(device, CL_DEVICE_NAME, &found));
+    text(device, CL_DEVICE_OPENCL_C_VERSION, &found);
+    if (strcmp(found.text, "OpenCL C 1.2") < 0 || !number(device, CL_DEVICE_AVAILABLE) ||
+        !number(device, CL_DEVICE_COMPILER_AVAILABLE) || !number(device, CL_DEVICE_ENDIAN_LITTLE))
+        return FAIL(err, KILN_UNAVAILABLE, "%s is not available with a compiler for OpenCL C 1.2", out->info.name);
+    /* Some vendors put their compiler's version at the end of a long text. */
+    uint32_t build = 0;
+    for (const char *c = text(device, CL_DRIVER_VERSION, &found); *c; c++) build = build * 31 + (unsigned char)*c;
+    snprintf(out->info.driver, sizeof out->info.driver, "%.40s %.72s (%08x)", platform, found.text, build);
+
+    context->dry_runs = !strcmp(platform, "Portable Computing Language");
+    const bool exact = number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    snprintf(context->options, sizeof context->options, "-cl-std=CL1.2 -w%s%s",
+             exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "", context->dry_runs ? " -DDRY_RUNS" : "");
+    snprintf(out->compiler, sizeof out->compiler, "the driver's, %s", context->options);
+    out->info.software = !(number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU);
+    out->info.fast_fp16 = !out->info.software;
+    out->discrete = !number(device, CL_DEVICE_HOST_UNIFIED_MEMORY);
+    out->language = KILN_LANGUAGE_OPENCL;
+    out->prelude = kiln_prelude;
+    out->features = feature_flags(device);
+    describe_limits(device, out);
+    context->unified = !out->discrete && !core->minimum_limits();
+    context->submission_flops = submission_flops(out);
+    return KILN_OK;
+}
+
+kiln_status opencl_describe(int index, kiln_capabilities *capabilities, kiln_error *err) {
+    kiln_context unopened = {0};
+    TRY(opencl_select(index, &unopened, err));
+    *capabilities = unopened.capabilities;
+    return KILN_OK;
+}

@@ -1,0 +1,88 @@
+/* Buffers and their mapping. */
+#include "backends/opencl/context.h"
+
+static kiln_status create_buffer(kiln_context *context, size_t bytes, cl_mem_flags flags, kiln_buffer **out,
+                                 kiln_error *err) {
+    kiln_buffer *buffer = malloc(sizeof *buffer);
+    if (!buffer) return OUT_OF_MEMORY(err);
+    buffer->size = bytes;
+    cl_int code;
+    const kiln_status status =
+        CL_MAKE(buffer->handle, clCreateBuffer, context->handle, CL_MEM_READ_WRITE | flags, bytes, NULL);
+    if (status)
+        free(buffer);
+    else
+        *out = buffer;
+    return status;
+}
+
+kiln_status opencl_buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+                                 kiln_error *err) {
+    return create_buffer(context, bytes, host_access && context->unified ? CL_MEM_ALLOC_HOST_PTR : 0, out, err);
+}
+
+void opencl_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
+    (void)context;
+    clReleaseMemObject(buffer->handle); /* the driver keeps it for the commands that use it */
+    free(buffer);
+}
+
+/* A mapped buffer in the host's memory is OpenCL's way to get pinned pages. */
+static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
+    TRY(create_buffer(context, staging->size, CL_MEM_ALLOC_HOST_PTR, &staging->buffer, err));
+    cl_int code;
+    const kiln_status status = CL_MAKE(staging->host, clEnqueueMapBuffer, context->queue, staging->buffer->handle,
+                                       CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, staging->size, 0, NULL, NULL);
+    if (status) opencl_buffer_destroy(context, staging->buffer);
+    return status;
+}
+
+static void destroy_staging(kiln_context *context, staging_block *staging) {
+    clEnqueueUnmapMemObject(context->queue, staging->buffer->handle, staging->host, 0, NULL, NULL);
+    opencl_buffer_destroy(context, staging->buffer);
+}
+
+void opencl_init_memory(kiln_context *context) {
+    context->staging = (staging_pool){.context = context, .create = create_staging, .destroy = destroy_staging};
+}
+
+/* No command may use any part of a buffer while a part is mapped, so only a whole one is mapped directly. */
+static bool maps_directly(const kiln_context *context, kiln_range range) {
+    return context->unified && range.size == range.buffer->size;
+}
+
+kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
+    TRY(opencl_finish(context, NULL, err));
+    if (maps_directly(context, range)) {
+        const cl_map_flags flags = access == KILN_WRITE ? CL_MAP_WRITE_INVALIDATE_REGION
+                                                        : CL_MAP_READ | (access & KILN_WRITE ? CL_MAP_WRITE : 0);
+        cl_int code;
+        return CL_MAKE(*host, clEnqueueMapBuffer, context->queue, range.buffer->handle, CL_TRUE, flags, 0, range.size,
+                       0, NULL, NULL);
+    }
+    staging_block *staging;
+    TRY(staging_take(&context->staging, range.size, &staging, err));
+    kiln_status status = KILN_OK;
+    if (access & KILN_READ)
+        status = CL(clEnqueueReadBuffer, context->queue, range.buffer->handle, CL_TRUE, range.offset, range.size,
+                    staging->host, 0, NULL, NULL);
+    if (status)
+        staging->taken = false;
+    else
+        *host = staging->host;
+    return status;
+}
+
+kiln_status opencl_unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
+    staging_block *staging = staging_find(&context->staging, host);
+    if (!staging) return CL(clEnqueueUnmapMemObject, context->queue, range.buffer->handle, host, 0, NULL, NULL);
+    staging->taken = false; /* the next mapping waits for the write */
+    if (!(access & KILN_WRITE)) return KILN_OK;
+    return CL(clEnqueueWriteBuffer, context->queue, range.buffer->handle, CL_FALSE, range.offset, range.size, host, 0,
+              NULL, NULL);
+}
+
+kiln_status opencl_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
+    return CL(clEnqueueCopyBuffer, context->queue, from.buffer->handle, to.buffer->handle, from.offset, to.offset,
+              from.size, 0, NULL, NULL);
+}

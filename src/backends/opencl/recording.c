@@ -1,0 +1,111 @@
+/* A recording gives each launch a kernel object of its own, so that a replay sets no argument. */
+#include "backends/opencl/context.h"
+
+typedef struct recorded_launch {
+    cl_kernel kernel;
+    cl_mem buffers[KILN_MAX_BINDINGS]; /* each retained */
+    size_t global[3], local[3];
+    bool flush; /* it ends a submission */
+} recorded_launch;
+
+struct kiln_recording {
+    size_t count;
+    recorded_launch launches[];
+};
+
+/* A kernel may not write through two objects that overlap, so bindings that begin at the same byte share one. */
+static kiln_status bind_range(const kiln_launch *launch, uint32_t index, cl_mem *buffers, kiln_error *err) {
+    const kiln_range range = launch->bindings[index];
+    cl_buffer_region region = {range.offset, range.size};
+    cl_mem existing = NULL;
+    for (uint32_t i = 0; i < launch->binding_count; i++) {
+        if (launch->bindings[i].buffer != range.buffer || launch->bindings[i].offset != range.offset) continue;
+        region.size = larger(region.size, launch->bindings[i].size);
+        if (i < index) existing = buffers[i];
+    }
+    if (region.size == range.buffer->size) existing = range.buffer->handle;
+    cl_int code;
+    if (!existing)
+        return CL_MAKE(buffers[index], clCreateSubBuffer, range.buffer->handle, CL_MEM_READ_WRITE,
+                       CL_BUFFER_CREATE_TYPE_REGION, &region);
+    TRY(CL(clRetainMemObject, existing));
+    buffers[index] = existing;
+    return KILN_OK;
+}
+
+static kiln_status record_launch(const kiln_launch *launch, recorded_launch *out, kiln_error *err) {
+    char parameters[KILN_MAX_PARAMETER_BYTES];
+    TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
+    for (uint32_t i = 0; i < launch->binding_count; i++) TRY(bind_range(launch, i, out->buffers, err));
+    for (int axis = 0; axis < 3; axis++) {
+        out->local[axis] = axis ? 1 : launch->kernel->layout.group_size;
+        out->global[axis] = out->local[axis] * launch->groups[axis];
+    }
+    return opencl_bind(launch->kernel, parameters, out->buffers, false, &out->kernel, err);
+}
+
+kiln_status opencl_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
+                          kiln_error *err) {
+    kiln_recording *recording = calloc(1, sizeof *recording + count * sizeof(recorded_launch));
+    if (!recording) return OUT_OF_MEMORY(err);
+    recording->count = count;
+    kiln_status status = KILN_OK;
+    uint64_t flops = 0;
+    for (size_t i = 0; i < count && !status; i++) {
+        status = record_launch(&launches[i], &recording->launches[i], err);
+        flops += launches[i].flops;
+        recording->launches[i].flush = i + 1 == count || flops + launches[i + 1].flops > context->submission_flops;
+        if (recording->launches[i].flush) flops = 0;
+    }
+    if (status)
+        opencl_recording_destroy(context, recording);
+    else
+        *out = recording;
+    return status;
+}
+
+void opencl_recording_destroy(kiln_context *context, kiln_recording *recording) {
+    clFinish(context->queue);
+    for (size_t i = 0; i < recording->count; i++) {
+        const recorded_launch *launch = &recording->launches[i];
+        if (launch->kernel) clReleaseKernel(launch->kernel);
+        for (int slot = 0; slot < KILN_MAX_BINDINGS; slot++)
+            if (launch->buffers[slot]) clReleaseMemObject(launch->buffers[slot]);
+    }
+    free(recording);
+}
+
+void opencl_release_events(kiln_context *context) {
+    if (context->first_launch) clReleaseEvent(context->first_launch);
+    if (context->last_launch) clReleaseEvent(context->last_launch);
+    context->first_launch = context->last_launch = NULL;
+}
+
+kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    opencl_release_events(context);
+    for (size_t i = 0; i < recording->count; i++) {
+        const recorded_launch *launch = &recording->launches[i];
+        cl_event *event = i + 1 == recording->count ? &context->last_launch : i ? NULL : &context->first_launch;
+        TRY(CL(clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, NULL, launch->global, launch->local, 0, NULL,
+               event));
+        if (launch->flush) TRY(CL(clFlush, context->queue));
+    }
+    return KILN_OK;
+}
+
+kiln_status opencl_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
+    TRY(CL(clFinish, context->queue));
+    if (nanoseconds) *nanoseconds = 0;
+    if (!context->last_launch) return KILN_OK;
+    /* clFinish() may succeed after a command has failed. */
+    cl_int state;
+    TRY(CL(clGetEventInfo, context->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    if (state < 0) return opencl_check(state, "a kernel", err);
+    if (!nanoseconds) return KILN_OK;
+    cl_event first = context->first_launch ? context->first_launch : context->last_launch;
+    cl_ulong start, end;
+    TRY(CL(clGetEventProfilingInfo, first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
+    TRY(CL(clGetEventProfilingInfo, context->last_launch, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
+    *nanoseconds = end - smaller(start, end);
+    return KILN_OK;
+}

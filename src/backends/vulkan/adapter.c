@@ -1,0 +1,197 @@
+/* The instance, its physical devices, and what they can do. */
+#include "backends/vulkan/context.h"
+
+#include <pthread.h>
+
+extern const char kiln_prelude[];
+
+enum { MAX_ADAPTERS = 32, MAX_QUEUE_FAMILIES = 16 };
+
+/* Made once and kept: each new instance loads every driver again, and some drivers crash when they are unloaded. */
+static VkInstance instance;
+static VkResult instance_result;
+static VkPhysicalDevice adapters[MAX_ADAPTERS];
+static uint32_t adapter_count;
+
+static void create_instance(void) {
+    const VkApplicationInfo application = {
+        .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "kiln", .apiVersion = VK_API_VERSION_1_1};
+    const VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                       .pApplicationInfo = &application};
+    instance_result = vkCreateInstance(&info, NULL, &instance);
+    if (instance_result < VK_SUCCESS) return;
+    adapter_count = MAX_ADAPTERS;
+    instance_result = vkEnumeratePhysicalDevices(instance, &adapter_count, adapters);
+}
+
+kiln_status vulkan_count(int *count, kiln_error *err) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, create_instance);
+    if (instance_result == VK_ERROR_LAYER_NOT_PRESENT)
+        return FAIL(err, KILN_UNAVAILABLE, "a layer in VK_INSTANCE_LAYERS is not installed");
+    if (instance_result < VK_SUCCESS || !adapter_count)
+        return FAIL(err, KILN_UNAVAILABLE,
+                    "Vulkan has no driver with a device (result %d); install the GPU's, such as mesa-vulkan-drivers",
+                    (int)instance_result);
+    *count = (int)adapter_count;
+    return KILN_OK;
+}
+
+/* The optional features that kernels use, as a chain that vkCreateDevice() takes. */
+typedef struct features {
+    VkPhysicalDeviceFeatures2 core;
+    VkPhysicalDevice16BitStorageFeatures storage_16;
+    VkPhysicalDevice8BitStorageFeatures storage_8;
+    VkPhysicalDeviceShaderFloat16Int8Features arithmetic;
+    const char *extensions[2];
+    uint32_t extension_count;
+} features;
+
+static bool has_extension(VkPhysicalDevice adapter, const char *name) {
+    uint32_t count = 0;
+    if (vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, NULL) < VK_SUCCESS) return false;
+    VkExtensionProperties *all = calloc(count + 1, sizeof *all);
+    bool found = false;
+    if (all && vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, all) >= VK_SUCCESS)
+        for (uint32_t i = 0; i < count; i++) found = found || !strcmp(all[i].extensionName, name);
+    free(all);
+    return found;
+}
+
+static void find_features(VkPhysicalDevice adapter, features *out) {
+    *out = (features){
+        .core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+        .storage_16.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
+        .storage_8.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
+        .arithmetic.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
+    };
+    if (core->minimum_limits()) return; /* with none enabled, the validation layer reports any that a kernel uses */
+    out->core.pNext = &out->storage_16;
+    if (has_extension(adapter, VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) {
+        out->extensions[out->extension_count++] = VK_KHR_8BIT_STORAGE_EXTENSION_NAME;
+        out->storage_8.pNext = out->core.pNext;
+        out->core.pNext = &out->storage_8;
+    }
+    if (has_extension(adapter, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) {
+        out->extensions[out->extension_count++] = VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME;
+        out->arithmetic.pNext = out->core.pNext;
+        out->core.pNext = &out->arithmetic;
+    }
+    vkGetPhysicalDeviceFeatures2(adapter, &out->core);
+    const VkPhysicalDeviceFeatures all = out->core.features; /* some, such as robust access, cost speed */
+    out->core.features = (VkPhysicalDeviceFeatures){
+        .shaderInt16 = all.shaderInt16, .shaderInt64 = all.shaderInt64, .shaderFloat64 = all.shaderFloat64};
+}
+
+static uint32_t feature_flags(const features *found) {
+    return (found->storage_8.storageBuffer8BitAccess ? KILN_FEATURE_STORAGE_8 : 0) |
+           (found->storage_16.storageBuffer16BitAccess ? KILN_FEATURE_STORAGE_16 : 0) |
+           (found->arithmetic.shaderFloat16 ? KILN_FEATURE_F16_ARITHMETIC : 0) |
+           (found->core.features.shaderInt64 ? KILN_FEATURE_I64 : 0) |
+           (found->core.features.shaderFloat64 ? KILN_FEATURE_F64 : 0);
+}
+
+/* A family without graphics comes first: its work does not hold up the display. */
+static bool find_queue(VkPhysicalDevice adapter, uint32_t *family, uint32_t *timestamp_bits) {
+    VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
+    uint32_t count = MAX_QUEUE_FAMILIES;
+    vkGetPhysicalDeviceQueueFamilyProperties(adapter, &count, families);
+    int best = -1;
+    for (uint32_t i = 0; i < count; i++) {
+        const int score = 2 * (families[i].timestampValidBits > 0) + !(families[i].queueFlags & VK_QUEUE_GRAPHICS_BIT);
+        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) || score <= best) continue;
+        best = score;
+        *family = i;
+        *timestamp_bits = families[i].timestampValidBits;
+    }
+    return best >= 0;
+}
+
+static uint64_t device_memory(VkPhysicalDevice adapter) {
+    VkPhysicalDeviceMemoryProperties memory;
+    vkGetPhysicalDeviceMemoryProperties(adapter, &memory);
+    VkPhysicalDeviceProperties properties;
+    vkGetPhysicalDeviceProperties(adapter, &properties);
+    const bool unified = properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < memory.memoryHeapCount; i++)
+        if (unified || memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
+            bytes = larger(bytes, memory.memoryHeaps[i].size);
+    return bytes;
+}
+
+static void describe_limits(const VkPhysicalDeviceLimits *limits, kiln_capabilities *out) {
+    out->info.max_tensor_bytes = smaller(limits->maxStorageBufferRange, out->max_buffer_bytes);
+    out->max_bindings = smaller(limits->maxPerStageDescriptorStorageBuffers, KILN_MAX_BINDINGS);
+    out->max_group_size = smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    out->max_shared_bytes = limits->maxComputeSharedMemorySize;
+    for (int i = 0; i < 3; i++) out->max_groups[i] = smaller(limits->maxComputeWorkGroupCount[i], INT32_MAX);
+    out->binding_alignment = larger(limits->minStorageBufferOffsetAlignment, 16);
+}
+
+kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) {
+    VkPhysicalDevice adapter = adapters[index];
+    VkPhysicalDeviceDriverProperties driver = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+    VkPhysicalDeviceMaintenance3Properties sizes = {.sType =
+                                                        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+    VkPhysicalDeviceSubgroupProperties subgroups = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES,
+                                                    .pNext = &sizes};
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &subgroups};
+    const VkPhysicalDeviceProperties *properties = &all.properties;
+    vkGetPhysicalDeviceProperties(adapter, &all.properties);
+    uint32_t family, timestamp_bits;
+    if (properties->apiVersion < VK_API_VERSION_1_1 || !find_queue(adapter, &family, &timestamp_bits))
+        return FAIL(err, KILN_UNAVAILABLE, "%s lacks Vulkan 1.1 or a compute queue; a newer driver may have them",
+                    properties->deviceName);
+    if (has_extension(adapter, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) sizes.pNext = &driver;
+    vkGetPhysicalDeviceProperties2(adapter, &all);
+    features found;
+    find_features(adapter, &found);
+
+    /* The identifier changes with each build of a driver, which its version need not. */
+    uint32_t build = 0;
+    for (size_t i = 0; i < VK_UUID_SIZE; i++) build = build * 31 + properties->pipelineCacheUUID[i];
+    snprintf(out->info.name, sizeof out->info.name, "%s", properties->deviceName);
+    snprintf(out->info.driver, sizeof out->info.driver, "%.32s %.64s (%x, %08x)",
+             driver.driverName[0] ? driver.driverName : "Vulkan", driver.driverInfo, properties->driverVersion, build);
+    snprintf(out->compiler, sizeof out->compiler, "shaderc %s, Vulkan 1.1, unoptimised", KILN_SHADERC_VERSION);
+    out->info.software = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    out->discrete = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    out->language = KILN_LANGUAGE_GLSL;
+    out->prelude = kiln_prelude;
+    out->features = feature_flags(&found);
+    out->info.fast_fp16 = !out->info.software && out->features & KILN_FEATURE_STORAGE_16;
+    out->info.memory_bytes = device_memory(adapter);
+    out->compute_units = out->discrete ? 40 : 4; /* typical: core Vulkan does not tell */
+    out->subgroup_size = subgroups.subgroupSize;
+    out->max_buffer_bytes = smaller(sizes.maxMemoryAllocationSize, out->info.memory_bytes);
+    describe_limits(&properties->limits, out);
+    return KILN_OK;
+}
+
+kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *err) {
+    VkPhysicalDevice adapter = adapters[index];
+    TRY(vulkan_describe(index, &context->capabilities, err));
+    vkGetPhysicalDeviceProperties(adapter, &context->properties);
+    vkGetPhysicalDeviceMemoryProperties(adapter, &context->memory);
+    find_queue(adapter, &context->queue_family, &context->timestamp_bits);
+    if (context->minimum) context->timestamp_bits = 0;
+    features found;
+    find_features(adapter, &found);
+    const float priority = 0.5F;
+    const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                           .queueFamilyIndex = context->queue_family,
+                                           .queueCount = 1,
+                                           .pQueuePriorities = &priority};
+    const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                     .pNext = &found.core,
+                                     .queueCreateInfoCount = 1,
+                                     .pQueueCreateInfos = &queue,
+                                     .enabledExtensionCount = found.extension_count,
+                                     .ppEnabledExtensionNames = found.extensions};
+    VkDevice device;
+    TRY(VK(vkCreateDevice, adapter, &info, NULL, &device));
+    context->device = device;
+    vkGetDeviceQueue(device, context->queue_family, 0, &context->queue);
+    return KILN_OK;
+}

@@ -1,0 +1,99 @@
+/* The Vulkan back end's objects. It needs Vulkan 1.1, and uses one compute queue. */
+#pragma once
+
+#include "backends/shared/support.h"
+
+#include <vulkan/vulkan.h>
+
+enum { TRANSFER_COMMANDS = 16 };
+
+struct kiln_context {
+    kiln_capabilities capabilities;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    bool minimum; /* act as the least capable device: staging, flushes, no timestamps */
+    VkDevice device;
+
+    VkQueue queue;
+    uint32_t queue_family, timestamp_bits;
+    VkCommandPool command_pool;
+    VkCommandBuffer transfers[TRANSFER_COMMANDS];
+    uint32_t transfers_pending;
+    bool busy;
+    uint64_t epoch; /* goes up each time that the queue has drained */
+    uint64_t submission_flops;
+    kiln_recording *latest_replay;
+    uint64_t replay_started;
+
+    /* By a kernel's count of buffers. */
+    VkDescriptorSetLayout set_layouts[KILN_MAX_BINDINGS + 1];
+    VkPipelineLayout pipeline_layouts[KILN_MAX_BINDINGS + 1];
+
+    struct memory_block *blocks;
+    staging_pool staging;
+};
+
+struct kiln_buffer {
+    VkBuffer handle;
+    struct memory_block *block;
+    kiln_buffer *next;         /* in its block, by offset */
+    VkDeviceSize offset, span; /* in its block, both in whole atoms of non-coherent memory */
+    VkDeviceSize size;
+};
+
+struct kiln_kernel {
+    VkPipeline pipeline;
+    kiln_kernel_layout layout;
+};
+
+void vulkan_explain(VkResult result, const char *call, kiln_error *err);
+static inline kiln_status vulkan_status(VkResult result) {
+    const bool memory = result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
+                        result == VK_ERROR_TOO_MANY_OBJECTS || result == VK_ERROR_MEMORY_MAP_FAILED;
+    return memory ? KILN_OUT_OF_MEMORY : KILN_DEVICE_ERROR;
+}
+static inline kiln_status vulkan_check(VkResult result, const char *call, kiln_error *err) {
+    if (result >= VK_SUCCESS) return KILN_OK;
+    vulkan_explain(result, call, err);
+    return vulkan_status(result);
+}
+/* Calls a Vulkan function and yields a status; `err` is in scope. */
+#define VK(function, ...) vulkan_check(function(__VA_ARGS__), #function, err)
+
+/* adapter.c */
+kiln_status vulkan_count(int *count, kiln_error *err);
+kiln_status vulkan_describe(int index, kiln_capabilities *capabilities, kiln_error *err);
+/* Fills in the context as far as `device`, and its queue. */
+kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *err);
+
+/* queue.c */
+kiln_status vulkan_create_commands(kiln_context *context, kiln_error *err);
+kiln_status vulkan_allocate_commands(kiln_context *context, uint32_t count, VkCommandBuffer *out, kiln_error *err);
+/* Commands between these two see all earlier work, and the host sees theirs. */
+kiln_status vulkan_begin(VkCommandBuffer commands, kiln_error *err);
+kiln_status vulkan_end(VkCommandBuffer commands, kiln_error *err);
+kiln_status vulkan_submit(kiln_context *context, VkCommandBuffer commands, kiln_error *err);
+kiln_status vulkan_wait(kiln_context *context, kiln_error *err);
+kiln_status vulkan_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err);
+
+/* memory.c */
+void vulkan_init_memory(kiln_context *context);
+void vulkan_free_memory(kiln_context *context);
+kiln_status vulkan_buffer_create(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+void vulkan_buffer_destroy(kiln_context *, kiln_buffer *);
+kiln_status vulkan_map(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
+kiln_status vulkan_unmap(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);
+
+/* kernel.c */
+kiln_status vulkan_create_layouts(kiln_context *context, kiln_error *err);
+void vulkan_destroy_layouts(kiln_context *context);
+kiln_status vulkan_compile(kiln_context *, const char *source, const kiln_kernel_layout *, kiln_bytes *, kiln_error *);
+kiln_status vulkan_kernel_load(kiln_context *, const void *binary, size_t size, const kiln_kernel_layout *,
+                               kiln_kernel **out, kiln_error *);
+void vulkan_kernel_destroy(kiln_context *, kiln_kernel *);
+
+/* recording.c */
+kiln_status vulkan_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);
+void vulkan_recording_destroy(kiln_context *, kiln_recording *);
+kiln_status vulkan_replay(kiln_context *, kiln_recording *, kiln_error *);
+kiln_status vulkan_finish(kiln_context *, uint64_t *nanoseconds, kiln_error *);

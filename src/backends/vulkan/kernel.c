@@ -1,0 +1,154 @@
+/* Kernels. A binary is a header, the SPIR-V, and then the driver's pipeline cache for it, which may be empty. */
+#include "backends/vulkan/context.h"
+#include "backends/vulkan/glsl.h"
+
+typedef struct binary_header {
+    uint32_t spirv_bytes, cache_bytes;
+} binary_header;
+
+enum { SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
+
+kiln_status vulkan_create_layouts(kiln_context *context, kiln_error *err) {
+    VkDescriptorSetLayoutBinding bindings[KILN_MAX_BINDINGS + 1];
+    for (uint32_t count = 0; count <= context->capabilities.max_bindings; count++) {
+        bindings[count] = (VkDescriptorSetLayoutBinding){.binding = count,
+                                                         .descriptorType = count ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+                                                                                 : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+                                                         .descriptorCount = 1,
+                                                         .stageFlags = VK_SHADER_STAGE_COMPUTE_BIT};
+        const VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                                                     .bindingCount = count + 1,
+                                                     .pBindings = bindings};
+        TRY(VK(vkCreateDescriptorSetLayout, context->device, &set, NULL, &context->set_layouts[count]));
+        const VkPipelineLayoutCreateInfo pipeline = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                                     .setLayoutCount = 1,
+                                                     .pSetLayouts = &context->set_layouts[count]};
+        TRY(VK(vkCreatePipelineLayout, context->device, &pipeline, NULL, &context->pipeline_layouts[count]));
+    }
+    return KILN_OK;
+}
+
+void vulkan_destroy_layouts(kiln_context *context) {
+    for (size_t i = 0; i < COUNT(context->set_layouts); i++) {
+        vkDestroyPipelineLayout(context->device, context->pipeline_layouts[i], NULL);
+        vkDestroyDescriptorSetLayout(context->device, context->set_layouts[i], NULL);
+    }
+}
+
+static kiln_status create_cache(kiln_context *context, const void *data, size_t size, VkPipelineCache *out,
+                                kiln_error *err) {
+    const VkPipelineCacheCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, .initialDataSize = size, .pInitialData = data};
+    return VK(vkCreatePipelineCache, context->device, &info, NULL, out);
+}
+
+static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, const kiln_kernel_layout *layout,
+                                   VkPipelineCache cache, VkPipeline *out, kiln_error *err) {
+    const VkShaderModuleCreateInfo code = {
+        .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = spirv.size, .pCode = spirv.data};
+    VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                        .flags = VK_PIPELINE_CREATE_DISPATCH_BASE, /* a long launch runs in parts */
+                                        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                                  .pName = "main"},
+                                        .layout = context->pipeline_layouts[layout->binding_count]};
+    TRY(VK(vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
+    const kiln_status status = VK(vkCreateComputePipelines, context->device, cache, 1, &info, NULL, out);
+    vkDestroyShaderModule(context->device, info.stage.module, NULL);
+    return status;
+}
+
+/* Has the driver compile the SPIR-V now, on the caller's thread, into `cache`. */
+static kiln_status fill_cache(kiln_context *context, kiln_bytes spirv, const kiln_kernel_layout *layout,
+                              VkPipelineCache cache, size_t *size, kiln_error *err) {
+    VkPipeline pipeline;
+    TRY(create_pipeline(context, spirv, layout, cache, &pipeline, err));
+    vkDestroyPipeline(context->device, pipeline, NULL);
+    return VK(vkGetPipelineCacheData, context->device, cache, size, NULL);
+}
+
+static kiln_status assemble(kiln_context *context, kiln_bytes spirv, VkPipelineCache cache, size_t cache_bytes,
+                            kiln_bytes *binary, kiln_error *err) {
+    binary_header *header = malloc(sizeof *header + spirv.size + cache_bytes);
+    if (!header) return OUT_OF_MEMORY(err);
+    char *code = (char *)(header + 1);
+    memcpy(code, spirv.data, spirv.size);
+    if (cache_bytes && vkGetPipelineCacheData(context->device, cache, &cache_bytes, code + spirv.size) != VK_SUCCESS)
+        cache_bytes = 0;
+    *header = (binary_header){(uint32_t)spirv.size, (uint32_t)cache_bytes};
+    *binary = (kiln_bytes){header, sizeof *header + spirv.size + cache_bytes};
+    return KILN_OK;
+}
+
+kiln_status vulkan_compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
+                           kiln_bytes *binary, kiln_error *err) {
+    void *module;
+    kiln_glsl_compiler *compile;
+    TRY(core->library_open(KILN_GLSL_MODULE, &module, err));
+    TRY(core->library_find(module, "kiln_glsl_compile", &compile, err));
+    kiln_bytes spirv = {0};
+    TRY(compile(core, source, &spirv, err));
+    VkPipelineCache cache = VK_NULL_HANDLE;
+    size_t cache_bytes = 0;
+    kiln_status status = KILN_OK;
+    if (!context->capabilities.info.software || context->minimum) { /* software drivers put nothing in a cache */
+        status = create_cache(context, NULL, 0, &cache, err);
+        if (!status) status = fill_cache(context, spirv, layout, cache, &cache_bytes, err);
+    }
+    if (!status) status = assemble(context, spirv, cache, cache_bytes, binary, err);
+    vkDestroyPipelineCache(context->device, cache, NULL);
+    free(spirv.data);
+    return status;
+}
+
+/* Drivers are meant to check this themselves, and not all do. */
+static bool cache_suits(const kiln_context *context, const void *data, size_t size) {
+    VkPipelineCacheHeaderVersionOne header;
+    if (size < sizeof header) return false;
+    memcpy(&header, data, sizeof header);
+    return header.headerVersion == VK_PIPELINE_CACHE_HEADER_VERSION_ONE &&
+           header.vendorID == context->properties.vendorID && header.deviceID == context->properties.deviceID &&
+           !memcmp(header.pipelineCacheUUID, context->properties.pipelineCacheUUID, VK_UUID_SIZE);
+}
+
+/* `header` is aligned, and `size` bytes begin there. */
+static kiln_status load(kiln_context *context, binary_header *header, size_t size, kiln_kernel *kernel,
+                        kiln_error *err) {
+    uint32_t *words = (uint32_t *)(header + 1);
+    if (size < sizeof *header + SPIRV_HEADER_BYTES || header->spirv_bytes < SPIRV_HEADER_BYTES ||
+        header->spirv_bytes % 4 || (uint64_t)header->spirv_bytes + header->cache_bytes != size - sizeof *header ||
+        words[0] != SPIRV_MAGIC)
+        return FAIL(err, KILN_DEVICE_ERROR, "the binary is not a Vulkan kernel");
+    const void *cache_data = words + header->spirv_bytes / 4;
+    VkPipelineCache cache = VK_NULL_HANDLE;
+    if (cache_suits(context, cache_data, header->cache_bytes) &&
+        create_cache(context, cache_data, header->cache_bytes, &cache, NULL))
+        cache = VK_NULL_HANDLE;
+    const kiln_status status = create_pipeline(context, (kiln_bytes){words, header->spirv_bytes}, &kernel->layout,
+                                               cache, &kernel->pipeline, err);
+    vkDestroyPipelineCache(context->device, cache, NULL);
+    return status;
+}
+
+kiln_status vulkan_kernel_load(kiln_context *context, const void *binary, size_t size, const kiln_kernel_layout *layout,
+                               kiln_kernel **out, kiln_error *err) {
+    kiln_kernel *kernel = malloc(sizeof *kernel);
+    binary_header *aligned = malloc(size + 1);
+    kiln_status status = kernel && aligned ? KILN_OK : OUT_OF_MEMORY(err);
+    if (!status) {
+        kernel->layout = *layout;
+        status = load(context, memcpy(aligned, binary, size), size, kernel, err);
+    }
+    free(aligned);
+    if (status)
+        free(kernel);
+    else
+        *out = kernel;
+    return status;
+}
+
+void vulkan_kernel_destroy(kiln_context *context, kiln_kernel *kernel) {
+    vulkan_wait(context, NULL);
+    vkDestroyPipeline(context->device, kernel->pipeline, NULL);
+    free(kernel);
+}

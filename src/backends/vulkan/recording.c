@@ -1,0 +1,188 @@
+/* A recording is a series of command buffers, each short enough to submit at once. */
+#include "backends/vulkan/context.h"
+
+struct kiln_recording {
+    kiln_buffer *parameters; /* of all its launches */
+    VkDescriptorPool descriptors;
+    VkQueryPool timestamps;
+    VkCommandBuffer *parts;
+    uint32_t part_count;
+    uint64_t last_part_flops;
+    uint64_t epoch; /* the queue's, at the latest replay */
+};
+
+static VkDeviceSize parameter_span(const kiln_context *context, const kiln_launch *launch) {
+    return round_up(launch->kernel->layout.parameter_bytes, context->properties.limits.minUniformBufferOffsetAlignment);
+}
+
+static kiln_status upload_parameters(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
+                                     size_t count, kiln_error *err) {
+    kiln_range range = {0};
+    for (size_t i = 0; i < count; i++) range.size += parameter_span(context, &launches[i]);
+    TRY(vulkan_buffer_create(context, range.size, false, &recording->parameters, err));
+    range.buffer = recording->parameters;
+    void *host;
+    TRY(vulkan_map(context, range, KILN_WRITE, &host, err));
+    kiln_status status = KILN_OK;
+    for (size_t i = 0, offset = 0; i < count && !status; offset += parameter_span(context, &launches[i++]))
+        status = copy_parameters(&launches[i], &launches[i].kernel->layout, (char *)host + offset, err);
+    const kiln_status committed = vulkan_unmap(context, range, KILN_WRITE, host, status ? NULL : err);
+    return status ? status : committed;
+}
+
+static kiln_status create_descriptor_pool(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
+                                          size_t count, kiln_error *err) {
+    VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, (uint32_t)count},
+                                    {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1}};
+    for (size_t i = 0; i < count; i++) sizes[1].descriptorCount += launches[i].binding_count;
+    const VkDescriptorPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
+                                             .maxSets = (uint32_t)count,
+                                             .poolSizeCount = COUNT(sizes),
+                                             .pPoolSizes = sizes};
+    return VK(vkCreateDescriptorPool, context->device, &info, NULL, &recording->descriptors);
+}
+
+static kiln_status describe_buffers(kiln_context *context, const kiln_recording *recording, const kiln_launch *launch,
+                                    VkDeviceSize parameter_offset, VkDescriptorSet *set, kiln_error *err) {
+    const VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                              .descriptorPool = recording->descriptors,
+                                              .descriptorSetCount = 1,
+                                              .pSetLayouts = &context->set_layouts[launch->binding_count]};
+    TRY(VK(vkAllocateDescriptorSets, context->device, &info, set));
+    const kiln_range parameters = {recording->parameters, parameter_offset, launch->kernel->layout.parameter_bytes};
+    VkDescriptorBufferInfo buffers[KILN_MAX_BINDINGS + 1];
+    VkWriteDescriptorSet writes[KILN_MAX_BINDINGS + 1];
+    for (uint32_t i = 0; i <= launch->binding_count; i++) {
+        const kiln_range range = i ? launch->bindings[i - 1] : parameters;
+        buffers[i] = (VkDescriptorBufferInfo){range.buffer->handle, range.offset, range.size};
+        writes[i] = (VkWriteDescriptorSet){.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                           .dstSet = *set,
+                                           .dstBinding = i,
+                                           .descriptorCount = 1,
+                                           .descriptorType = i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
+                                                               : VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+                                           .pBufferInfo = &buffers[i]};
+    }
+    vkUpdateDescriptorSets(context->device, launch->binding_count + 1, writes, 0, NULL);
+    return KILN_OK;
+}
+
+static VkCommandBuffer last_part(const kiln_recording *recording) {
+    return recording->parts[recording->part_count - 1];
+}
+
+static kiln_status begin_part(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    if (recording->part_count) TRY(vulkan_end(last_part(recording), err));
+    VkCommandBuffer *parts = realloc(recording->parts, (recording->part_count + 1) * sizeof(VkCommandBuffer));
+    if (!parts) return OUT_OF_MEMORY(err);
+    recording->parts = parts;
+    TRY(vulkan_allocate_commands(context, 1, &parts[recording->part_count], err));
+    recording->part_count++;
+    recording->last_part_flops = 0;
+    return vulkan_begin(last_part(recording), err);
+}
+
+/* A launch that is too long for one submission is cut along its longest axis. */
+static kiln_status dispatch(kiln_context *context, kiln_recording *recording, const kiln_launch *launch,
+                            VkDescriptorSet set, kiln_error *err) {
+    int axis = 0;
+    for (int i = 1; i < 3; i++)
+        if (launch->groups[i] > launch->groups[axis]) axis = i;
+    const uint64_t budget = context->submission_flops, length = launch->groups[axis];
+    const uint64_t pieces = smaller(launch->flops / budget + 1, length), piece_flops = launch->flops / pieces;
+    const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
+                                     .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                                     .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    for (uint64_t piece = 0; piece < pieces; piece++) {
+        const uint64_t used = recording->last_part_flops;
+        if (used && (used > budget || piece_flops > budget - used))
+            TRY(begin_part(context, recording, err));
+        else if (used)
+            vkCmdPipelineBarrier(last_part(recording), VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                                 VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
+        recording->last_part_flops += larger(piece_flops, 1);
+        uint32_t first[3] = {0}, groups[3] = {launch->groups[0], launch->groups[1], launch->groups[2]};
+        first[axis] = length * piece / pieces;
+        groups[axis] = length * (piece + 1) / pieces - first[axis];
+        VkCommandBuffer commands = last_part(recording);
+        vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->kernel->pipeline);
+        vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                context->pipeline_layouts[launch->binding_count], 0, 1, &set, 0, NULL);
+        vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
+    }
+    return KILN_OK;
+}
+
+static kiln_status start_timer(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    const VkQueryPoolCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
+    TRY(VK(vkCreateQueryPool, context->device, &info, NULL, &recording->timestamps));
+    vkCmdResetQueryPool(last_part(recording), recording->timestamps, 0, 2);
+    vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 0);
+    return KILN_OK;
+}
+
+static kiln_status fill(kiln_context *context, kiln_recording *recording, const kiln_launch *launches, size_t count,
+                        kiln_error *err) {
+    TRY(upload_parameters(context, recording, launches, count, err));
+    TRY(create_descriptor_pool(context, recording, launches, count, err));
+    TRY(begin_part(context, recording, err));
+    if (context->timestamp_bits) TRY(start_timer(context, recording, err));
+    for (size_t i = 0, offset = 0; i < count; offset += parameter_span(context, &launches[i++])) {
+        VkDescriptorSet set;
+        TRY(describe_buffers(context, recording, &launches[i], offset, &set, err));
+        TRY(dispatch(context, recording, &launches[i], set, err));
+    }
+    if (recording->timestamps)
+        vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 1);
+    return vulkan_end(last_part(recording), err);
+}
+
+kiln_status vulkan_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
+                          kiln_error *err) {
+    kiln_recording *recording = calloc(1, sizeof *recording);
+    if (!recording) return OUT_OF_MEMORY(err);
+    const kiln_status status = count ? fill(context, recording, launches, count, err) : KILN_OK;
+    if (status)
+        vulkan_recording_destroy(context, recording);
+    else
+        *out = recording;
+    return status;
+}
+
+void vulkan_recording_destroy(kiln_context *context, kiln_recording *recording) {
+    vulkan_wait(context, NULL);
+    if (context->latest_replay == recording) context->latest_replay = NULL;
+    if (recording->part_count)
+        vkFreeCommandBuffers(context->device, context->command_pool, recording->part_count, recording->parts);
+    vkDestroyQueryPool(context->device, recording->timestamps, NULL);
+    vkDestroyDescriptorPool(context->device, recording->descriptors, NULL);
+    if (recording->parameters) vulkan_buffer_destroy(context, recording->parameters);
+    free(recording->parts);
+    free(recording);
+}
+
+kiln_status vulkan_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    /* A command buffer may not be submitted again while it is pending. */
+    if (recording->epoch == context->epoch) TRY(vulkan_wait(context, err));
+    recording->epoch = context->epoch;
+    context->latest_replay = NULL;
+    context->replay_started = host_nanoseconds();
+    for (uint32_t i = 0; i < recording->part_count; i++) TRY(vulkan_submit(context, recording->parts[i], err));
+    context->latest_replay = recording;
+    return KILN_OK;
+}
+
+kiln_status vulkan_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
+    TRY(vulkan_wait(context, err));
+    if (!nanoseconds) return KILN_OK;
+    const kiln_recording *recording = context->latest_replay;
+    *nanoseconds = recording ? host_nanoseconds() - context->replay_started : 0;
+    if (!recording || !recording->timestamps) return KILN_OK;
+    uint64_t ticks[2];
+    TRY(VK(vkGetQueryPoolResults, context->device, recording->timestamps, 0, 2, sizeof ticks, ticks, sizeof ticks[0],
+           VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
+    const uint64_t elapsed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - context->timestamp_bits); /* it may wrap */
+    *nanoseconds = (uint64_t)((double)elapsed * context->properties.limits.timestampPeriod);
+    return KILN_OK;
+}
