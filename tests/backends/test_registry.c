@@ -1,0 +1,133 @@
+/* Finding modules, choosing a device, and saying why one is absent. */
+#include "base/math.h"
+#include "base/memory.h"
+#include "device/registry.h"
+#include "support/testing.h"
+
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int is_module(struct dl_phdr_info *library, size_t size, void *user) {
+    (void)size, (void)user;
+    const char *slash = strrchr(library->dlpi_name, '/');
+    return slash && !strncmp(slash, "/kiln", 5);
+}
+
+static void use_mocks(const char *cuda, const char *vulkan, const char *opencl, const char *plugin) {
+    setenv("KILN_BACKEND_PATH", "/no/such/folder::" MOCK_FOLDER, 1);
+    setenv("MOCK_cuda", cuda, 1);
+    setenv("MOCK_vulkan", vulkan, 1);
+    setenv("MOCK_opencl", opencl, 1);
+    setenv("MOCK_plugin", plugin, 1);
+}
+
+static void expect_id(const char *asked, const char *expected) {
+    kiln_device *device;
+    assert_ok(kiln_device_open(asked, &device, &err));
+    assert_string_equal(kiln_device_describe(device)->id, expected);
+    kiln_device_release(device);
+}
+
+static void expect_refusal(const char *id, kiln_status status, const char *words) {
+    kiln_device *device;
+    assert_fails(kiln_device_open(id, &device, &err), status, words);
+    assert_null(device);
+}
+
+static void the_cpu_loads_no_module(void **state) {
+    (void)state;
+    expect_id("cpu", "cpu");
+    assert_false(dl_iterate_phdr(is_module, NULL));
+}
+
+/* No driver has been loaded yet, and the loaders are pointed at none. */
+static void an_absent_driver_is_named(void **state) {
+    (void)state;
+    setenv("VK_DRIVER_FILES", test_temporary("none.json").text, 1);
+    setenv("VK_ICD_FILENAMES", test_temporary("none.json").text, 1);
+    setenv("OCL_ICD_VENDORS", test_temporary("").text, 1);
+    unsetenv("OCL_ICD_FILENAMES");
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    unsetenv("KILN_BACKEND_PATH");
+    expect_refusal("vulkan", KILN_UNAVAILABLE, "install");
+    expect_refusal("opencl:0", KILN_UNAVAILABLE, "install");
+    expect_refusal("cuda", KILN_UNAVAILABLE, "device \"cuda\": ");
+    expect_id("auto", "cpu");
+    expect_id(NULL, "cpu");
+}
+
+static void bad_names_are_refused(void **state) {
+    (void)state;
+    use_mocks("d", "si", "", "old");
+    expect_refusal("metal", KILN_UNAVAILABLE, "auto, cpu, cuda, vulkan, opencl, plugin");
+    expect_refusal("../plugin", KILN_UNAVAILABLE, "no such back end");
+    expect_refusal("", KILN_UNAVAILABLE, "no such back end");
+    expect_refusal("vulkan:", KILN_INVALID_ARGUMENT, "number");
+    expect_refusal("vulkan:-1", KILN_INVALID_ARGUMENT, "number");
+    expect_refusal("vulkan:99999999999", KILN_INVALID_ARGUMENT, "number");
+    expect_refusal("vulkan:2", KILN_UNAVAILABLE, "the last is vulkan:1");
+    expect_refusal("opencl", KILN_UNAVAILABLE, "the mock has no driver");
+    expect_refusal("plugin", KILN_UNAVAILABLE, "another version");
+}
+
+static void a_file_that_is_no_module_is_named(void **state) {
+    (void)state;
+    FILE *file = fopen(test_temporary("kiln_junk.so").text, "w");
+    assert_non_null(file);
+    fputs("junk", file);
+    fclose(file);
+    setenv("KILN_BACKEND_PATH", test_temporary("").text, 1);
+    expect_refusal("junk", KILN_UNAVAILABLE, "kiln_junk.so does not load");
+}
+
+static void a_back_end_gives_its_best_device(void **state) {
+    (void)state;
+    use_mocks("b", "sid", "s", "si");
+    expect_id("vulkan", "vulkan:2");
+    expect_id("vulkan:0", "vulkan:0");
+    expect_id("opencl", "opencl:0");
+    expect_id("plugin", "plugin:1");
+    expect_refusal("cuda", KILN_DEVICE_ERROR, "the mock is broken");
+}
+
+static void auto_takes_the_best_real_gpu(void **state) {
+    (void)state;
+    static const char *const rows[][4] = {
+        {"d", "d", "d", "cuda:0"},    {"", "id", "d", "vulkan:1"}, {"i", "i", "sd", "opencl:1"},
+        {"b", "si", "i", "vulkan:1"}, {"s", "s", "s", "none"},     {"", "b", "", "none"},
+    };
+    for (size_t i = 0; i < KILN_COUNT(rows); i++) {
+        use_mocks(rows[i][0], rows[i][1], rows[i][2], "d");
+        kiln_device *device = NULL;
+        assert_string_equal(kiln_registry_open_best(&device) ? kiln_device_describe(device)->id : "none", rows[i][3]);
+        kiln_device_release(device);
+    }
+}
+
+static void note_device(void *user, const kiln_device_info *info) {
+    kiln_text_append(user, "%s%s%s;", info->id, info->software ? " software" : "", info->absent[0] ? " absent" : "");
+}
+
+static void every_back_end_is_listed(void **state) {
+    (void)state;
+    use_mocks("", "ds", "i", "d");
+    kiln_text list = {0};
+    kiln_devices_visit(note_device, &list);
+    assert_string_equal(list.data, "cpu;cuda absent;vulkan:0;vulkan:1 software;opencl:0;plugin:0;");
+    free(list.data);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_cpu_loads_no_module),
+        cmocka_unit_test(an_absent_driver_is_named),
+        cmocka_unit_test(bad_names_are_refused),
+        cmocka_unit_test(a_file_that_is_no_module_is_named),
+        cmocka_unit_test(a_back_end_gives_its_best_device),
+        cmocka_unit_test(auto_takes_the_best_real_gpu),
+        cmocka_unit_test(every_back_end_is_listed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
