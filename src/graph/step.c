@@ -70,7 +70,10 @@ static void hash_parameters(kiln_hash *hash, const kiln_step *step) {
         break;
     case KILN_RESAMPLE: kiln_hash_add_int(hash, step->resample.axis); break;
     case KILN_CONV: kiln_hash_add(hash, &step->conv, sizeof step->conv); break;
-    case KILN_ATTENTION: kiln_hash_add(hash, &step->attention.scale, sizeof step->attention.scale); break;
+    case KILN_ATTENTION:
+        kiln_hash_add(hash, &step->attention.scale, sizeof step->attention.scale);
+        kiln_hash_add_int(hash, step->attention.zero_nan_rows);
+        break;
     default: break;
     }
 }

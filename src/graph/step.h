@@ -117,6 +117,7 @@ typedef struct kiln_step {
         } conv;
         struct {
             double scale;
+            bool zero_nan_rows; /* a row whose softmax is NaN gives 0 instead */
         } attention;
     };
     const kiln_node *node; /* the one that it came from, or that its main work did */

@@ -1,12 +1,11 @@
 /* The order of the passes, and the steps before and after them. */
 #include "graph/builder.h"
 #include "passes/fold.h"
-#include "passes/passes.h"
+#include "passes/patterns.h"
 
 #include <stdlib.h>
 
-/* Marks the blocks that outputs depend on, and removes the steps that write others. */
-static void remove_unneeded(kiln_program *program, bool *needed) {
+void kiln_remove_unneeded(kiln_program *program, bool *needed) {
     for (size_t i = program->steps.count; i--;) {
         kiln_step *step = &program->steps.items[i];
         const kiln_block_role role = program->blocks.items[step->output.block].role;
@@ -74,9 +73,14 @@ static const struct {
     kiln_pass *run;
     kiln_optimization least; /* the lowest level that has it */
 } passes[] = {
-    {kiln_simplify, KILN_OPTIMIZE_NONE}, {kiln_remove_copies, KILN_OPTIMIZE_NO_FUSION},
-    {kiln_fuse_maps, KILN_OPTIMIZE_ALL}, {kiln_fuse_epilogues, KILN_OPTIMIZE_ALL},
-    {join_axes, KILN_OPTIMIZE_NONE},     {kiln_choose_precision, KILN_OPTIMIZE_NONE},
+    {kiln_simplify, KILN_OPTIMIZE_NONE},
+    {kiln_remove_copies, KILN_OPTIMIZE_NO_FUSION},
+    {kiln_find_normalizations, KILN_OPTIMIZE_ALL},
+    {kiln_fuse_maps, KILN_OPTIMIZE_ALL},
+    {kiln_find_attention, KILN_OPTIMIZE_ALL},
+    {kiln_fuse_epilogues, KILN_OPTIMIZE_ALL},
+    {join_axes, KILN_OPTIMIZE_NONE},
+    {kiln_choose_precision, KILN_OPTIMIZE_NONE},
 };
 
 kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, const size_t *kept,
@@ -84,7 +88,7 @@ kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln
     bool *needed = calloc(program->blocks.count + 1, sizeof *needed);
     if (!needed) return kiln_out_of_memory(err);
     for (size_t i = 0; i < kept_count; i++) needed[kept[i]] = true;
-    remove_unneeded(program, needed);
+    kiln_remove_unneeded(program, needed);
     const kiln_status status = fold_needed(program, host, needed, err);
     free(needed);
     if (status) return status;

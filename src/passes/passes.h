@@ -44,6 +44,9 @@ typedef struct kiln_uses {
 /* An entry for each block, in one allocation for free(); NULL if memory ran out. */
 kiln_uses *kiln_uses_find(const kiln_program *program);
 
+/* Marks the blocks that outputs depend on, and removes the steps that write others. */
+void kiln_remove_unneeded(kiln_program *program, bool *needed);
+
 static inline bool kiln_step_is_removed(const kiln_step *step) { return !step->output.block; }
 /* Whether input `index` is the step's first in its block. */
 bool kiln_is_first_of_block(const kiln_step *step, int index);
