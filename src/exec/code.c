@@ -48,8 +48,9 @@ static bool load_from_cache(kiln_runtime *runtime, kiln_code *code) {
     return !status;
 }
 
-static void compile_one(const kiln_host_call *call, size_t index) {
-    const kiln_runtime *runtime = call->parameters;
+static void compile_one(void *user, size_t index, int worker) {
+    (void)worker;
+    const kiln_runtime *runtime = user;
     kiln_code *code = runtime->unloaded.items[index];
     kiln_error err;
     if (!kiln_device_compile(runtime->device, code->source, &code->layout, &code->binary, &err) &&
@@ -71,7 +72,7 @@ void kiln_codes_load(kiln_runtime *runtime) {
     runtime->unloaded.count = 0;
     if (!missing) return;
     const double start = kiln_seconds();
-    kiln_runtime_parallel(runtime, missing, compile_one, runtime);
+    kiln_parallel_for(runtime->pool, missing, compile_one, runtime);
     runtime->figures.compile_seconds += kiln_seconds() - start;
     runtime->figures.kernels_compiled += missing;
     runtime->figures.cache_misses += missing;

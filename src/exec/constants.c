@@ -101,8 +101,9 @@ typedef struct batch {
     } mappings[BATCH_CONSTANTS];
 } batch;
 
-static void fill_part(const kiln_host_call *call, size_t part) {
-    const batch *work = call->parameters;
+static void fill_part(void *user, size_t part, int worker) {
+    (void)worker;
+    const batch *work = user;
     size_t at = 0;
     while (work->first_part[at + 1] <= part) at++;
     const kiln_constant *constant = work->constants[at];
@@ -142,7 +143,7 @@ static kiln_status map_batch(kiln_runtime *runtime, batch *work, size_t availabl
 static kiln_status fill_batch(kiln_runtime *runtime, size_t *done, kiln_error *err) {
     batch work = {.constants = runtime->unfilled.items + *done};
     kiln_status status = map_batch(runtime, &work, runtime->unfilled.count - *done, err);
-    if (!status) kiln_runtime_parallel(runtime, work.first_part[work.count], fill_part, &work);
+    if (!status) kiln_parallel_for(runtime->pool, work.first_part[work.count], fill_part, &work);
     for (size_t i = 0; i < work.mapping_count; i++) {
         const struct mapping *mapping = &work.mappings[i];
         const kiln_status unmapped =

@@ -1,6 +1,7 @@
 /* What the files of this folder share. */
 #pragma once
 
+#include "base/pool.h"
 #include "exec/runtime.h"
 
 /* A kernel, shared by every launch that has its source. */
@@ -39,7 +40,7 @@ struct kiln_runtime {
     const kiln_capabilities *capabilities;
     kiln_cache *cache;
     const kiln_logger *logger;
-    kiln_device *host; /* its workers pack and compile */
+    kiln_thread_pool *pool; /* packs and compiles */
     kiln_runtime_figures figures;
 
     kiln_table codes;
@@ -51,9 +52,6 @@ struct kiln_runtime {
     KILN_ARRAY_OF(kiln_constant *) unfilled;
     kiln_slab *open_slab;
 };
-
-/* Calls `function` for each index below `count`, on the host's workers, with `context` as the call's parameters. */
-void kiln_runtime_parallel(kiln_runtime *runtime, size_t count, kiln_host_function *function, const void *context);
 
 /* The kernel is there, or has failed, after the next kiln_codes_load(). NULL if memory ran out. */
 kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch);

@@ -19,18 +19,19 @@ kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const ki
                                 kiln_runtime **out, kiln_error *err) {
     *out = NULL;
     kiln_runtime *runtime = malloc(sizeof *runtime);
-    if (!runtime) return kiln_out_of_memory(err);
+    kiln_thread_pool *pool = kiln_thread_pool_create(threads > 0 ? threads : kiln_core_count());
+    if (!runtime || !pool) {
+        free(runtime);
+        kiln_thread_pool_destroy(pool);
+        return kiln_out_of_memory(err);
+    }
     *runtime = (kiln_runtime){.device = kiln_device_retain(device),
                               .capabilities = kiln_device_capabilities(device),
                               .cache = cache,
-                              .logger = logger};
-    if (kiln_device_is_host(device)) runtime->host = kiln_device_retain(device);
-    const kiln_status status = runtime->host ? KILN_OK : kiln_device_open_host(threads, &runtime->host, err);
-    if (status)
-        kiln_runtime_destroy(runtime);
-    else
-        *out = runtime;
-    return status;
+                              .logger = logger,
+                              .pool = pool};
+    *out = runtime;
+    return KILN_OK;
 }
 
 void kiln_runtime_destroy(kiln_runtime *runtime) {
@@ -38,7 +39,7 @@ void kiln_runtime_destroy(kiln_runtime *runtime) {
     kiln_codes_free(runtime);
     kiln_table_free(&runtime->constants);
     free(runtime->unfilled.items);
-    kiln_device_release(runtime->host);
+    kiln_thread_pool_destroy(runtime->pool);
     kiln_device_release(runtime->device);
     free(runtime);
 }
@@ -46,31 +47,6 @@ void kiln_runtime_destroy(kiln_runtime *runtime) {
 kiln_device *kiln_runtime_device(const kiln_runtime *runtime) { return runtime->device; }
 kiln_cache *kiln_runtime_cache(const kiln_runtime *runtime) { return runtime->cache; }
 kiln_runtime_figures *kiln_runtime_get_figures(kiln_runtime *runtime) { return &runtime->figures; }
-
-typedef struct loop {
-    kiln_host_function *function;
-    kiln_host_call call;
-} loop;
-
-static void run_iteration(const kiln_host_call *call, size_t index) {
-    const loop *work = call->parameters;
-    work->function(&work->call, index);
-}
-
-void kiln_runtime_parallel(kiln_runtime *runtime, size_t count, kiln_host_function *function, const void *context) {
-    const loop work = {function, {.parameters = context}};
-    kiln_host_function *const body = run_iteration;
-    kiln_launch launch = {.groups = {(uint32_t)count, 1, 1}, .parameters = &work, .parameter_bytes = sizeof work};
-    kiln_device *host = runtime->host;
-    kiln_recording *recording = NULL;
-    const bool shared = count > 1 && count <= UINT32_MAX &&
-                        !kiln_device_load(host, &body, sizeof body, &(kiln_kernel_layout){0}, &launch.kernel, NULL) &&
-                        !kiln_device_record(host, &launch, 1, &recording, NULL) &&
-                        !kiln_device_replay(host, recording, NULL) && !kiln_device_finish(host, NULL);
-    kiln_device_forget(host, recording);
-    kiln_device_unload(host, launch.kernel);
-    for (size_t i = 0; !shared && i < count; i++) function(&work.call, i);
-}
 
 kiln_status kiln_task_estimate(const kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
     kiln_candidates candidates;

@@ -15,8 +15,8 @@ typedef struct kiln_runtime_figures {
     double compile_seconds;  /* wall time spent on the kernels that were compiled */
 } kiln_runtime_figures;
 
-/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. A GPU's runtime packs and compiles on
- * `threads` threads, and the CPU's on the device's own. */
+/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile;
+ * 0 means the cores that the process may use. */
 kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
                                 kiln_runtime **out, kiln_error *err);
 void kiln_runtime_destroy(kiln_runtime *runtime); /* after its tasks */
