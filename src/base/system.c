@@ -35,6 +35,11 @@ void kiln_file_unmap(kiln_file *file) {
     *file = (kiln_file){0};
 }
 
+void kiln_file_evict(const kiln_file *file, const uint8_t *start, size_t size) {
+    const size_t into_page = (size_t)(start - file->data) % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(start - into_page), into_page + size, MADV_DONTNEED);
+}
+
 double kiln_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -8,5 +8,26 @@
 kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const char *folder, kiln_network *network,
                              kiln_error *err);
 
-/* Chooses the importer for the file at `path`. */
+/* Chooses the importer for the file at `path`. Large weights stay in the mapped file. */
 kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error *err);
+
+/* ---- For importers ---- */
+
+/* A mapped file that tensors may point into. */
+typedef struct kiln_mapping {
+    atomic_int references;
+    kiln_file file;
+} kiln_mapping;
+
+kiln_status kiln_mapping_open(const char *path, kiln_mapping **out, kiln_error *err);
+void kiln_mapping_release(kiln_mapping *mapping);
+/* An array of the elements at `bytes`, which the caller has checked are all there. It points into `mapping` if it is
+ * large and aligned, and is a copy otherwise, or if `mapping` is NULL. */
+kiln_status kiln_mapping_tensor(kiln_mapping *mapping, const uint8_t *bytes, kiln_type type, int rank,
+                                const int64_t *shape, kiln_tensor **out, kiln_error *err);
+
+/* Fails, saying what the bytes are, if they are empty or of a kind that is often mistaken for a model. */
+kiln_status kiln_refuse_foreign(const uint8_t *bytes, size_t size, kiln_error *err);
+
+/* One for each format: `model` is the file at `path`. */
+kiln_status kiln_import_onnx_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
