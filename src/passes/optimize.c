@@ -83,11 +83,9 @@ static const struct {
     {kiln_choose_precision, KILN_OPTIMIZE_NONE},
 };
 
-kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, const size_t *kept,
-                          size_t kept_count, kiln_error *err) {
+kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, kiln_error *err) {
     bool *needed = calloc(program->blocks.count + 1, sizeof *needed);
     if (!needed) return kiln_out_of_memory(err);
-    for (size_t i = 0; i < kept_count; i++) needed[kept[i]] = true;
     kiln_remove_unneeded(program, needed);
     const kiln_status status = fold_needed(program, host, needed, err);
     free(needed);

@@ -11,9 +11,8 @@ typedef struct kiln_target {
 } kiln_target;
 
 /* Takes a program from the builder to one whose steps are ready for kernels: every constant that a step reads has its
- * `data`, and each step has its `constant_inputs`. The constant blocks in `kept` get their `data` too. */
-kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, const size_t *kept,
-                          size_t kept_count, kiln_error *err);
+ * `data`, and each step has its `constant_inputs`. */
+kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, kiln_error *err);
 
 /* Whether the device has a kernel for the step. */
 bool kiln_device_runs(const kiln_capabilities *device, const kiln_step *step);

@@ -114,6 +114,14 @@ kiln_status kiln_tensor_create_strings(const char *const *strings, int rank, con
     return status ? abandon(out, status) : KILN_OK;
 }
 
+kiln_status kiln_tensor_create_container(kiln_kind kind, kiln_type type, size_t count, kiln_tensor **out,
+                                         kiln_error *err) {
+    KILN_TRY(create(kind, type, out, err));
+    if (count && !((*out)->items = calloc(count, sizeof(kiln_tensor *)))) return abandon(out, kiln_out_of_memory(err));
+    (*out)->count = count;
+    return KILN_OK;
+}
+
 kiln_status kiln_tensor_create_sequence(kiln_type type, kiln_tensor *const *items, size_t count, kiln_tensor **out,
                                         kiln_error *err) {
     *out = NULL;
@@ -121,15 +129,13 @@ kiln_status kiln_tensor_create_sequence(kiln_type type, kiln_tensor *const *item
         if (!items[i] || items[i]->kind != KILN_ARRAY || items[i]->type != type)
             return kiln_fail(err, KILN_INVALID_ARGUMENT, "item %zu of the sequence is not an array of %s", i,
                              kiln_type_name(type));
-    KILN_TRY(create(KILN_SEQUENCE, type, out, err));
-    if (!((*out)->items = calloc(count + 1, sizeof(kiln_tensor *)))) return abandon(out, kiln_out_of_memory(err));
+    KILN_TRY(kiln_tensor_create_container(KILN_SEQUENCE, type, count, out, err));
     for (size_t i = 0; i < count; i++) (*out)->items[i] = kiln_tensor_retain(items[i]);
-    (*out)->count = count;
     return KILN_OK;
 }
 
 kiln_status kiln_tensor_create_absent(kiln_tensor **out, kiln_error *err) {
-    return create(KILN_ABSENT, KILN_NO_TYPE, out, err);
+    return kiln_tensor_create_container(KILN_ABSENT, KILN_NO_TYPE, 0, out, err);
 }
 
 kiln_tensor *kiln_tensor_retain(kiln_tensor *tensor) {

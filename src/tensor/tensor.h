@@ -20,6 +20,7 @@ struct kiln_tensor {
     void *data;          /* NULL for an array on a device */
     kiln_tensor **items; /* of a sequence */
     kiln_hash identity;  /* stands for the contents of a tensor that is used as a constant */
+    bool is_constant;    /* a plan's result that is the same on every run */
     kiln_arena strings;
     /* Frees what `data` points into, or the device's memory. */
     void (*release_owner)(void *owner);
@@ -41,6 +42,9 @@ kiln_shape_string kiln_shape_text(int rank, const int64_t *shape);
 kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
 /* A host array. Its numbers are uninitialised; its strings are empty. */
 kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
+/* An absent value, or a sequence of `count` NULL items for the caller to fill in. */
+kiln_status kiln_tensor_create_container(kiln_kind kind, kiln_type type, size_t count, kiln_tensor **out,
+                                         kiln_error *err);
 /* Replaces each string pointer of the array with one to a copy that the tensor owns. */
 kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err);
 

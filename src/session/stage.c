@@ -1,0 +1,254 @@
+#include "session/stage.h"
+
+#include "ops/lowering.h"
+#include "passes/fold.h"
+#include "session/transfer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { LARGEST_KEY_BYTES = 4096 };
+
+typedef struct tracer {
+    kiln_lowering lowering; /* first, so that its hooks find the rest */
+    const kiln_model *model;
+    kiln_tensor *const *frame;
+    kiln_runtime *host;
+    kiln_stage *stage;
+    size_t node_first_step; /* where the steps of the main graph's current node begin */
+} tracer;
+
+/* Abandons the current node, which is no failure: the stage ends before it. */
+static _Noreturn void stop(tracer *t) {
+    t->lowering.builder.status = KILN_OK;
+    longjmp(t->lowering.builder.escape, 1);
+}
+
+static void require_host(kiln_lowering *lowering) {
+    if (!((tracer *)lowering)->stage->evaluated) stop((tracer *)lowering);
+}
+
+#define APPEND_LEAF(b, list, ...)                                                                                      \
+    (kiln_builder_check(b, KILN_APPEND(list, __VA_ARGS__) ? KILN_OK : kiln_out_of_memory((b)->err)),                   \
+     &(list).items[(list).count - 1])
+
+/* Makes an input's block a constant with the tensor's present contents. */
+static void freeze(kiln_builder *b, kiln_block *block, kiln_tensor *tensor) {
+    if (tensor->data)
+        block->holder = kiln_tensor_retain(tensor);
+    else
+        kiln_builder_check(b, kiln_tensor_duplicate(tensor, &block->holder, b->err));
+    block->role = KILN_BLOCK_CONSTANT;
+    block->data = block->holder->data;
+    block->identity = tensor->is_constant ? tensor->identity : kiln_hash_unique();
+}
+
+static kiln_view import_leaf(tracer *t, int value, int item, kiln_tensor *tensor) {
+    kiln_builder *b = &t->lowering.builder;
+    kiln_leaf leaf = {value, item, tensor->kind, tensor->count, {.type = tensor->type}};
+    if (tensor->kind == KILN_ARRAY) {
+        leaf.view = kiln_new(b, tensor->type, KILN_SHAPE_OF(*tensor));
+        leaf.is_constant = tensor->is_constant;
+        leaf.identity = tensor->identity;
+        if (tensor->is_constant || t->stage->evaluated)
+            freeze(b, kiln_block_of(b, leaf.view), tensor);
+        else
+            kiln_block_of(b, leaf.view)->role = KILN_BLOCK_INPUT;
+    }
+    return APPEND_LEAF(b, t->stage->inputs, leaf)->view;
+}
+
+static kiln_item import(kiln_lowering *lowering, int value) {
+    tracer *t = (tracer *)lowering;
+    kiln_tensor *tensor = t->frame[value];
+    kiln_require(&lowering->builder, tensor, "\"%s\" has no source", kiln_port_of(t->model, value)->name);
+    kiln_item item = {tensor->kind, import_leaf(t, value, -1, tensor)};
+    if (tensor->kind != KILN_SEQUENCE) return item;
+    if (tensor->count > INT32_MAX) kiln_unsupported(&lowering->builder, "a sequence has over 2^31 items");
+    kiln_view *views = kiln_scratch(&lowering->builder, (int64_t)tensor->count, sizeof *views);
+    for (; (size_t)item.count < tensor->count; item.count++)
+        views[item.count] = import_leaf(t, value, item.count, tensor->items[item.count]);
+    item.sequence = views;
+    return item;
+}
+
+/* Whether the block follows from constants and small inputs, by steps of the current node alone. If earlier nodes have
+ * a part in it, their result is the better key: it changes less often than what they read. Marks the blocks on the way.
+ */
+static bool can_be_keyed(tracer *t, size_t block) {
+    kiln_builder *b = &t->lowering.builder;
+    const kiln_block *blocks = b->program->blocks.items;
+    kiln_indices steps = {0};
+    const kiln_status status = kiln_steps_behind(b->program, &block, 1, &steps, b->err);
+    bool possible = true;
+    for (size_t i = 0; i < steps.count; i++)
+        possible &= steps.items[i] >= t->node_first_step ||
+                    blocks[b->program->steps.items[steps.items[i]].output.block].role == KILN_BLOCK_CONSTANT;
+    free(steps.items);
+    kiln_builder_check(b, status);
+    for (size_t i = 0; i < t->stage->inputs.count; i++) {
+        const kiln_block *input = &blocks[t->stage->inputs.items[i].view.block];
+        possible &= input->visit != b->program->visits || input->bytes <= LARGEST_KEY_BYTES;
+    }
+    return possible;
+}
+
+static void key_by_marked_inputs(tracer *t) {
+    kiln_builder *b = &t->lowering.builder;
+    for (size_t i = 0; i < t->stage->inputs.count; i++) {
+        kiln_leaf *leaf = &t->stage->inputs.items[i];
+        kiln_block *block = kiln_block_of(b, leaf->view);
+        if (block->role != KILN_BLOCK_INPUT || block->visit != b->program->visits) continue;
+        freeze(b, block, kiln_leaf_tensor(leaf, t->frame));
+        leaf->contents = memcpy(kiln_scratch(b, (int64_t)block->bytes, 1), block->data, block->bytes);
+        kiln_block_forget(block); /* the caller may write to the tensor again */
+        block->data = leaf->contents;
+        block->identity = kiln_hash_bytes(block->data, block->bytes);
+    }
+}
+
+static void evaluate(kiln_builder *b, int index) {
+    tracer *t = (tracer *)b;
+    const size_t block = (size_t)index;
+    if (b->program->blocks.items[block].role != KILN_BLOCK_CONSTANT) {
+        if (!can_be_keyed(t, block)) stop(t);
+        key_by_marked_inputs(t);
+    }
+    kiln_builder_check(b, kiln_fold(b->program, t->host, &block, 1, true, b->err));
+}
+
+static void export_array(tracer *t, int value, int item, kiln_view array) {
+    kiln_builder *b = &t->lowering.builder;
+    const kiln_view dense = kiln_view_dense(0, array.type, array.rank, array.shape);
+    kiln_leaf *leaf = APPEND_LEAF(b, t->stage->outputs, (kiln_leaf){value, item, KILN_ARRAY, .view = dense});
+    if (!kiln_is_constant(b, array)) {
+        leaf->view = kiln_new(b, array.type, KILN_SHAPE_OF(array));
+        kiln_block_of(b, leaf->view)->role = KILN_BLOCK_OUTPUT;
+        kiln_assign(b, leaf->view, array);
+        return;
+    }
+    kiln_builder_check(b, kiln_tensor_allocate(array.type, array.rank, array.shape, &leaf->tensor, b->err));
+    kiln_convert(kiln_read(b, array), array.type, leaf->tensor->data, array.type, leaf->tensor->count);
+    if (array.type == KILN_STRING) kiln_builder_check(b, kiln_tensor_own_strings(leaf->tensor, b->err));
+    if (t->stage->evaluated) return;
+    leaf->tensor->is_constant = true;
+    leaf->tensor->identity = kiln_block_of(b, array)->identity;
+    kiln_view_hash(&leaf->tensor->identity, &array);
+}
+
+static void export_value(tracer *t, int value) {
+    const kiln_item item = kiln_lowering_item(&t->lowering, value);
+    if (item.kind == KILN_ARRAY) {
+        export_array(t, value, -1, item.array);
+        return;
+    }
+    const size_t count = item.kind == KILN_SEQUENCE ? (size_t)item.count : 0;
+    const kiln_type type = count ? item.sequence[0].type : item.array.type;
+    (void)APPEND_LEAF(&t->lowering.builder, t->stage->outputs,
+                      (kiln_leaf){value, -1, item.kind, count, {.type = type}});
+    for (size_t i = 0; i < count; i++) export_array(t, value, (int)i, item.sequence[i]);
+}
+
+/* Makes outputs of the values that are still needed after the stage. */
+static void export_values(tracer *t) {
+    for (size_t i = t->stage->first; i < t->stage->end; i++) {
+        const kiln_node *node = t->lowering.builder.node = &t->model->network.main.nodes.items[i];
+        for (int o = 0; o < node->output_count; o++)
+            if (node->outputs[o] != KILN_NO_VALUE && t->model->read_until[node->outputs[o]] > t->stage->end &&
+                !t->frame[node->outputs[o]])
+                export_value(t, node->outputs[o]);
+    }
+}
+
+static void lower_next_node(tracer *t) {
+    t->node_first_step = t->stage->program.steps.count;
+    kiln_lower_node(&t->lowering, &t->model->network.main.nodes.items[t->stage->end]);
+}
+
+/* False if the action left early; the builder's status then says whether it failed. */
+static bool attempt(tracer *t, void (*action)(tracer *)) {
+    t->lowering.builder.node = NULL;
+    if (setjmp(t->lowering.builder.escape)) return false;
+    action(t);
+    return true;
+}
+
+static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, size_t limit, kiln_runtime *host,
+                         kiln_stage *stage, kiln_error *err) {
+    kiln_item **items = calloc(model->network.values.count + 1, sizeof(kiln_item *));
+    if (!items) return kiln_out_of_memory(err);
+    tracer t = {{{&stage->program, .err = err, .evaluate = evaluate}, &model->network, items, import, require_host},
+                model,
+                frame,
+                host,
+                stage};
+    for (stage->end = stage->first; stage->end < limit; stage->end++) {
+        const size_t input_count = stage->inputs.count;
+        if (attempt(&t, lower_next_node)) continue;
+        stage->inputs.count = input_count; /* nothing needs the abandoned node's steps, so they are dropped later */
+        break;
+    }
+    if (!t.lowering.builder.status) attempt(&t, export_values);
+    free(items);
+    for (size_t i = 0; i < stage->inputs.count; i++) {
+        kiln_view *view = &stage->inputs.items[i].view;
+        if (view->block && stage->program.blocks.items[view->block].role != KILN_BLOCK_INPUT) view->block = 0;
+    }
+    return t.lowering.builder.status;
+}
+
+kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame, size_t first, size_t limit,
+                             kiln_runtime *host, kiln_stage *stage, kiln_error *err) {
+    stage->first = first;
+    KILN_TRY(lower(model, frame, limit, host, stage, err));
+    if (stage->end > first || first == limit) return KILN_OK;
+    /* The first node cannot be planned ahead. With its inputs taken as constants, folding computes it. */
+    kiln_stage_free(stage);
+    *stage = (kiln_stage){.first = first, .evaluated = true};
+    return lower(model, frame, first + 1, host, stage, err);
+}
+
+kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs, kiln_stage *stage, kiln_error *err) {
+    const kiln_graph *graph = &model->network.main;
+    kiln_tensor **frame = calloc(model->network.values.count + 1, sizeof(kiln_tensor *));
+    kiln_device *device = NULL;
+    kiln_runtime *host = NULL;
+    kiln_status status = frame ? kiln_device_open_host(1, &device, err) : kiln_out_of_memory(err);
+    if (!status) status = kiln_runtime_create(device, NULL, NULL, 1, &host, err);
+    for (size_t i = 0; !status && i < graph->inputs.count; i++) frame[graph->inputs.items[i]] = inputs[i];
+    if (!status) status = lower(model, frame, graph->nodes.count, host, stage, err);
+    kiln_runtime_destroy(host);
+    kiln_device_release(device);
+    free(frame);
+    return status;
+}
+
+void kiln_stage_free(kiln_stage *stage) {
+    for (size_t i = 0; i < stage->inputs.count; i++) kiln_tensor_release(stage->inputs.items[i].tensor);
+    for (size_t i = 0; i < stage->outputs.count; i++) kiln_tensor_release(stage->outputs.items[i].tensor);
+    free(stage->inputs.items);
+    free(stage->outputs.items);
+    kiln_program_free(&stage->program);
+    *stage = (kiln_stage){0};
+}
+
+static bool has_form(const kiln_leaf *leaf, const kiln_tensor *tensor) {
+    return tensor->kind == leaf->kind && tensor->type == leaf->view.type && tensor->count == leaf->item_count &&
+           kiln_shape_equal(tensor->rank, tensor->shape, leaf->view.rank, leaf->view.shape) &&
+           (!leaf->is_constant || kiln_hash_equal(tensor->identity, leaf->identity));
+}
+
+kiln_status kiln_stage_matches(const kiln_stage *stage, kiln_tensor *const *frame, bool *matches, kiln_error *err) {
+    *matches = true;
+    for (size_t i = 0; i < stage->inputs.count && *matches; i++) {
+        const kiln_leaf *leaf = &stage->inputs.items[i];
+        kiln_tensor *tensor = kiln_leaf_tensor(leaf, frame);
+        *matches = has_form(leaf, tensor);
+        if (!*matches || !leaf->contents) continue;
+        void *data = NULL;
+        KILN_TRY(kiln_tensor_map(tensor, KILN_READ, &data, err));
+        *matches = !memcmp(data, leaf->contents, kiln_tensor_bytes(tensor));
+        KILN_TRY(kiln_tensor_unmap(tensor, err));
+    }
+    return KILN_OK;
+}
