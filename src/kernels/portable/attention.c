@@ -29,6 +29,7 @@ static sizes write_matrices(kiln_gpu_writer *w, int width) {
     }
     kiln_gpu_define(w, "WIDTH", width);
     kiln_gpu_number(w, "scale", w->views[QUERIES].type, w->step->attention.scale, 0);
+    kiln_gpu_int(w, w->step->attention.zero_nan_rows, "zero_nan_rows");
     kiln_gpu_int(w, size.rows, "rows");
     kiln_gpu_int(w, size.depth, "depth");
     kiln_gpu_int(w, size.keys, "key_count");

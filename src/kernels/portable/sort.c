@@ -35,7 +35,7 @@ static runs write_pass(kiln_gpu_writer *w, runs from, int64_t fan_in) {
     kiln_gpu_write_walk(w, "row", &rows);
     kiln_gpu_add_order(w, w->step->sort.descending, w->step->sort.descending);
     kiln_gpu_define(w, "FIRST_PASS", from.span == 1);
-    kiln_gpu_int(w, length, "length");
+    kiln_gpu_int(w, length, "row_length");
     kiln_gpu_int(w, fan_in, "fan_in");
     kiln_gpu_int(w, from.count, "run_count");
     kiln_gpu_int(w, from.span, "span");

@@ -221,7 +221,7 @@ static const char *text_of(const kiln_text *text) { return text->data ? text->da
 static void keep_launch(kiln_gpu_writer *w, kiln_recipe_launch *launch) {
     const kiln_gpu_draft *draft = &w->draft;
     launch->source =
-        kiln_arena_format(w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\nDECLARE_BUFFERS\n%s%s%s%s%s",
+        kiln_arena_format(w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\n%sDECLARE_BUFFERS\n%s%s%s%s",
                           w->device->prelude, text_of(&draft->macros), text_of(&draft->buffers),
                           text_of(&draft->fields), kiln_source_common, draft->uses_math ? kiln_source_math : "",
                           draft->uses_wide ? kiln_source_wide : "", text_of(&draft->functions), text_of(&draft->body));
