@@ -1,0 +1,218 @@
+"""Quantised operators, alone and in the models that ONNX Runtime's quantiser writes."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from cases import Case, Fixed, floats, i64, integers, label, network, reference, runtime, single
+from onnx import TensorProto
+from onnx.helper import make_node
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+MICROSOFT = "com.microsoft"
+
+
+def codes(*shape, dtype=np.uint8, seed=0):
+    return integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, *shape, dtype=dtype, seed=seed)
+
+
+def scales(*shape):
+    return np.asarray(np.abs(floats(*shape)) / 50 + 0.01, np.float32)
+
+
+def nbits(bits, zeros=None, order=None):
+    weights = Fixed(codes(6, 3, 2 * bits))
+    attributes = {"K": 40, "N": 6, "bits": bits, "block_size": 16, "domain": MICROSOFT}
+    return single("MatMulNBits", floats(2, 3, 40), weights, Fixed(scales(6, 3)), zeros, order, floats(6), **attributes)
+
+
+WEIGHTS = codes(9, 4, dtype=np.int8)
+
+LIKE_RUNTIME = [
+    single("QuantizeLinear", np.float32([-1e9, -2.5, -1.5, 0.5, 1.5, 126.5, 1e9]), np.float32(1), np.int8(1), opset=10),
+    single("QuantizeLinear", floats(3, 7), scales(3, 3), codes(3, 3), axis=-1, block_size=3),
+    single("QuantizeLinear", floats(0, 2), scales(2), codes(2)),
+    single("DequantizeLinear", codes(5, 2, dtype=np.int16), scales(3, 2), axis=0, block_size=2),
+    single("DequantizeLinear", integers(-(2**30), 2**30, 4, dtype=np.int32), scales(4), axis=0, opset=13),
+    single("DequantizeLinear", codes(2, 3), scales(1), codes(1), domain=MICROSOFT),
+    single("DynamicQuantizeLinear", np.zeros(3, np.float32), outputs=3),
+    single("MatMulInteger", codes(2, 3, 9), codes(9, 4), np.uint8(7), codes(4)),
+    single("ConvInteger", codes(1, 4, 5, 5), codes(6, 2, 3, 3), np.uint8(99), np.uint8(3), group=2, pads=[1, 2, 0, 1]),
+    single("DynamicQuantizeMatMul", floats(3, 9), codes(9, 4), scales(4), codes(4), floats(4), domain=MICROSOFT),
+    single("MatMulIntegerToFloat", codes(3, 9), codes(9, 4), scales(1), scales(4), codes(1), domain=MICROSOFT),
+    single(
+        "QGemm",
+        codes(9, 3),
+        scales(),
+        codes(),
+        codes(4, 9),
+        scales(4),
+        codes(4),
+        transA=1,
+        transB=1,
+        alpha=0.5,
+        domain=MICROSOFT,
+    ),
+    nbits(4),
+    nbits(4, Fixed(codes(6, 2))),
+    nbits(4, Fixed(floats(6, 3))),
+    nbits(4, Fixed(codes(6, 2)), Fixed(integers(0, 3, 48, dtype=np.int32)[:40])),
+    nbits(8, Fixed(codes(6, 3))),
+    nbits(2),
+    single(
+        "GatherBlockQuantized",
+        Fixed(codes(5, 24)),
+        i64(4, -2),
+        Fixed(scales(5, 3)),
+        Fixed(codes(5, 2)),
+        block_size=16,
+        domain=MICROSOFT,
+    ),
+    single(
+        "GatherBlockQuantized",
+        Fixed(integers(-8, 8, 20, 3).astype(ml_dtypes.int4)),
+        i64(17, 2),
+        Fixed(scales(2, 3)),
+        block_size=16,
+        quantize_axis=0,
+        domain=MICROSOFT,
+    ),
+]
+
+
+@pytest.mark.parametrize("case", LIKE_RUNTIME, ids=label)
+def test_like_onnx_runtime(check, case):
+    check(case, atol=1e-4)
+
+
+def test_large_sums_are_exact(check):
+    """Pairs of these products pass 16 bits, and their sum passes the 24 of a float."""
+    x, w = np.full((1, 128, 3, 3), 255, np.uint8), np.full((2, 128, 3, 3), 127, np.int8)
+    w[1] = -128
+    w[0, 0, 0, 0] = 126
+    expected = np.int32([255 * (127 * 1152 - 1), -255 * 128 * 1152])
+    check(single("ConvInteger", x, Fixed(w)), [expected.reshape(1, 2, 1, 1)], rtol=0, atol=0)
+    check(single("MatMulInteger", x.reshape(1, -1), Fixed(w.reshape(2, -1).T)), [expected[None]], rtol=0, atol=0)
+
+
+def test_zero_points_for_each_row(check):
+    x, zeros = codes(3, 9), codes(3)
+    check(single("MatMulInteger", x, WEIGHTS, zeros), [(x.astype(np.int32) - zeros[:, None]) @ WEIGHTS], rtol=0)
+
+
+@pytest.mark.parametrize("word", [TensorProto.UINT8, TensorProto.UINT32])
+@pytest.mark.parametrize(
+    "packing",
+    [{"bits": bits} for bits in (1, 3, 4, 6, 8)]
+    + [{"radix": radix, "group_size": size} for radix, size in ((3, 5), (5, 3), (256, 4), (3, 39), (7, 1))],
+    ids=str,
+)
+def test_packing(check, packing, word):
+    x = integers(0, packing.get("radix") or 2 ** packing["bits"], 43, 2, dtype=np.uint8)
+    nodes = [
+        make_node("Pack", ["x"], ["packed"], axis=0, output_type=word, **packing),
+        make_node("Unpack", ["packed", "count"], ["y"], axis=0, **packing),
+    ]
+    check(network(nodes, {"x": x, "count": np.int64(43)}, ["packed", "y"], opset=29), reference, rtol=0, atol=0)
+
+
+def classifier():
+    """A network with each operator that has a quantised form."""
+    nodes = [
+        make_node("Conv", ["x", "w1", "b1"], ["conv"], pads=[1, 1, 1, 1]),
+        make_node("LeakyRelu", ["conv"], ["leaky"], alpha=0.2),
+        make_node("Conv", ["leaky", "w2"], ["depthwise"], group=8, pads=[1, 1, 1, 1]),
+        make_node("Sigmoid", ["depthwise"], ["gate"]),
+        make_node("Mul", ["gate", "leaky"], ["gated"]),
+        make_node("Add", ["gated", "conv"], ["sum"]),
+        make_node("Where", ["mask", "sum", "gated"], ["chosen"]),
+        make_node("Concat", ["chosen", "leaky"], ["joined"], axis=1),
+        make_node("MaxPool", ["joined"], ["largest"], kernel_shape=[2, 2]),
+        make_node("AveragePool", ["largest"], ["pooled"], kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]),
+        make_node("GlobalAveragePool", ["pooled"], ["means"]),
+        make_node("Flatten", ["means"], ["features"]),
+        make_node("Gemm", ["features", "w3", "b3"], ["hidden"], transB=1),
+        make_node("MatMul", ["hidden", "w4"], ["scores"]),
+        make_node("Softmax", ["scores"], ["y"]),
+    ]
+    shapes = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 1, 3, 3), "w3": (32, 16), "b3": (32,), "w4": (32, 5)}
+    values = {name: Fixed(floats(*shape) / 4) for name, shape in shapes.items()}
+    case = network(nodes, {"x": floats(4, 3, 9, 9), "mask": Fixed(floats(9) > 0), **values}, ["pooled", "scores", "y"])
+    del case.model.opset_import[1:]
+    return Case(onnx.shape_inference.infer_shapes(case.model), case.inputs)
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self, inputs):
+        self.batches = iter([inputs])
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
+def check_quantised(check, path, inputs, operators):
+    case = Case(onnx.load(path), inputs)
+    assert operators <= {node.op_type for node in case.model.graph.node}
+    expected = runtime(case)
+    for output, values in zip(list(case.model.graph.output), expected, strict=True):
+        del case.model.graph.output[:]
+        case.model.graph.output.append(output)
+        step = max(np.abs(values).max(), np.ptp(values)) / 255
+        check(case, [values], rtol=0, atol=2.1 * step)
+
+
+QLINEAR = {"QGemm"} | {
+    f"QLinear{op}"
+    for op in (
+        "Conv",
+        "LeakyRelu",
+        "Sigmoid",
+        "Mul",
+        "Add",
+        "Concat",
+        "AveragePool",
+        "GlobalAveragePool",
+        "MatMul",
+        "Softmax",
+        "Where",
+    )
+}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", [QuantType.QUInt8, QuantType.QInt8])
+@pytest.mark.parametrize(
+    ("form", "operators"), [(QuantFormat.QOperator, QLINEAR), (QuantFormat.QDQ, {"QuantizeLinear"})]
+)
+def test_static_quantiser(check, tmp_path, form, operators, activations, per_channel):
+    case, path = classifier(), tmp_path / "quantised.onnx"
+    # Weights of 7 bits, since ONNX Runtime's own products saturate on some processors.
+    options = {"activation_type": activations, "per_channel": per_channel, "reduce_range": True}
+    quantization.quantize_static(
+        case.model, path, Calibration(case.inputs), form, extra_options={"ForceQuantizeNoInputCheck": True}, **options
+    )
+    check_quantised(check, path, case.inputs, operators)
+
+
+def test_dynamic_quantiser(check, tmp_path):
+    case, path = classifier(), tmp_path / "quantised.onnx"
+    quantization.quantize_dynamic(case.model, path, weight_type=QuantType.QUInt8)
+    check_quantised(check, path, case.inputs, {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"})
+
+
+REFUSALS = [
+    (single("QuantizeLinear", floats(2, 3), scales(2)), "per-axis scale"),
+    (single("QuantizeLinear", floats(2, 8), scales(2, 3), block_size=4), "blocked scale"),
+    (single("QuantizeLinear", floats(2, 8), scales(2, 3), block_size=-1), "block_size is -1"),
+    (single("QuantizeLinear", floats(2), scales(), codes(), output_dtype=TensorProto.INT8), "the zero point is uint8"),
+    (single("Unpack", codes(3), np.int64(2**62), opset=29, bits=4), "overflows"),
+    (single("Unpack", codes(3), np.int64(7), opset=29, bits=4), "7 codes do not pack into 3 words"),
+    (single("Pack", codes(3), opset=29, radix=3, group_size=2**40), "overflows"),
+    (nbits(4, Fixed(codes(6, 1))), "cannot be reshaped"),
+]
+
+
+@pytest.mark.parametrize(("case", "message"), REFUSALS, ids=label)
+def test_refusals(refused, case, message):
+    refused(case, message)
