@@ -1,0 +1,134 @@
+/* What the commands of the `kiln` program share. They use the library's public API alone. */
+#pragma once
+
+#include <jansson.h>
+#include <kiln/kiln.h>
+#include <stdio.h>
+
+#define CLI_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
+#define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+enum { CLI_SUCCESS, CLI_FAILURE, CLI_USAGE };
+
+/* The commands. argv[0] is the command's name, and the result is the exit status. */
+int cli_bench(int argc, char **argv);
+int cli_check(int argc, char **argv);
+int cli_devices(int argc, char **argv);
+int cli_info(int argc, char **argv);
+int cli_run(int argc, char **argv);
+
+/* ---- report.c ---- */
+
+void cli_set_error(kiln_error *err, kiln_status status, const char *format, ...) CLI_PRINTF(3, 4);
+void cli_prefix_error(kiln_error *err, const char *format, ...) CLI_PRINTF(2, 3);
+/* These yield `status`. */
+#define cli_fail(err, status, ...) (cli_set_error(err, status, __VA_ARGS__), (status))
+#define cli_wrap(err, status, ...) (cli_prefix_error(err, __VA_ARGS__), (status))
+#define CLI_TRY(call)                                                                                                  \
+    do {                                                                                                               \
+        const kiln_status tried = (call);                                                                              \
+        if (tried) return tried;                                                                                       \
+    } while (0)
+
+/* Prints the error if `status` is one, and gives the exit status. */
+int cli_finish(kiln_status status, const kiln_error *err);
+
+/* These end the program if memory runs out. What they return is released with free(). */
+void *cli_allocate(size_t count, size_t size); /* zeroed */
+char *cli_format(const char *format, ...) CLI_PRINTF(1, 2);
+
+/* Strings that are not owned. Released with free(items). */
+typedef struct cli_list {
+    const char **items;
+    size_t count;
+} cli_list;
+
+void cli_list_add(cli_list *list, const char *item);
+
+/* A JSON string of any bytes; null for NULL. */
+json_t *cli_json_text(const char *text);
+/* Prints a value and releases it. */
+kiln_status cli_print_json(json_t *value, kiln_error *err);
+
+/* "float32 1x3x224x224", "sequence of 2 int64 arrays" or "absent". */
+typedef struct cli_description {
+    char text[KILN_MAX_RANK * 21 + 64];
+} cli_description;
+cli_description cli_describe(const kiln_tensor *tensor);
+
+double cli_milliseconds(void);
+
+/* ---- options.c ---- */
+
+/* One of `flag` to `list` says where the option's value goes, and so what it must be. */
+typedef struct cli_option {
+    const char *name; /* may be NULL if there is a letter */
+    char letter;
+    const char *argument; /* its name in the help; for a `choice`, the words with "|" between them */
+    const char *help;
+    bool *flag;
+    const char **text;
+    int *number;  /* a whole number, from `least` */
+    double *real; /* 0 or more */
+    int *choice;  /* the word's position */
+    cli_list *list;
+    int least;
+} cli_option;
+
+/* The options of every command that runs a model. All zeros gives the defaults. */
+typedef struct cli_engine {
+    const char *device;
+    kiln_session_options options; /* cli_parse() sets the logger and the progress line too */
+    int verbosity;                /* how often -v was given */
+} cli_engine;
+
+typedef struct cli_syntax {
+    const char *usage;         /* "run MODEL -o DIR" */
+    const char *description;   /* for --help */
+    const cli_option *options; /* ending with a zeroed one; may be NULL */
+    cli_engine *engine;        /* if not NULL, its options are taken too, and what it holds are the defaults */
+    int min_operands, max_operands;
+} cli_syntax;
+
+/* Gives the index in argv of the first operand. Ends the program after --help, or on wrong usage. */
+int cli_parse(const cli_syntax *syntax, int argc, char **argv);
+_Noreturn void cli_usage_error(const char *command, const char *format, ...) CLI_PRINTF(2, 3);
+
+/* ---- job.c ---- */
+
+/* A model with its session, inputs and outputs. A zeroed job is empty, and is closed even after a failure. */
+typedef struct cli_job {
+    kiln_model *model;
+    kiln_session *session;
+    size_t input_count, output_count;
+    kiln_tensor **inputs, **outputs; /* NULL at first */
+    double load_ms, session_ms;
+} cli_job;
+
+/* With a NULL `device`, opens the engine's. */
+kiln_status cli_job_open(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
+                         kiln_error *err);
+kiln_status cli_job_run(cli_job *job, kiln_error *err);
+void cli_job_close(cli_job *job);
+/* Releases each tensor, and leaves NULL in its place. */
+void cli_release_tensors(kiln_tensor **tensors, size_t count);
+
+/* ---- inputs.c ---- */
+
+/* Sets inputs from "[NAME=]FILE.npy". */
+kiln_status cli_read_inputs(cli_job *job, const cli_list *files, kiln_error *err);
+/* Sets the remaining inputs to seeded random arrays, of the model's shapes or those of "[NAME=]1x3x224x224". */
+kiln_status cli_random_inputs(cli_job *job, const cli_list *shapes, kiln_error *err);
+#define CLI_SHAPE_OPTION(shapes)                                                                                       \
+    { "shape", 0, "NAME=1x3x224x224", "an input's shape, where the model leaves it open", .list = (shapes) }
+
+/* ---- compare.c ---- */
+
+typedef struct cli_tolerance {
+    double relative, absolute;
+    double of_largest; /* if not 0, it replaces `relative`, and is a share of the largest expected magnitude */
+} cli_tolerance;
+
+/* Fails with the first difference that matters. */
+kiln_status cli_compare(kiln_tensor *actual, kiln_tensor *expected, cli_tolerance tolerance, kiln_error *err);
+bool cli_type_is_float(kiln_type type);

@@ -1,0 +1,193 @@
+/* A job's inputs, from files or at random. */
+#include "npy.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* What follows "NAME=" in an argument, or NULL. */
+static const char *value_for(const kiln_port *port, const char *argument) {
+    const size_t length = strlen(port->name);
+    return !strncmp(argument, port->name, length) && argument[length] == '=' ? argument + length + 1 : NULL;
+}
+
+static bool names_an_input(const cli_job *job, const char *argument) {
+    for (size_t i = 0; i < job->input_count; i++)
+        if (value_for(kiln_model_input(job->model, i), argument)) return true;
+    return false;
+}
+
+/* Deals "[NAME=]VALUE" arguments out to a list for each input. Those with no name go to the unset inputs in order. */
+static kiln_status deal(const cli_job *job, const cli_list *arguments, cli_list *dealt, kiln_error *err) {
+    for (size_t i = 0; i < job->input_count; i++) {
+        const kiln_port *port = kiln_model_input(job->model, i);
+        for (size_t k = 0; k < arguments->count; k++)
+            if (value_for(port, arguments->items[k])) cli_list_add(&dealt[i], value_for(port, arguments->items[k]));
+        if (dealt[i].count + (job->inputs[i] != NULL) > 1 && port->kind != KILN_SEQUENCE)
+            return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is given twice", port->name);
+    }
+    size_t next = 0;
+    for (size_t k = 0; k < arguments->count; k++) {
+        const char *argument = arguments->items[k];
+        if (names_an_input(job, argument)) continue;
+        if (strchr(argument, '=') && access(argument, F_OK)) { /* the library's error lists the names */
+            char *name = cli_format("%.*s", (int)strcspn(argument, "="), argument);
+            const kiln_status status = kiln_model_find_input(job->model, name, &(size_t){0}, err);
+            free(name);
+            return status;
+        }
+        while (next < job->input_count && (dealt[next].count || job->inputs[next])) next++;
+        if (next == job->input_count)
+            return cli_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is one input too many: the model has %zu", argument,
+                            job->input_count);
+        cli_list_add(&dealt[next], argument);
+    }
+    return KILN_OK;
+}
+
+typedef kiln_status array_maker(const cli_job *job, size_t input, const char *value, kiln_tensor **out,
+                                kiln_error *err);
+
+static kiln_status make_input(cli_job *job, size_t input, const cli_list *values, array_maker *make, kiln_error *err) {
+    const kiln_port *port = kiln_model_input(job->model, input);
+    if (port->kind != KILN_SEQUENCE) return make(job, input, values->items[0], &job->inputs[input], err);
+    kiln_tensor **items = cli_allocate(values->count, sizeof(kiln_tensor *));
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < values->count && !status; i++) status = make(job, input, values->items[i], &items[i], err);
+    if (!status)
+        status =
+            kiln_tensor_create_sequence(kiln_tensor_type(items[0]), items, values->count, &job->inputs[input], err);
+    cli_release_tensors(items, values->count);
+    free(items);
+    return status;
+}
+
+static kiln_status make_inputs(cli_job *job, const cli_list *arguments, array_maker *make, kiln_error *err) {
+    cli_list *dealt = cli_allocate(job->input_count, sizeof *dealt);
+    kiln_status status = deal(job, arguments, dealt, err);
+    for (size_t i = 0; i < job->input_count; i++) {
+        if (!status && dealt[i].count && !job->inputs[i]) status = make_input(job, i, &dealt[i], make, err);
+        free(dealt[i].items);
+    }
+    free(dealt);
+    return status;
+}
+
+/* Replaces an array with its cast, or with NULL on failure. */
+static kiln_status cast_in_place(kiln_tensor **tensor, kiln_type type, kiln_error *err) {
+    kiln_tensor *original = *tensor;
+    if (kiln_tensor_type(original) == type) return KILN_OK;
+    const kiln_status status = kiln_tensor_cast(original, type, tensor, err);
+    kiln_tensor_release(original);
+    return status;
+}
+
+/* ---- From files ---- */
+
+static kiln_status read_array(const cli_job *job, size_t input, const char *path, kiln_tensor **out, kiln_error *err) {
+    const kiln_port *port = kiln_model_input(job->model, input);
+    FILE *file = fopen(path, "rb");
+    kiln_status status = file ? npy_read(file, out, err) : cli_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    if (file) fclose(file);
+    if (!status && port->type && kiln_tensor_type(*out) == npy_nearest_type(port->type))
+        status = cast_in_place(out, port->type, err);
+    return status ? cli_wrap(err, status, "reading \"%s\" for input \"%s\"", path, port->name) : KILN_OK;
+}
+
+kiln_status cli_read_inputs(cli_job *job, const cli_list *files, kiln_error *err) {
+    return make_inputs(job, files, read_array, err);
+}
+
+/* ---- At random ---- */
+
+/* Wide integers are indices or masks, for which 0 and 1 are always valid; a lone one is a size or a count. */
+static void random_range(kiln_type type, size_t count, double *low, double *high) {
+    *low = count == 1 ? 1 : 0;
+    *high = 2;
+    if (cli_type_is_float(type)) *low = 0, *high = 1;
+    if (type == KILN_U8) *low = 0, *high = 256;
+    if (type == KILN_I8) *low = -128, *high = 128;
+}
+
+static kiln_status random_array(kiln_type type, int rank, const int64_t *shape, size_t seed, kiln_tensor **out,
+                                kiln_error *err) {
+    if (type == KILN_STRING) return cli_fail(err, KILN_INVALID_ARGUMENT, "strings cannot be made up; give a file");
+    void *data;
+    CLI_TRY(kiln_tensor_create(NULL, KILN_F32, rank, shape, out, err));
+    CLI_TRY(kiln_tensor_map(*out, KILN_WRITE, &data, err));
+    const size_t count = kiln_tensor_count(*out);
+    double low, high;
+    random_range(type, count, &low, &high);
+    unsigned short state[3] = {0x330e, (unsigned short)seed, 1};
+    for (size_t i = 0; i < count; i++) ((float *)data)[i] = (float)(low + (high - low) * 0.9999 * erand48(state));
+    CLI_TRY(kiln_tensor_unmap(*out, err));
+    return cast_in_place(out, type ? type : KILN_F32, err);
+}
+
+static kiln_status array_of_shape(const cli_job *job, size_t input, const char *text, kiln_tensor **out,
+                                  kiln_error *err) {
+    int64_t shape[KILN_MAX_RANK];
+    int rank = 0;
+    for (const char *at = text; strcmp(text, "scalar") != 0; at++) {
+        char *end;
+        const long long size = strtoll(at, &end, 10);
+        if (end == at || size < 0 || !strchr("x,", *end) || rank == KILN_MAX_RANK)
+            return cli_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is not a shape such as 1x3x224x224", text);
+        shape[rank++] = size;
+        if (!*(at = end)) break;
+    }
+    const kiln_port *port = kiln_model_input(job->model, input);
+    const kiln_status status = random_array(port->type, rank, shape, input, out, err);
+    return status ? cli_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
+}
+
+/* The size that an input which is already set gives to a named dimension, or -1. */
+static int64_t size_named(const cli_job *job, const char *name) {
+    for (size_t i = 0; name && i < job->input_count; i++) {
+        const kiln_port *port = kiln_model_input(job->model, i);
+        if (!job->inputs[i] || kiln_tensor_rank(job->inputs[i]) != port->rank) continue;
+        for (int axis = 0; axis < port->rank; axis++)
+            if (port->dimensions[axis].name && !strcmp(port->dimensions[axis].name, name))
+                return kiln_tensor_shape(job->inputs[i])[axis];
+    }
+    return -1;
+}
+
+static kiln_status ask_for_shape(const kiln_port *port, const int64_t *shape, kiln_error *err) {
+    char example[512] = "AxBx...";
+    size_t length = 0;
+    for (int axis = 0; axis < port->rank; axis++) {
+        const char *name = port->dimensions[axis].name, *separator = axis ? "x" : "";
+        length +=
+            shape[axis] >= 0
+                ? snprintf(example + length, sizeof example - length, "%s%" PRId64, separator, shape[axis])
+                : snprintf(example + length, sizeof example - length, "%s<%.40s>", separator, name ? name : "size");
+    }
+    return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" has no fixed shape; give one with --shape %s=%s",
+                    port->name, port->name, example);
+}
+
+static kiln_status declared_array(cli_job *job, size_t input, kiln_error *err) {
+    const kiln_port *port = kiln_model_input(job->model, input);
+    if (port->optional) return kiln_tensor_create_absent(&job->inputs[input], err);
+    int64_t shape[KILN_MAX_RANK] = {0};
+    bool known = port->rank >= 0 && port->kind == KILN_ARRAY;
+    for (int axis = 0; axis < port->rank; axis++) {
+        const kiln_dimension dimension = port->dimensions[axis];
+        shape[axis] = dimension.size >= 0 ? dimension.size : size_named(job, dimension.name);
+        if (shape[axis] < 0 && !axis && port->rank > 1) shape[axis] = 1; /* the batch */
+        known &= shape[axis] >= 0;
+    }
+    if (!known) return ask_for_shape(port, shape, err);
+    const kiln_status status = random_array(port->type, port->rank, shape, input, &job->inputs[input], err);
+    return status ? cli_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
+}
+
+kiln_status cli_random_inputs(cli_job *job, const cli_list *shapes, kiln_error *err) {
+    CLI_TRY(make_inputs(job, shapes, array_of_shape, err));
+    for (size_t i = 0; i < job->input_count; i++)
+        if (!job->inputs[i]) CLI_TRY(declared_array(job, i, err));
+    return KILN_OK;
+}

@@ -1,0 +1,47 @@
+#include "cli.h"
+
+#include <stdlib.h>
+
+static kiln_status open_on(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
+                           kiln_error *err) {
+    const double start = cli_milliseconds();
+    CLI_TRY(kiln_model_load(model, &job->model, err));
+    job->load_ms = cli_milliseconds() - start;
+    job->input_count = kiln_model_input_count(job->model);
+    job->output_count = kiln_model_output_count(job->model);
+    job->inputs = cli_allocate(job->input_count, sizeof(kiln_tensor *));
+    job->outputs = cli_allocate(job->output_count, sizeof(kiln_tensor *));
+    CLI_TRY(kiln_session_create(job->model, device, &engine->options, &job->session, err));
+    job->session_ms = cli_milliseconds() - start - job->load_ms;
+    return KILN_OK;
+}
+
+kiln_status cli_job_open(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
+                         kiln_error *err) {
+    kiln_device *own = NULL;
+    if (!device) CLI_TRY(kiln_device_open(engine->device, &own, err));
+    const kiln_status status = open_on(job, model, device ? device : own, engine, err);
+    kiln_device_release(own);
+    return status;
+}
+
+kiln_status cli_job_run(cli_job *job, kiln_error *err) {
+    return kiln_session_run(job->session, job->inputs, job->input_count, job->outputs, job->output_count, err);
+}
+
+void cli_release_tensors(kiln_tensor **tensors, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        kiln_tensor_release(tensors[i]);
+        tensors[i] = NULL;
+    }
+}
+
+void cli_job_close(cli_job *job) {
+    cli_release_tensors(job->inputs, job->input_count);
+    cli_release_tensors(job->outputs, job->output_count);
+    free(job->inputs);
+    free(job->outputs);
+    kiln_session_release(job->session);
+    kiln_model_release(job->model);
+    *job = (cli_job){0};
+}

@@ -1,0 +1,47 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+static const struct command {
+    const char *name, *summary;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    {"devices", "list the devices, and say why a back end has none", cli_devices},
+    {"info", "describe a model's inputs, outputs and operators", cli_info},
+    {"run", "run a model on .npy files", cli_run},
+    {"check", "run ONNX test-data folders and compare the results", cli_check},
+    {"bench", "time a model on random input", cli_bench},
+};
+
+static void print_help(FILE *to) {
+    fputs("Usage: kiln COMMAND [OPTION...]\n\nCommands:\n", to);
+    for (size_t i = 0; i < CLI_COUNT(commands); i++) fprintf(to, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    fputs("\n`kiln COMMAND --help` describes one, and `kiln --version` prints the version.\n", to);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return CLI_USAGE;
+    }
+    for (size_t i = 0; i < CLI_COUNT(commands); i++)
+        if (!strcmp(argv[1], commands[i].name)) return commands[i].run(argc - 1, argv + 1);
+    if (!strcmp(argv[1], "--version")) {
+        printf("kiln %s\n", kiln_version());
+    } else if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+        print_help(stdout);
+    } else {
+        cli_usage_error(NULL, "there is no command \"%s\"", argv[1]);
+    }
+    return CLI_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+    signal(SIGXFSZ, SIG_IGN); /* a write past the file size limit then fails like any other, and is cleaned up */
+    const int status = dispatch(argc, argv);
+    if (!fflush(stdout) && !ferror(stdout)) return status;
+    fprintf(stderr, "kiln: writing to standard output: %s\n", strerror(errno));
+    return CLI_FAILURE;
+}

@@ -1,0 +1,124 @@
+#include "npy.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Outputs are written under temporary names, and renamed only once all are complete. The lists own their paths. */
+typedef struct staging {
+    const char *folder;
+    cli_list new_folders, temporary, final;
+} staging;
+
+static kiln_status system_error(const char *action, const char *path, kiln_error *err) {
+    return cli_fail(err, KILN_IO_ERROR, "%s \"%s\": %s", action, path, strerror(errno));
+}
+
+static kiln_status make_folders(staging *s, kiln_error *err) {
+    for (const char *end = s->folder; *end;) {
+        end += 1 + strcspn(end + 1, "/");
+        char *path = cli_format("%.*s", (int)(end - s->folder), s->folder);
+        if (!mkdir(path, 0777)) {
+            cli_list_add(&s->new_folders, path);
+            continue;
+        }
+        const kiln_status status = errno == EEXIST ? KILN_OK : system_error("creating the folder", path, err);
+        free(path);
+        if (status) return status;
+    }
+    return KILN_OK;
+}
+
+/* Takes over `path`. */
+static kiln_status stage(staging *s, char *path, kiln_tensor *array, kiln_error *err) {
+    char *temporary = cli_format("%s.%ld.tmp", path, (long)getpid());
+    cli_list_add(&s->final, path);
+    cli_list_add(&s->temporary, temporary);
+    struct stat facts;
+    if (!lstat(path, &facts) && S_ISDIR(facts.st_mode))
+        return cli_fail(err, KILN_IO_ERROR, "writing \"%s\": a folder has that name", path);
+    FILE *file = fopen(temporary, "wb");
+    if (!file) return system_error("writing", path, err);
+    kiln_status status = npy_write(file, array, err);
+    if (!status && ferror(file)) status = system_error("writing", path, err);
+    if (fclose(file) && !status) status = system_error("writing", path, err);
+    return status;
+}
+
+static kiln_status stage_and_commit(staging *s, const cli_job *job, kiln_error *err) {
+    CLI_TRY(make_folders(s, err));
+    for (size_t i = 0; i < job->output_count; i++) {
+        kiln_tensor *output = job->outputs[i];
+        if (kiln_tensor_kind(output) == KILN_ARRAY)
+            CLI_TRY(stage(s, cli_format("%s/output_%zu.npy", s->folder, i), output, err));
+        for (size_t k = 0; kiln_tensor_kind(output) == KILN_SEQUENCE && k < kiln_tensor_count(output); k++)
+            CLI_TRY(stage(s, cli_format("%s/output_%zu_%zu.npy", s->folder, i, k), kiln_tensor_item(output, k), err));
+    }
+    for (size_t i = 0; i < s->final.count; i++)
+        if (rename(s->temporary.items[i], s->final.items[i])) return system_error("writing", s->final.items[i], err);
+    return KILN_OK;
+}
+
+static void drop_paths(cli_list *paths, bool from_disk) {
+    for (size_t i = paths->count; i--;) {
+        if (from_disk) remove(paths->items[i]);
+        free((char *)paths->items[i]);
+    }
+    free(paths->items);
+}
+
+static kiln_status write_outputs(const cli_job *job, const char *folder, kiln_error *err) {
+    sigset_t interrupts, previous; /* held back until no temporary file is left */
+    sigemptyset(&interrupts);
+    sigaddset(&interrupts, SIGINT);
+    sigaddset(&interrupts, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &interrupts, &previous);
+    staging s = {folder};
+    const kiln_status status = stage_and_commit(&s, job, err);
+    drop_paths(&s.final, false);
+    drop_paths(&s.temporary, status);
+    drop_paths(&s.new_folders, status);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return status;
+}
+
+static kiln_status run_job(cli_job *job, const cli_list *files, const char *folder, kiln_error *err) {
+    CLI_TRY(cli_read_inputs(job, files, err));
+    for (size_t i = 0; i < job->input_count; i++) {
+        const kiln_port *port = kiln_model_input(job->model, i);
+        if (!job->inputs[i] && port->optional) CLI_TRY(kiln_tensor_create_absent(&job->inputs[i], err));
+        if (!job->inputs[i])
+            return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is missing; give it with -i %s=FILE.npy",
+                            port->name, port->name);
+    }
+    CLI_TRY(cli_job_run(job, err));
+    kiln_session_release(job->session); /* so that no thread of its own is left to take an interrupt */
+    job->session = NULL;
+    CLI_TRY(write_outputs(job, folder, err));
+    for (size_t i = 0; i < job->output_count; i++)
+        printf("output_%zu  %s  %s\n", i, kiln_model_output(job->model, i)->name, cli_describe(job->outputs[i]).text);
+    return KILN_OK;
+}
+
+int cli_run(int argc, char **argv) {
+    cli_engine engine = {.options.expected_runs = 1};
+    cli_list files = {0};
+    const char *folder = "";
+    const cli_option options[] = {
+        {"input", 'i', "[NAME=]FILE.npy", "an input; those with no name go in the model's order", .list = &files},
+        {"output", 'o', "DIR", "where output_0.npy and the rest go", .text = &folder},
+        {0}};
+    const cli_syntax syntax = {"run MODEL -i [NAME=]FILE.npy ... -o DIR", "Runs a model once.", options, &engine, 1, 1};
+    const int operand = cli_parse(&syntax, argc, argv);
+    if (!*folder) cli_usage_error(argv[0], "-o DIR is needed");
+    kiln_error err;
+    cli_job job = {0};
+    kiln_status status = cli_job_open(&job, argv[operand], NULL, &engine, &err);
+    if (!status) status = run_job(&job, &files, folder, &err);
+    cli_job_close(&job);
+    free(files.items);
+    return cli_finish(status, &err);
+}
