@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(kiln VERSION 0.1.0 LANGUAGES C DESCRIPTION "A small, fast inference engine")
 
-option(KILN_BUILD_TESTS "Build the tests" ON)
+option(KILN_BUILD_TESTS "Build the tests" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { BLOCK_BYTES = 32 * 1024, GRANULE = 16 };
+enum { BLOCK_BYTES = 32 * 1024, GRANULE = 16, HUGE_PAGE_BYTES = 2 << 20 };
 
 struct kiln_arena_block {
     struct kiln_arena_block *next;
@@ -12,9 +13,13 @@ struct kiln_arena_block {
 };
 
 void *kiln_allocate_aligned(size_t bytes) {
-    if (bytes > PTRDIFF_MAX - KILN_ALIGNMENT) return NULL;
+    const bool large = bytes >= 2 * HUGE_PAGE_BYTES;
     void *block = NULL;
-    return posix_memalign(&block, KILN_ALIGNMENT, bytes ? bytes : 1) ? NULL : block;
+    if (bytes > PTRDIFF_MAX / 2 || posix_memalign(&block, large ? HUGE_PAGE_BYTES : KILN_ALIGNMENT, bytes ? bytes : 1))
+        return NULL;
+    /* Only advice. Huge pages spare the first run most of its page faults, and every run its TLB misses. */
+    if (large) madvise(block, bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+    return block;
 }
 
 void *kiln_arena_allocate(kiln_arena *arena, size_t count, size_t size) {
