@@ -1,6 +1,6 @@
 #include "kernels/cpu/expression.h"
 
-#include "base/math.h"
+#include "kernels/cpu/axes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 enum {
     CHUNK = 256,                                 /* elements */
     SLOT_BYTES = CHUNK * 8 + KILN_ALIGNMENT,     /* the extra line spreads the slots over the cache's sets */
-    MAX_ACTIONS = 2 * KILN_MAX_INSTRUCTIONS + 2, /* a load or a cast takes two */
+    MAX_ACTIONS = 2 * KILN_MAX_INSTRUCTIONS + 2, /* an instruction takes up to two */
     TRANSPOSING_WIDTH = 16,
 };
 
@@ -24,6 +24,14 @@ typedef struct kiln_action {
 } action;
 
 /* ---- Preparing ---- */
+
+uint64_t kiln_live_instructions(const kiln_step *step) {
+    uint64_t live = step->instruction_count ? (uint64_t)1 << (step->instruction_count - 1) : 0;
+    for (int i = step->instruction_count - 1; i >= 0; i--)
+        for (int a = 0; live >> i & 1 && a < kiln_scalar_arity(step->instructions[i].op); a++)
+            live |= (uint64_t)1 << step->instructions[i].arguments[a];
+    return live;
+}
 
 typedef struct translation {
     const kiln_step *step;
@@ -41,8 +49,9 @@ static int add_action(translation *t, action next) {
 static int convert(translation *t, int value, kiln_type type) {
     const action *from = &t->actions[value];
     if (from->type == type) return value;
-    return add_action(
-        t, (action){CONVERT, type, .arguments = {value, value, value}, .same_in_every_row = from->same_in_every_row});
+    return add_action(t, (action){CONVERT, type, .arguments = {value, value, value},
+                                  .same_in_every_row = from->same_in_every_row,
+                                  .loop = t->expression->isa->find_conversion(from->type, type)});
 }
 
 static int add_load(translation *t, int input) {
@@ -77,8 +86,18 @@ static int add_function(translation *t, const kiln_instruction *instruction, con
         apply.arguments[i] = values[instruction->arguments[kiln_min(i, arity - 1)]];
         apply.same_in_every_row &= t->actions[apply.arguments[i]].same_in_every_row;
     }
-    apply.loop = kiln_loop_find(instruction->op, t->actions[apply.arguments[2]].type);
+    apply.loop = t->expression->isa->find_loop(instruction->op, t->actions[apply.arguments[2]].type);
     return apply.loop ? add_action(t, apply) : -1;
+}
+
+/* Squares and cubes are products. */
+static int add_power(translation *t, const kiln_instruction *instruction, const int *values) {
+    const kiln_instruction *exponent = &t->step->instructions[instruction->arguments[1]];
+    if (exponent->op != KILN_OP_CONSTANT || (exponent->real != 2 && exponent->real != 3))
+        return add_function(t, instruction, values);
+    const kiln_instruction product = {KILN_OP_MUL, instruction->type, {0, 1}};
+    const int base = values[instruction->arguments[0]], square = add_function(t, &product, (int[]){base, base});
+    return exponent->real == 2 ? square : add_function(t, &product, (int[]){square, base});
 }
 
 static int add_result(translation *t) {
@@ -93,16 +112,19 @@ static int add_instruction(translation *t, const kiln_instruction *instruction, 
     case KILN_OP_RESULT: return add_result(t);
     case KILN_OP_CONSTANT: return add_constant(t, instruction);
     case KILN_OP_CAST: return convert(t, convert(t, values[instruction->arguments[0]], instruction->type), held);
+    case KILN_OP_POW: return add_power(t, instruction, values);
     default: return add_function(t, instruction, values);
     }
 }
 
 static kiln_status translate(translation *t, kiln_error *err) {
     const kiln_step *step = t->step;
+    const uint64_t live = kiln_live_instructions(step);
     int values[KILN_MAX_INSTRUCTIONS];
     int last = step->instruction_count ? 0 : add_result(t);
     for (int i = 0; i < step->instruction_count; i++) {
         const kiln_instruction *instruction = &step->instructions[i];
+        if (!(live >> i & 1)) continue;
         last = values[i] = add_instruction(t, instruction, values);
         if (last < 0)
             return kiln_fail(err, KILN_UNSUPPORTED, "%s is not defined for %s", kiln_scalar_name(instruction->op),
@@ -117,32 +139,29 @@ static kiln_status translate(translation *t, kiln_error *err) {
     return KILN_OK;
 }
 
-static void reorder_axes(kiln_view *const *views, int count, const int *order) {
-    for (int v = 0; v < count; v++) {
-        const kiln_view old = *views[v];
-        for (int i = 0; i < old.rank; i++) {
-            views[v]->shape[i] = old.shape[order[i]];
-            views[v]->stride[i] = old.stride[order[i]];
-        }
-    }
+/* A chunk spans the last axis and one other. That is the one along which an input lies, if it lies across the output,
+ * and else the nearest that is long enough to be worth the chunk's overhead. */
+static int choose_row_axis(kiln_view *const *views, int count) {
+    const int last = views[0]->rank - 1;
+    for (int v = 1; v < count; v++)
+        for (int axis = 0; axis < last && llabs(views[v]->stride[last]) > 1; axis++)
+            if (views[v]->stride[axis] == 1) return axis;
+    const int64_t *shape = views[0]->shape;
+    int best = last - 1;
+    for (int axis = best - 1; axis >= 0 && shape[best] * shape[last] < CHUNK; axis--)
+        if (shape[axis] > shape[best]) best = axis;
+    return best;
 }
 
-/* The columns follow the output's memory. The last row axis follows that of an input which lies another way. */
 static void order_map_axes(kiln_view *const *views, int count) {
+    kiln_simplify_views(views, count);
+    const int rank = views[0]->rank;
+    if (rank <= 2) return;
+    const int axis = choose_row_axis(views, count);
     int order[KILN_MAX_RANK];
-    kiln_view_memory_order(views[0], order);
-    reorder_axes(views, count, order);
-    const int rank = kiln_views_join_axes(views, count, 0, views[0]->rank);
-    for (int v = 1; v < count && rank > 2; v++) {
-        if (llabs(views[v]->stride[rank - 1]) <= 1) continue;
-        for (int axis = 0; axis < rank - 2; axis++) {
-            if (views[v]->stride[axis] != 1) continue;
-            for (int i = 0; i < rank; i++) order[i] = i < axis || i == rank - 1 ? i : i + 1;
-            order[rank - 2] = axis;
-            reorder_axes(views, count, order);
-            return;
-        }
-    }
+    for (int i = 0; i < rank; i++) order[i] = i < axis || i == rank - 1 ? i : i + 1;
+    order[rank - 2] = axis;
+    kiln_reorder_views(views, count, order);
 }
 
 static bool describe_columns(kiln_view view, int first_axis, kiln_arena *arena, kiln_operand *operand) {
@@ -159,9 +178,11 @@ static bool describe_columns(kiln_view view, int first_axis, kiln_arena *arena, 
 
 static bool describe_operands(const kiln_step *step, int64_t columns, kiln_arena *arena, kiln_expression *e) {
     kiln_view copies[KILN_MAX_INPUTS + 1], *views[KILN_MAX_INPUTS + 1];
+    const uint64_t live = kiln_live_instructions(step);
     uint32_t loaded = 0;
     for (int i = 0; i < step->instruction_count; i++)
-        if (step->instructions[i].op == KILN_OP_LOAD) loaded |= 1U << step->instructions[i].arguments[0];
+        if (live >> i & 1 && step->instructions[i].op == KILN_OP_LOAD)
+            loaded |= 1U << step->instructions[i].arguments[0];
     e->operands = kiln_arena_allocate(arena, (size_t)__builtin_popcount(loaded) + 1, sizeof *e->operands);
     if (!e->operands) return false;
     int count = 0;
@@ -175,7 +196,7 @@ static bool describe_operands(const kiln_step *step, int64_t columns, kiln_arena
     e->operand_count = count;
     if (step->primitive == KILN_MAP) {
         order_map_axes(views, count);
-        columns = copies[0].rank ? copies[0].shape[copies[0].rank - 1] : 1;
+        columns = copies[0].shape[copies[0].rank - 1];
     }
     e->columns = columns;
     e->rows = kiln_view_count(&copies[0]) / columns;
@@ -213,7 +234,8 @@ kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, cons
 
 /* ---- Running ---- */
 
-int64_t kiln_expression_locate(const kiln_expression *e, int64_t row, int64_t *offsets) {
+/* Finds each operand's offset for `row`. Returns how many rows from there on lie one last row stride apart. */
+static int64_t locate(const kiln_expression *e, int64_t row, int64_t *offsets) {
     int64_t run = 0;
     for (int i = 0; i < e->operand_count; i++) offsets[i] = e->operands[i].offset;
     for (int axis = e->row_rank - 1; axis >= 0; axis--) {
@@ -259,7 +281,7 @@ static void run_chunk(const kiln_expression *e, const strip *s, int64_t row, int
             if (is_dense(&from, rows, s->width))
                 slot = from.data;
             else
-                kiln_move(&to, &from, rows, s->width, (size_t)a->size);
+                e->isa->move(&to, &from, rows, s->width, a->size);
         } else {
             if (a == last && is_dense(&output, rows, s->width) && !a->same_in_every_row) slot = output.data;
             if (a->loop)
@@ -270,7 +292,7 @@ static void run_chunk(const kiln_expression *e, const strip *s, int64_t row, int
         values[i] = slot;
     }
     const kiln_grid computed = kiln_grid_rows(values[e->action_count - 1], s->width);
-    if (computed.data != output.data) kiln_move(&output, &computed, rows, s->width, (size_t)last->size);
+    if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, last->size);
 }
 
 static void run_strip(const kiln_expression *e, const strip *s, char *slots) {
@@ -287,7 +309,7 @@ void kiln_expression_run(const kiln_expression *e, const kiln_host_call *call, k
         if (e->actions[i].kind == RESULT) result_size = e->actions[i].size;
     strip s;
     for (int64_t row = 0; row < r.rows; row += s.rows) {
-        s.rows = kiln_min(kiln_expression_locate(e, r.row + row, offsets), r.rows - row);
+        s.rows = kiln_min(locate(e, r.row + row, offsets), r.rows - row);
         for (int64_t done = 0; done < r.width; done += s.width) {
             s.width = kiln_min(e->chunk_width, r.width - done);
             const int64_t column = r.column + done;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/cpu/isa.h"
-#include "kernels/cpu/move.h"
 #include "kernels/kernel.h"
 
 /* A view as that matrix. */
@@ -43,5 +42,5 @@ kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, cons
 void kiln_expression_run(const kiln_expression *expression, const kiln_host_call *call, kiln_rectangle rectangle,
                          const void *result, int64_t result_stride);
 
-/* Finds each operand's offset for `row`. Returns how many rows from there on lie one last row stride apart. */
-int64_t kiln_expression_locate(const kiln_expression *expression, int64_t row, int64_t *offsets);
+/* Bit i: the stored value depends on instruction i. */
+uint64_t kiln_live_instructions(const kiln_step *step);

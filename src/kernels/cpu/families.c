@@ -12,21 +12,27 @@ void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const ki
     kiln_candidates_offer(out, (kiln_candidate){.family = self, .seconds = (float)seconds});
 }
 
+double kiln_vector_seconds(const kiln_step *step) { return kiln_plain_seconds(step) / 16; }
+
+void kiln_propose_vector(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                         kiln_candidates *out) {
+    const double seconds = kiln_vector_seconds(step) / device->compute_units;
+    if (kiln_has_f32_operands(step)) kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)seconds});
+}
+
 const kiln_family *const *kiln_cpu_families(void) {
     static const kiln_family *const families[] = {
-        &kiln_cpu_map_plain,
-        &kiln_cpu_reduce_plain,
-        &kiln_cpu_normalize_plain,
-        &kiln_cpu_scan_plain,
-        &kiln_cpu_sort,
-        &kiln_cpu_gather,
-        &kiln_cpu_scatter,
-        &kiln_cpu_window_plain,
-        &kiln_cpu_resample_plain,
-        &kiln_cpu_conv_plain,
-        &kiln_cpu_matmul_plain,
-        &kiln_cpu_attention_plain,
-        NULL,
+        &kiln_cpu_map_plain,        &kiln_cpu_gather,
+        &kiln_cpu_scatter,          &kiln_cpu_sort,
+        &kiln_cpu_scan_plain,       &kiln_cpu_reduce_plain,
+        &kiln_cpu_reduce_vector,    &kiln_cpu_normalize_plain,
+        &kiln_cpu_normalize_vector, &kiln_cpu_window_plain,
+        &kiln_cpu_window_vector,    &kiln_cpu_resample_plain,
+        &kiln_cpu_resample_vector,  &kiln_cpu_conv_plain,
+        &kiln_cpu_conv_product,     &kiln_cpu_conv_winograd,
+        &kiln_cpu_conv_depthwise,   &kiln_cpu_matmul_plain,
+        &kiln_cpu_matmul_packed,    &kiln_cpu_attention_plain,
+        &kiln_cpu_attention_fused,  NULL,
     };
     return families;
 }

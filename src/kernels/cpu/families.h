@@ -5,12 +5,20 @@
 extern const kiln_family kiln_cpu_map_plain, kiln_cpu_gather, kiln_cpu_scatter, kiln_cpu_sort;
 extern const kiln_family kiln_cpu_reduce_plain, kiln_cpu_normalize_plain, kiln_cpu_scan_plain, kiln_cpu_window_plain,
     kiln_cpu_resample_plain, kiln_cpu_conv_plain, kiln_cpu_matmul_plain, kiln_cpu_attention_plain;
+extern const kiln_family kiln_cpu_conv_product, kiln_cpu_conv_winograd, kiln_cpu_conv_depthwise, kiln_cpu_matmul_packed,
+    kiln_cpu_attention_fused, kiln_cpu_window_vector, kiln_cpu_normalize_vector, kiln_cpu_reduce_vector,
+    kiln_cpu_resample_vector;
 
 /* The time that one thread takes over a step with scalar code. */
 double kiln_plain_seconds(const kiln_step *step);
 /* Offers the family's one variant, for any step. */
 void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                         kiln_candidates *out);
+
+/* The same two for vector code and steps on f32. */
+double kiln_vector_seconds(const kiln_step *step);
+void kiln_propose_vector(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                         kiln_candidates *out);
 
 /* The function that combines two values for a reduction. */
 static inline kiln_scalar_op kiln_reduction_op(kiln_reduction reduction) {

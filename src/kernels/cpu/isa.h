@@ -1,16 +1,137 @@
-/* Instruction sets. The files in vector/ are built once for each, and fill one of these tables. */
+/* The inner loops of the fast kernels, which work on f32. The files in vector/ are built once for each instruction set,
+ * and fill a kiln_isa. Strides count elements. */
 #pragma once
 
+#include "graph/step.h"
 #include "kernels/cpu/loops.h"
 
 #include <kiln/backend.h>
 
+#define KILN_MAX_LANES 16
+#define KILN_MAX_STAGES 10
+#define KILN_TILE_ROWS 6      /* of a matrix product in registers */
+#define KILN_STENCIL_PIXELS 7 /* with a row of seven weights, their sums fit in 16 registers */
+
+/* ---- Moving ---- */
+
+/* Element (r, c) is element r * row_stride + c * column_stride of `data`, or r * row_stride + columns[c] if there is
+ * such a table. */
+typedef struct kiln_grid {
+    void *data;
+    int64_t row_stride, column_stride;
+    const int64_t *columns;
+} kiln_grid;
+
+static inline kiln_grid kiln_grid_rows(const void *data, int64_t row_stride) {
+    return (kiln_grid){.data = (void *)data, .row_stride = row_stride, .column_stride = 1};
+}
+
+/* ---- Storing results ---- */
+
+/* One operation on results that are still in registers. */
+typedef struct kiln_stage {
+    enum kiln_stage_kind {
+        /* With one operand for each column. */
+        KILN_STAGE_ADD,
+        KILN_STAGE_MUL,
+        KILN_STAGE_MAX, /* the operands of these two are not NaN */
+        KILN_STAGE_MIN,
+        KILN_STAGE_PRELU,
+        /* With one for each element. */
+        KILN_STAGE_ADD_MATRIX,
+        KILN_STAGE_MUL_MATRIX,
+    } kind;
+    const float *data;
+    int64_t row_stride;
+    int64_t column_stride; /* 1; or 0, and `data` is KILN_MAX_LANES copies of a number */
+} kiln_stage;
+
+/* Where a rectangle of results goes, and what is done to it on the way. Pointers are to its first element. */
+typedef struct kiln_sink {
+    float *out;
+    int64_t row_stride;
+    int stage_count;
+    kiln_stage stages[KILN_MAX_STAGES];
+} kiln_sink;
+
+/* ---- Kernels ---- */
+
+/* A times one panel of B: `depth` rows of `width` columns, padded with zeros to whole vectors. */
+typedef struct kiln_product {
+    const float *a, *b;
+    int64_t a_stride, rows, depth, width;
+    int64_t column;    /* in the sink */
+    const float *next; /* a panel of about the same size to fetch meanwhile, or NULL */
+} kiln_product;
+
+/* Up to KILN_STENCIL_PIXELS neighbouring outputs of a depthwise convolution or pooling. Their window has `lines` lines
+ * of `taps` taps. Tap t of pixel p reads the channels at the line's sources[p * stride + t] + offset. */
+typedef struct kiln_stencil {
+    const float *const *sources; /* kiln_stencil_span() for each line */
+    const float *const *weights; /* for each line, [taps, channels] */
+    int64_t lines, offset, channels, pixels;
+    int64_t row; /* in the sink */
+} kiln_stencil;
+
+typedef void kiln_stencil_function(const kiln_stencil *stencil, const kiln_sink *sink);
+
+static inline int64_t kiln_stencil_span(int64_t taps, int64_t stride) {
+    return (KILN_STENCIL_PIXELS - 1) * stride + taps;
+}
+
+/* One tile of a Winograd convolution, as pixels and as points of the transform. */
+typedef struct kiln_winograd_tile {
+    float *points; /* a run of channels for each, which is padded to whole vectors */
+    int64_t point_stride, channels;
+    int top, bottom, left, right; /* the pixels that exist; an output tile's top and left are 0 */
+    /* For an input tile: */
+    const float *pixels; /* the one at (top, left) */
+    int64_t line_stride, pixel_stride;
+    /* For an output tile: */
+    int64_t row,
+        line_rows; /* its first pixel's row in the sink, and the rows from one line of the stages to the next */
+    int64_t out_line_stride;
+} kiln_winograd_tile;
+
+typedef struct kiln_winograd_transforms {
+    void (*input)(const kiln_winograd_tile *tile);
+    void (*output)(const kiln_winograd_tile *tile, const kiln_sink *sink);
+    /* Nine rows of `width` filters' taps, a multiple of the lanes, to as many values at each point. */
+    void (*weights)(const float *taps, int64_t width, float *points, int64_t point_stride);
+} kiln_winograd_transforms;
+
 typedef struct kiln_isa {
     const char *name;
+    int64_t lanes;
+    int64_t panel_width;
+    double seconds_per_multiply; /* in a large matrix product, on one typical core */
+
+    /* Elements have 1, 2, 4 or 8 bytes. */
+    void (*move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size);
+    /* As kiln_loop_find() and kiln_convert(), for any type. */
+    kiln_loop *(*find_loop)(kiln_scalar_op op, kiln_type compute_type);
+    kiln_loop *(*find_conversion)(kiln_type from, kiln_type to); /* NULL for the rare ones */
+
+    void (*multiply)(const kiln_product *product, const kiln_sink *sink);
+    /* For a weighted sum. One tap with a stride of 1 is always there; others need `lanes` channels and may be NULL. */
+    kiln_stencil_function *(*find_stencil)(int64_t taps, int64_t stride);
+    kiln_stencil_function *stencil_sum, *stencil_maximum; /* one tap, a stride of 1 and no weights */
+    const kiln_winograd_transforms *winograd;             /* for tiles of 2, 4 and 6 pixels a side */
+
+    /* `out` may be `in`. */
+    void (*normalize)(kiln_normalization kind, float epsilon, const float *in, float *out, int64_t count);
+    /* SUM, MAXIMUM or MINIMUM. */
+    double (*reduce)(kiln_reduction reduction, const float *in, int64_t count);
+    /* out[i] = the sum over t of weights[t] * in[positions[t] * stride + i]. */
+    void (*blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
+                  float *out, int64_t count);
 } kiln_isa;
+
+extern const kiln_isa kiln_isa_baseline, kiln_isa_avx2, kiln_isa_avx512;
 
 /* The best one that the processor has and KILN_CPU_ISA allows, as a number for kiln_capabilities.architecture. */
 kiln_status kiln_isa_choose(uint32_t *architecture, kiln_error *err);
-const kiln_isa *kiln_isa_of(const kiln_capabilities *device);
+const kiln_isa *kiln_isa_at(uint32_t architecture);
+static inline const kiln_isa *kiln_isa_of(const kiln_capabilities *device) { return kiln_isa_at(device->architecture); }
 
 void kiln_processor_name(char *name, size_t size);

@@ -28,3 +28,35 @@ kiln_status kiln_add_launch(const kiln_step *step, kiln_host_function *function,
     for (int i = 0; i < launch->binding_count; i++) launch->bindings[i] = (kiln_binding){KILN_BIND_VIEW, i};
     return launch->parameters ? KILN_OK : kiln_out_of_memory(err);
 }
+
+typedef struct packing_plan {
+    const kiln_step *step;
+    kiln_pack pack;
+    kiln_split split;
+} packing_plan;
+
+static void run_packing(const kiln_host_call *call, size_t task) {
+    const packing_plan *p = call->parameters;
+    const kiln_span parts = kiln_split_span(p->split, task);
+    for (int64_t part = parts.first; part < parts.end; part++)
+        p->pack.fill(p->step, p->pack.layout, (const void *const *)call->buffers, (size_t)part,
+                     call->buffers[p->step->input_count]);
+}
+
+kiln_status kiln_bind_packed(const kiln_step *step, int input, kiln_pack pack, const kiln_capabilities *device,
+                             kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
+    pack.inputs = 1U << input;
+    if (step->constant_inputs & pack.inputs) {
+        recipe->launches[0].bindings[input] = (kiln_binding){KILN_BIND_PACK, recipe->pack_count};
+        recipe->packs[recipe->pack_count++] = pack;
+        return KILN_OK;
+    }
+    const packing_plan p = {step, pack, kiln_split_items((int64_t)pack.parts, (double)pack.bytes * 1e-10, device)};
+    const kiln_recipe_launch reader = recipe->launches[--recipe->launch_count];
+    KILN_TRY(kiln_add_launch(step, run_packing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
+    recipe->launches[recipe->launch_count++] = reader;
+    recipe->launches[0].bindings[step->input_count] = (kiln_binding){KILN_BIND_SCRATCH};
+    recipe->launches[1].bindings[input] = (kiln_binding){KILN_BIND_SCRATCH};
+    recipe->scratch_bytes = pack.bytes;
+    return KILN_OK;
+}

@@ -30,7 +30,7 @@ static kiln_status prepare_map(const kiln_candidate *candidate, const kiln_step 
     p.block_rows = kiln_round_up(BLOCK_ELEMENTS / p.block_width, BLOCK_ROWS);
     p.blocks_across = kiln_ceil_div(e->columns, p.block_width);
     p.split =
-        kiln_split_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across, kiln_plain_seconds(step), device);
+        kiln_split_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across, kiln_plain_seconds(step) / 8, device);
     return kiln_add_launch(step, run_map, p.split.tasks, &p, sizeof p, e->workspace_bytes, arena, recipe, err);
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/cpu/families.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A value in any compute type. The plain kernels hold f32 as f64. */
 typedef union number {
@@ -305,6 +306,7 @@ static void attention_row(const plain_plan *p, void *const *blocks, int64_t row,
         for (int64_t n = 0; n < keys; n++) scores[n] += load_real(mask.block, p->type, mask.start + n * mask.stride);
     }
     softmax(scores, keys, false);
+    if (p->step->attention.zero_nan_rows && keys && isnan(scores[0])) memset(scores, 0, (size_t)keys * sizeof *scores);
     for (int64_t e = 0; e < values->shape[3]; e++) {
         double sum = 0;
         for (int64_t n = 0; n < keys; n++)

@@ -1,0 +1,67 @@
+/* Softmax and the norms on f32, a few rows at a time. */
+#include "kernels/cpu/families.h"
+
+enum {
+    BLOCK_FLOATS = 2048,
+    ACROSS_ROWS = 16, /* rows that lie across memory share their cache lines */
+    MAX_BLOCK_FLOATS = 1 << 20,
+};
+
+typedef struct normalize_plan {
+    const kiln_step *step;
+    kiln_view input; /* of rank 2 or more */
+    int64_t block_rows;
+    kiln_expression expression;
+    kiln_split split;
+} normalize_plan;
+
+static void run_block(const normalize_plan *p, const kiln_host_call *call, kiln_rectangle r) {
+    const kiln_view *x = &p->input;
+    const kiln_isa *isa = p->expression.isa;
+    const int last = x->rank - 1;
+    float *tile = (float *)((char *)call->workspace + p->expression.workspace_bytes);
+    kiln_grid in = {(float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, last, r.row), x->stride[last - 1],
+                    x->stride[last]};
+    if (!kiln_view_is_unit(x, last)) {
+        const kiln_grid copy = kiln_grid_rows(tile, r.width);
+        isa->move(&copy, &in, r.rows, r.width, sizeof *tile);
+        in = copy;
+    }
+    for (int64_t i = 0; i < r.rows; i++)
+        isa->normalize(p->step->normalize.kind, (float)p->step->normalize.epsilon, (float *)in.data + i * in.row_stride,
+                       tile + i * r.width, r.width);
+    kiln_expression_run(&p->expression, call, r, tile, r.width);
+}
+
+static void run_normalize(const kiln_host_call *call, size_t task) {
+    const normalize_plan *p = call->parameters;
+    const int64_t run = p->input.shape[p->input.rank - 2];
+    const kiln_span rows = kiln_split_span(p->split, task);
+    for (kiln_rectangle r = {.row = rows.first, .width = p->expression.columns}; r.row < rows.end; r.row += r.rows) {
+        r.rows = kiln_min(kiln_min(p->block_rows, rows.end - r.row), run - r.row % run);
+        run_block(p, call, r);
+    }
+}
+
+static kiln_status prepare_normalize(const kiln_candidate *candidate, const kiln_step *step,
+                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                     kiln_error *err) {
+    (void)candidate;
+    normalize_plan p = {step, step->inputs[0]};
+    kiln_view *x = &p.input;
+    const int64_t columns = x->shape[x->rank - 1];
+    if (!kiln_views_join_axes(&x, 1, 0, x->rank - 1))
+        *x = (kiln_view){.rank = 2, .offset = x->offset, .shape = {1, columns}, .stride = {0, x->stride[0]}};
+    KILN_TRY(kiln_expression_prepare(step, columns, kiln_isa_of(device), arena, &p.expression, err));
+    p.block_rows = kiln_ceil_div(BLOCK_FLOATS, columns);
+    p.split = kiln_split_items(p.expression.rows, 4 * kiln_vector_seconds(step), device);
+    if (!kiln_view_is_unit(x, x->rank - 1)) {
+        p.block_rows = kiln_max(p.block_rows, kiln_min(ACROSS_ROWS, MAX_BLOCK_FLOATS / columns));
+        p.split.tasks = kiln_min(p.split.tasks, kiln_max(p.expression.rows / ACROSS_ROWS, device->compute_units));
+    }
+    const size_t workspace = p.expression.workspace_bytes + (size_t)(p.block_rows * columns) * sizeof(float);
+    return kiln_add_launch(step, run_normalize, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_normalize_vector = {"normalize_vector", KILN_NORMALIZE, .propose = kiln_propose_vector,
+                                               .prepare = prepare_normalize};

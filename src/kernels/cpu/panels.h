@@ -1,0 +1,35 @@
+/* The right side of a matrix product, packed as kiln_isa.multiply() reads it: one panel after another. */
+#pragma once
+
+#include "base/math.h"
+#include "kernels/cpu/isa.h"
+
+#include <string.h>
+
+typedef struct kiln_panel {
+    int64_t column, width, padded_width;
+    int64_t offset; /* in the packed matrix */
+} kiln_panel;
+
+static inline int64_t kiln_packed_count(const kiln_isa *isa, int64_t depth, int64_t columns) {
+    return depth * kiln_round_up(columns, isa->lanes);
+}
+
+/* The panel that begins at `column`. */
+static inline kiln_panel kiln_panel_at(const kiln_isa *isa, int64_t depth, int64_t columns, int64_t column) {
+    const int64_t width = kiln_min(columns - column, isa->panel_width);
+    return (kiln_panel){column, width, (width + isa->lanes - 1) & -isa->lanes, column * depth};
+}
+
+/* Fills `rows` rows of a panel, `stride` apart, from the whole matrix's columns. */
+static inline void kiln_panel_fill(const kiln_isa *isa, kiln_panel panel, float *to, int64_t stride, kiln_grid matrix,
+                                   int64_t rows) {
+    for (int64_t r = 0; r < rows && panel.width < panel.padded_width; r++)
+        memset(to + r * stride + panel.width, 0, (size_t)(panel.padded_width - panel.width) * sizeof *to);
+    matrix.data = (float *)matrix.data + panel.column * matrix.column_stride;
+    const kiln_grid packed = kiln_grid_rows(to, stride);
+    isa->move(&packed, &matrix, rows, panel.width, sizeof *to);
+}
+
+/* A pack's layout[0] is the device's architecture. */
+static inline const kiln_isa *kiln_isa_of_layout(const int32_t *layout) { return kiln_isa_at((uint32_t)layout[0]); }

@@ -1,0 +1,287 @@
+/* Matrix products, and convolutions as the product of their patches with their weights. A block of the result is made
+ * a slice of the depth at a time, so that its part of A stays in the second-level cache while the panels of B pass. */
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/panels.h"
+#include "kernels/cpu/patches.h"
+
+#include <math.h>
+
+enum {
+    MAX_BLOCK_ROWS = 216,
+    MAX_BLOCK_WIDTH = 512,
+    MAX_SLICE_DEPTH = 384,
+    CACHED_BYTES = 384 * 1024, /* that stay in the second-level cache from one block to the next */
+};
+#define COPY_SECONDS 7e-11   /* for a float that comes from another cache */
+#define STREAM_SECONDS 1e-10 /* what prefetching leaves of the wait for a weight */
+#define BLOCK_SECONDS 1e-7
+
+/* `count` products of [rows, depth] and [depth, columns]: a convolution's groups, or a matmul's batch. */
+typedef struct product_shape {
+    int64_t count, rows, depth, columns;
+    bool in_place; /* A's rows are contiguous, and `a_stride` apart */
+    int64_t a_stride;
+} product_shape;
+
+typedef struct blocking {
+    kiln_split rows, panels; /* in tiles and in panels */
+    int64_t max_rows, max_width;
+    double seconds;
+} blocking;
+
+typedef struct product_plan {
+    const kiln_step *step;
+    const kiln_isa *isa;
+    product_shape shape;
+    blocking blocks;
+    int64_t slice_depth, copy_stride;
+    kiln_epilogue epilogue;
+    kiln_split split;
+} product_plan;
+
+/* ---- Shapes ---- */
+
+/* Whether axes [0, end) of the view are walked as one, and with what stride. */
+static bool joins_as_rows(kiln_view view, int end, int64_t *stride) {
+    const int axes = kiln_views_join_axes((kiln_view *[]){&view}, 1, 0, end);
+    *stride = axes ? view.stride[0] : 0;
+    return axes <= 1;
+}
+
+static product_shape conv_shape(const kiln_step *step) {
+    const kiln_view *w = &step->inputs[1];
+    const kiln_taps *taps = &step->conv.taps;
+    product_shape s = {step->conv.groups, kiln_axes_count(&step->output, 0, 4), kiln_axes_count(w, 1, 5),
+                       w->shape[0] / step->conv.groups, .in_place = true};
+    kiln_view pixels = step->inputs[0];
+    for (int axis = 0; axis < 3; axis++) {
+        const int64_t outputs = step->output.shape[axis + 1];
+        s.in_place &=
+            taps->size[axis] == 1 && !taps->pad[axis] && (outputs - 1) * taps->stride[axis] < pixels.shape[axis + 1];
+        pixels.shape[axis + 1] = outputs;
+        pixels.stride[axis + 1] *= outputs > 1 ? taps->stride[axis] : 1;
+    }
+    s.in_place &= joins_as_rows(pixels, 4, &s.a_stride);
+    return s;
+}
+
+/* How many different matrices a matmul's B has along a batch axis. */
+static int64_t distinct(const kiln_view *b, int axis) { return b->stride[axis] ? b->shape[axis] : 1; }
+
+static product_shape matmul_shape(const kiln_step *step) {
+    const kiln_view *a = &step->inputs[0], *b = &step->inputs[1];
+    product_shape s = {a->shape[0] * a->shape[1], a->shape[2], a->shape[3], b->shape[3], kiln_view_is_unit(a, 3)};
+    if (distinct(b, 0) * distinct(b, 1) == 1 && joins_as_rows(*a, 3, &s.a_stride)) {
+        s.rows *= s.count;
+        s.count = 1;
+    } else {
+        s.a_stride = a->stride[2];
+    }
+    return s;
+}
+
+static product_shape shape_of(const kiln_step *step) {
+    return step->primitive == KILN_CONV ? conv_shape(step) : matmul_shape(step);
+}
+
+static blocking try_blocking(product_shape s, int64_t down, int64_t across, const kiln_capabilities *device) {
+    const kiln_isa *isa = kiln_isa_of(device);
+    blocking b = {{kiln_ceil_div(s.rows, KILN_TILE_ROWS), down}, {kiln_ceil_div(s.columns, isa->panel_width), across}};
+    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s.rows);
+    b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s.columns);
+    const double a = (double)s.rows * (double)s.depth, weights = (double)kiln_packed_count(isa, s.depth, s.columns);
+    const double threads = device->compute_units, blocks = (double)down * (double)across;
+    const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
+    const double work = (double)s.rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
+                        (a * (double)across * (s.in_place ? 1 : 2) + (double)s.rows * (double)s.columns) * COPY_SECONDS;
+    const double average = work / blocks + BLOCK_SECONDS;
+    const double largest =
+        average * blocks * (double)b.max_rows / (double)s.rows * (double)b.max_width / (double)s.columns;
+    /* Threads end at different times, by a part of the largest block. */
+    b.seconds = fmax(ceil(blocks * (double)s.count / threads) * average, largest) + (threads > 1 ? largest / 8 : 0);
+    return b;
+}
+
+static blocking choose_blocking(product_shape s, const kiln_capabilities *device) {
+    const int64_t tiles = kiln_ceil_div(s.rows, KILN_TILE_ROWS);
+    const int64_t panels = kiln_ceil_div(s.columns, kiln_isa_of(device)->panel_width);
+    blocking best = {.seconds = HUGE_VAL};
+    for (int64_t down = kiln_ceil_div(s.rows, MAX_BLOCK_ROWS), i = 0; down <= tiles && i < 16;
+         down += 1 + down / 8, i++) {
+        for (int64_t across = kiln_ceil_div(s.columns, MAX_BLOCK_WIDTH), j = 0; across <= panels && j < 12;
+             across += 1 + across / 8, j++) {
+            const blocking next = try_blocking(s, down, across, device);
+            if (next.seconds < best.seconds) best = next;
+        }
+    }
+    return best;
+}
+
+/* ---- Packing B: a part is one panel of one matrix ---- */
+
+static void pack_matmul(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                        void *packed) {
+    const kiln_isa *isa = kiln_isa_of_layout(layout);
+    const kiln_view *b = &step->inputs[1];
+    const int64_t depth = b->shape[2], columns = b->shape[3], panels = kiln_ceil_div(columns, isa->panel_width);
+    const int64_t matrix = (int64_t)part / panels;
+    const kiln_panel panel = kiln_panel_at(isa, depth, columns, (int64_t)part % panels * isa->panel_width);
+    const float *from = (const float *)blocks[1] + b->offset + matrix / distinct(b, 1) * b->stride[0] +
+                        matrix % distinct(b, 1) * b->stride[1];
+    kiln_panel_fill(isa, panel, (float *)packed + matrix * kiln_packed_count(isa, depth, columns) + panel.offset,
+                    panel.padded_width, (kiln_grid){(void *)from, b->stride[2], b->stride[3]}, depth);
+}
+
+static void pack_conv(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                      void *packed) {
+    const kiln_isa *isa = kiln_isa_of_layout(layout);
+    const kiln_view *w = &step->inputs[1];
+    const int64_t taps = kiln_axes_count(w, 1, 4), channels = w->shape[4], columns = w->shape[0] / layout[1];
+    const int64_t panels = kiln_ceil_div(columns, isa->panel_width), group = (int64_t)part / panels;
+    const kiln_panel panel = kiln_panel_at(isa, taps * channels, columns, (int64_t)part % panels * isa->panel_width);
+    float *to = (float *)packed + group * kiln_packed_count(isa, taps * channels, columns) + panel.offset;
+    const float *from = (const float *)blocks[1] + w->offset + group * columns * w->stride[0];
+    for (int64_t tap = 0; tap < taps; tap++)
+        kiln_panel_fill(isa, panel, to + tap * channels * panel.padded_width, panel.padded_width,
+                        (kiln_grid){(void *)(from + kiln_axes_offset(w, 1, 4, tap)), w->stride[4], w->stride[0]},
+                        channels);
+}
+
+/* ---- Running ---- */
+
+/* Points the product at a rectangle of the `index`-th A, copying it to `copy` if it must. */
+static void find_a(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r, float *copy,
+                   kiln_product *product) {
+    const kiln_step *step = p->step;
+    const kiln_view *x = &step->inputs[0];
+    const bool conv = step->primitive == KILN_CONV;
+    const float *a = (const float *)call->buffers[0] + x->offset +
+                     (conv ? index * step->inputs[1].shape[4] : kiln_axes_offset(x, 0, 2, index));
+    product->a = p->shape.in_place ? a + r.row * p->shape.a_stride + r.column : copy;
+    product->a_stride = p->shape.in_place ? p->shape.a_stride : p->copy_stride;
+    if (p->shape.in_place) return;
+    if (conv) {
+        kiln_gather_patches(p->isa, step, a, r, copy, p->copy_stride);
+        return;
+    }
+    const kiln_grid to = kiln_grid_rows(copy, p->copy_stride);
+    const kiln_grid from = {(void *)(a + r.row * p->shape.a_stride + r.column * x->stride[3]), p->shape.a_stride,
+                            x->stride[3]};
+    p->isa->move(&to, &from, r.rows, r.width, sizeof *a);
+}
+
+static const float *find_b(const product_plan *p, const kiln_host_call *call, int64_t index) {
+    const kiln_view *b = &p->step->inputs[1];
+    if (p->step->primitive == KILN_MATMUL)
+        index = index / b->shape[1] % distinct(b, 0) * distinct(b, 1) + index % distinct(b, 1);
+    return (const float *)call->buffers[1] + index * kiln_packed_count(p->isa, p->shape.depth, p->shape.columns);
+}
+
+static const float *panel_slice(const product_plan *p, const float *b, int64_t column, int64_t k) {
+    const kiln_panel panel = kiln_panel_at(p->isa, p->shape.depth, p->shape.columns, column);
+    return b + panel.offset + k * panel.padded_width;
+}
+
+/* The sink for the slice that begins at `k`. Partial sums wait where the result will go. */
+static void slice_sink(const product_plan *p, const kiln_sink *final, int64_t k, kiln_sink *sink) {
+    sink->out = final->out;
+    sink->row_stride = final->row_stride;
+    sink->stage_count = 0;
+    if (k) sink->stages[sink->stage_count++] = (kiln_stage){KILN_STAGE_ADD_MATRIX, final->out, final->row_stride, 1};
+    for (int i = 0; i < final->stage_count && k + p->slice_depth >= p->shape.depth; i++)
+        sink->stages[sink->stage_count++] = final->stages[i];
+}
+
+/* `r` lies in the `index`-th product. `then` is the panel that the next block begins with. */
+static void run_block(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r,
+                      const float *then) {
+    const product_shape *s = &p->shape;
+    float *copy = kiln_epilogue_spare(&p->epilogue, call), *tile = copy + p->blocks.max_rows * p->copy_stride;
+    kiln_rectangle result = r;
+    if (p->step->primitive == KILN_CONV)
+        result.column += index * s->columns;
+    else
+        result.row += index * s->rows;
+    kiln_sink final, sink;
+    kiln_epilogue_begin(&p->epilogue, call, result, tile, &final);
+    const float *b = find_b(p, call, index);
+    for (int64_t k = 0; k < s->depth; k += p->slice_depth) {
+        kiln_product product = {.rows = r.rows, .depth = kiln_min(p->slice_depth, s->depth - k)};
+        find_a(p, call, index, (kiln_rectangle){r.row, r.rows, k, product.depth}, copy, &product);
+        slice_sink(p, &final, k, &sink);
+        for (; product.column < r.width; product.column += product.width) {
+            const int64_t column = r.column + product.column;
+            product.width = kiln_min(p->isa->panel_width, r.width - product.column);
+            product.b = panel_slice(p, b, column, k);
+            if (product.column + product.width < r.width)
+                product.next = panel_slice(p, b, column + product.width, k);
+            else
+                product.next = k + product.depth < s->depth ? panel_slice(p, b, r.column, k + product.depth) : then;
+            p->isa->multiply(&product, &sink);
+        }
+    }
+    kiln_epilogue_end(&p->epilogue, call, result, tile);
+}
+
+static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t *index) {
+    const int64_t across = p->blocks.panels.tasks, down = p->blocks.rows.tasks, width = p->isa->panel_width;
+    const kiln_span tiles = kiln_split_span(p->blocks.rows, (size_t)(block / across % down));
+    const kiln_span panels = kiln_split_span(p->blocks.panels, (size_t)(block % across));
+    kiln_rectangle r = {.row = tiles.first * KILN_TILE_ROWS, .column = panels.first * width};
+    r.rows = kiln_min(tiles.end * KILN_TILE_ROWS, p->shape.rows) - r.row;
+    r.width = kiln_min(panels.end * width, p->shape.columns) - r.column;
+    *index = block / across / down;
+    return r;
+}
+
+static void run_product(const kiln_host_call *call, size_t task) {
+    const product_plan *p = call->parameters;
+    const kiln_span blocks = kiln_split_span(p->split, task);
+    int64_t index, next_index;
+    kiln_rectangle r = locate_block(p, blocks.first, &index);
+    for (int64_t block = blocks.first; block < blocks.end; block++, index = next_index) {
+        const kiln_rectangle next = locate_block(p, kiln_min(block + 1, p->split.items - 1), &next_index);
+        run_block(p, call, index, r, panel_slice(p, find_b(p, call, next_index), next.column, 0));
+        r = next;
+    }
+}
+
+static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                            kiln_candidates *out) {
+    if (!kiln_has_f32_operands(step)) return;
+    kiln_candidates_offer(out,
+                          (kiln_candidate){self, .seconds = (float)choose_blocking(shape_of(step), device).seconds});
+}
+
+static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_step *step,
+                                   const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                   kiln_error *err) {
+    (void)candidate;
+    const kiln_view *b = &step->inputs[1];
+    const bool conv = step->primitive == KILN_CONV;
+    const product_shape s = shape_of(step);
+    product_plan p = {step, kiln_isa_of(device), s, choose_blocking(s, device)};
+    KILN_TRY(kiln_epilogue_prepare(step, b->shape[conv ? 0 : 3], p.isa, arena, &p.epilogue, err));
+    p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
+    if (s.in_place && s.rows <= KILN_TILE_ROWS) p.slice_depth = s.depth; /* no weight is used twice */
+    if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES;     /* an odd number of cache lines */
+    p.split = kiln_split_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
+                               p.blocks.seconds * device->compute_units, device);
+    const int64_t spare = p.blocks.max_rows * (p.copy_stride + (p.epilogue.direct ? 0 : p.blocks.max_width));
+    KILN_TRY(kiln_add_launch(step, run_product, p.split.tasks, &p, sizeof p,
+                             kiln_epilogue_workspace(&p.epilogue, spare), arena, recipe, err));
+    const int64_t matrices = conv ? s.count : distinct(b, 0) * distinct(b, 1);
+    const kiln_pack pack = {
+        .bytes = (size_t)(matrices * kiln_packed_count(p.isa, s.depth, s.columns)) * sizeof(float),
+        .parts = (size_t)(matrices * p.blocks.panels.items),
+        .fill = conv ? pack_conv : pack_matmul,
+        .layout = {(int32_t)device->architecture, conv ? (int32_t)s.count : 0},
+    };
+    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_conv_product = {"conv_product", KILN_CONV, .propose = propose_product,
+                                           .prepare = prepare_product};
+const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_product,
+                                            .prepare = prepare_product};

@@ -1,0 +1,207 @@
+/* Depthwise convolution and pooling. A table points to the input pixels under a few neighbouring windows, or to a pixel
+ * of padding. Away from the ends of a line, one table serves with a growing offset. */
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/panels.h"
+
+#include <math.h>
+
+enum {
+    PIXELS = KILN_STENCIL_PIXELS,
+    MAX_TAPS = 4096,     /* which bounds the table */
+    PIECE_FLOATS = 8192, /* of a line, at a time */
+};
+#define VECTOR_SECONDS 3e-10 /* for a tap */
+
+typedef struct stencil_plan {
+    const kiln_step *step;
+    const kiln_taps *taps;
+    kiln_stencil_function *function;
+    int64_t line_taps, line_stride; /* that the function takes */
+    int64_t channels, padded_channels, max_lines;
+    int64_t piece_pixels, pieces; /* of each line */
+    kiln_span interior;
+    bool mean;
+    float padding;
+    kiln_epilogue epilogue;
+    kiln_split split;
+} stencil_plan;
+
+/* A worker's state, most of it in its workspace. */
+typedef struct stencil_work {
+    float *padding, *tile;
+    const float **sources, **weights;
+    int64_t picture, depth, height; /* of the output line */
+} stencil_work;
+
+/* Fills the table for the windows from output pixel `first` on, and returns how many lines it has. */
+static int64_t fill_table(const stencil_plan *p, const kiln_host_call *call, const stencil_work *w, int64_t first) {
+    const kiln_view *x = &p->step->inputs[0];
+    const kiln_taps *taps = p->taps;
+    const kiln_span depths = kiln_taps_within(taps, 0, w->depth, 0, x->shape[1]);
+    const kiln_span heights = kiln_taps_within(taps, 1, w->height, 0, x->shape[2]);
+    const int64_t span = kiln_stencil_span(p->line_taps, p->line_stride), step = p->line_taps > 1 ? 1 : taps->stride[2];
+    const int64_t width = x->shape[3], pixel_stride = x->stride[3];
+    const float *picture = (const float *)call->buffers[0] + x->offset + w->picture * x->stride[0];
+    const float **source = w->sources, *padding = w->padding;
+    int64_t lines = 0;
+    for (int64_t d = depths.first; d < depths.end; d++) {
+        for (int64_t h = heights.first; h < heights.end; h++) {
+            const float *line = picture + kiln_tap_position(taps, 0, w->depth, d) * x->stride[1] +
+                                kiln_tap_position(taps, 1, w->height, h) * x->stride[2];
+            for (int64_t tap = 0; tap < taps->size[2]; tap += p->line_taps, lines++) {
+                if (p->step->primitive == KILN_CONV)
+                    w->weights[lines] =
+                        (const float *)call->buffers[1] + ((d * taps->size[1] + h) * taps->size[2] + tap) * p->channels;
+                int64_t at = kiln_tap_position(taps, 2, first, tap);
+                for (int64_t i = 0; i < span; i++, at += step)
+                    *source++ = (uint64_t)at < (uint64_t)width ? line + at * pixel_stride : padding;
+            }
+        }
+    }
+    return lines;
+}
+
+static int64_t counted_taps(const kiln_step *step, int axis, int64_t output) {
+    const kiln_span counted = kiln_taps_within(&step->window.taps, axis, output, step->window.count_begin[axis],
+                                               step->window.count_end[axis]);
+    return counted.end - counted.first;
+}
+
+static void divide_sums(const stencil_plan *p, const stencil_work *w, kiln_span pixels, const kiln_sink *sink) {
+    const int64_t lines = counted_taps(p->step, 0, w->depth) * counted_taps(p->step, 1, w->height);
+    const int32_t position = 0;
+    for (int64_t at = pixels.first; at < pixels.end; at++) {
+        const float scale = 1 / (float)(lines * counted_taps(p->step, 2, at));
+        float *sums = sink->out + (at - pixels.first) * sink->row_stride;
+        p->epilogue.rest.isa->blend(sums, 0, &position, &scale, 1, sums, p->channels);
+    }
+}
+
+static void run_piece(const stencil_plan *p, const kiln_host_call *call, const stencil_work *w, int64_t line,
+                      kiln_span pixels) {
+    const kiln_rectangle r = {line * p->step->output.shape[3] + pixels.first, pixels.end - pixels.first, 0,
+                              p->channels};
+    kiln_sink sink;
+    kiln_epilogue_begin(&p->epilogue, call, r, w->tile, &sink);
+    kiln_stencil s = {w->sources, w->weights, .channels = p->channels};
+    bool reusable = false;
+    for (int64_t at = pixels.first; at < pixels.end; at += PIXELS) {
+        const bool inner = at >= p->interior.first && at + PIXELS <= p->interior.end;
+        if (inner && reusable) {
+            s.offset += PIXELS * p->taps->stride[2] * p->step->inputs[0].stride[3];
+        } else {
+            s.offset = 0;
+            s.lines = fill_table(p, call, w, at);
+        }
+        reusable = inner;
+        s.row = at - pixels.first;
+        s.pixels = kiln_min(PIXELS, pixels.end - at);
+        p->function(&s, &sink);
+    }
+    if (p->mean) divide_sums(p, w, pixels, &sink);
+    kiln_epilogue_end(&p->epilogue, call, r, w->tile);
+}
+
+static int64_t tile_floats(const stencil_plan *p) {
+    return p->epilogue.direct ? 0 : p->piece_pixels * p->padded_channels;
+}
+
+static void run_stencil(const kiln_host_call *call, size_t task) {
+    const stencil_plan *p = call->parameters;
+    const int64_t *shape = p->step->output.shape;
+    stencil_work w = {.padding = kiln_epilogue_spare(&p->epilogue, call)};
+    w.tile = w.padding + p->padded_channels;
+    w.weights = (const float **)(w.tile + tile_floats(p));
+    w.sources = w.weights + p->max_lines;
+    const kiln_grid padding = kiln_grid_rows(w.padding, 0), value = {.data = (void *)&p->padding};
+    p->epilogue.rest.isa->move(&padding, &value, 1, p->padded_channels, sizeof(float));
+    const kiln_span pieces = kiln_split_span(p->split, task);
+    for (int64_t piece = pieces.first; piece < pieces.end; piece++) {
+        const int64_t line = piece / p->pieces, first = piece % p->pieces * p->piece_pixels;
+        w.height = line % shape[2];
+        w.depth = line / shape[2] % shape[1];
+        w.picture = line / shape[2] / shape[1];
+        run_piece(p, call, &w, line, (kiln_span){first, kiln_min(first + p->piece_pixels, shape[3])});
+    }
+}
+
+/* The weights are [taps, channels]. */
+static void pack_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t tap,
+                         void *packed) {
+    const kiln_view *w = &step->inputs[1];
+    const kiln_grid to = kiln_grid_rows((float *)packed + (int64_t)tap * w->shape[0], 0);
+    const kiln_grid from = {(float *)blocks[1] + w->offset + kiln_axes_offset(w, 1, 4, (int64_t)tap), 0, w->stride[0]};
+    kiln_isa_of_layout(layout)->move(&to, &from, 1, w->shape[0], sizeof(float));
+}
+
+static const kiln_taps *taps_of(const kiln_step *step) {
+    return step->primitive == KILN_CONV ? &step->conv.taps : &step->window.taps;
+}
+
+static double tap_count(const kiln_taps *taps) {
+    return (double)taps->size[0] * (double)taps->size[1] * (double)taps->size[2];
+}
+
+static double stencil_seconds(const kiln_step *step, const kiln_isa *isa) {
+    const double vectors = (double)kiln_ceil_div(step->inputs[0].shape[4], isa->lanes);
+    return (double)kiln_axes_count(&step->output, 0, 4) * vectors * (tap_count(taps_of(step)) + 4) * VECTOR_SECONDS;
+}
+
+static void propose_stencil(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                            kiln_candidates *out) {
+    if (!kiln_has_f32_operands(step) || tap_count(taps_of(step)) > MAX_TAPS) return;
+    if (step->primitive == KILN_CONV &&
+        (step->inputs[1].shape[4] != 1 || step->inputs[1].shape[0] != step->conv.groups))
+        return;
+    const double seconds = stencil_seconds(step, kiln_isa_of(device)) / device->compute_units;
+    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)seconds});
+}
+
+static void choose_function(stencil_plan *p, const kiln_isa *isa) {
+    p->line_taps = p->line_stride = 1;
+    if (p->step->primitive == KILN_WINDOW) {
+        p->mean = p->step->window.reduction == KILN_MEAN;
+        p->function = p->mean ? isa->stencil_sum : isa->stencil_maximum;
+        p->padding = p->mean ? 0 : -INFINITY;
+        return;
+    }
+    if (p->channels >= isa->lanes && p->taps->dilation[2] == 1 &&
+        isa->find_stencil(p->taps->size[2], p->taps->stride[2])) {
+        p->line_taps = p->taps->size[2];
+        p->line_stride = p->taps->stride[2];
+    }
+    p->function = isa->find_stencil(p->line_taps, p->line_stride);
+}
+
+static kiln_status prepare_stencil(const kiln_candidate *candidate, const kiln_step *step,
+                                   const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                   kiln_error *err) {
+    (void)candidate;
+    const kiln_isa *isa = kiln_isa_of(device);
+    const int64_t taps = (int64_t)tap_count(taps_of(step));
+    stencil_plan p = {step, taps_of(step), .channels = step->inputs[0].shape[4]};
+    KILN_TRY(kiln_epilogue_prepare(step, p.channels, isa, arena, &p.epilogue, err));
+    choose_function(&p, isa);
+    p.padded_channels = kiln_round_up(p.channels, KILN_MAX_LANES);
+    p.max_lines = taps / p.line_taps;
+    p.piece_pixels = kiln_round_up(kiln_ceil_div(PIECE_FLOATS, p.padded_channels), PIXELS);
+    p.pieces = kiln_ceil_div(step->output.shape[3], p.piece_pixels);
+    p.interior = kiln_interior(p.taps, 2, step->inputs[0].shape[3]);
+    p.split = kiln_split_items(kiln_axes_count(&step->output, 0, 3) * p.pieces, stencil_seconds(step, isa), device);
+    const int64_t pointers = p.max_lines * (1 + kiln_stencil_span(p.line_taps, p.line_stride));
+    const size_t workspace =
+        kiln_epilogue_workspace(&p.epilogue, p.padded_channels + tile_floats(&p)) + (size_t)pointers * sizeof(float *);
+    KILN_TRY(kiln_add_launch(step, run_stencil, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err));
+    if (step->primitive == KILN_WINDOW) return KILN_OK;
+    const kiln_pack pack = {.bytes = (size_t)(taps * p.channels) * sizeof(float),
+                            .parts = (size_t)taps,
+                            .fill = pack_weights,
+                            .layout = {(int32_t)device->architecture}};
+    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_conv_depthwise = {"conv_depthwise", KILN_CONV, .propose = propose_stencil,
+                                             .prepare = prepare_stencil};
+const kiln_family kiln_cpu_window_vector = {"window_vector", KILN_WINDOW, .propose = propose_stencil,
+                                            .prepare = prepare_stencil};

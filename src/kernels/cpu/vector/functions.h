@@ -1,0 +1,100 @@
+/* Elementary functions without branches or tables, so that loops over them become vector code. They are within a few
+ * units in the last place, and treat infinities, NaN and subnormal numbers as C's do. The coefficients are minimax fits
+ * of the relative error. */
+#pragma once
+
+#include "kernels/cpu/vector/vector.h"
+
+#include <math.h>
+
+#define LN2_HIGH 0.693359375F /* has so few bits that its multiples are exact */
+#define LN2_LOW (-2.12194440e-4F)
+
+typedef union f32_bits {
+    float value;
+    uint32_t bits;
+} f32_bits;
+
+INLINE uint32_t bits_of(float x) { return (f32_bits){.value = x}.bits; }
+INLINE float float_of(uint32_t bits) { return (f32_bits){.bits = bits}.value; }
+
+/* exp(r) * 2^n, for |r| <= log(2) / 2 and |n| < 250. Two factors reach both ends of the range. */
+INLINE float scaled_exp(float r, int32_t n) {
+    const float tail =
+        0.499999996F + r * (0.166665772F + r * (0.041666849F + r * (0.00836315449F + r * 0.00139017868F)));
+    const uint32_t half = (uint32_t)(n >> 1);
+    return (1 + (r + r * r * tail)) * float_of((half + 127) << 23) * float_of(((uint32_t)n - half + 127) << 23);
+}
+
+INLINE float fast_exp(float x) {
+    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
+    const bool vanishes = x < -104;  /* kept out of the arithmetic, since underflow is slow on some cores */
+    const float bounded = vanishes ? 0 : x > 89 ? 89 : x;
+    const float shifted = bounded * (float)M_LOG2E + rounder, n = shifted - rounder;
+    const float y = scaled_exp(bounded - n * LN2_HIGH - n * LN2_LOW, (int32_t)(bits_of(shifted) - bits_of(rounder)));
+    return vanishes ? 0 : y;
+}
+
+/* A positive x as m * 2^exponent, with m in [sqrt(1/2), sqrt(2)). */
+INLINE float split_exponent(float x, float *exponent) {
+    const bool subnormal = x < 0x1p-126F;
+    const uint32_t bits = bits_of(x * (subnormal ? 0x1p23F : 1));
+    const uint32_t power = (bits - bits_of((float)M_SQRT1_2)) & 0xFF800000U;
+    *exponent = (float)((int32_t)power >> 23) - (subnormal ? 23.0F : 0.0F);
+    return float_of(bits - power);
+}
+
+/* log(m) = 2 atanh(s), with s = (m - 1) / (m + 1). */
+INLINE float fast_log(float x) {
+    float exponent;
+    const float m = split_exponent(x, &exponent), s = (m - 1) / (m + 1), z = s * s;
+    const float tail = z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + z * (2.0F / 9))));
+    float y = exponent * LN2_HIGH + (2 * s + (s * tail + exponent * LN2_LOW));
+    y = x < INFINITY ? y : x;
+    y = x == 0 ? -INFINITY : y;
+    return x < 0 ? NAN : y;
+}
+
+/* The logarithm is in double precision, since the exponential magnifies its error. */
+INLINE float fast_pow(float a, float b) {
+    const float base = fabsf(a);
+    float exponent;
+    const double m = split_exponent(base, &exponent), s = (m - 1) / (m + 1), z = s * s;
+    const double series = 2 + z * (2.0 / 3 + z * (2.0 / 5 + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11)))));
+    const double power = b * (exponent * M_LN2 + s * series);
+    const float rough = (float)power, rounder = 0x1.8p23F;
+    const float shifted = rough * (float)M_LOG2E + rounder, n = shifted - rounder;
+    float y = scaled_exp((float)(power - n * M_LN2), (int32_t)(bits_of(shifted) - bits_of(rounder)));
+    y = rough > 89 ? INFINITY : y;
+    y = rough < -104 ? 0 : y;
+    const float at_zero = b > 0 ? 0 : INFINITY, at_infinity = b > 0 ? INFINITY : 0;
+    y = base == 0 ? at_zero : y;
+    y = base == INFINITY ? at_infinity : y;
+    y = base == 1 ? 1 : y;
+    const bool whole = rintf(b) == b, odd = whole & (rintf(b / 2) != b / 2);
+    y = odd ? copysignf(y, a) : y;
+    y = (!whole & (a < 0) & (base < INFINITY)) | isunordered(a, b) ? NAN : y;
+    return (b == 0) | (a == 1) ? 1 : y;
+}
+
+/* An odd function that is x * ratio below `limit`, and rounds to 1 from there on. */
+INLINE float saturate(float x, float ratio, float limit) {
+    const float y = fabsf(x) * ratio;
+    return copysignf((fabsf(x) >= limit) | (y > 1) ? 1 : y, x);
+}
+
+INLINE float fast_tanh(float x) {
+    const float z = x * x;
+    const float p = 1 + z * (0.133810265F + z * (0.00349558914F + z * (2.06090981e-05F + z * 1.33546814e-08F)));
+    const float q = 1 + z * (0.467143421F + z * (0.0258769861F + z * (0.000328563644F + z * 7.77656689e-07F)));
+    return saturate(x, p / q, 9);
+}
+
+INLINE float fast_erf(float x) {
+    const float z = x * x;
+    const float p_high = 0.00376564347F + z * (0.000284883547F + z * 2.05008568e-06F);
+    const float q_high = 0.0149692695F + z * (0.00116254236F + z * 3.80917416e-05F);
+    const float p = 1.12837915F + z * (0.190407054F + z * (0.0527488056F + z * p_high));
+    const float q = 1 + z * (0.502076599F + z * (0.114109359F + z * q_high));
+    return saturate(x, p / q, 3.92F);
+}

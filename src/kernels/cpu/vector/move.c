@@ -1,0 +1,126 @@
+/* Copies rectangles between any two layouts. */
+#include "kernels/cpu/vector/vector.h"
+
+enum { LONG_ROW_BYTES = 2048 }; /* from here on, memcpy() is worth its call */
+
+typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+/* Rows of `piece` bytes or more. The last piece of each overlaps the one before. */
+INLINE void copy_pieces(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows, int64_t bytes,
+                        int64_t piece) {
+    for (int64_t r = 0; r < rows; r++) {
+        char *out = to + r * to_step;
+        const char *in = from + r * from_step;
+        for (int64_t i = 0; i < bytes - piece; i += piece) {
+            if (piece == sizeof(vec))
+                vec_store((float *)(out + i), vec_load((const float *)(in + i)));
+            else
+                memcpy(out + i, in + i, (size_t)piece);
+        }
+        if (piece == sizeof(vec))
+            vec_store((float *)(out + bytes - piece), vec_load((const float *)(in + bytes - piece)));
+        else
+            memcpy(out + bytes - piece, in + bytes - piece, (size_t)piece);
+    }
+}
+
+static void copy_rows(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
+    const int64_t bytes = width * size, to_step = to->row_stride * size, from_step = from->row_stride * size;
+    if (bytes >= LONG_ROW_BYTES || (size < 4 && bytes >= 64))
+        for (int64_t r = 0; r < rows; r++)
+            memcpy((char *)to->data + r * to_step, (const char *)from->data + r * from_step, (size_t)bytes);
+    else if (bytes >= (int64_t)sizeof(vec) && size >= 4)
+        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, sizeof(vec));
+    else if (bytes >= 16 && (sizeof(vec) > 16 || size >= 4))
+        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 16);
+    else
+        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 8);
+}
+
+/* Each row is one number, at least a vector of times. */
+static void fill_rows(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width) {
+    for (int64_t r = 0; r < rows; r++) {
+        int32_t bits;
+        memcpy(&bits, (const float *)from->data + r * from->row_stride, sizeof bits);
+        const vec x = (vec)((vec_mask){0} + bits);
+        float *out = (float *)to->data + r * to->row_stride;
+        for (int64_t i = 0; i < width - LANES; i += LANES) vec_store(out + i, x);
+        vec_store(out + width - LANES, x);
+    }
+}
+
+INLINE quad zip_low(quad a, quad b) { return (quad){a[0], b[0], a[1], b[1]}; }
+INLINE quad zip_high(quad a, quad b) { return (quad){a[2], b[2], a[3], b[3]}; }
+
+/* to[r][c] = from[c][r], in blocks of 4 by 4 that overlap at the ends. */
+static void transpose(uint32_t *to, int64_t to_stride, const uint32_t *from, int64_t from_stride, int64_t rows,
+                      int64_t width) {
+    for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+        const int64_t r = kiln_min(next_row, rows - 4);
+        for (int64_t next = 0; next < width; next += 4) {
+            const int64_t c = kiln_min(next, width - 4);
+            quad x[4];
+            UNROLLED for (int i = 0; i < 4; i++) x[i] = *(const quad *)(from + (c + i) * from_stride + r);
+            const quad low02 = zip_low(x[0], x[2]), low13 = zip_low(x[1], x[3]);
+            const quad high02 = zip_high(x[0], x[2]), high13 = zip_high(x[1], x[3]);
+            *(quad *)(to + r * to_stride + c) = zip_low(low02, low13);
+            *(quad *)(to + (r + 1) * to_stride + c) = zip_high(low02, low13);
+            *(quad *)(to + (r + 2) * to_stride + c) = zip_low(high02, high13);
+            *(quad *)(to + (r + 3) * to_stride + c) = zip_high(high02, high13);
+        }
+    }
+}
+
+INLINE void copy_line(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count, int64_t size) {
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_stride * size, from + i * from_stride * size, (size_t)size);
+}
+
+/* The longer side is the inner loop. */
+INLINE void copy_elements(kiln_grid to, kiln_grid from, int64_t rows, int64_t width, int64_t size) {
+    if (rows >= width || (to.columns && from.columns)) {
+        for (int64_t c = 0; c < width; c++)
+            copy_line((char *)to.data + (to.columns ? to.columns[c] : c * to.column_stride) * size, to.row_stride,
+                      (char *)from.data + (from.columns ? from.columns[c] : c * from.column_stride) * size,
+                      from.row_stride, rows, size);
+        return;
+    }
+    for (int64_t r = 0; r < rows; r++) {
+        char *out = (char *)to.data + r * to.row_stride * size;
+        const char *in = (char *)from.data + r * from.row_stride * size;
+        if (to.columns) {
+            _Pragma("GCC unroll 4") for (int64_t c = 0; c < width; c++)
+                memcpy(out + to.columns[c] * size, in + c * from.column_stride * size, (size_t)size);
+        } else if (from.columns) {
+            _Pragma("GCC unroll 4") for (int64_t c = 0; c < width; c++)
+                memcpy(out + c * to.column_stride * size, in + from.columns[c] * size, (size_t)size);
+        } else {
+            copy_line(out, to.column_stride, in, from.column_stride, width, size);
+        }
+    }
+}
+
+static bool move_vectors(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
+    const bool blocks = size == 4 && rows >= 4 && width >= 4;
+    if (to->column_stride == 1 && from->column_stride == 1 && width * size >= 8)
+        copy_rows(to, from, rows, width, size);
+    else if (to->column_stride == 1 && from->column_stride == 0 && size == 4 && width >= LANES)
+        fill_rows(to, from, rows, width);
+    else if (blocks && to->column_stride == 1 && from->row_stride == 1)
+        transpose(to->data, to->row_stride, from->data, from->column_stride, rows, width);
+    else if (blocks && to->row_stride == 1 && from->column_stride == 1)
+        transpose(to->data, to->column_stride, from->data, from->row_stride, width, rows);
+    else
+        return false;
+    return true;
+}
+
+void PER_ISA(move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
+    if (!to->columns && !from->columns && move_vectors(to, from, rows, width, size)) return;
+    switch (size) {
+    case 1: copy_elements(*to, *from, rows, width, 1); break;
+    case 2: copy_elements(*to, *from, rows, width, 2); break;
+    case 4: copy_elements(*to, *from, rows, width, 4); break;
+    default: copy_elements(*to, *from, rows, width, 8); break;
+    }
+}

@@ -1,0 +1,74 @@
+/* Takes a tile of results from registers, through a sink's stages, to memory. */
+#pragma once
+
+#include "kernels/cpu/vector/vector.h"
+
+/* The tile is `rows` by `vectors`, which are constants. Only `live_rows` exist, and `last_lanes` of the last vector. */
+typedef struct tile_shape {
+    int rows, vectors, live_rows, last_lanes;
+} tile_shape;
+
+INLINE vec load_operand(const float *row, int v, tile_shape shape) {
+    return v + 1 < shape.vectors ? vec_load(row) : vec_load_first(row, shape.last_lanes);
+}
+
+INLINE vec combine(enum kiln_stage_kind kind, vec x, vec operand) {
+    switch (kind) {
+    case KILN_STAGE_ADD: return x + operand;
+    case KILN_STAGE_MUL: return x * operand;
+    case KILN_STAGE_MAX: return vec_at_least(x, operand);
+    case KILN_STAGE_MIN: return vec_at_most(x, operand);
+    default: return vec_prelu(x, operand);
+    }
+}
+
+INLINE void apply_to_columns(enum kiln_stage_kind kind, vec *tile, tile_shape shape, const float *data, int64_t step) {
+    UNROLLED for (int v = 0; v < shape.vectors; v++) {
+        const vec operand = load_operand(data + v * LANES * step, v, shape);
+        UNROLLED for (int r = 0; r < shape.rows; r++) {
+            tile[r * shape.vectors + v] = combine(kind, tile[r * shape.vectors + v], operand);
+        }
+    }
+}
+
+INLINE void apply_to_elements(enum kiln_stage_kind kind, vec *tile, tile_shape shape, const float *data, int64_t step) {
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            tile[r * shape.vectors + v] =
+                combine(kind, tile[r * shape.vectors + v], load_operand(data + v * LANES, v, shape));
+        }
+        if (r + 1 < shape.live_rows) data += step;
+    }
+}
+
+/* The tile is at (`row`, `column`) of the stages' operands, and its rows go to `out`. */
+INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column, float *out) {
+    for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
+        const int64_t down = stage->row_stride, across = stage->column_stride;
+        const float *data = stage->data + row * down + column * across;
+        if (stage->kind == KILN_STAGE_ADD)
+            apply_to_columns(KILN_STAGE_ADD, tile, shape, data, across);
+        else if (stage->kind == KILN_STAGE_MAX)
+            apply_to_columns(KILN_STAGE_MAX, tile, shape, data, across);
+        else if (stage->kind == KILN_STAGE_PRELU)
+            apply_to_columns(KILN_STAGE_PRELU, tile, shape, data, across);
+        else if (stage->kind == KILN_STAGE_MIN)
+            apply_to_columns(KILN_STAGE_MIN, tile, shape, data, across);
+        else if (stage->kind == KILN_STAGE_MUL)
+            apply_to_columns(KILN_STAGE_MUL, tile, shape, data, across);
+        else if (stage->kind == KILN_STAGE_ADD_MATRIX)
+            apply_to_elements(KILN_STAGE_ADD, tile, shape, data, down);
+        else
+            apply_to_elements(KILN_STAGE_MUL, tile, shape, data, down);
+    }
+    const int64_t stride = sink->row_stride;
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        if (r && r >= shape.live_rows) continue;
+        UNROLLED for (int v = 0; v < shape.vectors; v++) {
+            if (v + 1 < shape.vectors || __builtin_expect(shape.last_lanes == LANES, 1))
+                vec_store(out + r * stride + v * LANES, tile[r * shape.vectors + v]);
+            else
+                vec_store_first(out + r * stride + v * LANES, tile[r * shape.vectors + v], shape.last_lanes);
+        }
+    }
+}

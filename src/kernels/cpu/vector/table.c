@@ -1,0 +1,26 @@
+#include "kernels/cpu/vector/vector.h"
+
+#define TEXT_NOW(name) #name
+#define TEXT(name) TEXT_NOW(name)
+
+const kiln_isa PER_ISA(isa) = {
+#ifdef __aarch64__
+    .name = "neon",
+#else
+    .name = TEXT(KILN_ISA),
+#endif
+    .lanes = LANES,
+    .panel_width = LANES * PANEL_VECTORS,
+    .seconds_per_multiply = LANES == 4 ? 4e-11 : 2e-11,
+    .move = PER_ISA(move),
+    .find_loop = PER_ISA(find_loop),
+    .find_conversion = PER_ISA(find_conversion),
+    .multiply = PER_ISA(multiply),
+    .find_stencil = PER_ISA(find_stencil),
+    .stencil_sum = PER_ISA(stencil_sum),
+    .stencil_maximum = PER_ISA(stencil_maximum),
+    .winograd = PER_ISA(winograd),
+    .normalize = PER_ISA(normalize),
+    .reduce = PER_ISA(reduce),
+    .blend = PER_ISA(blend),
+};

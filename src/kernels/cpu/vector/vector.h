@@ -1,0 +1,143 @@
+/* The vector layer: all that differs between instruction sets. */
+#pragma once
+
+#include "base/math.h"
+#include "kernels/cpu/isa.h"
+
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/* PANEL_VECTORS times KILN_TILE_ROWS sums take three quarters of the registers. */
+#if defined(__AVX512F__)
+enum { LANES = 16, PANEL_VECTORS = 4 };
+#elif defined(__AVX2__)
+enum { LANES = 8, PANEL_VECTORS = 2 };
+#elif defined(__aarch64__)
+enum { LANES = 4, PANEL_VECTORS = 4 };
+#else
+enum { LANES = 4, PANEL_VECTORS = 2 };
+#endif
+
+#ifndef KILN_ISA
+#define KILN_ISA baseline
+#endif
+#define ISA_JOIN(name, isa) kiln_##name##_##isa
+#define ISA_EXPAND(name, isa) ISA_JOIN(name, isa)
+/* The name of a symbol that each instruction set has its own of. */
+#define PER_ISA(name) ISA_EXPAND(name, KILN_ISA)
+
+/* Arrays of vectors stay in registers only if every loop over them is unrolled, which needs constant bounds. */
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+/* The head of a loop over scalars that the compiler turns into vector code. */
+#define EACH(i, count)                                                                                                 \
+    _Pragma("omp simd") for (int64_t i = 0; i < (count); i++) /* NOLINT(bugprone-macro-parentheses) */
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef int32_t vec_mask __attribute__((vector_size(LANES * 4)));
+
+INLINE vec vec_load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void vec_store(float *to, vec x) { *(unaligned_vec *)to = x; }
+INLINE vec vec_splat(float x) { return x - (vec){0}; }
+INLINE vec vec_select(vec_mask mask, vec yes, vec no) { return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no)); }
+
+/* The first `count` lanes, from 1 to all; the others are 0. */
+INLINE vec vec_load_first(const float *from, int count) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
+#elif defined(__AVX2__)
+    return _mm256_maskload_ps(from, (__m256i)((vec_mask){0, 1, 2, 3, 4, 5, 6, 7} < count));
+#else
+    if (__builtin_expect(count == LANES, 1)) return vec_load(from);
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+/* For fewer than all lanes. AVX2's masked store is very slow on AMD's cores. */
+INLINE void vec_store_first(float *to, vec x, int count) {
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
+#else
+    float lanes[LANES];
+    vec_store(lanes, x);
+    for (int i = 0; i < count; i++) to[i] = lanes[i];
+#endif
+}
+
+/* These two give NaN where `x` has it. `bound` has none. */
+INLINE vec vec_at_least(vec x, vec bound) {
+#if defined(__AVX512F__)
+    return _mm512_max_ps(bound, x);
+#elif defined(__AVX2__)
+    return _mm256_max_ps(bound, x);
+#elif defined(__x86_64__)
+    return _mm_max_ps(bound, x);
+#elif defined(__aarch64__)
+    return vmaxq_f32(bound, x);
+#else
+    return vec_select(bound > x, bound, x);
+#endif
+}
+
+INLINE vec vec_at_most(vec x, vec bound) {
+#if defined(__AVX512F__)
+    return _mm512_min_ps(bound, x);
+#elif defined(__AVX2__)
+    return _mm256_min_ps(bound, x);
+#elif defined(__x86_64__)
+    return _mm_min_ps(bound, x);
+#elif defined(__aarch64__)
+    return vminq_f32(bound, x);
+#else
+    return vec_select(bound < x, bound, x);
+#endif
+}
+
+/* NaN where either has it. */
+INLINE vec vec_maximum(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#elif defined(__aarch64__)
+    return vmaxq_f32(a, b);
+#else
+    return (vec)((vec_mask)vec_at_least(b, a) | (a != a)); /* NOLINT(misc-redundant-expression): true for NaN */
+#endif
+}
+
+INLINE vec vec_prelu(vec x, vec slope) {
+#if defined(__AVX512F__)
+    return _mm512_mask_mul_ps(x, _mm512_cmp_ps_mask(x, (vec){0}, _CMP_LT_OQ), x, slope);
+#elif defined(__AVX2__)
+    return _mm256_blendv_ps(x, x * slope, (vec)(x < 0));
+#else
+    return vec_select(x < 0, x * slope, x);
+#endif
+}
+
+/* A prefetch never faults, so its address is a number, which may lie outside any object. */
+INLINE void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* The members of kiln_isa. */
+void PER_ISA(move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size);
+kiln_loop *PER_ISA(find_loop)(kiln_scalar_op op, kiln_type compute_type);
+kiln_loop *PER_ISA(find_conversion)(kiln_type from, kiln_type to);
+void PER_ISA(multiply)(const kiln_product *product, const kiln_sink *sink);
+kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride);
+kiln_stencil_function PER_ISA(stencil_sum), PER_ISA(stencil_maximum);
+extern const kiln_winograd_transforms PER_ISA(winograd)[3];
+void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, float *out, int64_t count);
+double PER_ISA(reduce)(kiln_reduction reduction, const float *in, int64_t count);
+void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
+                    float *out, int64_t count);

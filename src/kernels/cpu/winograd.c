@@ -1,0 +1,224 @@
+/* Winograd's 3x3 convolution. A batch of a few tiles goes through the input transform, one matrix product for each
+ * point of the transform, and the output transform, so that nothing between them leaves the cache.
+ *
+ * The variant's parameters are the side of an output tile, and the most tiles in a batch. */
+#include "kernels/cpu/epilogue.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/panels.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    MIN_CHANNELS = 8,
+    MAX_PANEL_WIDTH = 4 * KILN_MAX_LANES,
+    PACK_CHANNELS = 8,         /* transformed at a time */
+    CACHED_BYTES = 448 * 1024, /* that stay in the second-level cache */
+};
+#define TRANSFORM_SECONDS 1.2e-10 /* for one channel at one point */
+#define STREAM_SECONDS 6e-11      /* what prefetching leaves of the wait for a weight in the last cache */
+#define MEMORY_SECONDS 2.5e-10    /* to read a weight from memory */
+
+typedef struct tiling {
+    int side;
+    int64_t points, channels, filters;
+    int64_t down, across;       /* tiles in a picture */
+    kiln_split batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
+    int64_t tiles, max_tiles, max_width;
+    int64_t tile_stride, point_stride;
+    double seconds;
+} tiling;
+
+typedef struct winograd_plan {
+    const kiln_step *step;
+    const kiln_isa *isa;
+    tiling t;
+    kiln_epilogue epilogue;
+} winograd_plan;
+
+static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int side, int64_t batch_tiles) {
+    const kiln_isa *isa = kiln_isa_of(device);
+    const int64_t *shape = step->output.shape, threads = device->compute_units;
+    tiling t = {side,
+                (side + 2) * (side + 2),
+                step->inputs[1].shape[4],
+                step->inputs[1].shape[0],
+                kiln_ceil_div(shape[2], side),
+                kiln_ceil_div(shape[3], side)};
+    t.tiles = shape[0] * shape[1] * t.down * t.across;
+    t.batches = (kiln_split){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
+    t.panels = (kiln_split){kiln_ceil_div(t.filters, isa->panel_width), 1};
+    /* With too few batches for the threads, each takes some of the filters, and transforms the input for itself. */
+    if (t.batches.tasks < threads) t.panels.tasks = kiln_min(threads / t.batches.tasks, t.panels.items);
+    if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
+    t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * KILN_TILE_ROWS, t.tiles);
+    t.max_width = kiln_min(kiln_ceil_div(t.panels.items, t.panels.tasks) * isa->panel_width, t.filters);
+    t.tile_stride = kiln_round_up(kiln_max(t.channels, t.max_width), KILN_MAX_LANES);
+    t.point_stride = t.max_tiles * t.tile_stride | KILN_MAX_LANES; /* an odd number of cache lines */
+
+    const double tiles = (double)t.tiles / (double)t.batches.tasks, points = (double)t.points;
+    const double weights = points * (double)kiln_packed_count(isa, t.channels, t.max_width);
+    const double spill = (double)(t.points * t.point_stride) * sizeof(float) > CACHED_BYTES ? 1.5 : 1;
+    const double batch = weights * (tiles * isa->seconds_per_multiply + STREAM_SECONDS) +
+                         tiles * points * (double)(t.channels + t.max_width) * TRANSFORM_SECONDS * spill;
+    t.seconds = (double)kiln_ceil_div(t.batches.tasks * t.panels.tasks, threads) * batch + weights * MEMORY_SECONDS;
+    return t;
+}
+
+/* The weights are a packed [channels, filters] matrix for each point. A part is one panel of them all. */
+static void pack_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                         void *packed) {
+    const kiln_isa *isa = kiln_isa_of_layout(layout);
+    const kiln_view *w = &step->inputs[1];
+    const int64_t channels = w->shape[4], filters = w->shape[0];
+    const kiln_panel panel = kiln_panel_at(isa, channels, filters, (int64_t)part * isa->panel_width);
+    float taps[9 * PACK_CHANNELS * MAX_PANEL_WIDTH];
+    for (int64_t channel = 0; channel < channels; channel += PACK_CHANNELS) {
+        const int64_t count = kiln_min(PACK_CHANNELS, channels - channel), width = count * panel.padded_width;
+        const float *from = (const float *)blocks[1] + w->offset + channel * w->stride[4];
+        for (int tap = 0; tap < 9; tap++)
+            kiln_panel_fill(isa, panel, taps + tap * width, panel.padded_width,
+                            (kiln_grid){(void *)(from + kiln_axes_offset(w, 2, 4, tap)), w->stride[4], w->stride[0]},
+                            count);
+        isa->winograd[layout[1] / 2 - 1].weights(taps, width,
+                                                 (float *)packed + panel.offset + channel * panel.padded_width,
+                                                 kiln_packed_count(isa, channels, filters));
+    }
+}
+
+typedef struct tile_place {
+    int64_t picture, y, x; /* of its first output pixel */
+} tile_place;
+
+static tile_place place_of(const tiling *t, int64_t tile) {
+    return (tile_place){tile / t->across / t->down, tile / t->across % t->down * t->side, tile % t->across * t->side};
+}
+
+static void transform_inputs(const winograd_plan *p, const kiln_host_call *call, kiln_span tiles, float *points) {
+    const kiln_view *x = &p->step->inputs[0];
+    const int64_t *pad = p->step->conv.taps.pad, side = p->t.side + 2;
+    kiln_winograd_tile tile = {points, p->t.point_stride, p->t.channels, .line_stride = x->stride[2],
+                               .pixel_stride = x->stride[3]};
+    for (int64_t i = tiles.first; i < tiles.end; i++, tile.points += p->t.tile_stride) {
+        const tile_place at = place_of(&p->t, i);
+        const int64_t top = at.y - pad[1], left = at.x - pad[2];
+        tile.top = (int)kiln_clamp(-top, 0, side);
+        tile.bottom = (int)kiln_clamp(x->shape[2] - top, 0, side);
+        tile.left = (int)kiln_clamp(-left, 0, side);
+        tile.right = (int)kiln_clamp(x->shape[3] - left, 0, side);
+        tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
+                      kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
+                      kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
+        p->isa->winograd[p->t.side / 2 - 1].input(&tile);
+    }
+}
+
+/* Each point's results take the place of the previous point's inputs. */
+static void multiply_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
+                            float *points) {
+    const tiling *t = &p->t;
+    const int64_t matrix = kiln_packed_count(p->isa, t->channels, t->filters);
+    kiln_product product = {.a_stride = t->tile_stride, .rows = tiles, .depth = t->channels};
+    kiln_sink sink;
+    sink.row_stride = t->tile_stride;
+    sink.stage_count = 0;
+    for (int64_t point = 0; point < t->points; point++) {
+        sink.out = points + point * t->point_stride;
+        product.a = sink.out + t->point_stride;
+        const float *next_point =
+            weights + (point + 1 < t->points ? point + 1 : 0) * matrix + filters.first * t->channels;
+        for (int64_t filter = filters.first; filter < filters.end; filter += product.width) {
+            const kiln_panel panel = kiln_panel_at(p->isa, t->channels, t->filters, filter);
+            product.b = weights + point * matrix + panel.offset;
+            product.width = panel.padded_width;
+            product.column = filter - filters.first;
+            product.next = filter + panel.width < filters.end ? product.b + t->channels * product.width : next_point;
+            p->isa->multiply(&product, &sink);
+        }
+    }
+}
+
+/* Tiles side by side. If the evaluator has work to do on them, their lines wait for it in `lines`. */
+static void transform_outputs(const winograd_plan *p, const kiln_host_call *call, tile_place at, int64_t tiles,
+                              kiln_span filters, float *points, float *lines) {
+    const int64_t height = p->step->output.shape[2], width = p->step->output.shape[3], side = p->t.side;
+    kiln_rectangle r = {(at.picture * height + at.y) * width + at.x, kiln_min(tiles * side, width - at.x),
+                        filters.first, filters.end - filters.first};
+    kiln_sink sink;
+    kiln_epilogue_begin(&p->epilogue, call, r, lines, &sink);
+    kiln_winograd_tile tile = {points,
+                               p->t.point_stride,
+                               r.width,
+                               .bottom = (int)kiln_min(side, height - at.y),
+                               .line_rows = width,
+                               .out_line_stride = (p->epilogue.direct ? width : r.rows) * sink.row_stride};
+    for (; tile.row < r.rows; tile.row += side, tile.points += p->t.tile_stride) {
+        tile.right = (int)kiln_min(side, r.rows - tile.row);
+        p->isa->winograd[side / 2 - 1].output(&tile, &sink);
+    }
+    for (int y = 0; y < tile.bottom && !p->epilogue.direct; y++, r.row += width)
+        kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
+}
+
+static void run_winograd(const kiln_host_call *call, size_t task) {
+    const winograd_plan *p = call->parameters;
+    const tiling *t = &p->t;
+    kiln_span tiles = kiln_split_span(t->batches, task % (size_t)t->batches.tasks);
+    kiln_span filters = kiln_split_span(t->panels, task / (size_t)t->batches.tasks);
+    tiles = (kiln_span){tiles.first * KILN_TILE_ROWS, kiln_min(tiles.end * KILN_TILE_ROWS, t->tiles)};
+    filters = (kiln_span){filters.first * p->isa->panel_width, kiln_min(filters.end * p->isa->panel_width, t->filters)};
+    float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + (t->points + 1) * t->point_stride;
+    transform_inputs(p, call, tiles, points + t->point_stride);
+    multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
+    for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
+        run = kiln_min(kiln_min(tiles.end - tile, t->across - tile % t->across), KILN_TILE_ROWS);
+        transform_outputs(p, call, place_of(t, tile), run, filters, points + (tile - tiles.first) * t->tile_stride,
+                          lines);
+    }
+}
+
+static bool suits(const kiln_step *step) {
+    const kiln_taps *taps = &step->conv.taps;
+    for (int axis = 1; axis < 3; axis++)
+        if (taps->size[axis] != 3 || taps->stride[axis] != 1 || taps->dilation[axis] != 1) return false;
+    const bool flat = taps->size[0] == 1 && taps->stride[0] == 1 && !taps->pad[0] &&
+                      step->output.shape[1] == step->inputs[0].shape[1];
+    return flat && kiln_has_f32_operands(step) && step->conv.groups == 1 && step->inputs[1].shape[4] >= MIN_CHANNELS;
+}
+
+static void propose_winograd(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                             kiln_candidates *out) {
+    if (!suits(step)) return;
+    for (int side = 2; side <= 6; side += 2) {
+        kiln_candidate best = {.seconds = INFINITY};
+        for (int batch = 2 * KILN_TILE_ROWS; batch <= 10 * KILN_TILE_ROWS; batch += KILN_TILE_ROWS) {
+            const float seconds = (float)tiling_of(step, device, side, batch).seconds;
+            if (seconds < best.seconds) best = (kiln_candidate){self, {side, batch}, seconds};
+        }
+        if (!(step->constant_inputs & 2)) /* they are transformed on every run */
+            best.seconds += (float)kiln_view_count(&step->inputs[1]) * (float)side * 3e-10F;
+        kiln_candidates_offer(out, best);
+    }
+}
+
+static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_step *step,
+                                    const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                    kiln_error *err) {
+    const tiling t = tiling_of(step, device, candidate->parameters[0], candidate->parameters[1]);
+    winograd_plan p = {step, kiln_isa_of(device), t};
+    KILN_TRY(kiln_epilogue_prepare(step, t.filters, p.isa, arena, &p.epilogue, err));
+    const int64_t lines = p.epilogue.direct ? 0 : KILN_TILE_ROWS * t.side * t.side * t.max_width;
+    KILN_TRY(kiln_add_launch(step, run_winograd, t.batches.tasks * t.panels.tasks, &p, sizeof p,
+                             kiln_epilogue_workspace(&p.epilogue, (t.points + 1) * t.point_stride + lines), arena,
+                             recipe, err));
+    const kiln_pack pack = {
+        .bytes = (size_t)(t.points * kiln_packed_count(p.isa, t.channels, t.filters)) * sizeof(float),
+        .parts = (size_t)t.panels.items,
+        .fill = pack_weights,
+        .layout = {(int32_t)device->architecture, t.side},
+    };
+    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose = propose_winograd,
+                                            .prepare = prepare_winograd};
