@@ -45,9 +45,11 @@ typedef struct kiln_capabilities {
     kiln_language language;
     const char *prelude; /* defines the portable dialect in `language` */
     uint32_t features;
-    uint32_t architecture; /* CUDA's compute capability, such as 90; else 0 */
-    uint32_t compute_units;
+    uint32_t architecture;  /* CUDA's compute capability, such as 90; else 0 */
+    uint32_t compute_units; /* 0 if unknown */
     uint32_t subgroup_size; /* 0 if unknown */
+    /* M, N and K of Vulkan's cooperative f16 x f16 + f32 product, by a full subgroup of subgroup_size; else zeros */
+    uint32_t matrix_shape[3];
     uint32_t max_bindings;
     uint32_t max_group_size;
     uint32_t max_shared_bytes;

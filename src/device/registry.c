@@ -55,6 +55,7 @@ static void mask_to_minimum(kiln_capabilities *device) {
     device->info.fast_fp16 = false;
     device->info.max_tensor_bytes = kiln_min(device->info.max_tensor_bytes, 128 << 20);
     device->features = device->architecture = device->subgroup_size = device->max_workspace_bytes = 0;
+    memset(device->matrix_shape, 0, sizeof device->matrix_shape);
     device->max_bindings = kiln_min(device->max_bindings, 4);
     device->max_group_size = kiln_min(device->max_group_size, 128);
     device->max_shared_bytes = kiln_min(device->max_shared_bytes, 16 << 10);

@@ -122,7 +122,7 @@ static void capabilities_are_sound(void **state) {
     assert_true(device->binding_alignment && !(device->binding_alignment & (device->binding_alignment - 1)));
     assert_in_range(device->max_bindings, 4, KILN_MAX_BINDINGS);
     if (kiln_device_is_host(test_device())) return;
-    assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10 && device->compute_units);
+    assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10);
     assert_true(device->prelude && device->compiler[0]);
     if (!getenv("KILN_DEVICE_LIMITS")) return;
     assert_true(!device->features && device->max_bindings == 4 && device->info.max_tensor_bytes == 128 << 20);

@@ -1,5 +1,6 @@
 /* The instance, its physical devices, and what they can do. */
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/features.h"
 
 #include <pthread.h>
 
@@ -35,60 +36,6 @@ kiln_status vulkan_count(int *count, kiln_error *err) {
                     (int)instance_result);
     *count = (int)adapter_count;
     return KILN_OK;
-}
-
-/* The optional features that kernels use, as a chain that vkCreateDevice() takes. */
-typedef struct features {
-    VkPhysicalDeviceFeatures2 core;
-    VkPhysicalDevice16BitStorageFeatures storage_16;
-    VkPhysicalDevice8BitStorageFeatures storage_8;
-    VkPhysicalDeviceShaderFloat16Int8Features arithmetic;
-    const char *extensions[2];
-    uint32_t extension_count;
-} features;
-
-static bool has_extension(VkPhysicalDevice adapter, const char *name) {
-    uint32_t count = 0;
-    if (vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, NULL) < VK_SUCCESS) return false;
-    VkExtensionProperties *all = calloc(count + 1, sizeof *all);
-    bool found = false;
-    if (all && vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, all) >= VK_SUCCESS)
-        for (uint32_t i = 0; i < count; i++) found = found || !strcmp(all[i].extensionName, name);
-    free(all);
-    return found;
-}
-
-static void find_features(VkPhysicalDevice adapter, features *out) {
-    *out = (features){
-        .core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-        .storage_16.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES,
-        .storage_8.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
-        .arithmetic.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES,
-    };
-    if (core->minimum_limits()) return; /* with none enabled, the validation layer reports any that a kernel uses */
-    out->core.pNext = &out->storage_16;
-    if (has_extension(adapter, VK_KHR_8BIT_STORAGE_EXTENSION_NAME)) {
-        out->extensions[out->extension_count++] = VK_KHR_8BIT_STORAGE_EXTENSION_NAME;
-        out->storage_8.pNext = out->core.pNext;
-        out->core.pNext = &out->storage_8;
-    }
-    if (has_extension(adapter, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME)) {
-        out->extensions[out->extension_count++] = VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME;
-        out->arithmetic.pNext = out->core.pNext;
-        out->core.pNext = &out->arithmetic;
-    }
-    vkGetPhysicalDeviceFeatures2(adapter, &out->core);
-    const VkPhysicalDeviceFeatures all = out->core.features; /* some, such as robust access, cost speed */
-    out->core.features = (VkPhysicalDeviceFeatures){
-        .shaderInt16 = all.shaderInt16, .shaderInt64 = all.shaderInt64, .shaderFloat64 = all.shaderFloat64};
-}
-
-static uint32_t feature_flags(const features *found) {
-    return (found->storage_8.storageBuffer8BitAccess ? KILN_FEATURE_STORAGE_8 : 0) |
-           (found->storage_16.storageBuffer16BitAccess ? KILN_FEATURE_STORAGE_16 : 0) |
-           (found->arithmetic.shaderFloat16 ? KILN_FEATURE_F16_ARITHMETIC : 0) |
-           (found->core.features.shaderInt64 ? KILN_FEATURE_I64 : 0) |
-           (found->core.features.shaderFloat64 ? KILN_FEATURE_F64 : 0);
 }
 
 /* A family without graphics comes first: its work does not hold up the display. */
@@ -143,10 +90,10 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     if (properties->apiVersion < VK_API_VERSION_1_1 || !find_queue(adapter, &family, &timestamp_bits))
         return FAIL(err, KILN_UNAVAILABLE, "%s lacks Vulkan 1.1 or a compute queue; a newer driver may have them",
                     properties->deviceName);
-    if (has_extension(adapter, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) sizes.pNext = &driver;
+    if (vulkan_has_extension(adapter, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) sizes.pNext = &driver;
     vkGetPhysicalDeviceProperties2(adapter, &all);
-    features found;
-    find_features(adapter, &found);
+    vulkan_features found;
+    vulkan_find_features(instance, adapter, &found);
 
     /* The identifier changes with each build of a driver, which its version need not. */
     uint32_t build = 0;
@@ -159,10 +106,11 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->discrete = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     out->language = KILN_LANGUAGE_GLSL;
     out->prelude = kiln_prelude;
-    out->features = feature_flags(&found);
+    out->features = found.flags;
+    memcpy(out->matrix_shape, found.matrix_shape, sizeof out->matrix_shape);
     out->info.fast_fp16 = !out->info.software && out->features & KILN_FEATURE_STORAGE_16;
     out->info.memory_bytes = device_memory(adapter);
-    out->compute_units = out->discrete ? 40 : 4; /* typical: core Vulkan does not tell */
+    out->compute_units = vulkan_count_units(adapter);
     out->subgroup_size = subgroups.subgroupSize;
     out->max_buffer_bytes = smaller(sizes.maxMemoryAllocationSize, out->info.memory_bytes);
     describe_limits(&properties->limits, out);
@@ -176,8 +124,8 @@ kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *e
     vkGetPhysicalDeviceMemoryProperties(adapter, &context->memory);
     find_queue(adapter, &context->queue_family, &context->timestamp_bits);
     if (context->minimum) context->timestamp_bits = 0;
-    features found;
-    find_features(adapter, &found);
+    vulkan_features found;
+    vulkan_find_features(instance, adapter, &found);
     const float priority = 0.5F;
     const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = context->queue_family,

@@ -6,7 +6,12 @@ typedef struct binary_header {
     uint32_t spirv_bytes, cache_bytes;
 } binary_header;
 
-enum { SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
+enum {
+    SPIRV_MAGIC = 0x07230203,
+    SPIRV_HEADER_BYTES = 20,
+    SPIRV_OP_CAPABILITY = 2 << 16 | 17, /* with its length */
+    SPIRV_COOPERATIVE_MATRIX = 6022,
+};
 
 kiln_status vulkan_create_layouts(kiln_context *context, kiln_error *err) {
     VkDescriptorSetLayoutBinding bindings[KILN_MAX_BINDINGS + 1];
@@ -42,6 +47,14 @@ static kiln_status create_cache(kiln_context *context, const void *data, size_t 
     return VK(vkCreatePipelineCache, context->device, &info, NULL, out);
 }
 
+/* A module begins with its capabilities. */
+static bool uses_matrices(kiln_bytes spirv) {
+    const uint32_t *words = spirv.data;
+    for (size_t i = SPIRV_HEADER_BYTES / 4; i + 1 < spirv.size / 4 && words[i] == SPIRV_OP_CAPABILITY; i += 2)
+        if (words[i + 1] == SPIRV_COOPERATIVE_MATRIX) return true;
+    return false;
+}
+
 static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, const kiln_kernel_layout *layout,
                                    VkPipelineCache cache, VkPipeline *out, kiln_error *err) {
     const VkShaderModuleCreateInfo code = {
@@ -52,6 +65,15 @@ static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, cons
                                                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                                                   .pName = "main"},
                                         .layout = context->pipeline_layouts[layout->binding_count]};
+    const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
+        .requiredSubgroupSize = context->capabilities.subgroup_size};
+    if (uses_matrices(spirv)) {
+        if (!context->capabilities.matrix_shape[0])
+            return FAIL(err, KILN_UNSUPPORTED, "the kernel needs cooperative matrices");
+        info.stage.pNext = &subgroups;
+        info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+    }
     TRY(VK(vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
     const kiln_status status = VK(vkCreateComputePipelines, context->device, cache, 1, &info, NULL, out);
     vkDestroyShaderModule(context->device, info.stage.module, NULL);

@@ -108,7 +108,10 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
         vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->kernel->pipeline);
         vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
                                 context->pipeline_layouts[launch->binding_count], 0, 1, &set, 0, NULL);
-        vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
+        if (!piece)
+            vkCmdDispatch(commands, groups[0], groups[1], groups[2]); /* validation sees hazards only in this */
+        else
+            vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
     }
     return KILN_OK;
 }

@@ -1,0 +1,106 @@
+#include "backends/vulkan/features.h"
+
+bool vulkan_has_extension(VkPhysicalDevice adapter, const char *name) {
+    uint32_t count = 0;
+    if (vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, NULL) < VK_SUCCESS) return false;
+    VkExtensionProperties *all = calloc(count + 1, sizeof *all);
+    bool found = false;
+    if (all && vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, all) >= VK_SUCCESS)
+        for (uint32_t i = 0; i < count; i++) found = found || !strcmp(all[i].extensionName, name);
+    free(all);
+    return found;
+}
+
+/* Adds an extension and its struct of features, if the device has it. */
+static bool chain(VkPhysicalDevice adapter, vulkan_features *out, const char *extension, void *features,
+                  VkStructureType type) {
+    if (!vulkan_has_extension(adapter, extension)) return false;
+    out->extensions[out->extension_count++] = extension;
+    const VkBaseOutStructure head = {.sType = type, .pNext = out->core.pNext};
+    memcpy(features, &head, sizeof head);
+    out->core.pNext = features;
+    return true;
+}
+
+static void get_properties(VkPhysicalDevice adapter, void *properties) {
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = properties};
+    vkGetPhysicalDeviceProperties2(adapter, &all);
+}
+
+#ifdef VULKAN_MATRICES
+static void chain_matrices(VkPhysicalDevice adapter, vulkan_features *out) {
+    if (chain(adapter, out, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, &out->memory_model,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES) &&
+        chain(adapter, out, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, &out->subgroups,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES))
+        chain(adapter, out, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, &out->matrices,
+              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+}
+
+static bool can_use_matrices(VkPhysicalDevice adapter, const vulkan_features *found) {
+    if (!found->matrices.cooperativeMatrix || !found->memory_model.vulkanMemoryModel ||
+        !found->subgroups.subgroupSizeControl || !found->subgroups.computeFullSubgroups ||
+        !found->arithmetic.shaderFloat16 || !found->storage_16.storageBuffer16BitAccess)
+        return false;
+    VkPhysicalDeviceSubgroupSizeControlProperties control = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+    get_properties(adapter, &control);
+    return control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
+}
+
+/* Takes the largest shape with no side over 16. */
+static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vulkan_features *out) {
+    out->matrices.cooperativeMatrixRobustBufferAccess = VK_FALSE;
+    const PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
+        (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
+            instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    VkCooperativeMatrixPropertiesKHR kinds[128];
+    uint32_t count = COUNT(kinds), *shape = out->matrix_shape;
+    for (uint32_t i = 0; i < count; i++)
+        kinds[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
+    if (!list || !can_use_matrices(adapter, out) || list(adapter, &count, kinds) < VK_SUCCESS) return;
+    for (const VkCooperativeMatrixPropertiesKHR *kind = kinds; kind < kinds + count; kind++) {
+        const uint32_t sides[] = {kind->MSize, kind->NSize, kind->KSize};
+        if (kind->scope == VK_SCOPE_SUBGROUP_KHR && !kind->saturatingAccumulation &&
+            kind->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && kind->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+            kind->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && kind->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+            larger(larger(sides[0], sides[1]), sides[2]) <= 16 &&
+            sides[0] * sides[1] * sides[2] > shape[0] * shape[1] * shape[2])
+            memcpy(shape, sides, sizeof sides);
+    }
+}
+#else
+#define chain_matrices(adapter, out) (void)0
+#define find_matrix_shape(instance, adapter, out) (void)(instance)
+#endif
+
+void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_features *out) {
+    *out = (vulkan_features){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                             .storage_16.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
+    if (core->minimum_limits()) return; /* with none enabled, the validation layer reports any that a kernel uses */
+    out->core.pNext = &out->storage_16;
+    chain(adapter, out, VK_KHR_8BIT_STORAGE_EXTENSION_NAME, &out->storage_8,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES);
+    chain(adapter, out, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, &out->arithmetic,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES);
+    chain_matrices(adapter, out);
+    vkGetPhysicalDeviceFeatures2(adapter, &out->core);
+    const VkPhysicalDeviceFeatures all = out->core.features; /* some, such as robust access, cost speed */
+    out->core.features = (VkPhysicalDeviceFeatures){
+        .shaderInt16 = all.shaderInt16, .shaderInt64 = all.shaderInt64, .shaderFloat64 = all.shaderFloat64};
+    out->flags = (out->storage_8.storageBuffer8BitAccess ? KILN_FEATURE_STORAGE_8 : 0) |
+                 (out->storage_16.storageBuffer16BitAccess ? KILN_FEATURE_STORAGE_16 : 0) |
+                 (out->arithmetic.shaderFloat16 ? KILN_FEATURE_F16_ARITHMETIC : 0) |
+                 (all.shaderInt64 ? KILN_FEATURE_I64 : 0) | (all.shaderFloat64 ? KILN_FEATURE_F64 : 0);
+    find_matrix_shape(instance, adapter, out);
+}
+
+uint32_t vulkan_count_units(VkPhysicalDevice adapter) {
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    VkPhysicalDeviceShaderCoreProperties2AMD amd = {.sType =
+                                                        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+    if (vulkan_has_extension(adapter, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) get_properties(adapter, &nvidia);
+    if (vulkan_has_extension(adapter, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) get_properties(adapter, &amd);
+    return nvidia.shaderSMCount + amd.activeComputeUnitCount;
+}

@@ -1,0 +1,31 @@
+/* The optional parts of Vulkan that kernels use. */
+#pragma once
+
+#include "backends/shared/support.h"
+
+#include <vulkan/vulkan.h>
+
+#if defined(VK_KHR_cooperative_matrix) && defined(KILN_SHADERC_HAS_MATRICES)
+#define VULKAN_MATRICES
+#endif
+
+/* `core` heads a chain, within this struct, that vkCreateDevice() takes along with the extensions. */
+typedef struct vulkan_features {
+    VkPhysicalDeviceFeatures2 core;
+    VkPhysicalDevice16BitStorageFeatures storage_16;
+    VkPhysicalDevice8BitStorageFeatures storage_8;
+    VkPhysicalDeviceShaderFloat16Int8Features arithmetic;
+#ifdef VULKAN_MATRICES
+    VkPhysicalDeviceVulkanMemoryModelFeatures memory_model;
+    VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices;
+#endif
+    const char *extensions[5];
+    uint32_t extension_count;
+    uint32_t flags, matrix_shape[3]; /* as in kiln_capabilities */
+} vulkan_features;
+
+bool vulkan_has_extension(VkPhysicalDevice adapter, const char *name);
+void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_features *out);
+/* 0 where no vendor's extension tells. */
+uint32_t vulkan_count_units(VkPhysicalDevice adapter);
