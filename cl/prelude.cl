@@ -71,6 +71,14 @@ FUNCTION uint2 pack_f16x4(float4 v) {
     return words;
 }
 
+#ifdef cl_khr_fp16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define f16x4 half4
+#define f16x4_from_words as_half4
+#define f16x4_from_f32x4 convert_half4
+#define f32x4_from_f16x4 convert_float4
+#endif
+
 #define f_abs fabs
 #define f_floor floor
 #define f_ceil ceil

@@ -4,6 +4,7 @@
 #extension GL_EXT_shader_8bit_storage : enable
 #extension GL_EXT_shader_16bit_storage : enable
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : enable
 
 #define u8 uint8_t
 #define u16 uint16_t
@@ -55,6 +56,11 @@
 #define unpack_f16x4(words) vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y))
 #define pack_f16x4(v) uvec2(packHalf2x16(vec2(round_to_f16(v.x), round_to_f16(v.y))), \
                             packHalf2x16(vec2(round_to_f16(v.z), round_to_f16(v.w))))
+
+#define f16x4 f16vec4
+#define f16x4_from_words(words) f16vec4(unpackFloat2x16(words.x), unpackFloat2x16(words.y))
+#define f16x4_from_f32x4 f16vec4
+#define f32x4_from_f16x4 vec4
 
 #define f_abs abs
 #define f_floor floor

@@ -1,6 +1,6 @@
 /* Attention. */
+#include "kernels/portable/attention.h"
 #include "kernels/portable/sources.h"
-#include "kernels/portable/writer.h"
 
 enum { QUERIES, KEYS, VALUES, MASK };
 enum { PLAIN_COLUMNS = 8, LANES = 8, GROUP = 128, KEYS_AT_ONCE = LANES * 4 };
@@ -8,16 +8,12 @@ enum { PLAIN_COLUMNS = 8, LANES = 8, GROUP = 128, KEYS_AT_ONCE = LANES * 4 };
 /* A variant is the number of queries for each line of threads. */
 static const kiln_gpu_variant row_counts[] = {{1}, {2}, {4}};
 
-typedef struct sizes {
-    int64_t batches, rows, depth, keys, columns;
-} sizes;
-
-/* Defines <view>_at(row, column), in the matrix of the kernel's `batch`. */
-static sizes write_matrices(kiln_gpu_writer *w, int width) {
+kiln_gpu_attention_sizes kiln_gpu_write_matrices(kiln_gpu_writer *w, int width) {
     const int64_t *queries = w->views[QUERIES].shape, *values = w->views[VALUES].shape;
     const uint32_t views = kiln_gpu_bits(0, w->output + 1);
-    const sizes size = {kiln_gpu_add_walk(w, "batch", views, kiln_gpu_bits(0, 2), KILN_GPU_ROW_MAJOR), queries[2],
-                        queries[3], values[2], values[3]};
+    const kiln_gpu_attention_sizes size = {
+        kiln_gpu_add_walk(w, "batch", views, kiln_gpu_bits(0, 2), KILN_GPU_ROW_MAJOR), queries[2], queries[3],
+        values[2], values[3]};
     for (int v = 0; v <= w->output; v++) {
         const char *name = w->names[v];
         kiln_gpu_bind(w, v, v == MASK && v != w->output ? 1 : width);
@@ -38,7 +34,7 @@ static sizes write_matrices(kiln_gpu_writer *w, int width) {
 }
 
 static void write_plain(kiln_gpu_writer *w) {
-    const sizes size = write_matrices(w, 1);
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 1);
     const int64_t pieces = kiln_ceil_div(size.columns, PLAIN_COLUMNS);
     const double keys = (double)size.keys, depth = (double)size.depth;
     kiln_gpu_define_type(w, "VALUE", w->views[QUERIES].type);
@@ -54,7 +50,7 @@ static void write_plain(kiln_gpu_writer *w) {
 static void write_tiled(kiln_gpu_writer *w) {
     bool vectors = kiln_gpu_has_vectors(&w->step->output, 3);
     for (int v = QUERIES; v <= VALUES; v++) vectors &= kiln_gpu_has_vectors(&w->views[v], 3);
-    const sizes size = write_matrices(w, vectors ? 4 : 1);
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, vectors ? 4 : 1);
     const int64_t rows = w->variant[0], tile_rows = GROUP / LANES * rows, strips = kiln_ceil_div(size.rows, tile_rows);
     const int64_t depth_vectors = kiln_ceil_div(size.depth, 4), value_vectors = kiln_ceil_div(size.columns, 4);
     const int64_t pitch = kiln_max(depth_vectors, value_vectors) | 1; /* odd, to spread lines over the banks */

@@ -6,7 +6,9 @@
     X(reduce) X(reduce_team) X(normalize) X(normalize_team) X(scan) X(scan_team) X(sort) X(sort_merge) \
     X(gather) X(gather_vector) X(scatter) X(window) X(window_vector) X(resample) X(resample_vector) \
     X(conv) X(conv_direct) X(conv_tiled) X(conv_depthwise) X(conv_winograd) \
-    X(matmul) X(matmul_direct) X(matmul_tiled) X(attention) X(attention_tiled)
+    X(matmul) X(matmul_direct) X(matmul_tiled) \
+    X(conv_cooperative) X(matmul_cooperative) \
+    X(attention) X(attention_tiled)
 /* clang-format on */
 
 #define DECLARE(name) extern const kiln_gpu_family kiln_gpu_##name;

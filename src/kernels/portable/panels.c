@@ -150,10 +150,10 @@ static void fill_winograd_panels(const kiln_step *step, const int32_t *layout, c
         }
 }
 
-kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int64_t width) {
+kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int64_t width, int64_t depth_multiple) {
     const kiln_view *weights = &w->step->inputs[1];
     kiln_gpu_panels panels = {(tile + 2) * (tile + 2), kiln_ceil_div(weights->shape[0], width),
-                              kiln_round_up(weights->shape[4], KILN_GPU_DEPTH_STEP), width};
+                              kiln_round_up(weights->shape[4], depth_multiple), width};
     const kiln_pack pack = {.inputs = 1U << 1,
                             .parts = (size_t)panels.panel_count,
                             .fill = fill_winograd_panels,

@@ -2,22 +2,10 @@
 #include "kernels/portable/product.h"
 #include "kernels/portable/sources.h"
 
-/* Variants are a kiln_gpu_tile's first four fields, and whether the depth is split between groups. */
-enum { SPLIT = 4 };
-static const kiln_gpu_variant direct_tiles[] = {
-    {8, 2, 1, 64}, {4, 2, 4, 64}, {4, 2, 8, 128}, {4, 1, 1, 64}, {1, 1, 16, 16}, {1, 1, 32, 32, 1}, {4, 1, 16, 64, 1},
-};
-static const kiln_gpu_variant shared_tiles[] = {
-    {8, 2, 16, 256}, {8, 2, 8, 128}, {8, 1, 8, 128}, {4, 2, 8, 128}, {4, 1, 8, 64}, {4, 2, 8, 128, 1},
-};
+enum { SHORTEST_PART = 64, MAX_PARTS = 32, FEW_ROWS = 8 };
 
-enum { SHORTEST_PART = 64, MAX_PARTS = 32 };
-
-static int tile_rows(kiln_gpu_tile tile) { return tile.group_size / tile.lanes * tile.rows; }
-
-static int64_t count_tiles(const kiln_gpu_product *product, kiln_gpu_tile tile) {
-    return product->batches * kiln_ceil_div(product->rows, tile_rows(tile)) *
-           kiln_ceil_div(product->columns, kiln_gpu_tile_columns(tile));
+static int64_t count_tiles(const kiln_gpu_product *product, const kiln_gpu_tile *tile) {
+    return product->batches * kiln_ceil_div(product->rows, tile->rows) * kiln_ceil_div(product->columns, tile->columns);
 }
 
 static void write_placement(kiln_gpu_writer *w, const kiln_gpu_product *product) {
@@ -56,36 +44,12 @@ static int write_x(kiln_gpu_writer *w, const kiln_gpu_product *product) {
     return width;
 }
 
-static kiln_gpu_work product_work(const kiln_gpu_product *product, kiln_gpu_tile tile, int64_t part_size, int width) {
-    const double sums = tile.rows * tile.vectors, depth = (double)(part_size * (tile.shared ? 1 : product->tap_count));
-    kiln_gpu_work work = {.arithmetic = sums * (4 * depth + 30) + 60 * tile.rows, .accesses = 2 * sums};
-    if (tile.shared) {
-        const double steps = depth / KILN_GPU_DEPTH_STEP + 1, x_loads = 16.0 * tile.rows / tile.lanes / width;
-        const double loads =
-            steps * (x_loads + KILN_GPU_DEPTH_STEP * tile.lanes * tile.vectors / (double)tile.group_size);
-        work.arithmetic += steps * (product->taps ? 160.0 / width + 8 * x_loads : 10);
-        work.accesses += loads;
-        work.shared_accesses = loads + depth * (tile.rows / 4.0 + tile.vectors);
-        work.barriers = 2 * steps;
-        work.trips = 6 * steps;
-    } else {
-        work.arithmetic += (double)product->tap_count * (20 + 8 * tile.rows) + 2 * tile.rows * depth / width;
-        work.accesses += depth * ((double)tile.rows / width + tile.vectors);
-        work.trips = depth / width + 2 * (double)product->tap_count;
-    }
-    return work;
-}
+void kiln_gpu_launch_product(kiln_gpu_writer *w, kiln_gpu_product *product, const kiln_gpu_tile *tile) {
+    const int64_t length = tile->by_channels ? product->channels : product->panels.padded_depth;
+    product->part_size = product->parts > 1 ? kiln_round_up(kiln_ceil_div(length, product->parts), tile->step) : length;
+    product->parts = kiln_ceil_div(length, product->part_size);
 
-void kiln_gpu_launch_product(kiln_gpu_writer *w, kiln_gpu_product *product, kiln_gpu_tile tile) {
-    const int64_t shared_floats =
-        tile_rows(tile) * (KILN_GPU_DEPTH_STEP + 4) + KILN_GPU_DEPTH_STEP * product->panels.width;
-    kiln_gpu_require(w, !tile.shared || shared_floats * 4 <= w->device->max_shared_bytes);
-    const int64_t length = tile.shared ? product->panels.padded_depth : product->channels;
-    const int64_t part_size =
-        product->parts > 1 ? kiln_round_up(kiln_ceil_div(length, product->parts), KILN_GPU_DEPTH_STEP) : length;
-    product->parts = kiln_ceil_div(length, part_size);
-
-    const int width = write_x(w, product);
+    product->width = write_x(w, product);
     kiln_gpu_bind_array(w, "panels", product->panels.array, 4, false);
     kiln_gpu_define(w, "KEEPS_SUMS", product->keeps_sums);
     if (product->keeps_sums) {
@@ -96,20 +60,18 @@ void kiln_gpu_launch_product(kiln_gpu_writer *w, kiln_gpu_product *product, kiln
         write_product_epilogue(w, product);
     }
     write_placement(w, product);
-    kiln_gpu_define(w, "ROWS", tile.rows);
-    kiln_gpu_define(w, "VECTORS", tile.vectors);
-    kiln_gpu_define(w, "LANES", tile.lanes);
-    kiln_gpu_define(w, "STEP", KILN_GPU_DEPTH_STEP);
+    kiln_gpu_define(w, "TILE_ROWS", tile->rows);
+    kiln_gpu_define(w, "PANEL_VECTORS", tile->columns / 4);
+    kiln_gpu_define(w, "STEP", tile->step);
     kiln_gpu_int(w, product->batches, "batches");
     kiln_gpu_int(w, product->panels.batches, "weight_batches");
     kiln_gpu_int(w, product->panels.panel_count, "panel_count");
     kiln_gpu_int(w, product->panels.padded_depth, "padded_depth");
-    kiln_gpu_int(w, kiln_ceil_div(product->rows, tile_rows(tile)), "strip_count");
-    kiln_gpu_int(w, part_size, "part_size");
+    kiln_gpu_int(w, kiln_ceil_div(product->rows, tile->rows), "strip_count");
+    kiln_gpu_int(w, product->part_size, "part_size");
     kiln_gpu_include(w, kiln_source_product);
-    kiln_gpu_launch_groups(w, tile.shared ? kiln_source_product_tiled : kiln_source_product_direct,
-                           count_tiles(product, tile) * product->parts, tile.group_size,
-                           product_work(product, tile, part_size, width));
+    const kiln_gpu_work work = tile->write(w, product, tile);
+    kiln_gpu_launch_groups(w, tile->source, count_tiles(product, tile) * product->parts, tile->group_size, work);
 }
 
 static void launch_sum(kiln_gpu_writer *w, const kiln_gpu_product *product) {
@@ -162,32 +124,27 @@ static kiln_gpu_product describe_matmul(const kiln_step *step) {
     return product;
 }
 
-static void write_product(kiln_gpu_writer *w, bool shared) {
-    const kiln_gpu_tile tile = kiln_gpu_tile_of(w, shared);
+void kiln_gpu_write_product(kiln_gpu_writer *w, const kiln_gpu_tile *tile) {
     const bool conv = w->step->primitive == KILN_CONV;
     if (!kiln_gpu_require(w, kiln_gpu_is_single(w->views[0].type) && kiln_view_count(&w->views[0]) > 0)) return;
     kiln_gpu_product product = conv ? describe_conv(w) : describe_matmul(w->step);
 
     /* A tile that would mostly compute padding is not worth a trial. */
-    const int columns = kiln_gpu_tile_columns(tile), least_rows = shared ? tile_rows(tile) : tile.rows;
-    kiln_gpu_require(w, product.tap_count > 0 && columns < 2 * product.columns + 4 && least_rows < 2 * product.rows &&
-                            (tile.rows > 1 || product.rows <= 8));
+    kiln_gpu_require(w, product.tap_count > 0 && tile->columns < 2 * product.columns + 4 &&
+                            tile->least_rows < 2 * product.rows && (tile->rows > 1 || product.rows <= FEW_ROWS));
     product.parts = 1;
-    if (w->variant[SPLIT]) {
-        const int64_t wanted = kiln_gpu_busy_threads(w->device) / (count_tiles(&product, tile) * tile.group_size);
-        const int64_t length = product.channels * (shared ? product.tap_count : 1);
+    if (tile->split) {
+        const int64_t wanted = kiln_gpu_busy_threads(w->device) / (count_tiles(&product, tile) * tile->group_size);
+        const int64_t length = product.channels * (tile->by_channels ? 1 : product.tap_count);
         product.parts = kiln_min(kiln_min(wanted, MAX_PARTS), length / SHORTEST_PART);
         product.keeps_sums = true;
         kiln_gpu_require(w, product.parts > 1);
     }
     if (w->refused) return;
-    product.panels = kiln_gpu_make_panels(w, conv ? product.batches : 1, columns, KILN_GPU_DEPTH_STEP);
+    product.panels = kiln_gpu_make_panels(w, conv ? product.batches : 1, tile->columns, tile->step);
     kiln_gpu_launch_product(w, &product, tile);
     if (product.keeps_sums) launch_sum(w, &product);
 }
-
-static void write_direct(kiln_gpu_writer *w) { write_product(w, false); }
-static void write_tiled(kiln_gpu_writer *w) { write_product(w, true); }
 
 /* What the plain kernels share: a thread for each element, which sums `taps` times `channels` products. */
 static void launch_plain(kiln_gpu_writer *w, const char *source, int64_t taps, int64_t channels) {
@@ -227,8 +184,4 @@ static void write_matmul(kiln_gpu_writer *w) {
 }
 
 KILN_GPU_PLAIN(conv, KILN_CONV, write_conv);
-KILN_GPU_FAST(conv_direct, KILN_CONV, write_direct, direct_tiles);
-KILN_GPU_FAST(conv_tiled, KILN_CONV, write_tiled, shared_tiles);
 KILN_GPU_PLAIN(matmul, KILN_MATMUL, write_matmul);
-KILN_GPU_FAST(matmul_direct, KILN_MATMUL, write_direct, direct_tiles);
-KILN_GPU_FAST(matmul_tiled, KILN_MATMUL, write_tiled, shared_tiles);

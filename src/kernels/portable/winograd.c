@@ -42,11 +42,10 @@ static void launch_transform(kiln_gpu_writer *w, kiln_gpu_array points, int64_t 
 
 static void write_winograd(kiln_gpu_writer *w) {
     const int side = w->variant[TILE];
-    const kiln_gpu_tile tile = kiln_gpu_tile_of(w, w->variant[SHARED]);
+    const kiln_gpu_tile tile = kiln_gpu_register_tile(w, w->variant[SHARED]);
     const int64_t *y = w->step->output.shape, *weights = w->step->inputs[1].shape;
     const int64_t tiles = y[0] * kiln_ceil_div(y[2], side) * kiln_ceil_div(y[3], side);
-    if (!kiln_gpu_require(w, applies(w) && tiles >= LEAST_TILES && kiln_gpu_tile_columns(tile) <= 2 * weights[0]))
-        return;
+    if (!kiln_gpu_require(w, applies(w) && tiles >= LEAST_TILES && tile.columns <= 2 * weights[0])) return;
 
     kiln_gpu_product product = {.batches = (side + 2) * (side + 2),
                                 .rows = tiles,
@@ -55,7 +54,7 @@ static void write_winograd(kiln_gpu_writer *w) {
                                 .channels = weights[4],
                                 .row_step = tiles,
                                 .parts = 1,
-                                .panels = kiln_gpu_make_winograd_panels(w, side, kiln_gpu_tile_columns(tile)),
+                                .panels = kiln_gpu_make_winograd_panels(w, side, tile.columns, tile.step),
                                 .keeps_sums = true};
     const int64_t shape[] = {product.batches * tiles, product.channels};
     const kiln_gpu_array points = kiln_gpu_scratch(w, KILN_F32, shape[0] * shape[1]);
@@ -63,7 +62,7 @@ static void write_winograd(kiln_gpu_writer *w) {
 
     product.x = &points;
     w->views[0] = kiln_view_dense(0, KILN_F32, 2, shape);
-    kiln_gpu_launch_product(w, &product, tile);
+    kiln_gpu_launch_product(w, &product, &tile);
 
     w->views[0] = w->step->inputs[0];
     launch_transform(w, product.sums, product.columns, false);

@@ -24,21 +24,23 @@ kiln_status kiln_gpu_prepare(const kiln_candidate *candidate, const kiln_step *s
 void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                       kiln_candidates *out);
 
-#define KILN_GPU_BASE(family, of, is_plain)                                                                            \
-    {                                                                                                                  \
-        .name = #family, .primitive = (of), .plain = (is_plain), .propose = kiln_gpu_propose,                          \
-        .prepare = kiln_gpu_prepare                                                                                    \
-    }
+#define KILN_GPU_BASE(family, of, ...)                                                                                 \
+    { .name = #family, .primitive = (of), .propose = kiln_gpu_propose, .prepare = kiln_gpu_prepare, __VA_ARGS__ }
 /* These define kiln_gpu_<family>. A plain family has one variant, of zeros. */
 #define KILN_GPU_PLAIN(family, of, writer)                                                                             \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, true), writer,                                \
+    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = true), writer,                       \
                                                (const kiln_gpu_variant[]){{0}}, 1}
 #define KILN_GPU_FAST(family, of, writer, table)                                                                       \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, false), writer, table, KILN_COUNT(table)}
+    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = false), writer, table,               \
+                                               KILN_COUNT(table)}
+/* One that is chosen only once the tuner has checked its output. */
+#define KILN_GPU_CHECKED(family, of, writer, table)                                                                    \
+    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .needs_check = true), writer, table,          \
+                                               KILN_COUNT(table)}
 
 /* The one variant of a family that is its plain one on vectors; see kiln_gpu_width(). */
 #define KILN_GPU_VECTOR(family, of, writer)                                                                            \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, false), writer,                               \
+    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = false), writer,                      \
                                                (const kiln_gpu_variant[]){{4}}, 1}
 
 /* The launch that is being written. */
