@@ -21,10 +21,10 @@ def scales(*shape):
     return np.asarray(np.abs(floats(*shape)) / 50 + 0.01, np.float32)
 
 
-def nbits(bits, zeros=None, order=None):
+def nbits(bits, zeros=None, order=None, k=40):
     weights = Fixed(codes(6, 3, 2 * bits))
-    attributes = {"K": 40, "N": 6, "bits": bits, "block_size": 16, "domain": MICROSOFT}
-    return single("MatMulNBits", floats(2, 3, 40), weights, Fixed(scales(6, 3)), zeros, order, floats(6), **attributes)
+    attributes = {"K": k, "N": 6, "bits": bits, "block_size": 16, "domain": MICROSOFT}
+    return single("MatMulNBits", floats(2, 3, k), weights, Fixed(scales(6, 3)), zeros, order, floats(6), **attributes)
 
 
 WEIGHTS = codes(9, 4, dtype=np.int8)
@@ -57,7 +57,7 @@ LIKE_RUNTIME = [
     nbits(4),
     nbits(4, Fixed(codes(6, 2))),
     nbits(4, Fixed(floats(6, 3))),
-    nbits(4, Fixed(codes(6, 2)), Fixed(integers(0, 3, 48, dtype=np.int32)[:40])),
+    nbits(4, Fixed(codes(6, 2)), Fixed(integers(0, 3, 48, dtype=np.int32)), k=48),
     nbits(8, Fixed(codes(6, 3))),
     nbits(2),
     single(
@@ -154,11 +154,13 @@ class Calibration(quantization.CalibrationDataReader):
 def check_quantised(check, path, inputs, operators):
     case = Case(onnx.load(path), inputs)
     assert operators <= {node.op_type for node in case.model.graph.node}
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer}
+    steps = {n.output[0]: stored[n.input[1]] for n in case.model.graph.node if n.op_type == "DequantizeLinear"}
     expected = runtime(case)
     for output, values in zip(list(case.model.graph.output), expected, strict=True):
         del case.model.graph.output[:]
         case.model.graph.output.append(output)
-        step = max(np.abs(values).max(), np.ptp(values)) / 255
+        step = steps.get(output.name, np.abs(values).max() / 255)
         check(case, [values], rtol=0, atol=2.1 * step)
 
 
