@@ -57,7 +57,7 @@ LIKE_RUNTIME = [
     nbits(4),
     nbits(4, Fixed(codes(6, 2))),
     nbits(4, Fixed(floats(6, 3))),
-    nbits(4, Fixed(codes(6, 2)), Fixed(integers(0, 3, 48, dtype=np.int32)), k=48),
+    nbits(4, None, Fixed(integers(0, 3, 48, dtype=np.int32)), k=48),
     nbits(8, Fixed(codes(6, 3))),
     nbits(2),
     single(
