@@ -18,6 +18,9 @@
     X(kiln_generation_ops) \
     X(kiln_indexing_ops) \
     X(kiln_loss_ops) \
+    X(kiln_ml_feature_ops) \
+    X(kiln_ml_linear_ops) \
+    X(kiln_ml_tree_ops) \
     X(kiln_movement_ops) \
     X(kiln_normalization_ops) \
     X(kiln_optimizer_ops) \
