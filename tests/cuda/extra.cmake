@@ -1,0 +1,43 @@
+if(NOT TARGET kiln_cuda)
+  return()
+endif()
+
+find_path(CUDA_HEADERS nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda /opt/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS AND EXISTS ${CUDA_HEADERS}/cuda.h)
+  target_sources(test_cuda_failures PRIVATE cuda/declarations.c)
+  target_include_directories(test_cuda_failures SYSTEM PRIVATE ${CUDA_HEADERS})
+else()
+  message(STATUS "kiln: CUDA's declarations are not checked, for want of the toolkit")
+endif()
+
+# The stand-in driver and compiler. KILN_BACKEND_PATH=<build>/tests/cuda_stand_in makes any program use them.
+find_program(STAND_IN_COMPILER NAMES g++ c++)
+if(NOT STAND_IN_COMPILER)
+  message(STATUS "kiln: no CUDA stand-in, for want of g++")
+  return()
+endif()
+set(stand_in ${CMAKE_CURRENT_BINARY_DIR}/cuda_stand_in)
+add_library(stand_in_driver MODULE cuda/stand_in/driver.c cuda/stand_in/threads.c)
+add_library(stand_in_compiler MODULE cuda/stand_in/compiler.c)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+set_target_properties(stand_in_compiler PROPERTIES OUTPUT_NAME nvrtc SUFFIX .so.13)
+target_compile_definitions(stand_in_compiler PRIVATE HOST_COMPILER="${STAND_IN_COMPILER}"
+                                                     STAND_IN_FOLDER="${CMAKE_CURRENT_LIST_DIR}/stand_in")
+set_source_files_properties(cuda/stand_in/threads.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all) # it switches stacks
+foreach(library stand_in_driver stand_in_compiler)
+  set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${stand_in})
+  target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  add_dependencies(test_cuda_failures ${library})
+endforeach()
+
+# kiln_test_on_stand_in(<name> <architecture> <command>...)
+function(kiln_test_on_stand_in name architecture)
+  add_test(NAME cuda/${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_property(TEST cuda/${name} PROPERTY ENVIRONMENT KILN_BACKEND_PATH=${stand_in} KILN_TEST_DEVICES=cuda
+               KILN_TEST_REQUIRE=cuda CUDA_STAND_IN_ARCHITECTURE=${architecture})
+endfunction()
+
+set_property(TEST cuda/failures PROPERTY ENVIRONMENT KILN_BACKEND_PATH=${stand_in})
+kiln_test_on_stand_in(stand_in_conformance 90 test_backends_conformance)
+kiln_test_on_stand_in(stand_in_rows 90 test_kernels_rows)

@@ -1,0 +1,404 @@
+/* A stand-in for libcuda.so.1 that runs kernels on the host, for tests only. It is stricter than the real one: work
+ * happens only when it is waited for, every call needs a current context, and a leak ends the process.
+ * CUDA_STAND_IN_ARCHITECTURE (default 90) says which device it plays. */
+#include "backends/cuda/api.h"
+#include "threads.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#pragma GCC visibility push(default)
+#define FUNCTION(name, ...) cuda_result name(__VA_ARGS__);
+#include "backends/cuda/driver.def"
+/* Makes the call that comes after `calls` more fail as out of memory; none, if that is negative. Returns whether the
+ * failure that was asked for before has happened. */
+bool stand_in_fail_after(int calls);
+#pragma GCC visibility pop
+
+enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, INVALID_CONTEXT = 201, NOT_READY = 600, WHILE_CAPTURING = 900 };
+enum { STATIC_SHARED_BYTES = 48 << 10 };
+
+typedef struct operation {
+    struct operation *next;
+    void *to;
+    const void *from;
+    size_t bytes;
+    struct CUevent_st *event;
+    struct CUgraphExec_st *graph;
+} operation;
+
+struct CUevent_st {
+    double milliseconds; /* 0 until it has happened */
+};
+struct CUgraph_st {
+    stand_in_launch *launches;
+    size_t count;
+};
+struct CUgraphExec_st {
+    struct CUgraph_st steps;
+};
+struct CUstream_st {
+    operation *first, **end;
+    struct CUgraph_st *capture;
+};
+struct CUfunc_st {
+    const stand_in_kernel *kernel;
+    int dynamic_shared_limit;
+};
+struct CUmod_st {
+    void *library;
+    struct CUfunc_st function;
+};
+typedef struct allocation {
+    struct allocation *next;
+    char *memory;
+    size_t bytes;
+} allocation;
+
+static struct CUctx_st {
+    atomic_int references, objects;
+    pthread_mutex_t memory_lock, run_lock;
+    allocation *allocations;
+} primary = {.memory_lock = PTHREAD_MUTEX_INITIALIZER, .run_lock = PTHREAD_MUTEX_INITIALIZER};
+static _Thread_local int pushed;
+static atomic_int calls_until_failure = -1;
+
+bool stand_in_fail_after(int calls) { return atomic_exchange(&calls_until_failure, calls) < 0; }
+
+#define REQUIRE(condition, result)                                                                                     \
+    if (!(condition)) return result
+/* Begins a call that needs a context, and that may be made to fail. */
+#define BEGIN_CALL                                                                                                     \
+    REQUIRE(pushed, INVALID_CONTEXT);                                                                                  \
+    REQUIRE(calls_until_failure<0 || calls_until_failure--> 0, RESULT_OUT_OF_MEMORY)
+
+static void *create(size_t size) {
+    void *object = calloc(1, size);
+    if (!object) stand_in_fault("out of memory");
+    primary.objects++;
+    return object;
+}
+
+static cuda_result destroy(void *object) {
+    if (!pushed) stand_in_fault("an object was destroyed with no current context");
+    free(object);
+    primary.objects--;
+    return 0;
+}
+
+/* ---- The device ---- */
+
+static int architecture(void) {
+    const char *setting = getenv("CUDA_STAND_IN_ARCHITECTURE");
+    return setting ? (int)strtol(setting, NULL, 10) : 90;
+}
+
+static int max_shared_bytes(void) {
+    const int sm = architecture();
+    return (sm < 75 ? 48 : sm == 75 ? 64 : sm == 80 ? 163 : sm == 90 ? 227 : 99) << 10;
+}
+
+cuda_result cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
+cuda_result cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+cuda_result cuDeviceGetCount(int *count) { return *count = 1, 0; }
+cuda_result cuDeviceGet(int *device, int index) { return *device = 0, index ? INVALID_VALUE : 0; }
+cuda_result cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)4 << 30, device; }
+
+cuda_result cuGetErrorString(cuda_result result, const char **text) {
+    *text = result == RESULT_OUT_OF_MEMORY ? "out of memory" : "the stand-in refused";
+    return 0;
+}
+
+cuda_result cuDeviceGetName(char *name, int size, int device) {
+    snprintf(name, (size_t)size, "Stand-in for sm_%d on the host, not a GPU", architecture());
+    return device;
+}
+
+cuda_result cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
+    switch (attribute) {
+    case DEVICE_MAX_THREADS: *value = STAND_IN_MAX_THREADS; break;
+    case DEVICE_MAX_GRID_X: *value = INT32_MAX; break;
+    case DEVICE_MAX_GRID_Y:
+    case DEVICE_MAX_GRID_Z: *value = 65535; break;
+    case DEVICE_STATIC_SHARED: *value = STATIC_SHARED_BYTES; break;
+    case DEVICE_MAX_SHARED: *value = max_shared_bytes(); break;
+    case DEVICE_WARP_SIZE: *value = 32; break;
+    case DEVICE_MULTIPROCESSORS: *value = 3; break; /* few, so that a persistent kernel's loop goes round */
+    case DEVICE_CLOCK_RATE:
+    case DEVICE_INTEGRATED: *value = 0; break;
+    case DEVICE_MAJOR: *value = architecture() / 10; break;
+    case DEVICE_MINOR: *value = architecture() % 10; break;
+    default: return INVALID_VALUE;
+    }
+    return device;
+}
+
+cuda_result cuDevicePrimaryCtxRetain(struct CUctx_st **context, int device) {
+    primary.references++;
+    *context = &primary;
+    return device;
+}
+
+cuda_result cuDevicePrimaryCtxRelease_v2(int device) {
+    if (pushed) stand_in_fault("a context was left current");
+    if (!--primary.references && primary.objects) stand_in_fault("the context was released with objects in it");
+    return device;
+}
+
+cuda_result cuCtxPushCurrent_v2(struct CUctx_st *context) {
+    REQUIRE(context == &primary && primary.references, INVALID_CONTEXT);
+    pushed++;
+    return 0;
+}
+
+cuda_result cuCtxPopCurrent_v2(struct CUctx_st **context) {
+    if (!pushed--) stand_in_fault("no context is current");
+    *context = &primary;
+    return 0;
+}
+
+/* ---- Memory ---- */
+
+cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
+    BEGIN_CALL;
+    REQUIRE(bytes && !flags, INVALID_VALUE);
+    *host = stand_in_allocate(bytes, 256);
+    REQUIRE(*host, RESULT_OUT_OF_MEMORY);
+    allocation *made = create(sizeof *made);
+    pthread_mutex_lock(&primary.memory_lock);
+    *made = (allocation){primary.allocations, *host, bytes};
+    primary.allocations = made;
+    pthread_mutex_unlock(&primary.memory_lock);
+    return 0;
+}
+
+cuda_result cuMemFreeHost(void *host) {
+    pthread_mutex_lock(&primary.memory_lock);
+    allocation **link = &primary.allocations;
+    while (*link && (*link)->memory != host) link = &(*link)->next;
+    allocation *found = *link;
+    if (!found) stand_in_fault("memory was freed that is not allocated");
+    *link = found->next;
+    pthread_mutex_unlock(&primary.memory_lock);
+    stand_in_free(host, found->bytes);
+    return destroy(found);
+}
+
+static void *pointer(cuda_address address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+cuda_result cuMemAlloc_v2(cuda_address *address, size_t bytes) {
+    void *memory = NULL;
+    const cuda_result result = cuMemHostAlloc(&memory, bytes, 0);
+    *address = (uintptr_t)memory;
+    return result;
+}
+
+cuda_result cuMemFree_v2(cuda_address address) { return cuMemFreeHost(pointer(address)); }
+
+static bool is_allocated(const char *memory, size_t bytes) {
+    pthread_mutex_lock(&primary.memory_lock);
+    const allocation *at = primary.allocations;
+    while (at && (memory < at->memory || memory + bytes > at->memory + at->bytes)) at = at->next;
+    pthread_mutex_unlock(&primary.memory_lock);
+    return at != NULL;
+}
+
+/* ---- Streams ---- */
+
+cuda_result cuStreamCreate(struct CUstream_st **stream, unsigned flags) {
+    BEGIN_CALL;
+    REQUIRE(flags == STREAM_NON_BLOCKING, INVALID_VALUE);
+    *stream = create(sizeof **stream);
+    (*stream)->end = &(*stream)->first;
+    return 0;
+}
+
+cuda_result cuStreamDestroy_v2(struct CUstream_st *stream) { return destroy(stream); }
+
+static cuda_result enqueue(struct CUstream_st *stream, operation work) {
+    BEGIN_CALL;
+    REQUIRE(!stream->capture, WHILE_CAPTURING);
+    REQUIRE(!work.to || (is_allocated(work.to, work.bytes) && is_allocated(work.from, work.bytes)), INVALID_VALUE);
+    operation *kept = create(sizeof *kept);
+    *kept = work;
+    *stream->end = kept;
+    stream->end = &kept->next;
+    return 0;
+}
+
+static void perform(const operation *work) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (work->event) work->event->milliseconds = (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+    if (work->to) memcpy(work->to, work->from, work->bytes);
+    for (size_t i = 0; work->graph && i < work->graph->steps.count; i++) stand_in_run(&work->graph->steps.launches[i]);
+}
+
+/* Like the real one, it reports a failure only once the work is over. */
+cuda_result cuStreamSynchronize(struct CUstream_st *stream) {
+    REQUIRE(pushed, INVALID_CONTEXT);
+    REQUIRE(!stream->capture, WHILE_CAPTURING);
+    pthread_mutex_lock(&primary.run_lock);
+    while (stream->first) {
+        operation *work = stream->first;
+        stream->first = work->next;
+        perform(work);
+        destroy(work);
+    }
+    pthread_mutex_unlock(&primary.run_lock);
+    stream->end = &stream->first;
+    BEGIN_CALL;
+    return 0;
+}
+
+cuda_result cuMemcpyHtoDAsync_v2(cuda_address to, const void *from, size_t bytes, struct CUstream_st *stream) {
+    return enqueue(stream, (operation){.to = pointer(to), .from = from, .bytes = bytes});
+}
+
+cuda_result cuMemcpyDtoHAsync_v2(void *to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
+    return enqueue(stream, (operation){.to = to, .from = pointer(from), .bytes = bytes});
+}
+
+cuda_result cuMemcpyDtoDAsync_v2(cuda_address to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
+    return cuMemcpyDtoHAsync_v2(pointer(to), from, bytes, stream);
+}
+
+cuda_result cuEventCreate(struct CUevent_st **event, unsigned flags) {
+    BEGIN_CALL;
+    REQUIRE(!flags, INVALID_VALUE);
+    *event = create(sizeof **event);
+    return 0;
+}
+
+cuda_result cuEventDestroy_v2(struct CUevent_st *event) { return destroy(event); }
+
+cuda_result cuEventRecord(struct CUevent_st *event, struct CUstream_st *stream) {
+    event->milliseconds = 0;
+    return enqueue(stream, (operation){.event = event});
+}
+
+cuda_result cuEventElapsedTime(float *milliseconds, struct CUevent_st *start, struct CUevent_st *end) {
+    BEGIN_CALL;
+    REQUIRE(start->milliseconds && end->milliseconds, NOT_READY);
+    *milliseconds = (float)(end->milliseconds - start->milliseconds);
+    return 0;
+}
+
+/* ---- Kernels ---- */
+
+static int static_shared_bytes(const struct CUfunc_st *function) {
+    return (int)(function->kernel->static_shared_end - function->kernel->static_shared);
+}
+
+cuda_result cuModuleLoadData(struct CUmod_st **module, const void *image) {
+    BEGIN_CALL;
+    REQUIRE(!strncmp(image, STAND_IN_MAGIC, sizeof STAND_IN_MAGIC), INVALID_IMAGE);
+    const stand_in_image *header = image;
+    char path[] = P_tmpdir "/kiln-stand-in-XXXXXX";
+    const int file = mkstemp(path);
+    if (file < 0 || write(file, header + 1, header->size) != (ssize_t)header->size || close(file))
+        stand_in_fault("cannot write a temporary file");
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    unlink(path);
+    if (!library) stand_in_fault(dlerror());
+    *module = create(sizeof **module);
+    **module = (struct CUmod_st){library, {dlsym(library, "stand_in_exports")}};
+    (*module)->function.dynamic_shared_limit = STATIC_SHARED_BYTES - static_shared_bytes(&(*module)->function);
+    if ((*module)->function.dynamic_shared_limit < 0) stand_in_fault("too much static shared memory");
+    return 0;
+}
+
+cuda_result cuModuleUnload(struct CUmod_st *module) {
+    dlclose(module->library);
+    return destroy(module);
+}
+
+cuda_result cuModuleGetFunction(struct CUfunc_st **function, struct CUmod_st *module, const char *name) {
+    BEGIN_CALL;
+    *function = &module->function;
+    return strcmp(name, "kiln_main") != 0 ? INVALID_VALUE : 0;
+}
+
+cuda_result cuFuncGetAttribute(int *value, unsigned attribute, struct CUfunc_st *function) {
+    BEGIN_CALL;
+    REQUIRE(attribute == FUNCTION_MAX_THREADS || attribute == FUNCTION_STATIC_SHARED, INVALID_VALUE);
+    *value = attribute == FUNCTION_MAX_THREADS ? STAND_IN_MAX_THREADS : static_shared_bytes(function);
+    return 0;
+}
+
+cuda_result cuFuncSetAttribute(struct CUfunc_st *function, unsigned attribute, int value) {
+    BEGIN_CALL;
+    REQUIRE(attribute == FUNCTION_MAX_DYNAMIC_SHARED, INVALID_VALUE);
+    REQUIRE(value >= 0 && value + static_shared_bytes(function) <= max_shared_bytes(), INVALID_VALUE);
+    function->dynamic_shared_limit = value;
+    return 0;
+}
+
+/* ---- Graphs, the only way in which kiln launches ---- */
+
+cuda_result cuStreamBeginCapture_v2(struct CUstream_st *stream, unsigned mode) {
+    BEGIN_CALL;
+    REQUIRE(mode == CAPTURE_THREAD_LOCAL && !stream->capture, INVALID_VALUE);
+    stream->capture = create(sizeof *stream->capture);
+    return 0;
+}
+
+static stand_in_launch *append(struct CUgraph_st *graph) {
+    stand_in_launch *launches = realloc(graph->launches, (graph->count + 1) * sizeof *launches);
+    if (!launches) stand_in_fault("out of memory");
+    graph->launches = launches;
+    return &launches[graph->count++];
+}
+
+cuda_result cuLaunchKernel(struct CUfunc_st *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                           unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                           struct CUstream_st *stream, void **arguments, void **extra) {
+    BEGIN_CALL;
+    REQUIRE(stream->capture && !extra && grid_x && grid_y && grid_z && grid_y <= 65535 && grid_z <= 65535,
+            INVALID_VALUE);
+    REQUIRE(block_x && block_x <= STAND_IN_MAX_THREADS && block_y == 1 && block_z == 1, INVALID_VALUE);
+    REQUIRE(shared_bytes <= (unsigned)function->dynamic_shared_limit, INVALID_VALUE);
+    stand_in_launch *launch = append(stream->capture);
+    *launch = (stand_in_launch){function->kernel, {grid_x, grid_y, grid_z}, block_x, shared_bytes};
+    memcpy(launch->parameters, arguments[0], function->kernel->parameter_bytes);
+    for (unsigned i = 0; i < function->kernel->buffer_count; i++)
+        launch->buffers[i] = pointer(*(const cuda_address *)arguments[i + 1]);
+    return 0;
+}
+
+cuda_result cuStreamEndCapture(struct CUstream_st *stream, struct CUgraph_st **graph) {
+    REQUIRE(pushed && stream->capture, INVALID_VALUE);
+    *graph = stream->capture;
+    stream->capture = NULL;
+    return 0;
+}
+
+cuda_result cuGraphInstantiateWithFlags(struct CUgraphExec_st **out, struct CUgraph_st *graph,
+                                        unsigned long long flags) {
+    BEGIN_CALL;
+    REQUIRE(!flags, INVALID_VALUE);
+    *out = create(sizeof **out);
+    for (size_t i = 0; i < graph->count; i++) *append(&(*out)->steps) = graph->launches[i];
+    return 0;
+}
+
+cuda_result cuGraphDestroy(struct CUgraph_st *graph) {
+    free(graph->launches);
+    return destroy(graph);
+}
+
+cuda_result cuGraphExecDestroy(struct CUgraphExec_st *graph) { return cuGraphDestroy(&graph->steps); }
+
+cuda_result cuGraphLaunch(struct CUgraphExec_st *graph, struct CUstream_st *stream) {
+    return enqueue(stream, (operation){.graph = graph});
+}

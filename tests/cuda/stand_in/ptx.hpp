@@ -1,0 +1,199 @@
+// The wrappers of cuda/prelude.cuh and cuda/ptx.cuh, modelled from the PTX manual. Asynchronous ones are as late, and
+// as early, as the manual allows, so that a missing wait shows.
+
+// ---- cvt ----
+
+static inline float f16_to_f32(unsigned bits) {
+    const unsigned size = bits & 0x7fff, sign = (bits & 0x8000) << 16;
+    if (size >= 0x7c00) return __uint_as_float(sign | 0x7f800000 | size << 13);
+    return __uint_as_float(sign | __float_as_uint(__uint_as_float(size << 13) * 0x1p112f));
+}
+
+static inline unsigned f32_to_f16(float x) {
+    const unsigned sign = __float_as_uint(x) >> 16 & 0x8000, size = __float_as_uint(x) & 0x7fffffff;
+    if (x != x) return 0x7fff;
+    if (fabs(x) >= 65520.0f) return sign | 0x7c00;
+    if (fabs(x) < 0x1p-14f) return sign | (unsigned)rint(fabs(x) * 0x1p24f);
+    return sign | (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+}
+
+// ---- Shared memory ----
+
+static inline char *shared_memory() { return machine->shared; }
+
+static inline unsigned shared_address(const void *pointer) {
+    const long offset = (const char *)pointer - machine->shared;
+    if (offset < 0 || offset + 16 > machine->shared_bytes || offset % 16) machine->fault("a bad shared address");
+    return offset;
+}
+
+static inline void team_barrier(int team, int size) {
+    if (team != threadIdx.x / size || size % 32 || team > 14) machine->fault("a bad named barrier");
+    machine->meet(size, nullptr, nullptr);
+}
+
+// ---- cp.async: the destination is spoiled at once, and filled only at the wait ----
+
+static struct pending_copies {
+    struct {
+        void *to;
+        const void *from;
+        unsigned group;
+    } items[256];
+    unsigned first, end, committed;
+} copies_of[1024];
+
+template <bool reused> static inline void copy_async(void *to, const void *from, bool valid) {
+    pending_copies &mine = copies_of[threadIdx.x];
+    shared_address(to);
+    if ((unsigned long)from % 16) machine->fault("cp.async from a misaligned address");
+    if (mine.end - mine.first == 256) machine->fault("more copies are pending than the stand-in holds");
+    __builtin_memset(to, 0xff, 16);
+    mine.items[mine.end++ % 256] = {to, valid ? from : nullptr, mine.committed};
+}
+
+static inline void commit_copies() { copies_of[threadIdx.x].committed++; }
+
+template <int left> static inline void wait_copies() {
+    pending_copies &mine = copies_of[threadIdx.x];
+    for (; mine.first != mine.end && mine.items[mine.first % 256].group + left < mine.committed; mine.first++) {
+        const auto &copy = mine.items[mine.first % 256];
+        if (copy.from)
+            __builtin_memcpy(copy.to, copy.from, 16);
+        else
+            __builtin_memset(copy.to, 0, 16);
+    }
+}
+
+static inline void ptx_end_thread() {
+    if (copies_of[threadIdx.x].first != copies_of[threadIdx.x].end)
+        machine->fault("a thread ended with copies pending");
+}
+
+// ---- ldmatrix.x4: lanes 8m to 8m + 7 give the rows of matrix m ----
+
+template <bool transposed> static inline void load_matrices(unsigned (&to)[4], const void *row) {
+    struct request {
+        unsigned *to;
+        const unsigned short *row;
+    } mine = {to, (const unsigned short *)row};
+    shared_address(row);
+    machine->meet(32, &mine, [](void **all) {
+        request **lane = (request **)all;
+        for (int m = 0; m < 4; m++)
+            for (int i = 0; i < 32; i++) {
+                const auto at = [&](int r, int c) {
+                    return transposed ? lane[8 * m + c]->row[r] : lane[8 * m + r]->row[c];
+                };
+                lane[i]->to[m] = at(i / 4, i % 4 * 2) | (unsigned)at(i / 4, i % 4 * 2 + 1) << 16;
+            }
+    });
+}
+
+// ---- mma.sync.m16n8k16.row.col: lane 4g + t holds rows g and g + 8, and columns 2t and 2t + 1 of every eight ----
+
+static inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    struct request {
+        float *sums;
+        const unsigned *a;
+        unsigned b[2];
+    } mine = {sums, a, {b0, b1}};
+    machine->meet(32, &mine, [](void **all) {
+        request **lane = (request **)all;
+        float left[16][16], right[8][16];
+        for (int k = 0; k < 16; k++)
+            for (int i = 0; i < 16; i++) {
+                const request *holder = lane[i % 8 * 4 + k % 8 / 2];
+                left[i][k] = f16_to_f32(holder->a[i / 8 + k / 8 * 2] >> k % 2 * 16);
+                if (i < 8) right[i][k] = f16_to_f32(holder->b[k / 8] >> k % 2 * 16);
+            }
+        for (int i = 0; i < 32; i++)
+            for (int e = 0; e < 4; e++)
+                for (int k = 0; k < 16; k++)
+                    lane[i]->sums[e] += left[i / 4 + e / 2 * 8][k] * right[i % 4 * 2 + e % 2][k];
+    });
+}
+
+// ---- wgmma.m64nNk16, both operands K-major in shared memory, with no swizzle ----
+// The sums are ready at once. At the wait, the operands must still be what they were.
+
+static struct pending_products {
+    struct {
+        unsigned long long descriptor;
+        int rows;
+        unsigned hash;
+    } operands[512];
+    int count, committed;
+    bool fenced;
+} products_of[8];
+
+// Reads `rows` rows of 16 into `to`, unless that is null, and returns their hash.
+static unsigned read_operand(unsigned long long descriptor, int rows, float (*to)[16]) {
+    const unsigned start = descriptor & 0x3fff, leading = descriptor >> 16 & 0x3fff, stride = descriptor >> 32 & 0x3fff;
+    if (descriptor & ~0x3fff3fff3fffull) machine->fault("a descriptor with a mode that is not modelled");
+    unsigned hash = 0;
+    for (int row = 0; row < rows; row++)
+        for (int half = 0; half < 2; half++) {
+            const char *at = machine->shared + 16 * (start + row / 8 * stride + row % 8 + half * leading);
+            shared_address(at);
+            for (int k = 0; k < 8; k++) {
+                hash = hash * 31 + ((const unsigned short *)at)[k];
+                if (to) to[row][half * 8 + k] = f16_to_f32(((const unsigned short *)at)[k]);
+            }
+        }
+    return hash;
+}
+
+static inline pending_products &my_products() { return products_of[threadIdx.x / 128]; }
+
+static inline void fence_for_wgmma() {}
+
+template <int count> static inline void pin_sums(float (&)[count]) {}
+
+static inline void wgmma_begin() {
+    machine->meet(128, nullptr, [](void **) { my_products().fenced = true; });
+}
+
+template <int count>
+static inline void wgmma(float (&sums)[count], unsigned long long a, unsigned long long b, bool accumulate) {
+    struct request {
+        float *sums;
+        unsigned long long a, b;
+        bool accumulate;
+    } mine = {sums, a, b, accumulate};
+    machine->meet(128, &mine, [](void **all) {
+        request **thread = (request **)all;
+        pending_products &pending = my_products();
+        static float left[64][16], right[256][16];
+        if (!pending.fenced || pending.count == 512) machine->fault("wgmma with no fence before it, or too many");
+        pending.operands[pending.count++] = {thread[0]->a, 64, read_operand(thread[0]->a, 64, left)};
+        pending.operands[pending.count++] = {thread[0]->b, 2 * count, read_operand(thread[0]->b, 2 * count, right)};
+        for (int i = 0; i < 128; i++) {
+            if (thread[i]->a != thread[0]->a || thread[i]->b != thread[0]->b) machine->fault("descriptors differ");
+            for (int e = 0; e < count; e++) {
+                const float *row = left[i / 32 * 16 + i % 32 / 4 + e % 4 / 2 * 8];
+                const float *column = right[e / 4 * 8 + i % 4 * 2 + e % 2];
+                float sum = thread[i]->accumulate ? thread[i]->sums[e] : 0;
+                for (int k = 0; k < 16; k++) sum += row[k] * column[k];
+                thread[i]->sums[e] = sum;
+            }
+        }
+    });
+}
+
+static inline void wgmma_commit() {
+    machine->meet(128, nullptr, [](void **) { my_products().committed = my_products().count; });
+}
+
+static inline void wgmma_wait() {
+    machine->meet(128, nullptr, [](void **) {
+        pending_products &pending = my_products();
+        if (pending.committed != pending.count) machine->fault("a wait for products that were not committed");
+        for (int i = 0; i < pending.count; i++)
+            if (read_operand(pending.operands[i].descriptor, pending.operands[i].rows, nullptr) !=
+                pending.operands[i].hash)
+                machine->fault("wgmma's operand changed before the wait");
+        pending.count = pending.committed = 0;
+        pending.fenced = false;
+    });
+}
