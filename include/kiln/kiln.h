@@ -48,6 +48,7 @@ typedef struct kiln_logger {
     void (*write)(void *user, kiln_log_level level, const char *message);
     void *user;
     kiln_log_level level; /**< the most detailed level that is wanted */
+    const char *name;     /**< if not NULL, it begins each message; it outlives whatever uses the logger */
 } kiln_logger;
 
 /* ---- Element types ---- */
@@ -80,12 +81,28 @@ typedef enum kiln_type {
     KILN_F8E8M0,
     KILN_U2,
     KILN_I2,
+    /* These two are for users' own tensors: no model holds them. */
+    KILN_BLOB = 64, /**< a kiln_blob */
+    KILN_DIMENSION, /**< a kiln_dimension */
 } kiln_type;
+
+typedef struct kiln_blob {
+    const void *bytes;
+    size_t size;
+} kiln_blob;
+
+typedef struct kiln_dimension {
+    int64_t size;     /**< -1 unless fixed */
+    const char *name; /**< "batch" or "4*height"; NULL if the dimension is fixed or unknown */
+} kiln_dimension;
 
 /** "float32", "uint8" and so on; "unknown" for a number that is no type. */
 KILN_API const char *kiln_type_name(kiln_type type);
 /** Bytes for each element; 0 for a number that is no type. */
 KILN_API size_t kiln_type_size(kiln_type type);
+KILN_API size_t kiln_type_alignment(kiln_type type);
+/** The smallest type that holds every value of each of these exactly; KILN_NO_TYPE if there is none. */
+KILN_API kiln_type kiln_type_common(const kiln_type *types, size_t count);
 
 /* ---- Devices ---- */
 
@@ -112,10 +129,12 @@ KILN_API void kiln_device_release(kiln_device *device);
 
 /* ---- Tensors ---- */
 
-/** A dense row-major array; or, for the few models that use them, a sequence of arrays or an absent optional. */
+/** An array, which is dense and row-major unless it is a view; or, for the few models that use them, a sequence of
+ * arrays or an absent optional. */
 typedef struct kiln_tensor kiln_tensor;
 
 typedef enum kiln_kind { KILN_ARRAY, KILN_SEQUENCE, KILN_ABSENT } kiln_kind;
+typedef enum kiln_layout { KILN_NCHW, KILN_NHWC } kiln_layout;
 typedef enum kiln_access { KILN_READ = 1, KILN_WRITE = 2, KILN_READ_WRITE = 3 } kiln_access;
 
 /** An array in `device`'s memory, or the host's if that is NULL. Its numbers are undefined until written. */
@@ -124,9 +143,14 @@ KILN_API kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int
 /** An array over the caller's memory, which is aligned for `type` and outlives the tensor. */
 KILN_API kiln_status kiln_tensor_wrap(void *data, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
                                       kiln_error *err);
-/** A host array that holds copies of `strings`. */
-KILN_API kiln_status kiln_tensor_create_strings(const char *const *strings, int rank, const int64_t *shape,
-                                                kiln_tensor **out, kiln_error *err);
+/** A host array that holds a copy of `elements`, and of the text or bytes that they point to. */
+KILN_API kiln_status kiln_tensor_create_from(const void *elements, kiln_type type, int rank, const int64_t *shape,
+                                             kiln_tensor **out, kiln_error *err);
+/** Some of an array's memory, seen as `type` with another shape; nothing is copied. `offset` and `strides` count
+ * elements of `type`, from the array's first. NULL `strides` are row-major. Sessions take views wherever they take
+ * arrays. */
+KILN_API kiln_status kiln_tensor_view(kiln_tensor *array, kiln_type type, int64_t offset, int rank,
+                                      const int64_t *shape, const int64_t *strides, kiln_tensor **out, kiln_error *err);
 /** A sequence that retains `count` arrays of `type`. */
 KILN_API kiln_status kiln_tensor_create_sequence(kiln_type type, kiln_tensor *const *items, size_t count,
                                                  kiln_tensor **out, kiln_error *err);
@@ -135,9 +159,17 @@ KILN_API kiln_status kiln_tensor_create_absent(kiln_tensor **out, kiln_error *er
  *  file holds: take them from the model's port. */
 KILN_API kiln_status kiln_tensor_load_onnx(const char *path, kiln_kind kind, bool optional, kiln_tensor **out,
                                            kiln_error *err);
-/** A host copy of a numeric array, converted to `type`. Floats are rounded to the nearest even value for a float type,
- *  and truncated for an integer one. */
+/** A host copy of an array, converted to `type`. Floats are rounded to the nearest even value for a float type, and
+ *  truncated for an integer one. Numbers convert to and from strings ("1.5", "INF", "-INF", "NaN"), and integers to and
+ *  from dimensions; text that is no number, or a dimension with no size, is an error. */
 KILN_API kiln_status kiln_tensor_cast(kiln_tensor *tensor, kiln_type type, kiln_tensor **out, kiln_error *err);
+
+/* DLPack, for host memory, with nothing copied. The receiver of a DLManagedTensor calls its deleter when it is done:
+ * kiln does so after a successful kiln_tensor_from_dlpack(), and the caller after kiln_tensor_to_dlpack(). */
+struct DLManagedTensor;
+KILN_API kiln_status kiln_tensor_from_dlpack(struct DLManagedTensor *managed, kiln_tensor **out, kiln_error *err);
+KILN_API kiln_status kiln_tensor_to_dlpack(kiln_tensor *array, struct DLManagedTensor **out, kiln_error *err);
+
 KILN_API kiln_tensor *kiln_tensor_retain(kiln_tensor *tensor);
 KILN_API void kiln_tensor_release(kiln_tensor *tensor);
 
@@ -145,14 +177,22 @@ KILN_API kiln_kind kiln_tensor_kind(const kiln_tensor *tensor);
 KILN_API kiln_type kiln_tensor_type(const kiln_tensor *tensor);
 KILN_API int kiln_tensor_rank(const kiln_tensor *tensor);
 KILN_API const int64_t *kiln_tensor_shape(const kiln_tensor *tensor);
+/** In elements. */
+KILN_API const int64_t *kiln_tensor_strides(const kiln_tensor *tensor);
 /** The elements of an array, or the items of a sequence. */
 KILN_API size_t kiln_tensor_count(const kiln_tensor *tensor);
 /** A sequence's item, borrowed; NULL past the end. */
 KILN_API kiln_tensor *kiln_tensor_item(const kiln_tensor *sequence, size_t index);
 
-/** Gives the host a pointer to an array's elements, once the device has finished with them. With KILN_WRITE alone, the
- *  old contents may be lost. Any number of tensors may be mapped at once; a device tensor, by one caller at a time. */
+/** Gives the host a pointer to an array's elements in row-major order, once the device has finished with them. With
+ * KILN_WRITE alone, the old contents may be lost. Any number of tensors may be mapped at once; a device tensor, by one
+ * caller at a time. */
 KILN_API kiln_status kiln_tensor_map(kiln_tensor *tensor, kiln_access access, void **data, kiln_error *err);
+/** The same, in a layout. For KILN_NHWC the array's second axis is moved last, in a copy unless it already lies so. */
+KILN_API kiln_status kiln_tensor_map_as(kiln_tensor *tensor, kiln_access access, kiln_layout layout, void **data,
+                                        kiln_error *err);
+/** The same, with the elements where kiln_tensor_strides() puts them, so that a view is never copied. */
+KILN_API kiln_status kiln_tensor_map_strided(kiln_tensor *tensor, kiln_access access, void **data, kiln_error *err);
 /** Ends a mapping and commits what was written. */
 KILN_API kiln_status kiln_tensor_unmap(kiln_tensor *tensor, kiln_error *err);
 
@@ -160,11 +200,6 @@ KILN_API kiln_status kiln_tensor_unmap(kiln_tensor *tensor, kiln_error *err);
 
 /** Immutable once loaded: any number of threads and sessions may share one. */
 typedef struct kiln_model kiln_model;
-
-typedef struct kiln_dimension {
-    int64_t size;     /**< -1 unless fixed */
-    const char *name; /**< "batch" or "4*height"; NULL if the dimension is fixed or unknown */
-} kiln_dimension;
 
 /** An input or output of a model. */
 typedef struct kiln_port {

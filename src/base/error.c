@@ -30,9 +30,10 @@ void kiln_error_prefix(kiln_error *err, const char *format, ...) {
 void kiln_log(const kiln_logger *logger, kiln_log_level level, const char *format, ...) {
     if (!logger || !logger->write || level > logger->level) return;
     char message[2048];
+    const size_t prefix = logger->name ? (size_t)snprintf(message, sizeof message, "%.200s: ", logger->name) : 0;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
+    vsnprintf(message + prefix, sizeof message - prefix, format, arguments);
     va_end(arguments);
     logger->write(logger->user, level, message);
 }

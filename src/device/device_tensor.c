@@ -1,4 +1,4 @@
-/* Tensors in a device's memory, and the mapping of any tensor. */
+/* Tensors in a device's memory. */
 #include "device/device.h"
 
 #include <stdlib.h>
@@ -12,7 +12,8 @@ static void release_memory(void *owner) {
 }
 
 static kiln_status attach_memory(kiln_tensor *tensor, kiln_device *device, kiln_error *err) {
-    if (tensor->type == KILN_STRING) return kiln_fail(err, KILN_UNSUPPORTED, "a GPU cannot hold strings");
+    if (!kiln_type_is_plain(tensor->type))
+        return kiln_fail(err, KILN_UNSUPPORTED, "a GPU cannot hold the type %s", kiln_type_name(tensor->type));
     kiln_device_memory *memory = calloc(1, sizeof *memory);
     if (!memory) return kiln_out_of_memory(err);
     memory->device = kiln_device_retain(device);
@@ -32,32 +33,4 @@ kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int rank, co
         *out = NULL;
     }
     return status;
-}
-
-kiln_status kiln_tensor_map(kiln_tensor *tensor, kiln_access access, void **data, kiln_error *err) {
-    if (!data) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the pointer");
-    *data = NULL;
-    if (!tensor || tensor->kind != KILN_ARRAY) return kiln_fail(err, KILN_INVALID_ARGUMENT, "only arrays are mapped");
-    if (access < KILN_READ || access > KILN_READ_WRITE)
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "%d is not a kind of access", (int)access);
-    kiln_device_memory *memory = tensor->device_memory;
-    if (!memory) {
-        *data = tensor->data;
-        return KILN_OK;
-    }
-    if (memory->mapped) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the tensor is already mapped");
-    KILN_TRY(kiln_device_map(memory->device, memory->range, access, &memory->mapped, err));
-    memory->access = access;
-    *data = memory->mapped;
-    return KILN_OK;
-}
-
-kiln_status kiln_tensor_unmap(kiln_tensor *tensor, kiln_error *err) {
-    if (!tensor) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no tensor to unmap");
-    kiln_device_memory *memory = tensor->device_memory;
-    if (!memory) return KILN_OK;
-    void *mapped = memory->mapped;
-    if (!mapped) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the tensor is not mapped");
-    memory->mapped = NULL;
-    return kiln_device_unmap(memory->device, memory->range, memory->access, mapped, err);
 }

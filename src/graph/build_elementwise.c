@@ -49,7 +49,7 @@ static kiln_view apply(kiln_builder *b, kiln_scalar_op op, kiln_view *arguments,
     return result;
 }
 
-static bool can_compute(kiln_type type) { return kiln_type_size(type) && kiln_type_storage(type) == type; }
+static bool can_compute(kiln_type type) { return type && kiln_type_storage(type) == type; }
 
 static kiln_view apply_function(kiln_builder *b, kiln_scalar_op op, kiln_view *arguments, int count) {
     const kiln_type type = arguments[0].type, computed = kiln_type_compute(type);

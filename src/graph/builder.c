@@ -71,7 +71,7 @@ void kiln_require_one_type(kiln_builder *b, kiln_view x, kiln_view y) {
 /* A block is constant until a step writes something variable into it. */
 kiln_view kiln_new(kiln_builder *b, kiln_type type, kiln_ints shape) {
     kiln_require_shape_limits(b, shape);
-    if (!kiln_type_size(type)) kiln_unsupported(b, "element type %d is not supported", (int)type);
+    if (!kiln_type_storage(type)) kiln_unsupported(b, "no model can hold the element type %s", kiln_type_name(type));
     kiln_program *program = b->program;
     if (!program->blocks.count && !KILN_APPEND(program->blocks, (kiln_block){0})) out_of_memory(b);
     const kiln_view view = kiln_view_dense((int)program->blocks.count, type, shape.count, shape.at);
@@ -150,7 +150,7 @@ kiln_view kiln_constant_tensor(kiln_builder *b, kiln_tensor *tensor) {
 }
 
 static void require_number(kiln_builder *b, kiln_type type) {
-    kiln_require(b, type != KILN_STRING && kiln_type_size(type), "expected numbers, not %s", kiln_type_name(type));
+    kiln_require(b, kiln_type_is_plain(type), "expected numbers, not %s", kiln_type_name(type));
 }
 
 kiln_view kiln_scalar(kiln_builder *b, kiln_type type, double value) {

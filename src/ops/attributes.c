@@ -54,7 +54,7 @@ kiln_ints kiln_attr_ints(kiln_builder *b, const char *name) {
 kiln_type kiln_attr_type(kiln_builder *b, const char *name, kiln_type fallback) {
     const int64_t type = kiln_attr_int(b, name, KILN_NO_TYPE);
     if (type == KILN_NO_TYPE) return fallback;
-    if (type < 0 || type > UINT8_MAX || !kiln_type_size((kiln_type)type))
+    if (type < 0 || type > UINT8_MAX || !kiln_type_storage((kiln_type)type))
         kiln_unsupported(b, "element type %" PRId64 " in attribute \"%s\" is not supported", type, name);
     return (kiln_type)type;
 }

@@ -31,7 +31,7 @@ static void release_before(kiln_session *session, size_t next_node) {
 static bool is_in_host_memory(const kiln_tensor *tensor) {
     for (size_t i = 0; tensor->kind == KILN_SEQUENCE && i < tensor->count; i++)
         if (!tensor->items[i]->data) return false;
-    return !tensor->device_memory;
+    return tensor->kind != KILN_ARRAY || tensor->data;
 }
 
 static kiln_status take_inputs(kiln_session *session, kiln_tensor *const *inputs, size_t count, kiln_error *err) {

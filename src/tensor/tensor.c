@@ -52,8 +52,7 @@ static kiln_status create(kiln_kind kind, kiln_type type, kiln_tensor **out, kil
     return KILN_OK;
 }
 
-/* Releases a tensor that could not be completed. */
-static kiln_status abandon(kiln_tensor **tensor, kiln_status status) {
+kiln_status kiln_tensor_abandon(kiln_tensor **tensor, kiln_status status) {
     kiln_tensor_release(*tensor);
     *tensor = NULL;
     return status;
@@ -68,8 +67,18 @@ kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape,
     KILN_TRY(create(KILN_ARRAY, type, out, err));
     (*out)->rank = rank;
     (*out)->count = (size_t)count;
-    for (int i = 0; i < rank; i++) (*out)->shape[i] = shape[i];
+    for (int64_t axis = rank - 1, stride = 1; axis >= 0; axis--) {
+        (*out)->shape[axis] = shape[axis];
+        (*out)->strides[axis] = stride;
+        stride *= kiln_max(shape[axis], 1);
+    }
     return KILN_OK;
+}
+
+void kiln_tensor_clear(kiln_tensor *host_array) {
+    memset(host_array->data, 0, kiln_tensor_bytes(host_array));
+    for (size_t i = 0; host_array->type == KILN_STRING && i < host_array->count; i++)
+        ((const char **)host_array->data)[i] = "";
 }
 
 kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err) {
@@ -78,46 +87,64 @@ kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape,
     tensor->data = tensor->owner = kiln_allocate_aligned(kiln_tensor_bytes(tensor));
     tensor->release_owner = free;
     if (!tensor->data)
-        return abandon(out, kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory for a %s tensor of shape %s",
-                                      kiln_type_name(type), kiln_shape_text(rank, shape).text));
-    if (type == KILN_STRING)
-        for (size_t i = 0; i < tensor->count; i++) ((const char **)tensor->data)[i] = "";
+        return kiln_tensor_abandon(out, kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory for a %s tensor of shape %s",
+                                                  kiln_type_name(type), kiln_shape_text(rank, shape).text));
+    if (!kiln_type_is_plain(type)) kiln_tensor_clear(tensor);
     return KILN_OK;
 }
 
 kiln_status kiln_tensor_wrap(void *data, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
                              kiln_error *err) {
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
-    if (!data && (*out)->count) return abandon(out, kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is NULL"));
-    if ((uintptr_t)data % kiln_type_size(type))
-        return abandon(out,
-                       kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is not aligned for %s", kiln_type_name(type)));
+    if (!data && (*out)->count)
+        return kiln_tensor_abandon(out, kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is NULL"));
+    if ((uintptr_t)data % kiln_type_alignment(type))
+        return kiln_tensor_abandon(
+            out, kiln_fail(err, KILN_INVALID_ARGUMENT, "the memory is not aligned for %s", kiln_type_name(type)));
     (*out)->data = data ? data : *out; /* only device tensors have no pointer */
     return KILN_OK;
 }
 
-kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err) {
-    const char **strings = tensor->data;
-    for (size_t i = 0; i < tensor->count; i++) {
-        const char *copy = kiln_arena_string(&tensor->strings, strings[i] ? strings[i] : "");
-        if (!copy) return kiln_out_of_memory(err);
-        strings[i] = copy;
+static bool own_element(kiln_tensor *tensor, size_t index) {
+    kiln_arena *arena = &tensor->strings;
+    if (tensor->type == KILN_STRING) {
+        const char **string = (const char **)tensor->data + index;
+        return (*string = kiln_arena_string(arena, *string ? *string : "")) != NULL;
     }
-    return KILN_OK;
+    if (tensor->type == KILN_BLOB) {
+        kiln_blob *blob = (kiln_blob *)tensor->data + index;
+        return (blob->bytes = kiln_arena_copy(arena, blob->bytes, blob->size, 1)) != NULL;
+    }
+    kiln_dimension *dimension = (kiln_dimension *)tensor->data + index;
+    return !dimension->name || (dimension->name = kiln_arena_string(arena, dimension->name)) != NULL;
 }
 
-kiln_status kiln_tensor_create_strings(const char *const *strings, int rank, const int64_t *shape, kiln_tensor **out,
-                                       kiln_error *err) {
-    KILN_TRY(kiln_tensor_allocate(KILN_STRING, rank, shape, out, err));
-    kiln_convert(strings, KILN_STRING, (*out)->data, KILN_STRING, (*out)->count);
+kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err) {
+    kiln_arena old = tensor->strings; /* the elements may point into it */
+    tensor->strings = (kiln_arena){0};
+    bool owned = true;
+    for (size_t i = 0; owned && !kiln_type_is_plain(tensor->type) && i < tensor->count; i++)
+        owned = own_element(tensor, i);
+    if (!owned) kiln_tensor_clear(tensor);
+    kiln_arena_free(&old);
+    return owned ? KILN_OK : kiln_out_of_memory(err);
+}
+
+kiln_status kiln_tensor_create_from(const void *elements, kiln_type type, int rank, const int64_t *shape,
+                                    kiln_tensor **out, kiln_error *err) {
+    KILN_TRY(kiln_tensor_allocate(type, rank, shape, out, err));
+    if (!elements && (*out)->count)
+        return kiln_tensor_abandon(out, kiln_fail(err, KILN_INVALID_ARGUMENT, "the elements are NULL"));
+    kiln_convert(elements, type, (*out)->data, type, (*out)->count);
     const kiln_status status = kiln_tensor_own_strings(*out, err);
-    return status ? abandon(out, status) : KILN_OK;
+    return status ? kiln_tensor_abandon(out, status) : KILN_OK;
 }
 
 kiln_status kiln_tensor_create_container(kiln_kind kind, kiln_type type, size_t count, kiln_tensor **out,
                                          kiln_error *err) {
     KILN_TRY(create(kind, type, out, err));
-    if (count && !((*out)->items = calloc(count, sizeof(kiln_tensor *)))) return abandon(out, kiln_out_of_memory(err));
+    if (count && !((*out)->items = calloc(count, sizeof(kiln_tensor *))))
+        return kiln_tensor_abandon(out, kiln_out_of_memory(err));
     (*out)->count = count;
     return KILN_OK;
 }
@@ -147,7 +174,9 @@ void kiln_tensor_release(kiln_tensor *tensor) {
     if (!tensor || atomic_fetch_sub(&tensor->references, 1) > 1) return;
     for (size_t i = 0; tensor->items && i < tensor->count; i++) kiln_tensor_release(tensor->items[i]);
     if (tensor->release_owner) tensor->release_owner(tensor->owner);
+    kiln_tensor_release(tensor->base);
     kiln_arena_free(&tensor->strings);
+    free(tensor->rearrangement);
     free(tensor->items);
     free(tensor);
 }
@@ -156,6 +185,7 @@ kiln_kind kiln_tensor_kind(const kiln_tensor *tensor) { return tensor->kind; }
 kiln_type kiln_tensor_type(const kiln_tensor *tensor) { return tensor->type; }
 int kiln_tensor_rank(const kiln_tensor *tensor) { return tensor->rank; }
 const int64_t *kiln_tensor_shape(const kiln_tensor *tensor) { return tensor->shape; }
+const int64_t *kiln_tensor_strides(const kiln_tensor *tensor) { return tensor->strides; }
 size_t kiln_tensor_count(const kiln_tensor *tensor) { return tensor->count; }
 
 kiln_tensor *kiln_tensor_item(const kiln_tensor *sequence, size_t index) {

@@ -16,16 +16,21 @@ struct kiln_tensor {
     kiln_type type;
     int rank;
     int64_t shape[KILN_MAX_RANK];
+    int64_t strides[KILN_MAX_RANK];
     size_t count;        /* elements, or a sequence's items */
-    void *data;          /* NULL for an array on a device */
+    void *data;          /* of a dense array in the host's memory; else NULL */
     kiln_tensor **items; /* of a sequence */
     kiln_hash identity;  /* stands for the contents of a tensor that is used as a constant */
     bool is_constant;    /* a plan's result that is the same on every run */
-    kiln_arena strings;
+    kiln_arena strings;  /* and whatever else its elements point to */
     /* Frees what `data` points into, or the device's memory. */
     void (*release_owner)(void *owner);
     void *owner;
     struct kiln_device_memory *device_memory;
+    /* A view holds a reference to the whole array, and begins `base_offset` bytes into it. */
+    kiln_tensor *base;
+    int64_t base_offset;
+    struct kiln_rearrangement *rearrangement; /* while it is mapped through a copy */
 };
 
 /* Checks the rank, that no size is negative, and that the product is at most KILN_MAX_ELEMENTS. */
@@ -40,12 +45,16 @@ kiln_shape_string kiln_shape_text(int rank, const int64_t *shape);
 
 /* An array with no storage yet. */
 kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
-/* A host array. Its numbers are uninitialised; its strings are empty. */
+/* A host array. Its numbers are uninitialised; other elements are empty. */
 kiln_status kiln_tensor_allocate(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
+/* Releases a tensor that could not be completed, and yields `status`. */
+kiln_status kiln_tensor_abandon(kiln_tensor **tensor, kiln_status status);
+/* Makes each element zero or empty. */
+void kiln_tensor_clear(kiln_tensor *host_array);
 /* An absent value, or a sequence of `count` NULL items for the caller to fill in. */
 kiln_status kiln_tensor_create_container(kiln_kind kind, kiln_type type, size_t count, kiln_tensor **out,
                                          kiln_error *err);
-/* Replaces each string pointer of the array with one to a copy that the tensor owns. */
+/* Makes the array's strings, blobs or dimensions' names point to copies that the tensor owns. */
 kiln_status kiln_tensor_own_strings(kiln_tensor *tensor, kiln_error *err);
 
 static inline size_t kiln_tensor_bytes(const kiln_tensor *tensor) {

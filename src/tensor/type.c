@@ -45,6 +45,8 @@ static const struct type_facts {
     [KILN_U2] = {"uint2", 2, INTEGER, KILN_U8, KILN_I32},
     [KILN_BOOL] = {"bool", 8, 0, KILN_BOOL, KILN_I32},
     [KILN_STRING] = {"string", sizeof(char *) * 8, 0, sizeof(char *) == 8 ? KILN_U64 : KILN_U32, KILN_NO_TYPE},
+    [KILN_BLOB] = {"blob", sizeof(kiln_blob) * 8},
+    [KILN_DIMENSION] = {"dimension", sizeof(kiln_dimension) * 8},
 };
 
 static const struct type_facts *facts(kiln_type type) { return &types[(size_t)type < KILN_COUNT(types) ? type : 0]; }
@@ -57,6 +59,53 @@ bool kiln_type_is_integer(kiln_type type) { return facts(type)->flags & INTEGER;
 bool kiln_type_is_signed(kiln_type type) { return facts(type)->flags & SIGNED; }
 kiln_type kiln_type_storage(kiln_type type) { return facts(type)->storage; }
 kiln_type kiln_type_compute(kiln_type type) { return facts(type)->compute; }
+
+bool kiln_type_is_plain(kiln_type type) { return facts(type)->compute != KILN_NO_TYPE; }
+
+size_t kiln_type_alignment(kiln_type type) {
+    return type == KILN_BLOB        ? _Alignof(kiln_blob)
+           : type == KILN_DIMENSION ? _Alignof(kiln_dimension)
+                                    : kiln_type_size(type);
+}
+
+/* The values of a number type: how many significant bits they have, and the powers of two that they lie between. */
+typedef struct span {
+    int digits, lowest, highest;
+} span;
+
+static span span_of(kiln_type type) {
+    if (type == KILN_F32) return (span){24, -149, 128};
+    if (type == KILN_F64) return (span){53, -1074, 1024};
+    if (type == KILN_F8E8M0) return (span){1, -127, 128};
+    const small_float *f = &facts(type)->format;
+    if (kiln_type_is_float(type))
+        return (span){f->mantissa_bits + 1, 1 - f->bias - f->mantissa_bits,
+                      (f->largest >> f->mantissa_bits) - f->bias + 1};
+    const int digits = type == KILN_BOOL ? 1 : kiln_type_bits(type) - kiln_type_is_signed(type);
+    return (span){digits, 0, digits};
+}
+
+static bool holds(kiln_type wide, kiln_type narrow) {
+    if (wide == KILN_DIMENSION && narrow != KILN_DIMENSION) return holds(KILN_I64, narrow);
+    if (wide == narrow || !kiln_type_is_plain(narrow)) return wide == narrow;
+    const span w = span_of(wide), n = span_of(narrow);
+    return w.digits >= n.digits && w.lowest <= n.lowest && w.highest >= n.highest &&
+           (kiln_type_is_signed(wide) || !kiln_type_is_signed(narrow));
+}
+
+kiln_type kiln_type_common(const kiln_type *list, size_t count) {
+    static const kiln_type by_size[] = {KILN_U8,  KILN_I8,  KILN_U16, KILN_I16, KILN_F16, KILN_BF16,     KILN_U32,
+                                        KILN_I32, KILN_F32, KILN_U64, KILN_I64, KILN_F64, KILN_DIMENSION};
+    size_t same = 0;
+    while (same < count && list[same] == list[0]) same++;
+    if (same == count) return count && kiln_type_size(list[0]) ? list[0] : KILN_NO_TYPE;
+    for (size_t candidate = 0; candidate < KILN_COUNT(by_size); candidate++) {
+        size_t held = 0;
+        while (held < count && holds(by_size[candidate], list[held])) held++;
+        if (held == count) return by_size[candidate];
+    }
+    return KILN_NO_TYPE;
+}
 
 static double decode_small(kiln_type type, int code) {
     if (type == KILN_F8E8M0) return code == 0xFF ? NAN : ldexp(1, code - 127);

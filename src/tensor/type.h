@@ -6,10 +6,11 @@
 bool kiln_type_is_float(kiln_type type);   /* the 8- and 4-bit ones too */
 bool kiln_type_is_integer(kiln_type type); /* not bool */
 bool kiln_type_is_signed(kiln_type type);  /* it has negative values */
+bool kiln_type_is_plain(kiln_type type);   /* a number or bool, which points to nothing */
 int kiln_type_bits(kiln_type type);        /* as a file packs it */
 
 /* The type that kernels see. The 8- and 4-bit floats and the sub-byte integers are bytes to them, and strings are
- * pointers: these can be moved, but not computed with. */
+ * pointers: these can be moved, but not computed with. KILN_NO_TYPE for a type that no model may hold. */
 kiln_type kiln_type_storage(kiln_type type);
 /* The type that arithmetic on a storage type is done in: f32, f64, i32, u32, i64 or u64. */
 kiln_type kiln_type_compute(kiln_type type);

@@ -184,7 +184,7 @@ static kiln_status read_strings(FILE *file, const header *h, kiln_tensor **out, 
         }
     }
     restore_locale(previous);
-    if (!status) status = kiln_tensor_create_strings(strings, h->rank, h->shape, out, err);
+    if (!status) status = kiln_tensor_create_from(strings, KILN_STRING, h->rank, h->shape, out, err);
     free(items);
     free(texts);
     free(strings);

@@ -85,7 +85,7 @@ static kiln_status as_tensor(onnx_importer *in, kiln_arena *arena, const onnx_at
     const int rank = kind >= FLOATS;
     const int64_t count = (int64_t)list.count;
     if (list.kind == KILN_ATTRIBUTE_STRINGS)
-        return kiln_tensor_create_strings(list.strings, rank, &count, out, in->err);
+        return kiln_tensor_create_from(list.strings, KILN_STRING, rank, &count, out, in->err);
     const bool real = list.kind == KILN_ATTRIBUTE_FLOATS;
     return kiln_mapping_tensor(NULL, real ? (const void *)list.floats : (const void *)list.ints,
                                real ? KILN_F32 : KILN_I64, rank, &count, out, in->err);

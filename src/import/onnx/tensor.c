@@ -13,7 +13,7 @@ kiln_status kiln_onnx_element_type(int32_t number, kiln_type *out, kiln_error *e
     *out = (kiln_type)number;
     if (number == COMPLEX64 || number == COMPLEX128)
         return kiln_fail(err, KILN_UNSUPPORTED, "complex numbers are not supported");
-    if (number < 0 || (number && !kiln_type_size(*out)))
+    if (number < 0 || (number && !kiln_type_storage(*out)))
         return kiln_fail(err, KILN_UNSUPPORTED, "element type %d is not supported", number);
     return KILN_OK;
 }
@@ -90,7 +90,7 @@ static kiln_status decode(onnx_storage *storage, const KilnOnnx__Tensor *proto, 
         return kiln_fail(err, KILN_INVALID_FILE, "the size of its data does not fit its shape, %s of %s",
                          kiln_shape_text(rank, proto->shape).text, kiln_type_name(type));
 
-    if (type == KILN_STRING) return kiln_tensor_create_strings(from.data, rank, proto->shape, out, err);
+    if (type == KILN_STRING) return kiln_tensor_create_from(from.data, KILN_STRING, rank, proto->shape, out, err);
     const bool unpacked = bits < 8 || type == KILN_BOOL;
     if (!unpacked && from.size == size)
         return kiln_mapping_tensor(mapping, from.data, type, rank, proto->shape, out, err);
