@@ -1,0 +1,111 @@
+"""Times one peer on one model, in a process of its own, for cpu.py. Prints the figures as JSON."""
+
+import argparse
+import importlib
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Inputs = dict[str, Array]
+Run = Callable[[], Array]  # from inputs on the host to the first output on the host
+
+
+def open_onnxruntime(ort: Any, model: Path, inputs: Inputs, output: str, threads: int) -> Run:  # noqa: ANN401
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda: np.asarray(session.run(None, inputs)[0])
+
+
+def open_openvino(ov: Any, model: Path, inputs: Inputs, output: str, threads: int) -> Run:  # noqa: ANN401
+    # Where the processor has bf16, OpenVINO uses it unless it is told not to.
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    request = ov.Core().compile_model(model, "CPU", config).create_infer_request()
+    return lambda: np.asarray(request.infer(inputs, share_inputs=True, share_outputs=True)[output])
+
+
+def open_ncnn(ncnn: Any, model: Path, inputs: Inputs, output: str, threads: int) -> Run:  # noqa: ANN401
+    net = ncnn.Net()
+    net.opt.num_threads = threads
+    for option in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", False)
+    if net.load_param(str(model)) or net.load_model(str(model.with_suffix(".bin"))):
+        raise RuntimeError("ncnn cannot load the model")
+
+    def run() -> Array:
+        extractor = net.create_extractor()
+        for index, array in enumerate(inputs.values()):
+            extractor.input(f"in{index}", ncnn.Mat(array[0]).clone())
+        result = extractor.extract("out0")[1]
+        return np.asarray(result)
+
+    return run
+
+
+def open_mnn(mnn: Any, model: Path, inputs: Inputs, output: str, threads: int) -> Run:  # noqa: ANN401
+    runtime = mnn.nn.create_runtime_manager(({"backend": "CPU", "precision": "high", "numThread": threads},))
+    module = mnn.nn.load_module_from_file(str(model), list(inputs), [output], runtime_manager=runtime)
+    arrays = [array if array.dtype.kind == "f" else array.astype(np.int32) for array in inputs.values()]
+    variables = [
+        mnn.expr.const(a, list(a.shape), mnn.expr.NCHW, mnn.expr.float if a.dtype.kind == "f" else mnn.expr.int)
+        for a in arrays
+    ]
+    held: list[Any] = [runtime, None]  # read() borrows the variable's memory
+
+    def run() -> Array:
+        held[1] = mnn.expr.convert(module.forward(variables)[0], mnn.expr.NCHW)
+        return np.asarray(held[1].read())
+
+    return run
+
+
+# Each is named as its Python module is.
+PEERS = {"onnxruntime": open_onnxruntime, "openvino": open_openvino, "ncnn": open_ncnn, "MNN": open_mnn}
+
+
+def status_bytes(field: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def milliseconds(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return (time.perf_counter() - start) * 1e3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--inputs", type=Path, required=True, help="an .npz file")
+    parser.add_argument("--output", required=True, help="the name of the model's first output")
+    parser.add_argument("--result", type=Path, required=True, help="the .npy file to write it to")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--runs", type=int, required=True)
+    args = parser.parse_args()
+
+    python_bytes = status_bytes("VmRSS")
+    inputs = dict(np.load(args.inputs))
+    library = importlib.import_module(args.peer)
+    start = time.perf_counter()
+    run = PEERS[args.peer](library, args.model, inputs, args.output, args.threads)
+    run()
+    figures = {
+        "first_result_ms": (time.perf_counter() - start) * 1e3,
+        "median_ms": statistics.median(milliseconds(run) for _ in range(args.runs)),
+        "peak_resident_bytes": status_bytes("VmHWM") - python_bytes,
+    }
+    np.save(args.result, run())
+    print("\n" + json.dumps(figures), flush=True)
+
+
+if __name__ == "__main__":
+    main()
