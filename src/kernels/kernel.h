@@ -70,6 +70,7 @@ struct kiln_family {
     bool plain; /* the simplest kernel for its primitive, which the tuner checks others against */
     /* Hand-tuned, and not yet run on hardware: chosen only once the tuner has checked its output, never by estimate. */
     bool needs_check;
+    bool half_arithmetic; /* it multiplies f16 inputs, and adds a few products at a time, in f16 */
     /* Offers nothing if it cannot run the step on this device. On the CPU, a plain family runs every step. */
     void (*propose)(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                     kiln_candidates *out);

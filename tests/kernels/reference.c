@@ -272,16 +272,29 @@ static void allow(test_expectation *expected, kiln_type type, test_number value)
     if (is_less(type, expected->high, high)) expected->high = high;
 }
 
+static bool can_turn(const kiln_step *step) {
+    for (int i = 0; i < step->instruction_count; i++)
+        if (step->instructions[i].op == KILN_OP_PRELU || step->instructions[i].op == KILN_OP_ABS) return true;
+    return false;
+}
+
+/* The epilogue is applied to the middle and both ends of each result's interval. One that can turn at a corner between
+ * them may overshoot them by up to half of the larger change. */
 static void finish(const job *j, bool on_gpu, test_expectation *expected) {
     const kiln_view *output = &j->step->output;
     for (int64_t i = 0; i < j->count; i++) {
         const test_number result = j->results[i];
         const int sides = isfinite(result.real) && result.error > 0;
+        test_number values[3] = {0};
         for (int side = -sides; side <= sides; side++) {
             test_number moved = {side ? result.real + side * result.error : result.real, 0, result.integer};
             if (j->step->instruction_count) moved = test_narrow(moved, j->type);
-            allow(&expected[kiln_view_locate(output, i)], output->type,
-                  test_evaluate(j->step, j->blocks, on_gpu, i, moved));
+            values[1 + side] = test_evaluate(j->step, j->blocks, on_gpu, i, moved);
+        }
+        const double change = fmax(fabs(values[0].real - values[1].real), fabs(values[2].real - values[1].real));
+        for (int side = -sides; side <= sides; side++) {
+            if (sides && can_turn(j->step)) values[1 + side].error += change / 2;
+            allow(&expected[kiln_view_locate(output, i)], output->type, values[1 + side]);
         }
     }
 }
@@ -316,13 +329,15 @@ static bool move_indexed(const job *j, test_expectation *expected) {
     return fault;
 }
 
-bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, test_expectation *expected) {
+bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, bool half_arithmetic,
+                    test_expectation *expected) {
     static void (*const primitives[KILN_PRIMITIVE_COUNT])(const job *) = {
         [KILN_REDUCE] = reduce, [KILN_NORMALIZE] = normalize, [KILN_SCAN] = scan,
         [KILN_SORT] = sort,     [KILN_WINDOW] = window,       [KILN_RESAMPLE] = resample,
         [KILN_CONV] = convolve, [KILN_MATMUL] = multiply,     [KILN_ATTENTION] = attend};
     const kiln_type type = kiln_type_compute(kiln_step_view(step, 0)->type);
-    job j = {step, blocks, step->inputs, type, type == KILN_F64 ? 1e-13 : 2e-5, NULL, kiln_view_count(&step->output)};
+    const double unit = half_arithmetic ? 0x1p-10 : type == KILN_F64 ? 1e-13 : 2e-5;
+    job j = {step, blocks, step->inputs, type, unit, NULL, kiln_view_count(&step->output)};
     if (step->primitive == KILN_GATHER || step->primitive == KILN_SCATTER) return move_indexed(&j, expected);
     j.results = calloc((size_t)j.count, sizeof *j.results);
     assert_non_null(j.results);

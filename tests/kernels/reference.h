@@ -17,7 +17,8 @@ typedef struct test_expectation {
 
 /* Fills in the zeroed `expected`, which has an entry for each element of the output's block. `blocks` is indexed as
  * kiln_step_view() is. Returns whether an index is out of range. */
-bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, test_expectation *expected);
+bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, bool half_arithmetic,
+                    test_expectation *expected);
 
 test_number test_load(const void *block, kiln_type type, int64_t element);
 /* Wraps or rounds a number to what `type` holds. */

@@ -97,7 +97,7 @@ void test_trial_begin(test_trial *trial, const test_case *test, bool on_gpu) {
     const kiln_step *step = &test->step;
     const int output = step->input_count;
     uint64_t seed = kiln_hash_bytes(test->name, strlen(test->name)).low;
-    *trial = (test_trial){.test = test};
+    *trial = (test_trial){.test = test, .on_gpu = on_gpu};
     for (int i = output; i >= 0; i--) {
         const kiln_type type = kiln_step_view(step, i)->type;
         trial->bytes[i] = (size_t)kiln_step_reach(step, i) * kiln_type_size(type);
@@ -114,7 +114,7 @@ void test_trial_begin(test_trial *trial, const test_case *test, bool on_gpu) {
         memcpy(trial->pristine[i], trial->blocks[i], trial->bytes[i] + GUARD_BYTES);
     }
     assert_non_null(trial->expected = calloc((size_t)kiln_step_reach(step, output), sizeof *trial->expected));
-    trial->faults = test_reference(step, trial->blocks, on_gpu, trial->expected);
+    trial->faults = test_reference(step, trial->blocks, on_gpu, false, trial->expected);
 }
 
 void test_trial_end(test_trial *trial) {
@@ -198,6 +198,11 @@ bool test_trial_run(test_trial *trial, kiln_runtime *runtime, const kiln_candida
              kiln_device_describe(kiln_runtime_device(runtime))->id);
     for (int i = 0; i <= step->input_count; i++)
         if (owns_block(trial, i)) memcpy(trial->blocks[i], trial->pristine[i], trial->bytes[i] + GUARD_BYTES);
+    if (trial->half_arithmetic != candidate->family->half_arithmetic) {
+        trial->half_arithmetic = candidate->family->half_arithmetic;
+        memset(trial->expected, 0, (size_t)kiln_step_reach(step, step->input_count) * sizeof *trial->expected);
+        test_reference(step, trial->blocks, trial->on_gpu, trial->half_arithmetic, trial->expected);
+    }
     kiln_task task = {.step = step, .choice = *candidate};
     kiln_error err = {.message = "a bad index is not reported"};
     const kiln_status status = kiln_task_run_once(runtime, &task, trial->blocks, &err);

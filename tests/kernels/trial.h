@@ -11,6 +11,7 @@ typedef struct test_trial {
     void *blocks[KILN_MAX_INPUTS + 1], *pristine[KILN_MAX_INPUTS + 1];
     size_t bytes[KILN_MAX_INPUTS + 1];
     test_expectation *expected;
+    bool on_gpu, half_arithmetic; /* what `expected` allows for */
     bool faults;
 } test_trial;
 
