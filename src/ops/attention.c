@@ -156,6 +156,15 @@ static void add_given_mask(kiln_builder *b, kiln_attending *a, kiln_view mask) {
         a->mask = kiln_pad(b, a->mask, none, missing, kiln_number(b, a->mask, -INFINITY));
 }
 
+static kiln_score_stage wanted_stage(kiln_builder *b, const kiln_attending *a) {
+    const int64_t mode = kiln_attr_int(b, "qk_matmul_output_mode", 0);
+    kiln_require(b, mode >= 0 && mode < KILN_SCORE_STAGES, "qk_matmul_output_mode must be 0, 1, 2 or 3");
+    /* As opsets 23 and 24 were first published, mode 1 meant "with the mask". It was later corrected to "after the
+     * soft cap", which a node that has none would not ask for. */
+    if (mode == KILN_SCORES_CAPPED && a->softcap <= 0 && kiln_opset(b) < 25) return KILN_SCORES_MASKED;
+    return (kiln_score_stage)mode;
+}
+
 static void lower_attention(kiln_builder *b) {
     const int64_t key_heads = kiln_attr_int(b, "kv_num_heads", 0);
     const kiln_view past = kiln_optional_input(b, 4);
@@ -182,8 +191,7 @@ static void lower_attention(kiln_builder *b) {
     kiln_mask_band(b, &a, first, before,
                    kiln_attr_int(b, "is_causal", 0) ? 0 : kiln_attr_int(b, "right_window_size", -1));
 
-    const int64_t stage = kiln_attr_int(b, "qk_matmul_output_mode", 0);
-    kiln_require(b, stage >= 0 && stage < KILN_SCORE_STAGES, "qk_matmul_output_mode must be 0, 1, 2 or 3");
+    const kiln_score_stage stage = wanted_stage(b, &a);
     kiln_view stages[KILN_SCORE_STAGES];
     const kiln_view y = kiln_attend(b, &a, kiln_has_output(b, 3) ? stages : NULL);
     kiln_output(b, 0, kiln_input(b, 0).rank == 3 ? kiln_join_heads(b, y) : y);

@@ -106,15 +106,14 @@ static kiln_view invert_half_spectrum(kiln_builder *b, kiln_view x, int64_t leng
     return kiln_slice(b, transform(b, with_length(b, x, length), 1, length), 2, 0, 1);
 }
 
-static kiln_view signal_input(kiln_builder *b) {
-    const kiln_view x = kiln_float_input(b, 0);
+static kiln_view checked_signal(kiln_builder *b, kiln_view x) {
     kiln_require(b, x.rank >= 2 && (x.shape[x.rank - 1] == 1 || x.shape[x.rank - 1] == 2),
                  "the signal has shape %s, but its last axis must hold 1 or 2 parts of a number", KILN_SHAPE_TEXT(x));
     return kiln_widen(b, x);
 }
 
 static void lower_dft(kiln_builder *b) {
-    kiln_view x = signal_input(b);
+    kiln_view x = checked_signal(b, kiln_float_input(b, 0));
     const bool inverse = kiln_attr_int(b, "inverse", 0), half = kiln_attr_int(b, "onesided", 0);
     const int64_t stated = kiln_has_input(b, 2) ? kiln_read_int(b, kiln_input(b, 2)) : -2;
     const int axis = kiln_axis(b, kiln_opset(b) < 20 ? kiln_attr_int(b, "axis", 1) : stated, x.rank), last = x.rank - 2;
@@ -131,7 +130,8 @@ static void lower_dft(kiln_builder *b) {
 }
 
 static void lower_stft(kiln_builder *b) {
-    kiln_view x = signal_input(b);
+    kiln_view x = kiln_float_input(b, 0);
+    x = checked_signal(b, x.rank == 2 ? kiln_unsqueeze(b, x, 2) : x); /* PyTorch leaves out a real signal's last axis */
     kiln_require_rank(b, x, 3, "the signal");
     const kiln_view window = kiln_optional_input(b, 2);
     const int64_t step = read_length(b, 1, "frame_step"), natural = window.block ? kiln_elements(window) : x.shape[1];

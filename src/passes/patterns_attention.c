@@ -101,7 +101,7 @@ static bool extend(linear *value, const kiln_instruction *code, const kiln_instr
     value->rest = COMPUTED_REST;
     switch (instruction->op) {
     case KILN_OP_ADD:
-        if (rest == NO_REST && other->op == KILN_OP_LOAD) value->rest = other->arguments[0];
+        if (rest == NO_REST && other->op == KILN_OP_LOAD && other->type == instruction->type) value->rest = other->arguments[0];
         return true;
     case KILN_OP_SUB: return which == 0;
     case KILN_OP_SELECT: return swamps_scores(other);
