@@ -4,9 +4,9 @@
 
 #include "graph/graph.h"
 
-/* `folder` is where external weights are; with NULL, a model that has some is refused. `bytes` is not kept. */
-kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const char *folder, kiln_network *network,
-                             kiln_error *err);
+/* From memory, none of which is kept. */
+kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
+                             kiln_network *network, kiln_error *err);
 
 /* Chooses the importer for the file at `path`. Large weights stay in the mapped file. */
 kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error *err);

@@ -113,9 +113,12 @@ kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln_error *e
     return load(path, false, out, err);
 }
 
-kiln_status kiln_model_load_memory(const void *bytes, size_t size, kiln_model **out, kiln_error *err) {
+kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_external_file *files, size_t file_count,
+                                   kiln_model **out, kiln_error *err) {
     KILN_TRY(create(out, err));
-    return complete(out, kiln_import_onnx(bytes, bytes ? size : 0, NULL, &(*out)->network, err), true, err);
+    return complete(out,
+                    kiln_import_onnx(bytes, bytes ? size : 0, files, files ? file_count : 0, &(*out)->network, err),
+                    true, err);
 }
 
 #define COPY_ARRAY(to, from)                                                                                           \

@@ -22,7 +22,6 @@ static bool stays_in_folder(const char *location) {
 static kiln_status open_location(onnx_storage *storage, const char *location, kiln_mapping **out, kiln_error *err) {
     *out = kiln_table_find(&storage->external, kiln_onnx_key(location));
     if (*out) return KILN_OK;
-    if (!storage->folder) return kiln_fail(err, KILN_UNSUPPORTED, "such a model must be loaded from its file");
     if (!stays_in_folder(location)) return kiln_fail(err, KILN_INVALID_FILE, "that is outside the model's folder");
     kiln_text path = {0};
     kiln_text_append(&path, "%s/%s", storage->folder, location);
@@ -31,6 +30,23 @@ static kiln_status open_location(onnx_storage *storage, const char *location, ki
     if (status || kiln_table_put(&storage->external, kiln_onnx_key(location), *out)) return status;
     kiln_mapping_release(*out);
     return kiln_out_of_memory(err);
+}
+
+static kiln_status find_file(onnx_storage *storage, const char *location, kiln_mapping **mapping, kiln_file *out,
+                             kiln_error *err) {
+    *mapping = NULL;
+    if (storage->folder) {
+        KILN_TRY(open_location(storage, location, mapping, err));
+        *out = (*mapping)->file;
+        return KILN_OK;
+    }
+    for (size_t i = 0; i < storage->file_count; i++) {
+        const kiln_external_file *given = &storage->files[i];
+        if (!given->location || strcmp(given->location, location) != 0) continue;
+        *out = (kiln_file){given->bytes, given->bytes ? given->size : 0};
+        return KILN_OK;
+    }
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "that file's contents were not given");
 }
 
 static const char *setting(const KilnOnnx__Tensor *tensor, const char *key) {
@@ -55,8 +71,8 @@ static kiln_status locate(onnx_storage *storage, const KilnOnnx__Tensor *tensor,
     KILN_TRY(number_setting(tensor, "length", &length, err));
     if (length && length != size)
         return kiln_fail(err, KILN_INVALID_FILE, "the length is %" PRIu64 ", but the shape needs %zu", length, size);
-    KILN_TRY(open_location(storage, setting(tensor, "location"), mapping, err));
-    const kiln_file file = (*mapping)->file;
+    kiln_file file;
+    KILN_TRY(find_file(storage, setting(tensor, "location"), mapping, &file, err));
     if (offset > file.size || size > file.size - offset) {
         KILN_TRY(kiln_refuse_foreign(file.data, file.size, err));
         return kiln_fail(err, KILN_INVALID_FILE,

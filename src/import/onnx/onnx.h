@@ -24,7 +24,9 @@ kiln_status kiln_onnx_unpack(const ProtobufCMessageDescriptor *descriptor, onnx_
 /* Where tensors' elements may lie. */
 typedef struct onnx_storage {
     kiln_mapping *model; /* NULL if the messages are in memory that is not kept */
-    const char *folder;  /* of external files; may be NULL */
+    const char *folder;  /* of external files; with NULL, they are among `files` */
+    const kiln_external_file *files;
+    size_t file_count;
     kiln_table external; /* kiln_mapping by location */
 } onnx_storage;
 
@@ -36,7 +38,7 @@ kiln_status kiln_onnx_sparse_tensor(onnx_storage *storage, onnx_bytes bytes, kil
 kiln_status kiln_onnx_element_type(int32_t number, kiln_type *out, kiln_error *err);
 kiln_status kiln_onnx_check_rank(size_t rank, kiln_error *err);
 
-/* Finds the `size` bytes of a tensor that is stored in another file. The mapping is borrowed from `storage`. */
+/* Finds the `size` bytes of a tensor that is stored in another file. The mapping, if any, is borrowed. */
 kiln_status kiln_onnx_external(onnx_storage *storage, const KilnOnnx__Tensor *tensor, size_t size,
                                kiln_mapping **mapping, onnx_bytes *out, kiln_error *err);
 void kiln_onnx_storage_free(onnx_storage *storage);

@@ -1,0 +1,96 @@
+"""What the tests of the `kiln` program share: the program, the devices to test on, and the test data.
+
+KILN_PROGRAM       the program (build/kiln)
+KILN_TEST_DEVICES  the devices to test on (cpu,vulkan,opencl,cuda); an absent one is a skip
+KILN_TEST_REQUIRE  those whose absence is a failure
+KILN_TEST_DATA     the folder of models and suites that are not part of the project (../shared)
+KILN_TEST_ALL      1 adds the slow tests
+"""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = Path(os.environ.get("KILN_PROGRAM") or ROOT / "build/kiln").resolve()
+DEVICES = (os.environ.get("KILN_TEST_DEVICES") or "cpu,vulkan,opencl,cuda").split(",")
+DATA = Path(os.environ.get("KILN_TEST_DATA") or ROOT.parent / "shared").resolve()
+EVERYTHING = os.environ.get("KILN_TEST_ALL", "0") not in ("", "0")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") and not EVERYTHING:
+            item.add_marker(pytest.mark.skip(reason="slow: set KILN_TEST_ALL=1"))
+
+
+@pytest.fixture(scope="session")
+def everything():
+    return EVERYTHING
+
+
+@pytest.fixture(scope="session")
+def program():
+    return PROGRAM
+
+
+@pytest.fixture(scope="session")
+def kiln(tmp_path_factory):
+    """Runs the program, with a cache of the tests' own, and checks its exit status unless that is None."""
+    settings = {"KILN_CACHE": str(tmp_path_factory.mktemp("cache") / "kiln.cache")}
+    for sanitizer in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):  # a finding must not pass for an expected failure
+        settings[sanitizer] = f"{os.environ.get(sanitizer, '')}:exitcode=70"
+
+    def run(*arguments, status=0, env=None, timeout=3600 if EVERYTHING else 600, **options):
+        result = subprocess.run(
+            [PROGRAM, *map(str, arguments)],
+            env={**os.environ, **settings, **{name: str(value) for name, value in (env or {}).items()}},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            check=False,
+            **options,
+        )
+        assert result.returncode in ((0, 1, 2) if status is None else (status,)), result.stdout + result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def need_device(kiln):
+    """Skips the test, or fails it, if a device is absent."""
+    listing = kiln("devices", "--json")
+    ids = [entry["id"] for entry in json.loads(listing.stdout)]
+
+    def need(name):
+        if name not in DEVICES:
+            pytest.skip(f"{name} is not in KILN_TEST_DEVICES")
+        if not any(name in (id, id.split(":")[0]) for id in ids):
+            reason = next((line for line in listing.stderr.splitlines() if name in line), f"{name} is absent")
+            (pytest.fail if name in os.environ.get("KILN_TEST_REQUIRE", "").split(",") else pytest.skip)(reason)
+        return name
+
+    return need
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, need_device):
+    """Runs a test once on each device."""
+    return need_device(request.param)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Gives a path in the test data, or skips the test for want of it."""
+
+    def find(relative):
+        if not (DATA / relative).exists():
+            pytest.skip(f"for want of {DATA / relative}")
+        return DATA / relative
+
+    return find
