@@ -5,8 +5,6 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 
-#define BLOCK_ROWS (TILE_ROWS / DOWN / MATRIX_M)
-#define BLOCK_COLUMNS (PANEL_VECTORS * 4 / ACROSS / MATRIX_N)
 #define STEP_PIECES (STEP / 8)
 #define PANEL_PIECES (PANEL_VECTORS / 2)
 // The spare piece keeps neighbouring lines in different banks.
