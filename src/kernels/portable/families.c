@@ -7,6 +7,7 @@
     X(gather) X(gather_vector) X(scatter) X(window) X(window_vector) X(resample) X(resample_vector) \
     X(conv) X(conv_direct) X(conv_tiled) X(conv_depthwise) X(conv_winograd) \
     X(matmul) X(matmul_direct) X(matmul_tiled) \
+    X(conv_direct_half) X(conv_tiled_half) X(matmul_direct_half) X(matmul_tiled_half) \
     X(conv_cooperative) X(matmul_cooperative) \
     X(attention) X(attention_tiled)
 /* clang-format on */
