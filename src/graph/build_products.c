@@ -69,6 +69,11 @@ kiln_view kiln_matmul(kiln_builder *b, kiln_view x, kiln_view y) {
     return kiln_narrow(b, kiln_reshape(b, result, KILN_SHAPE_OF(whole)), type);
 }
 
+void kiln_keep_exact(kiln_builder *b, kiln_view sums) {
+    for (const kiln_writer *writer = kiln_block_of(b, sums)->writers; writer; writer = writer->earlier)
+        b->program->steps.items[writer->step].exact = true;
+}
+
 kiln_view kiln_attention(kiln_builder *b, kiln_view q, kiln_view k, kiln_view v, kiln_view mask, double scale) {
     kiln_require_one_type(b, q, k);
     kiln_require(b,

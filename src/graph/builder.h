@@ -138,6 +138,8 @@ kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, cons
 kiln_view kiln_conv(kiln_builder *b, kiln_view x, kiln_view weights, int64_t groups, const kiln_slide *slides);
 /* As NumPy's matmul, with its broadcasting and its rules for vectors. */
 kiln_view kiln_matmul(kiln_builder *b, kiln_view x, kiln_view y);
+/* Marks the f32 result of kiln_conv() or kiln_matmul() as `exact` (see step.h). */
+void kiln_keep_exact(kiln_builder *b, kiln_view sums);
 /* softmax(scale * Q K^T + mask) V, for [..., M, K], [..., N, K] and [..., N, E]. Leading axes and the additive mask
  * broadcast; a zeroed mask is none. */
 kiln_view kiln_attention(kiln_builder *b, kiln_view q, kiln_view k, kiln_view v, kiln_view mask, double scale);

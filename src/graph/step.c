@@ -79,8 +79,8 @@ static void hash_parameters(kiln_hash *hash, const kiln_step *step) {
 }
 
 void kiln_step_hash(kiln_hash *hash, const kiln_step *step) {
-    int64_t fields[2 + 2 * KILN_MAX_INSTRUCTIONS] = {step->primitive, step->operand_count};
-    size_t count = 2;
+    int64_t fields[3 + 2 * KILN_MAX_INSTRUCTIONS] = {step->primitive, step->operand_count, step->exact};
+    size_t count = 3;
     for (int i = 0; i < step->instruction_count; i++) {
         const kiln_instruction *in = &step->instructions[i];
         const uint8_t code[8] = {in->op, in->type, in->arguments[0], in->arguments[1], in->arguments[2]};

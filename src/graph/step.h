@@ -121,6 +121,7 @@ typedef struct kiln_step {
         } attention;
     };
     const kiln_node *node; /* the one that it came from, or that its main work did */
+    bool exact; /* the f32 operands hold integers whose sums f32 holds too, and must stay exact: no Winograd, no f16 */
 } kiln_step;
 
 /* Puts the node's name and operator before the message. `node` may be NULL. */

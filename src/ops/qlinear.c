@@ -50,11 +50,12 @@ static void lower_average_pool(kiln_builder *b) {
 static kiln_view gemm_operand(kiln_builder *b, int index, const char *transposed) {
     const kiln_view x = kiln_input(b, index);
     kiln_require_rank(b, x, 2, index ? "B" : "A");
-    return kiln_centered(b, kiln_attr_int(b, transposed, 0) ? kiln_transposed(b, x) : x, kiln_input(b, index + 2));
+    return kiln_attr_int(b, transposed, 0) ? kiln_transposed(b, x) : x;
 }
 
 static void lower_gemm(kiln_builder *b) {
-    const kiln_view product = kiln_matmul(b, gemm_operand(b, 0, "transA"), gemm_operand(b, 3, "transB"));
+    const kiln_view product = kiln_integer_matmul(b, gemm_operand(b, 0, "transA"), kiln_input(b, 2),
+                                                  gemm_operand(b, 3, "transB"), kiln_input(b, 5));
     const kiln_view sums = kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 6));
     const kiln_view unit =
         kiln_mul(b, kiln_scaled(b, kiln_input(b, 1), kiln_attr_float(b, "alpha", 1)), kiln_input(b, 4));

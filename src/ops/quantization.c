@@ -59,10 +59,6 @@ static kiln_view centered_in(kiln_builder *b, kiln_type type, kiln_view x, kiln_
     return shifts(b, zero) ? kiln_sub(b, x, kiln_broadcast(b, kiln_encode(b, zero, type), KILN_SHAPE_OF(x))) : x;
 }
 
-kiln_view kiln_centered(kiln_builder *b, kiln_view x, kiln_view zero) {
-    return centered_in(b, kiln_type_is_float(x.type) ? KILN_F32 : KILN_I32, x, zero);
-}
-
 kiln_view kiln_dequantize(kiln_builder *b, kiln_view x, kiln_quantizer q) {
     return kiln_affine(b, centered_in(b, KILN_F32, x, q.zero), to_f32(b, q.scale), KILN_NO_VIEW);
 }
@@ -144,31 +140,86 @@ static kiln_view per_column(kiln_builder *b, kiln_view parameter) {
     return parameter.block && kiln_elements(parameter) == 1 ? kiln_reshape(b, parameter, KILN_NO_INTS) : parameter;
 }
 
-static kiln_view integer_product(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view y, kiln_view y_zero) {
-    return kiln_matmul(b, kiln_centered(b, x, per_row(b, x_zero, x)), kiln_centered(b, y, per_column(b, y_zero)));
+/* A kind of product: the axes that pair up, and all the axes of the weights that one sum runs over. */
+typedef struct product {
+    kiln_view (*multiply)(kiln_builder *b, kiln_view x, kiln_view weights);
+    int x_axis, weights_axis;
+    uint32_t summed;
+} product;
+
+/* Whether every partial sum is an integer that f32 holds, for any x of up to 255 either way. */
+static bool fits_f32(kiln_builder *b, const product *p, kiln_view weights) {
+    const double limit = 0x1p24 / UINT8_MAX;
+    double worst = UINT8_MAX;
+    for (int axis = 0; axis < weights.rank; axis++)
+        if (p->summed >> axis & 1) worst *= (double)weights.shape[axis];
+    if (worst <= limit || !kiln_is_constant(b, weights)) return worst <= limit;
+    const kiln_view totals = kiln_reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_ABS, weights), p->summed);
+    return kiln_read_double(b, kiln_reduce(b, KILN_MAXIMUM, totals, (1U << totals.rank) - 1)) <= limit;
+}
+
+/* The fast kernels are those for f32, so the sum is halved until they give each part exactly. */
+static kiln_view sum_exactly(kiln_builder *b, const product *p, kiln_view x, kiln_view weights) {
+    if (fits_f32(b, p, weights)) {
+        const kiln_view sums = p->multiply(b, x, weights);
+        kiln_keep_exact(b, sums);
+        return kiln_cast(b, sums, KILN_I32);
+    }
+    const int64_t depth = weights.shape[p->weights_axis], half = depth / 2;
+    if (!half || x.shape[p->x_axis] != depth)
+        return p->multiply(b, kiln_cast(b, x, KILN_I32), kiln_cast(b, weights, KILN_I32));
+    const kiln_view first =
+        sum_exactly(b, p, kiln_slice(b, x, p->x_axis, 0, half), kiln_slice(b, weights, p->weights_axis, 0, half));
+    return kiln_add(b, first,
+                    sum_exactly(b, p, kiln_slice(b, x, p->x_axis, half, depth - half),
+                                kiln_slice(b, weights, p->weights_axis, half, depth - half)));
+}
+
+static kiln_view integer_product(kiln_builder *b, const product *p, kiln_view x, kiln_view x_zero, kiln_view w,
+                                 kiln_view w_zero) {
+    kiln_require(b, (!x_zero.block || x_zero.type == x.type) && (!w_zero.block || w_zero.type == w.type),
+                 "a zero point differs in type from its input");
+    const bool real = kiln_type_is_float(x.type), bytes = kiln_type_size(x.type) == 1 && kiln_type_size(w.type) == 1;
+    const kiln_type type = real || bytes ? KILN_F32 : KILN_I32;
+    x = centered_in(b, type, x, x_zero);
+    w = centered_in(b, type, w, w_zero);
+    return bytes && !real ? sum_exactly(b, p, x, w) : p->multiply(b, x, w);
+}
+
+kiln_view kiln_integer_matmul(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view y, kiln_view y_zero) {
+    kiln_require(b, x.rank && y.rank, "a scalar cannot be multiplied as a matrix");
+    const int depth_axis = (int)kiln_max(y.rank - 2, 0);
+    const product p = {kiln_matmul, x.rank - 1, depth_axis, 1U << depth_axis};
+    return integer_product(b, &p, x, per_row(b, x_zero, x), y, per_column(b, y_zero));
 }
 
 static void lower_matmul_integer(kiln_builder *b) {
-    kiln_output(
-        b, 0,
-        integer_product(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1), kiln_optional_input(b, 3)));
+    kiln_output(b, 0,
+                kiln_integer_matmul(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1),
+                                    kiln_optional_input(b, 3)));
 }
 
 static void lower_qlinear_matmul(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0), y = kiln_input(b, 3);
     const kiln_quantizer qx = kiln_quantizer_input(b, 1), qy = kiln_quantizer_input(b, 4),
                          qz = kiln_quantizer_input(b, 6);
-    const kiln_view sums = integer_product(b, x, qx.zero, y, qy.zero);
+    const kiln_view sums = kiln_integer_matmul(b, x, qx.zero, y, qy.zero);
     const kiln_view unit = kiln_mul(b, to_f32(b, per_row(b, qx.scale, x)), to_f32(b, per_column(b, qy.scale)));
     kiln_output(
         b, 0, kiln_requantize(b, sums, unit, (kiln_quantizer){per_row(b, qz.scale, sums), per_row(b, qz.zero, sums)}));
 }
 
+static kiln_view convolve(kiln_builder *b, kiln_view x, kiln_view weights) {
+    return kiln_node_conv(b, x, weights, KILN_NO_VIEW);
+}
+
 /* Padding stands for the zero point, so it is 0 once that is taken away. */
 static kiln_view integer_conv(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view w, kiln_view w_zero,
                               kiln_view bias) {
-    return kiln_node_conv(b, kiln_centered(b, x, per_axis(b, x_zero, x, 1)),
-                          kiln_centered(b, w, per_axis(b, w_zero, w, 0)), bias);
+    kiln_require(b, x.rank > 2 && w.rank > 2, "the input and the weights need a spatial axis");
+    const product p = {convolve, 1, 1, (1U << w.rank) - 2};
+    const kiln_view sums = integer_product(b, &p, x, per_axis(b, x_zero, x, 1), w, per_axis(b, w_zero, w, 0));
+    return kiln_affine(b, sums, KILN_NO_VIEW, kiln_per_channel(b, bias, sums, "B"));
 }
 
 static void lower_conv_integer(kiln_builder *b) {

@@ -19,7 +19,7 @@ kiln_view kiln_dequantize(kiln_builder *b, kiln_view x, kiln_quantizer q); /* to
 /* DynamicQuantizeLinear's choice for x. */
 kiln_quantizer kiln_fit_quantizer(kiln_builder *b, kiln_view x);
 
-/* x - zero, in i32, where sums of products are exact; in f32 for the 8-bit floats. */
-kiln_view kiln_centered(kiln_builder *b, kiln_view x, kiln_view zero);
+/* (x - x_zero) (y - y_zero), exactly in i32; in f32 for the 8-bit floats. */
+kiln_view kiln_integer_matmul(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view y, kiln_view y_zero);
 /* Quantises such sums, in which 1 stands for `unit`, for the output's zero point. */
 kiln_view kiln_requantize(kiln_builder *b, kiln_view sums, kiln_view unit, kiln_quantizer output);

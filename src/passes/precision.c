@@ -39,6 +39,7 @@ kiln_status kiln_simplify(kiln_program *program, const kiln_target *target, kiln
 }
 
 static bool is_heavy(const kiln_step *step) {
+    if (step->exact) return false;
     return step->primitive == KILN_CONV || step->primitive == KILN_MATMUL || step->primitive == KILN_ATTENTION ||
            step->primitive == KILN_WINDOW;
 }

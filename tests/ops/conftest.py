@@ -29,9 +29,9 @@ def run_check(tmp_path):
 def check(run_check):
     """Compares kiln's outputs with a list of arrays, or with what an oracle makes of the case."""
 
-    def compare(case, expected=cases.runtime, rtol=1e-4, atol=1e-6):
+    def compare(case, expected=cases.runtime, rtol=1e-4, atol=1e-6, precision="fp32"):
         arrays = expected(case) if callable(expected) else expected
-        result = run_check(case, arrays, "--rtol", str(rtol), "--atol", str(atol))
+        result = run_check(case, arrays, "--rtol", str(rtol), "--atol", str(atol), "--precision", precision)
         assert result.returncode == 0, result.stdout + result.stderr
 
     return compare

@@ -96,6 +96,15 @@ def test_large_sums_are_exact(check):
     check(single("MatMulInteger", x.reshape(1, -1), Fixed(w.reshape(2, -1).T)), [expected[None]], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("stored", [Fixed, np.asarray])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_deep_convolutions_are_exact(check, groups, stored, precision):
+    x, w = codes(1, 301 * groups, 13, 12) | 128, codes(32, 301, 3, 3) | 64
+    case = single("ConvInteger", x, stored(w), np.uint8(3), pads=[1, 1, 1, 1], group=groups)
+    check(case, rtol=0, atol=0, precision=precision)
+
+
 def test_zero_points_for_each_row(check):
     x, zeros = codes(3, 9), codes(3)
     check(single("MatMulInteger", x, WEIGHTS, zeros), [(x.astype(np.int32) - zeros[:, None]) @ WEIGHTS], rtol=0)

@@ -188,7 +188,7 @@ static bool suits(const kiln_step *step) {
 
 static void propose_winograd(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                              kiln_candidates *out) {
-    if (!suits(step)) return;
+    if (!suits(step) || step->exact) return;
     for (int side = 2; side <= 6; side += 2) {
         kiln_candidate best = {.seconds = INFINITY};
         for (int batch = 2 * KILN_TILE_ROWS; batch <= 10 * KILN_TILE_ROWS; batch += KILN_TILE_ROWS) {

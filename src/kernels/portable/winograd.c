@@ -45,7 +45,8 @@ static void write_winograd(kiln_gpu_writer *w) {
     const kiln_gpu_tile tile = kiln_gpu_register_tile(w, w->variant[SHARED]);
     const int64_t *y = w->step->output.shape, *weights = w->step->inputs[1].shape;
     const int64_t tiles = y[0] * kiln_ceil_div(y[2], side) * kiln_ceil_div(y[3], side);
-    if (!kiln_gpu_require(w, applies(w) && tiles >= LEAST_TILES && tile.columns <= 2 * weights[0])) return;
+    if (!kiln_gpu_require(w, applies(w) && !w->step->exact && tiles >= LEAST_TILES && tile.columns <= 2 * weights[0]))
+        return;
 
     kiln_gpu_product product = {.batches = (side + 2) * (side + 2),
                                 .rows = tiles,
