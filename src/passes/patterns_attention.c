@@ -101,7 +101,8 @@ static bool extend(linear *value, const kiln_instruction *code, const kiln_instr
     value->rest = COMPUTED_REST;
     switch (instruction->op) {
     case KILN_OP_ADD:
-        if (rest == NO_REST && other->op == KILN_OP_LOAD && other->type == instruction->type) value->rest = other->arguments[0];
+        if (rest == NO_REST && other->op == KILN_OP_LOAD && other->type == instruction->type)
+            value->rest = other->arguments[0];
         return true;
     case KILN_OP_SUB: return which == 0;
     case KILN_OP_SELECT: return swamps_scores(other);
@@ -247,15 +248,32 @@ static kiln_status keep_only_mask(const kiln_matcher *m, candidate *c, const mas
     return kiln_draft_commit(&draft, m->program, map, m->err);
 }
 
-/* Reads operands from before a copy, and Q and K from before a scaling; writes the result to where it is copied. */
-static void absorb_neighbours(const kiln_matcher *m, candidate *c) {
-    for (int slot = Q; slot <= V; slot++) {
-        const kiln_step *map = private_writer(m, &c->views[slot], KILN_MAP);
-        linear value;
-        if (map && map->input_count == 1 && is_linear_in(map, 0, &value) && value.rest == NO_REST &&
-            (slot != V || value.scale == 1) && reroute(m, c, slot, map->output, map->inputs[0]))
-            c->scale *= value.scale;
+/* Reads an operand from before a copy, and Q and K from before a scaling. A map that does more is kept, but no longer
+ * moves elements, so that it can become the epilogue of the projection. */
+static void absorb_operand(const kiln_matcher *m, candidate *c, int slot) {
+    kiln_step *map = private_writer(m, &c->views[slot], KILN_MAP);
+    if (!map) return;
+    linear value;
+    if (map->input_count == 1 && is_linear_in(map, 0, &value) && value.rest == NO_REST &&
+        (slot != V || value.scale == 1) && reroute(m, c, slot, map->output, map->inputs[0])) {
+        c->scale *= value.scale;
+        return;
     }
+    for (int other = Q; other <= MASK; other++)
+        if (other != slot && c->views[other].block == map->output.block) return;
+    for (int i = 0; i < map->input_count; i++) {
+        kiln_view in_place = map->inputs[i];
+        in_place.block = map->output.block;
+        in_place.type = map->output.type;
+        if (!private_writer(m, &map->inputs[i], KILN_MATMUL) || !kiln_view_covers_block(m->program, &in_place))
+            continue;
+        if (reroute(m, c, slot, map->output, in_place)) map->output = in_place;
+        return;
+    }
+}
+
+/* Writes the result to where it is copied. */
+static void absorb_result(const kiln_matcher *m, candidate *c) {
     const kiln_view *result = &c->views[OUTPUT];
     if (!is_private(m, result) || !kiln_view_covers_block(m->program, result)) return;
     kiln_step *copy = &m->program->steps.items[m->uses[result->block].readers[0]];
@@ -275,7 +293,8 @@ static kiln_status rewrite(const kiln_matcher *m, kiln_step *product) {
         !make_step(m, &c, views, &fused))
         return KILN_OK;
     if (found.map && c.masked) KILN_TRY(keep_only_mask(m, &c, &found));
-    absorb_neighbours(m, &c);
+    for (int slot = Q; slot <= V; slot++) absorb_operand(m, &c, slot);
+    absorb_result(m, &c);
     make_step(m, &c, views, &fused);
     fused.node = product->node;
     return kiln_match_replace(m, product, &fused);
