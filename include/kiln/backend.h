@@ -60,6 +60,13 @@ typedef struct kiln_capabilities {
     bool discrete; /* it has memory of its own */
 } kiln_capabilities;
 
+/* Where a buffer should lie. Kernels, copies and mappings work with all of them. */
+typedef enum kiln_placement {
+    KILN_PLACE_FOR_DEVICE,
+    KILN_PLACE_FOR_BOTH, /* fast for kernels, but it will be mapped on every run */
+    KILN_PLACE_PINNED,   /* in page-locked host memory: mapping copies nothing, and a copy to or from it is a DMA */
+} kiln_placement;
+
 /* On a GPU, a range's size is a multiple of 4 and never 0. */
 typedef struct kiln_range {
     kiln_buffer *buffer;
@@ -103,8 +110,7 @@ typedef struct kiln_backend {
     kiln_status (*open)(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err);
     void (*close)(kiln_context *);
 
-    /* `host_access`: the buffer will be mapped on every run, so it should be cheap to map. */
-    kiln_status (*buffer_create)(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+    kiln_status (*buffer_create)(kiln_context *, size_t bytes, kiln_placement where, kiln_buffer **out, kiln_error *);
     void (*buffer_destroy)(kiln_context *, kiln_buffer *); /* submitted work may still be using it */
     /* Waits for submitted work. Any number of ranges that do not overlap may be mapped at once. */
     kiln_status (*map)(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);

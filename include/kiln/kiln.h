@@ -140,6 +140,9 @@ typedef enum kiln_access { KILN_READ = 1, KILN_WRITE = 2, KILN_READ_WRITE = 3 } 
 /** An array in `device`'s memory, or the host's if that is NULL. Its numbers are undefined until written. */
 KILN_API kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int rank, const int64_t *shape,
                                         kiln_tensor **out, kiln_error *err);
+/** The same, but in page-locked host memory: mapping it copies nothing, and `device` reads and writes it by DMA. */
+KILN_API kiln_status kiln_tensor_create_pinned(kiln_device *device, kiln_type type, int rank, const int64_t *shape,
+                                               kiln_tensor **out, kiln_error *err);
 /** An array over the caller's memory, which is aligned for `type` and outlives the tensor. */
 KILN_API kiln_status kiln_tensor_wrap(void *data, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
                                       kiln_error *err);

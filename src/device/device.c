@@ -104,7 +104,7 @@ static kiln_status check_range(const kiln_device *device, kiln_range range, kiln
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "a range has %zu bytes, not a positive multiple of 4", range.size);
 }
 
-kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, bool host_access, kiln_range *out,
+kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placement where, kiln_range *out,
                                  kiln_error *err) {
     *out = (kiln_range){0};
     const uint64_t limit = device->capabilities.max_buffer_bytes;
@@ -115,8 +115,7 @@ kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, bool host_ac
     char action[64];
     snprintf(action, sizeof action, "allocating %zu bytes", bytes);
     kiln_buffer *buffer = NULL;
-    KILN_TRY(
-        unlock(device, lock(device)->buffer_create(device->context, size, host_access, &buffer, err), action, err));
+    KILN_TRY(unlock(device, lock(device)->buffer_create(device->context, size, where, &buffer, err), action, err));
     *out = (kiln_range){.buffer = buffer, .size = size};
     return KILN_OK;
 }

@@ -16,7 +16,8 @@ static inline bool kiln_device_is_host(const kiln_device *device) {
 kiln_status kiln_device_open_host(int threads, kiln_device **out, kiln_error *err);
 
 /* Sizes are rounded up to what the device needs, so 0 is allowed. The result covers the whole buffer. */
-kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, bool host_access, kiln_range *out, kiln_error *err);
+kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placement where, kiln_range *out,
+                                 kiln_error *err);
 void kiln_device_free(kiln_device *device, kiln_range *range); /* accepts a zeroed range, and zeroes it */
 kiln_status kiln_device_map(kiln_device *device, kiln_range range, kiln_access access, void **host, kiln_error *err);
 kiln_status kiln_device_unmap(kiln_device *device, kiln_range range, kiln_access access, void *host, kiln_error *err);

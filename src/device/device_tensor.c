@@ -11,7 +11,7 @@ static void release_memory(void *owner) {
     free(memory);
 }
 
-static kiln_status attach_memory(kiln_tensor *tensor, kiln_device *device, kiln_error *err) {
+static kiln_status attach_memory(kiln_tensor *tensor, kiln_device *device, kiln_placement where, kiln_error *err) {
     if (!kiln_type_is_plain(tensor->type))
         return kiln_fail(err, KILN_UNSUPPORTED, "a GPU cannot hold the type %s", kiln_type_name(tensor->type));
     kiln_device_memory *memory = calloc(1, sizeof *memory);
@@ -19,18 +19,28 @@ static kiln_status attach_memory(kiln_tensor *tensor, kiln_device *device, kiln_
     memory->device = kiln_device_retain(device);
     tensor->owner = tensor->device_memory = memory;
     tensor->release_owner = release_memory;
-    return kiln_device_allocate(device, kiln_tensor_bytes(tensor), true, &memory->range, err);
+    return kiln_device_allocate(device, kiln_tensor_bytes(tensor), where, &memory->range, err);
 }
 
-kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
-                               kiln_error *err) {
+static kiln_status create(kiln_device *device, kiln_placement where, kiln_type type, int rank, const int64_t *shape,
+                          kiln_tensor **out, kiln_error *err) {
     if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the tensor");
     if (!device || kiln_device_is_host(device)) return kiln_tensor_allocate(type, rank, shape, out, err);
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
-    const kiln_status status = attach_memory(*out, device, err);
+    const kiln_status status = attach_memory(*out, device, where, err);
     if (status) {
         kiln_tensor_release(*out);
         *out = NULL;
     }
     return status;
+}
+
+kiln_status kiln_tensor_create(kiln_device *device, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
+                               kiln_error *err) {
+    return create(device, KILN_PLACE_FOR_BOTH, type, rank, shape, out, err);
+}
+
+kiln_status kiln_tensor_create_pinned(kiln_device *device, kiln_type type, int rank, const int64_t *shape,
+                                      kiln_tensor **out, kiln_error *err) {
+    return create(device, KILN_PLACE_PINNED, type, rank, shape, out, err);
 }

@@ -11,20 +11,28 @@
 
 extern const char mirror_kernel[];
 
-enum { GROUP = 64 };
+enum { GROUP = 64, PLACEMENTS = KILN_PLACE_PINNED + 1 };
 
 typedef struct mirror_parameters {
     uint32_t scale, add, groups_x, repeats;
 } mirror_parameters;
 
-static const kiln_kernel_layout mirror_layout = {GROUP, 2, sizeof(mirror_parameters)};
+static const kiln_capabilities *limits(void) { return kiln_device_capabilities(test_device()); }
+
+/* A device may have groups of only one thread. */
+static uint32_t group_size(void) {
+    return kiln_device_is_host(test_device()) || limits()->max_group_size >= GROUP ? GROUP : 1;
+}
+
+#define MIRROR_LAYOUT (&(kiln_kernel_layout){group_size(), 2, sizeof(mirror_parameters)})
 
 static void mirror(const mirror_parameters *p, const uint32_t *source, uint32_t *result, size_t count) {
-    for (size_t first = 0; first < count; first += GROUP) {
+    const size_t size = group_size();
+    for (size_t first = 0; first < count; first += size) {
         uint32_t tile[GROUP];
-        memcpy(tile, source + first, sizeof tile);
-        for (int i = 0; i < GROUP; i++) {
-            uint32_t x = tile[GROUP - 1 - i];
+        memcpy(tile, source + first, size * sizeof *tile);
+        for (size_t i = 0; i < size; i++) {
+            uint32_t x = tile[size - 1 - i];
             for (uint32_t repeat = 0; repeat < p->repeats; repeat++) x = x * p->scale + p->add;
             result[first + i] = x;
         }
@@ -36,12 +44,10 @@ static void mirror_on_host(const kiln_host_call *call, size_t task) {
            GROUP);
 }
 
-static const kiln_capabilities *limits(void) { return kiln_device_capabilities(test_device()); }
-
 static kiln_status compile(const char *body, kiln_bytes *binary, kiln_error *err) {
     kiln_text source = {0};
-    kiln_text_append(&source, "%s\n%s", limits()->prelude, body);
-    const kiln_status status = kiln_device_compile(test_device(), source.data, &mirror_layout, binary, err);
+    kiln_text_append(&source, "%s\n#define GROUP_SIZE %u\n%s", limits()->prelude, group_size(), body);
+    const kiln_status status = kiln_device_compile(test_device(), source.data, MIRROR_LAYOUT, binary, err);
     free(source.data);
     return status;
 }
@@ -63,13 +69,13 @@ static kiln_bytes mirror_binary(void) {
 static kiln_kernel *load_mirror(kiln_device *device) {
     const kiln_bytes binary = mirror_binary();
     kiln_kernel *kernel;
-    assert_ok(kiln_device_load(device, binary.data, binary.size, &mirror_layout, &kernel, &err));
+    assert_ok(kiln_device_load(device, binary.data, binary.size, MIRROR_LAYOUT, &kernel, &err));
     return kernel;
 }
 
 static kiln_launch mirror_launch(kiln_kernel *kernel, const mirror_parameters *p, kiln_range source,
                                  kiln_range result) {
-    const uint32_t groups = result.size / sizeof(uint32_t) / GROUP;
+    const uint32_t groups = result.size / sizeof(uint32_t) / group_size();
     const bool flat = kiln_device_is_host(test_device());
     return (kiln_launch){.kernel = kernel,
                          .groups = {flat ? groups : p->groups_x, flat ? 1 : groups / p->groups_x, 1},
@@ -86,9 +92,9 @@ static uint32_t *random_words(size_t count, uint64_t seed) {
     return words;
 }
 
-static kiln_range upload(kiln_device *device, const void *data, size_t bytes, bool host_access) {
+static kiln_range upload(kiln_device *device, const void *data, size_t bytes, kiln_placement where) {
     kiln_range range;
-    assert_ok(kiln_device_allocate(device, bytes, host_access, &range, &err));
+    assert_ok(kiln_device_allocate(device, bytes, where, &range, &err));
     assert_true(range.size >= bytes);
     assert_ok(kiln_device_write(device, range, data, bytes, &err));
     return range;
@@ -122,7 +128,8 @@ static void capabilities_are_sound(void **state) {
     assert_true(device->binding_alignment && !(device->binding_alignment & (device->binding_alignment - 1)));
     assert_in_range(device->max_bindings, 4, KILN_MAX_BINDINGS);
     if (kiln_device_is_host(test_device())) return;
-    assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10);
+    if (device->language != KILN_LANGUAGE_OTHER)
+        assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10);
     assert_true(device->prelude && device->compiler[0]);
     if (!getenv("KILN_DEVICE_LIMITS")) return;
     assert_true(!device->features && device->max_bindings == 4 && device->info.max_tensor_bytes == 128 << 20);
@@ -132,9 +139,9 @@ static void buffers_keep_their_bytes(void **state) {
     (void)state;
     const size_t sizes[] = {0, 1, 3, 4, 17, 4097, (5 << 20) + 2, (17 << 20) + 1};
     uint32_t *data = random_words(5 << 20, 1);
-    for (size_t i = 0; i < 2 * KILN_COUNT(sizes); i++) {
-        kiln_range range = upload(test_device(), data + i, sizes[i / 2], i % 2);
-        expect_contents(test_device(), range, data + i, sizes[i / 2]);
+    for (size_t i = 0; i < PLACEMENTS * KILN_COUNT(sizes); i++) {
+        kiln_range range = upload(test_device(), data + i, sizes[i / PLACEMENTS], i % PLACEMENTS);
+        expect_contents(test_device(), range, data + i, sizes[i / PLACEMENTS]);
         kiln_device_free(test_device(), &range);
         assert_null(range.buffer);
     }
@@ -144,7 +151,7 @@ static void buffers_keep_their_bytes(void **state) {
 static void a_partial_write_keeps_its_neighbours(void **state) {
     (void)state;
     char expected[] = "0123456789abcdefghijklmnopqrstu";
-    kiln_range range = upload(test_device(), expected, sizeof expected, true);
+    kiln_range range = upload(test_device(), expected, sizeof expected, KILN_PLACE_FOR_BOTH);
     assert_ok(kiln_device_write(test_device(), part(range, 8, 16), "ABCDEF", 6, &err));
     expect_contents(test_device(), range, "01234567ABCDEFefghijklmnopqrstu", sizeof expected);
     assert_fails(kiln_device_write(test_device(), part(range, 0, 4), expected, 5, &err), KILN_INVALID_ARGUMENT, "fit");
@@ -158,10 +165,10 @@ static void thousands_of_buffers_stay_apart(void **state) {
     uint32_t *data = random_words(BUFFERS + 1024, 2);
     kiln_range *ranges = calloc(BUFFERS, sizeof *ranges);
     for (size_t i = 0; i < BUFFERS; i++)
-        assert_ok(kiln_device_allocate(test_device(), 4 + data[i] % 4000, false, &ranges[i], &err));
+        assert_ok(kiln_device_allocate(test_device(), 4 + data[i] % 4000, KILN_PLACE_FOR_DEVICE, &ranges[i], &err));
     for (size_t i = 0; i < BUFFERS; i += 3) kiln_device_free(test_device(), &ranges[i]);
     for (size_t i = 0; i < BUFFERS; i += 3)
-        assert_ok(kiln_device_allocate(test_device(), 4 + data[i + 1] % 4000, false, &ranges[i], &err));
+        assert_ok(kiln_device_allocate(test_device(), 4 + data[i + 1] % 4000, KILN_PLACE_FOR_DEVICE, &ranges[i], &err));
     for (size_t i = 0; i < BUFFERS; i++)
         if (i < 200 || i % SAMPLE == 0)
             assert_ok(kiln_device_write(test_device(), ranges[i], data + i, ranges[i].size, &err));
@@ -177,7 +184,7 @@ static void many_ranges_are_mapped_at_once(void **state) {
     (void)state;
     enum { PARTS = 40, WORDS = 37 };
     uint32_t *data = random_words(PARTS * WORDS, 3), *host[PARTS];
-    kiln_range range = upload(test_device(), data, PARTS * WORDS * 4, true);
+    kiln_range range = upload(test_device(), data, PARTS * WORDS * 4, KILN_PLACE_FOR_BOTH);
     for (int i = 0; i < PARTS; i++) {
         const kiln_access access = 1 + i % 3;
         assert_ok(
@@ -201,8 +208,8 @@ static void copies_run_in_order(void **state) {
     (void)state;
     enum { HOPS = 50, BYTES = 260 };
     uint32_t *data = random_words(BYTES / 4, 4);
-    kiln_range source = upload(test_device(), data, BYTES, true), chain;
-    assert_ok(kiln_device_allocate(test_device(), HOPS * BYTES, false, &chain, &err));
+    kiln_range source = upload(test_device(), data, BYTES, KILN_PLACE_FOR_BOTH), chain;
+    assert_ok(kiln_device_allocate(test_device(), HOPS * BYTES, KILN_PLACE_FOR_DEVICE, &chain, &err));
     assert_ok(kiln_device_copy(test_device(), part(source, 0, BYTES), chain, &err));
     kiln_device_free(test_device(), &source); /* the copy may still be reading it */
     for (int i = 1; i < HOPS; i++)
@@ -218,7 +225,8 @@ static void copies_run_in_order(void **state) {
 static void too_much_memory_is_refused(void **state) {
     (void)state;
     kiln_range range;
-    assert_fails(kiln_device_allocate(test_device(), SIZE_MAX - 3, false, &range, &err), KILN_OUT_OF_MEMORY, "memory");
+    assert_fails(kiln_device_allocate(test_device(), SIZE_MAX - 3, KILN_PLACE_FOR_DEVICE, &range, &err),
+                 KILN_OUT_OF_MEMORY, "memory");
     assert_null(range.buffer);
 }
 
@@ -227,7 +235,7 @@ static void tensors_map_and_outlive_their_device(void **state) {
     kiln_device *device;
     kiln_tensor *tensor, *empty;
     assert_ok(kiln_device_open(limits()->info.id, &device, &err));
-    assert_ok(kiln_tensor_create(device, KILN_U8, 2, (int64_t[]){3, 5}, &tensor, &err));
+    assert_ok(kiln_tensor_create_pinned(device, KILN_U8, 2, (int64_t[]){3, 5}, &tensor, &err));
     assert_ok(kiln_tensor_create(device, KILN_F32, 1, (int64_t[]){0}, &empty, &err));
     kiln_device_release(device);
     void *data, *nothing;
@@ -256,7 +264,7 @@ static void bad_kernels_are_refused(void **state) {
     assert_null(binary.data);
     kiln_kernel *kernel;
     const char junk[256] = "not a kernel";
-    assert_fails(kiln_device_load(test_device(), junk, sizeof junk, &mirror_layout, &kernel, &err), KILN_DEVICE_ERROR,
+    assert_fails(kiln_device_load(test_device(), junk, sizeof junk, MIRROR_LAYOUT, &kernel, &err), KILN_DEVICE_ERROR,
                  "loading a kernel");
     const kiln_kernel_layout wide = {limits()->max_group_size + 1, 2, 16};
     assert_fails(kiln_device_compile(test_device(), "", &wide, &binary, &err), KILN_UNSUPPORTED, "threads");
@@ -267,7 +275,7 @@ static void bad_launches_are_refused(void **state) {
     if (kiln_device_is_host(test_device())) return;
     kiln_kernel *kernel = load_mirror(test_device());
     kiln_range range;
-    assert_ok(kiln_device_allocate(test_device(), 4096, false, &range, &err));
+    assert_ok(kiln_device_allocate(test_device(), 4096, KILN_PLACE_FOR_DEVICE, &range, &err));
     const mirror_parameters p = {1, 0, 1, 1};
     const kiln_launch good = mirror_launch(kernel, &p, range, range);
     kiln_launch bad[] = {good, good, good};
@@ -290,7 +298,7 @@ static void launches_see_what_earlier_ones_wrote(void **state) {
     enum { STEPS = 24, SLOTS = 3, WORDS = GROUP * 7 * 5, REPLAYS = 3 };
     const size_t stride = kiln_round_up(WORDS * 4 + 4, limits()->binding_alignment), total = (SLOTS + 1) * stride;
     uint32_t *expected = random_words(total / 4, 5);
-    kiln_range range = upload(test_device(), expected, total, false);
+    kiln_range range = upload(test_device(), expected, total, KILN_PLACE_FOR_DEVICE);
     kiln_kernel *kernel = load_mirror(test_device());
     mirror_parameters parameters[STEPS];
     kiln_launch launches[STEPS + 1];
@@ -324,7 +332,8 @@ static bool mixed_work_is_ordered(kiln_device *device, kiln_kernel *kernel, uint
     kiln_range ranges[3] = {0};
     kiln_recording *recording = NULL;
     bool right = true;
-    for (int i = 0; i < 3; i++) right = right && !kiln_device_allocate(device, BYTES, i != 1, &ranges[i], NULL);
+    for (int i = 0; i < 3; i++)
+        right = right && !kiln_device_allocate(device, BYTES, (seed + i) % PLACEMENTS, &ranges[i], NULL);
     const mirror_parameters p = {2 * seed + 1, seed, 4, 3};
     const kiln_launch launch = mirror_launch(kernel, &p, ranges[0], ranges[1]);
     right = right && !kiln_device_record(device, &launch, 1, &recording, NULL);
@@ -367,7 +376,7 @@ static void *work(void *argument) {
     kiln_kernel *kernel = NULL;
     self->right =
         self->binary.data &&
-        !kiln_device_load(test_device(), self->binary.data, self->binary.size, &mirror_layout, &kernel, NULL) &&
+        !kiln_device_load(test_device(), self->binary.data, self->binary.size, MIRROR_LAYOUT, &kernel, NULL) &&
         mixed_work_is_ordered(test_device(), kernel, self->seed);
     kiln_device_unload(test_device(), kernel);
     free(own.data);
@@ -392,7 +401,7 @@ static void timers_measure_the_replay(void **state) {
     (void)state;
     enum { WORDS = GROUP * 64 };
     uint32_t *data = random_words(WORDS, 8);
-    kiln_range range = upload(test_device(), data, WORDS * 4, false);
+    kiln_range range = upload(test_device(), data, WORDS * 4, KILN_PLACE_FOR_DEVICE);
     kiln_kernel *kernel = load_mirror(test_device());
     const mirror_parameters p = {3, 1, 8, 4000};
     const kiln_launch launches[] = {mirror_launch(kernel, &p, range, range), mirror_launch(kernel, &p, range, range)};

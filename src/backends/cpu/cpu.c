@@ -84,9 +84,9 @@ static kiln_status open_context(int threads, kiln_capabilities *capabilities, ki
     return KILN_OK;
 }
 
-static kiln_status buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+static kiln_status buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                  kiln_error *err) {
-    (void)context, (void)host_access;
+    (void)context, (void)where;
     *out = NULL;
     kiln_host_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer || !(buffer->data = kiln_allocate_aligned(bytes))) {

@@ -57,7 +57,7 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *capabilities,
 /* memory.c */
 cuda_address cuda_address_of(kiln_range range);
 void cuda_init_memory(kiln_context *context);
-kiln_status cuda_buffer_create(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+kiln_status cuda_buffer_create(kiln_context *, size_t bytes, kiln_placement where, kiln_buffer **out, kiln_error *);
 void cuda_buffer_destroy(kiln_context *, kiln_buffer *);
 kiln_status cuda_map(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
 kiln_status cuda_unmap(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);

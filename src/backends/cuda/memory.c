@@ -2,17 +2,25 @@
 #include "backends/cuda/context.h"
 
 struct kiln_buffer {
-    cuda_address address;
+    cuda_address address; /* addresses are unified, so the device knows pinned memory by the host's */
+    char *pinned;
 };
 
 cuda_address cuda_address_of(kiln_range range) { return range.buffer->address + range.offset; }
 
-kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+static kiln_status allocate(size_t bytes, kiln_placement where, kiln_buffer *buffer, kiln_error *err) {
+    if (where != KILN_PLACE_PINNED) return CU(cuMemAlloc_v2, &buffer->address, bytes);
+    void *host;
+    TRY(CU(cuMemHostAlloc, &host, bytes, 0));
+    *buffer = (kiln_buffer){(uintptr_t)host, host};
+    return KILN_OK;
+}
+
+kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                kiln_error *err) {
-    (void)host_access;
     TRY(cuda_enter(context, err));
-    kiln_buffer *buffer = malloc(sizeof *buffer);
-    const kiln_status status = buffer ? CU(cuMemAlloc_v2, &buffer->address, bytes) : OUT_OF_MEMORY(err);
+    kiln_buffer *buffer = calloc(1, sizeof *buffer);
+    const kiln_status status = buffer ? allocate(bytes, where, buffer, err) : OUT_OF_MEMORY(err);
     if (status)
         free(buffer);
     else
@@ -22,7 +30,10 @@ kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, bool host_ac
 
 void cuda_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
     if (cuda_enter_idle(context)) {
-        driver.cuMemFree_v2(buffer->address);
+        if (buffer->pinned)
+            driver.cuMemFreeHost(buffer->pinned);
+        else
+            driver.cuMemFree_v2(buffer->address);
         cuda_leave(KILN_OK);
     }
     free(buffer);
@@ -44,11 +55,15 @@ void cuda_init_memory(kiln_context *context) {
 
 static kiln_status stage(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     TRY(CU(cuStreamSynchronize, context->stream));
+    if (range.buffer->pinned) {
+        *host = range.buffer->pinned + range.offset;
+        return KILN_OK;
+    }
     staging_block *staging;
     TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ) {
-        status = CU(cuMemcpyDtoHAsync_v2, staging->host, cuda_address_of(range), range.size, context->stream);
+        status = CU(cuMemcpyAsync, (uintptr_t)staging->host, cuda_address_of(range), range.size, context->stream);
         if (!status) status = CU(cuStreamSynchronize, context->stream);
     }
     if (status)
@@ -64,15 +79,16 @@ kiln_status cuda_map(kiln_context *context, kiln_range range, kiln_access access
 }
 
 kiln_status cuda_unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
+    if (range.buffer->pinned) return KILN_OK;
     staging_block *staging = staging_find(&context->staging, host);
     if (!staging) return FAIL(err, KILN_INVALID_ARGUMENT, "the range is not mapped");
     staging->taken = false; /* the next mapping waits for the copy */
     if (!(access & KILN_WRITE)) return KILN_OK;
     TRY(cuda_enter(context, err));
-    return cuda_leave(CU(cuMemcpyHtoDAsync_v2, cuda_address_of(range), host, range.size, context->stream));
+    return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(range), (uintptr_t)host, range.size, context->stream));
 }
 
 kiln_status cuda_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
     TRY(cuda_enter(context, err));
-    return cuda_leave(CU(cuMemcpyDtoDAsync_v2, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
+    return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
 }

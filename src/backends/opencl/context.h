@@ -22,6 +22,7 @@ struct kiln_context {
 struct kiln_buffer {
     cl_mem handle;
     size_t size;
+    bool mappable; /* with no copy */
 };
 
 struct kiln_kernel {
@@ -53,7 +54,7 @@ kiln_status opencl_select(int index, kiln_context *context, kiln_error *err);
 
 /* memory.c */
 void opencl_init_memory(kiln_context *context);
-kiln_status opencl_buffer_create(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+kiln_status opencl_buffer_create(kiln_context *, size_t bytes, kiln_placement where, kiln_buffer **out, kiln_error *);
 void opencl_buffer_destroy(kiln_context *, kiln_buffer *);
 kiln_status opencl_map(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
 kiln_status opencl_unmap(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);

@@ -6,6 +6,7 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, cl_mem_fla
     kiln_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer) return OUT_OF_MEMORY(err);
     buffer->size = bytes;
+    buffer->mappable = context->unified || flags & CL_MEM_ALLOC_HOST_PTR;
     cl_int code;
     const kiln_status status =
         CL_MAKE(buffer->handle, clCreateBuffer, context->handle, CL_MEM_READ_WRITE | flags, bytes, NULL);
@@ -16,9 +17,10 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, cl_mem_fla
     return status;
 }
 
-kiln_status opencl_buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+kiln_status opencl_buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                  kiln_error *err) {
-    return create_buffer(context, bytes, host_access && context->unified ? CL_MEM_ALLOC_HOST_PTR : 0, out, err);
+    const bool on_host = where == KILN_PLACE_PINNED || (where == KILN_PLACE_FOR_BOTH && context->unified);
+    return create_buffer(context, bytes, on_host ? CL_MEM_ALLOC_HOST_PTR : 0, out, err);
 }
 
 void opencl_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
@@ -47,13 +49,11 @@ void opencl_init_memory(kiln_context *context) {
 }
 
 /* No command may use any part of a buffer while a part is mapped, so only a whole one is mapped directly. */
-static bool maps_directly(const kiln_context *context, kiln_range range) {
-    return context->unified && range.size == range.buffer->size;
-}
+static bool maps_directly(kiln_range range) { return range.buffer->mappable && range.size == range.buffer->size; }
 
 kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     TRY(opencl_finish(context, NULL, err));
-    if (maps_directly(context, range)) {
+    if (maps_directly(range)) {
         const cl_map_flags flags = access == KILN_WRITE ? CL_MAP_WRITE_INVALIDATE_REGION
                                                         : CL_MAP_READ | (access & KILN_WRITE ? CL_MAP_WRITE : 0);
         cl_int code;

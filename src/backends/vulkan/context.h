@@ -79,7 +79,7 @@ kiln_status vulkan_copy(kiln_context *context, kiln_range from, kiln_range to, k
 /* memory.c */
 void vulkan_init_memory(kiln_context *context);
 void vulkan_free_memory(kiln_context *context);
-kiln_status vulkan_buffer_create(kiln_context *, size_t bytes, bool host_access, kiln_buffer **out, kiln_error *);
+kiln_status vulkan_buffer_create(kiln_context *, size_t bytes, kiln_placement where, kiln_buffer **out, kiln_error *);
 void vulkan_buffer_destroy(kiln_context *, kiln_buffer *);
 kiln_status vulkan_map(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
 kiln_status vulkan_unmap(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);

@@ -21,18 +21,18 @@ typedef struct memory_block {
 } memory_block;
 
 /* The kinds of memory to try for a buffer, in order. */
-typedef struct placement {
+typedef struct memory_choices {
     int count;
     VkMemoryPropertyFlags flags[4];
     bool mapped; /* if it is visible */
-} placement;
+} memory_choices;
 
 /* A discrete GPU never spills into the host's memory: a caller that is told so can use smaller tiles instead. */
-static const placement on_discrete = {1, {LOCAL}, false};
-static const placement on_unified = {3, {LOCAL, VISIBLE, 0}, true};
-static const placement on_unified_for_host = {
+static const memory_choices on_discrete = {1, {LOCAL}, false};
+static const memory_choices on_unified = {3, {LOCAL, VISIBLE, 0}, true};
+static const memory_choices on_unified_for_host = {
     4, {LOCAL | VISIBLE | CACHED, VISIBLE | CACHED, LOCAL | VISIBLE, VISIBLE}, true};
-static const placement for_staging = {3, {VISIBLE | CACHED | COHERENT, VISIBLE | CACHED, VISIBLE}, true};
+static const memory_choices for_staging = {3, {VISIBLE | CACHED | COHERENT, VISIBLE | CACHED, VISIBLE}, true};
 
 static VkDeviceSize atom_size(const kiln_context *context) { return context->properties.limits.nonCoherentAtomSize; }
 
@@ -104,7 +104,7 @@ static kiln_status place_in_type(kiln_context *context, uint32_t type, bool mapp
     return place_in_block(block, buffer, alignment) ? KILN_OK : OUT_OF_MEMORY(err);
 }
 
-static kiln_status place(kiln_context *context, const placement *wanted, kiln_buffer *buffer, kiln_error *err) {
+static kiln_status place(kiln_context *context, const memory_choices *wanted, kiln_buffer *buffer, kiln_error *err) {
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(context->device, buffer->handle, &needs);
     buffer->span = round_up(needs.size, atom_size(context));
@@ -139,7 +139,7 @@ static void destroy_buffer(kiln_context *context, kiln_buffer *buffer) {
     free(buffer);
 }
 
-static kiln_status create_buffer(kiln_context *context, size_t bytes, const placement *wanted, kiln_buffer **out,
+static kiln_status create_buffer(kiln_context *context, size_t bytes, const memory_choices *wanted, kiln_buffer **out,
                                  kiln_error *err) {
     const VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                      .size = bytes,
@@ -160,11 +160,12 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, const plac
     return status;
 }
 
-kiln_status vulkan_buffer_create(kiln_context *context, size_t bytes, bool host_access, kiln_buffer **out,
+kiln_status vulkan_buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                  kiln_error *err) {
+    if (where == KILN_PLACE_PINNED) return create_buffer(context, bytes, &for_staging, out, err);
     if (context->capabilities.discrete || context->minimum)
         return create_buffer(context, bytes, &on_discrete, out, err);
-    return create_buffer(context, bytes, host_access ? &on_unified_for_host : &on_unified, out, err);
+    return create_buffer(context, bytes, where == KILN_PLACE_FOR_BOTH ? &on_unified_for_host : &on_unified, out, err);
 }
 
 void vulkan_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {

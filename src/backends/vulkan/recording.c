@@ -19,7 +19,7 @@ static kiln_status upload_parameters(kiln_context *context, kiln_recording *reco
                                      size_t count, kiln_error *err) {
     kiln_range range = {0};
     for (size_t i = 0; i < count; i++) range.size += parameter_span(context, &launches[i]);
-    TRY(vulkan_buffer_create(context, range.size, false, &recording->parameters, err));
+    TRY(vulkan_buffer_create(context, range.size, KILN_PLACE_FOR_DEVICE, &recording->parameters, err));
     range.buffer = recording->parameters;
     void *host;
     TRY(vulkan_map(context, range, KILN_WRITE, &host, err));

@@ -261,16 +261,8 @@ cuda_result cuStreamSynchronize(struct CUstream_st *stream) {
     return 0;
 }
 
-cuda_result cuMemcpyHtoDAsync_v2(cuda_address to, const void *from, size_t bytes, struct CUstream_st *stream) {
-    return enqueue(stream, (operation){.to = pointer(to), .from = from, .bytes = bytes});
-}
-
-cuda_result cuMemcpyDtoHAsync_v2(void *to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
-    return enqueue(stream, (operation){.to = to, .from = pointer(from), .bytes = bytes});
-}
-
-cuda_result cuMemcpyDtoDAsync_v2(cuda_address to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
-    return cuMemcpyDtoHAsync_v2(pointer(to), from, bytes, stream);
+cuda_result cuMemcpyAsync(cuda_address to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
+    return enqueue(stream, (operation){.to = pointer(to), .from = pointer(from), .bytes = bytes});
 }
 
 cuda_result cuEventCreate(struct CUevent_st **event, unsigned flags) {
