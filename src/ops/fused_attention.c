@@ -1,5 +1,6 @@
 /* The attention operators that ONNX Runtime's optimisers and model builders leave in saved models. */
 #include "ops/attention.h"
+#include "ops/quantization.h"
 
 #include <math.h>
 
@@ -41,19 +42,28 @@ static void mask_padding(kiln_builder *b, kiln_attending *a, kiln_view mask) {
 static void attend(kiln_builder *b, kiln_attending *a, kiln_view padding, int64_t past, kiln_view *stages) {
     a->scale = kiln_attr_float(b, "scale", 0);
     mask_padding(b, a, padding);
-    kiln_mask_add(b, a, kiln_optional_input(b, 5));
+    if (!kiln_variant(b)) kiln_mask_add(b, a, kiln_optional_input(b, 5));
     if (kiln_attr_int(b, "unidirectional", 0) && a->q.shape[2] > 1)
         kiln_mask_band(b, a, kiln_scalar_int(b, KILN_I32, past), -1, 0);
     kiln_output(b, 0, kiln_join_heads(b, kiln_attend(b, a, stages)));
 }
 
+/* QAttention's product. */
+static kiln_view quantized_projection(kiln_builder *b) {
+    const kiln_view sums = kiln_integer_matmul(b, kiln_input(b, 0), kiln_optional_input(b, 6), kiln_input(b, 1),
+                                               kiln_optional_input(b, 7));
+    const kiln_view unit = kiln_mul(b, kiln_input(b, 3), kiln_input(b, 4));
+    return kiln_cast(b, kiln_affine(b, kiln_cast(b, sums, KILN_F32), unit, KILN_NO_VIEW), unit.type);
+}
+
 static void lower_attention(kiln_builder *b) {
+    const bool quantized = kiln_variant(b);
     refuse_attribute(b, "do_rotary");
     refuse_attribute(b, "past_present_share_buffer");
     kiln_require_rank(b, kiln_input(b, 0), 3, "the input");
     kiln_require_rank(b, kiln_input(b, 1), 2, "the weight");
-    const kiln_view all =
-        kiln_affine(b, kiln_matmul(b, kiln_input(b, 0), kiln_input(b, 1)), KILN_NO_VIEW, kiln_optional_input(b, 2));
+    const kiln_view product = quantized ? quantized_projection(b) : kiln_matmul(b, kiln_input(b, 0), kiln_input(b, 1));
+    const kiln_view all = kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 2));
     const int64_t third = all.shape[2] / 3, heads = kiln_required_int(b, "num_heads");
     const kiln_ints widths =
         kiln_has_attr(b, "qkv_hidden_sizes") ? kiln_attr_ints(b, "qkv_hidden_sizes") : KILN_INTS(third, third, third);
@@ -61,7 +71,7 @@ static void lower_attention(kiln_builder *b) {
                  widths.count == 3 &&
                      kiln_size_add(b, kiln_size_add(b, widths.at[0], widths.at[1]), widths.at[2]) == all.shape[2],
                  "the weight's %lld columns do not divide among Q, K and V", (long long)all.shape[2]);
-    const kiln_view past = kiln_optional_input(b, 4);
+    const kiln_view past = kiln_optional_input(b, quantized ? 8 : 4);
     kiln_require(b, !past.block || (past.rank == 5 && past.shape[0] == 2),
                  "past has shape %s, but must hold keys and values", KILN_SHAPE_TEXT(past));
     kiln_view parts[3];
@@ -70,7 +80,7 @@ static void lower_attention(kiln_builder *b) {
         if (i > 0 && past.block) parts[i] = kiln_after_past(b, kiln_pick(b, past, 0, i - 1), parts[i]);
     }
     kiln_attending a = {parts[0], parts[1], parts[2]};
-    attend(b, &a, kiln_optional_input(b, 3), past.block ? past.shape[3] : 0, NULL);
+    attend(b, &a, kiln_optional_input(b, quantized ? 5 : 3), past.block ? past.shape[3] : 0, NULL);
     if (kiln_has_output(b, 1))
         kiln_output(b, 1, kiln_concat(b, (kiln_view[]){kiln_unsqueeze(b, a.k, 0), kiln_unsqueeze(b, a.v, 0)}, 2, 0));
 }
@@ -201,6 +211,7 @@ static const kiln_op rows[] = {
     {"Attention", 1, 2, 7, lower_attention},
     {"GroupQueryAttention", 1, 1, 12, lower_group_query_attention},
     {"MultiHeadAttention", 1, 1, 10, lower_multi_head_attention},
+    {"QAttention", 1, 5, 9, lower_attention, true},
     {"RotaryEmbedding", 1, 4, 4, lower_rotary_embedding},
 };
 KILN_OP_FAMILY(kiln_fused_attention_ops, "com.microsoft", rows);

@@ -1,17 +1,21 @@
 /* Recurrences, unrolled along time. */
 #include "ops/activation.h"
 #include "ops/attention.h"
+#include "ops/quantization.h"
 
 #include <math.h>
 
 /* Each time step costs planning time and memory. */
 #define MAX_TIME_STEPS 65536
 
-typedef enum cell_kind { RNN, GRU, LSTM } cell_kind;
+typedef enum cell_kind { RNN, GRU, LSTM, QUANTIZED_LSTM } cell_kind;
 static const struct {
     int gates, functions;
     const char *defaults[3];
-} cell_kinds[] = {{1, 1, {"Tanh"}}, {3, 2, {"Sigmoid", "Tanh"}}, {4, 3, {"Sigmoid", "Tanh", "Tanh"}}};
+} cell_kinds[] = {{1, 1, {"Tanh"}},
+                  {3, 2, {"Sigmoid", "Tanh"}},
+                  {4, 3, {"Sigmoid", "Tanh", "Tanh"}},
+                  {4, 3, {"Sigmoid", "Tanh", "Tanh"}}};
 
 typedef struct function {
     const kiln_activation *activation;
@@ -73,6 +77,15 @@ static kiln_view gates(kiln_builder *b, const cell *c, kiln_view x, int first, i
     return kiln_slice(b, x, -1, first * c->width, count * c->width);
 }
 
+/* ONNX Runtime's quantised LSTM rounds what it multiplies by its weights to 8 bits. */
+static kiln_view times_weights(kiln_builder *b, kiln_view x, kiln_view weights) {
+    if (kiln_variant(b) == QUANTIZED_LSTM) {
+        const kiln_quantizer q = kiln_fit_quantizer(b, x);
+        x = kiln_dequantize(b, kiln_quantize(b, x, q, KILN_U8), q);
+    }
+    return kiln_matmul(b, x, weights);
+}
+
 static state step_rnn(kiln_builder *b, const cell *c, kiln_view input, state s) {
     return (state){open_gate(b, c, 0, kiln_add(b, kiln_matmul(b, s.hidden, c->recurrence), input))};
 }
@@ -96,7 +109,7 @@ static kiln_view peeping_gate(kiln_builder *b, const cell *c, kiln_view sums, in
 
 static state step_lstm(kiln_builder *b, const cell *c, kiln_view input, state s) {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
-    const kiln_view sums = kiln_add(b, kiln_matmul(b, s.hidden, c->recurrence), input);
+    const kiln_view sums = kiln_add(b, times_weights(b, s.hidden, c->recurrence), input);
     const kiln_view admit = peeping_gate(b, c, sums, INPUT, s.memory);
     const kiln_view keep =
         c->coupled ? kiln_sub(b, kiln_number(b, admit, 1), admit) : peeping_gate(b, c, sums, FORGET, s.memory);
@@ -110,12 +123,22 @@ static kiln_view directed(kiln_builder *b, kiln_view all, int64_t direction) {
     return all.block ? kiln_widen(b, kiln_pick(b, all, 0, direction)) : all;
 }
 
+/* W or R, as [directions, inputs, gates * width]. */
+static kiln_view weights_input(kiln_builder *b, int index) {
+    const kiln_view weights = kiln_input(b, index);
+    kiln_require_rank(b, weights, 3, index == 1 ? "W" : "R");
+    if (kiln_variant(b) != QUANTIZED_LSTM) return kiln_transposed(b, weights);
+    const kiln_ints spread = KILN_INTS(weights.shape[0], 1, -1);
+    const kiln_view scale = kiln_input(b, 6 + 2 * index), zero = kiln_input(b, 7 + 2 * index);
+    return kiln_dequantize(b, weights, (kiln_quantizer){kiln_reshape(b, scale, spread), kiln_reshape(b, zero, spread)});
+}
+
 /* Sets up a direction's cell, and returns what the inputs give to its gates at every time step. */
 static kiln_view prepare_cell(kiln_builder *b, cell *c, kiln_view x, int64_t direction) {
     const int count = cell_kinds[kiln_variant(b)].gates;
-    c->recurrence = kiln_transposed(b, directed(b, kiln_input(b, 2), direction));
+    c->recurrence = directed(b, weights_input(b, 2), direction);
     c->peepholes = directed(b, kiln_optional_input(b, 7), direction);
-    const kiln_view inputs = kiln_matmul(b, x, kiln_transposed(b, directed(b, kiln_input(b, 1), direction)));
+    const kiln_view inputs = times_weights(b, x, directed(b, weights_input(b, 1), direction));
     const kiln_view biases = directed(b, kiln_optional_input(b, 3), direction);
     if (!biases.block) return inputs;
     kiln_view recurrent = gates(b, c, biases, count, count);
@@ -128,7 +151,8 @@ static kiln_view prepare_cell(kiln_builder *b, cell *c, kiln_view x, int64_t dir
 
 /* Fills `history`, [time, batch, width]. A sample's state stands still beyond its length. */
 static state run_cell(kiln_builder *b, const cell *c, kiln_view inputs, state s, bool backward, kiln_view history) {
-    static state (*const steps[])(kiln_builder *, const cell *, kiln_view, state) = {step_rnn, step_gru, step_lstm};
+    static state (*const steps[])(kiln_builder *, const cell *, kiln_view, state) = {step_rnn, step_gru, step_lstm,
+                                                                                     step_lstm};
     const kiln_view lengths = kiln_optional_input(b, 4);
     for (int64_t i = 0; i < inputs.shape[0]; i++) {
         const int64_t t = backward ? inputs.shape[0] - 1 - i : i;
@@ -161,13 +185,12 @@ static void lower_recurrent(kiln_builder *b) {
     const bool batch_first = kiln_attr_int(b, "layout", 0);
     const kiln_view input = kiln_float_input(b, 0);
     kiln_require_rank(b, input, 3, "X");
-    kiln_require_rank(b, kiln_input(b, 2), 3, "R");
     const kiln_view x = kiln_widen(b, kiln_move_axis(b, input, batch_first, 0));
-    const int64_t directions = way == BOTH ? 2 : 1, batch = x.shape[1], width = kiln_input(b, 2).shape[2];
+    const int64_t directions = way == BOTH ? 2 : 1, batch = x.shape[1], width = weights_input(b, 2).shape[1];
     const int64_t all_gates = kiln_size_mul(b, cell_kinds[kiln_variant(b)].gates, width);
     kiln_require(b, kiln_attr_int(b, "hidden_size", width) == width, "hidden_size contradicts the shape of R");
-    kiln_require_shape(b, kiln_input(b, 1), KILN_INTS(directions, all_gates, x.shape[2]), "W");
-    kiln_require_shape(b, kiln_input(b, 2), KILN_INTS(directions, all_gates, width), "R");
+    kiln_require_shape(b, weights_input(b, 1), KILN_INTS(directions, x.shape[2], all_gates), "W, inputs before gates,");
+    kiln_require_shape(b, weights_input(b, 2), KILN_INTS(directions, width, all_gates), "R, inputs before gates,");
     kiln_require_shape(b, kiln_optional_input(b, 3), KILN_INTS(directions, 2 * all_gates), "B");
     kiln_require_shape(b, kiln_optional_input(b, 4), KILN_INTS(batch), "sequence_lens");
     kiln_require_shape(b, kiln_optional_input(b, 7), KILN_INTS(directions, 3 * width), "P");
@@ -188,10 +211,10 @@ static void lower_recurrent(kiln_builder *b) {
         state s = {directed(b, hidden, d), directed(b, memory, d)};
         s = run_cell(b, &c, inputs, s, d == 1 || way == REVERSE, kiln_pick(b, history, 1, d));
         last[0][d] = kiln_unsqueeze(b, s.hidden, batch_first);
-        if (kiln_variant(b) == LSTM) last[1][d] = kiln_unsqueeze(b, s.memory, batch_first);
+        if (kiln_variant(b) >= LSTM) last[1][d] = kiln_unsqueeze(b, s.memory, batch_first);
     }
     kiln_output(b, 0, kiln_cast(b, batch_first ? kiln_move_axis(b, history, 2, 0) : history, input.type));
-    for (int i = 0; i < (kiln_variant(b) == LSTM ? 2 : 1); i++)
+    for (int i = 0; i < (kiln_variant(b) >= LSTM ? 2 : 1); i++)
         kiln_output(b, 1 + i, kiln_cast(b, kiln_concat(b, last[i], (int)directions, batch_first), input.type));
 }
 
@@ -275,3 +298,6 @@ static const kiln_op rows[] = {
     {"RNN", 1, 3, 6, lower_recurrent, RNN},
 };
 KILN_OP_FAMILY(kiln_recurrent_ops, "", rows);
+
+static const kiln_op quantized_rows[] = {{"DynamicQuantizeLSTM", 1, 3, 12, lower_recurrent, QUANTIZED_LSTM}};
+KILN_OP_FAMILY(kiln_quantized_recurrent_ops, "com.microsoft", quantized_rows);

@@ -27,6 +27,7 @@
     X(kiln_pooling_ops) \
     X(kiln_preview_attention_ops) \
     X(kiln_product_ops) \
+    X(kiln_quantized_recurrent_ops) \
     X(kiln_recurrent_ops) \
     X(kiln_reduction_ops) \
     X(kiln_resize_ops) \

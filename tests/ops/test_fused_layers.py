@@ -27,6 +27,17 @@ def attention(*optional, columns=48, **attributes):
     return microsoft("Attention", TOKENS, *weights, *optional, num_heads=2, **attributes)
 
 
+def quantized(columns):
+    """The two layers, with one scale for the weights or with one for each column."""
+    codes, zero = integers(0, 256, 2, 3, 16, dtype=np.uint8), np.zeros(columns, np.int8)
+    weights, scale = integers(-60, 60, 16, 48, dtype=np.int8), np.abs(floats(*columns)) / 100
+    inputs = codes, weights, floats(48), np.float32(0.01), scale, i32(3, 2), np.uint8(120), zero, PAST
+    yield microsoft("QAttention", *inputs, outputs=2, num_heads=2, unidirectional=1)
+    quantizers = [Fixed(scale[None]), Fixed(zero[None])] * 2
+    inputs = TOKENS, Fixed(weights[None]), Fixed(weights[None, :12]), floats(1, 96), *[None] * 4, *quantizers
+    yield microsoft("DynamicQuantizeLSTM", *inputs, outputs=3, hidden_size=12)
+
+
 def grouped(lengths, tokens, held, *optional, packed=False, **attributes):
     batch = len(lengths)
     parts = [floats(batch, tokens, width, seed=i) for i, width in enumerate((64, 32, 32))]
@@ -92,6 +103,8 @@ def grouped(lengths, tokens, held, *optional, packed=False, **attributes):
         microsoft(
             "RotaryEmbedding", floats(2, 3, 40), integers(0, 16, 2, 3), *TABLES, num_heads=2, rotary_embedding_dim=16
         ),
+        *quantized(()),
+        *quantized((48,)),
         grouped([4, 4], 4, 0),
         grouped([6, 3], 1, 5, *TABLES, do_rotary=1),
         grouped([7], 3, 4, *TABLES, packed=True, do_rotary=1, rotary_interleaved=1, local_window_size=3),

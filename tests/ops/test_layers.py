@@ -1,4 +1,4 @@
-"""Convolution, pooling, resizing, normalisation and sampling, on the arguments that the conformance suite leaves out."""
+"""Convolution, pooling, resizing, normalisation and sampling, on arguments that the conformance suite leaves out."""
 
 import itertools
 
