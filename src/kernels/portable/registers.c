@@ -32,6 +32,8 @@ static kiln_gpu_work write_direct(kiln_gpu_writer *w, const kiln_gpu_product *pr
     kiln_gpu_work work = write_registers(w, product, depth, tile->half);
     work.arithmetic += taps * (20 + 8 * rows) + 2 * rows * depth / product->width;
     work.accesses += depth * (rows / product->width + w->variant[VECTORS]);
+    /* A GPU's threads reach memory in fewer turns when neighbours share a row. */
+    if (!w->device->info.software && w->variant[LANES] < 4) work.accesses *= 3;
     work.trips = depth / product->width + 2 * taps;
     return work;
 }
