@@ -1,10 +1,5 @@
-// product_tiled.kernel on cooperative matrices: f16 operands, f32 sums. The group's subgroups stand in a grid of DOWN
-// by ACROSS, and each holds a block of the device's MATRIX_M by MATRIX_N matrices. Shared memory is kept in pieces of
-// eight halves, which gives every matrix the alignment that it needs.
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_KHR_shader_subgroup_basic : require
-
+// product_tiled.kernel on cooperative matrices. The group's subgroups stand in a grid of DOWN by ACROSS, and each
+// holds a block of BLOCK_ROWS by BLOCK_COLUMNS matrices.
 #define STEP_PIECES (STEP / 8)
 #define PANEL_PIECES (PANEL_VECTORS / 2)
 // The spare piece keeps neighbouring lines in different banks.
@@ -13,16 +8,6 @@
 #define X_LOADS (TILE_ROWS * STEP_PIECES / GROUP_SIZE)
 #define WEIGHT_LOADS (STEP * PANEL_PIECES / GROUP_SIZE)
 #define LOADED(i) (i * GROUP_SIZE + LOCAL_ID)
-#define MATRIX_VECTORS (MATRIX_M * MATRIX_N / 4)
-
-#define Inputs coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define Weights coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
-#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
-
-uvec4 make_piece(f16vec4 a, f16vec4 b) {
-    return uvec4(packFloat2x16(a.xy), packFloat2x16(a.zw), packFloat2x16(b.xy), packFloat2x16(b.zw));
-}
 
 KERNEL
 shared uvec4 x_tile[TILE_ROWS * X_PITCH];
@@ -43,18 +28,18 @@ BEGIN
         const int next = min(k, end - STEP), depth = next + LOCAL_ID % STEP_PIECES * 8;
         uvec4 next_x[X_LOADS], next_weights[WEIGHT_LOADS];
         UNROLL for (int i = 0; i < X_LOADS; i++)
-            next_x[i] = make_piece(f16vec4(GATHER4(origins[i], depth)), f16vec4(GATHER4(origins[i], depth + 4)));
+            next_x[i] = make_piece(GATHER4(origins[i], depth), GATHER4(origins[i], depth + 4));
         UNROLL for (int i = 0; i < WEIGHT_LOADS; i++) {
             const int at = panel_origin + next * PANEL_VECTORS + LOADED(i) * 2;
             next_weights[i] = uvec4(panels_data[at], panels_data[at + 1]);
         }
 
         if (k > begin) UNROLL for (int j = 0; j < STEP; j += MATRIX_K) {
-            Inputs inputs[BLOCK_ROWS];
+            Left inputs[BLOCK_ROWS];
             UNROLL for (int r = 0; r < BLOCK_ROWS; r++)
                 coopMatLoad(inputs[r], x_tile, (top + r * MATRIX_M) * X_PITCH + j / 8, X_PITCH, BY_ROWS);
             UNROLL for (int c = 0; c < BLOCK_COLUMNS; c++) {
-                Weights weights;
+                Right weights;
                 coopMatLoad(weights, weight_tile, j * WEIGHT_PITCH + (left + c * MATRIX_N) / 8, WEIGHT_PITCH, BY_ROWS);
                 UNROLL for (int r = 0; r < BLOCK_ROWS; r++)
                     sums[r * BLOCK_COLUMNS + c] = coopMatMulAdd(inputs[r], weights, sums[r * BLOCK_COLUMNS + c]);
@@ -72,10 +57,10 @@ BEGIN
     UNROLL for (int m = 0; m < BLOCK_ROWS * BLOCK_COLUMNS; m++) {
         const int row = tile_row + top + m / BLOCK_COLUMNS * MATRIX_M;
         const int column = panel * PANEL_VECTORS * 4 + left + m % BLOCK_COLUMNS * MATRIX_N;
-        coopMatStore(sums[m], finished, subgroup * MATRIX_VECTORS, MATRIX_N / 4, BY_ROWS);
+        coopMatStore(sums[m], finished, subgroup * MATRIX_VECTORS, LINE_VECTORS, BY_ROWS);
         subgroupBarrier();
-        for (int i = int(gl_SubgroupInvocationID); i < MATRIX_VECTORS; i += GROUP_SIZE / (DOWN * ACROSS))
-            deliver(PASS, layer, row + i / (MATRIX_N / 4), column + i % (MATRIX_N / 4) * 4,
+        for (int i = int(gl_SubgroupInvocationID); i < MATRIX_VECTORS; i += SUBGROUP_SIZE)
+            deliver(PASS, layer, row + i / LINE_VECTORS, column + i % LINE_VECTORS * 4,
                     finished[subgroup * MATRIX_VECTORS + i]);
         subgroupBarrier();
     }

@@ -30,6 +30,8 @@ kiln_gpu_attention_sizes kiln_gpu_write_matrices(kiln_gpu_writer *w, int width) 
     kiln_gpu_int(w, size.depth, "depth");
     kiln_gpu_int(w, size.keys, "key_count");
     kiln_gpu_int(w, size.columns, "columns");
+    kiln_gpu_define_type(w, "SCORE", w->views[QUERIES].type);
+    kiln_gpu_include(w, kiln_source_scores);
     return size;
 }
 
@@ -37,7 +39,6 @@ static void write_plain(kiln_gpu_writer *w) {
     const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 1);
     const int64_t pieces = kiln_ceil_div(size.columns, PLAIN_COLUMNS);
     const double keys = (double)size.keys, depth = (double)size.depth;
-    kiln_gpu_define_type(w, "VALUE", w->views[QUERIES].type);
     kiln_gpu_function(w, "exponential", KILN_OP_EXP, w->views[QUERIES].type);
     kiln_gpu_define(w, "COLUMNS", PLAIN_COLUMNS);
     kiln_gpu_int(w, pieces, "pieces");
@@ -47,9 +48,14 @@ static void write_plain(kiln_gpu_writer *w) {
                                     .trips = keys * (depth + 2)});
 }
 
+bool kiln_gpu_attends_vectors(const kiln_gpu_writer *w) {
+    for (int v = QUERIES; v <= VALUES; v++)
+        if (!kiln_gpu_has_vectors(&w->views[v], 3)) return false;
+    return kiln_gpu_has_vectors(&w->step->output, 3);
+}
+
 static void write_tiled(kiln_gpu_writer *w) {
-    bool vectors = kiln_gpu_has_vectors(&w->step->output, 3);
-    for (int v = QUERIES; v <= VALUES; v++) vectors &= kiln_gpu_has_vectors(&w->views[v], 3);
+    const bool vectors = kiln_gpu_attends_vectors(w);
     const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, vectors ? 4 : 1);
     const int64_t rows = w->variant[0], tile_rows = GROUP / LANES * rows, strips = kiln_ceil_div(size.rows, tile_rows);
     const int64_t depth_vectors = kiln_ceil_div(size.depth, 4), value_vectors = kiln_ceil_div(size.columns, 4);

@@ -1,4 +1,5 @@
-/* Products on Vulkan's cooperative matrices. */
+/* Products and attention on Vulkan's cooperative matrices. */
+#include "kernels/portable/attention.h"
 #include "kernels/portable/product.h"
 #include "kernels/portable/sources.h"
 
@@ -10,15 +11,33 @@ static const kiln_gpu_variant tiles[] = {
 
 enum { PIECE = 8 /* halves */ };
 
-static kiln_gpu_work write_matrices(kiln_gpu_writer *w, const kiln_gpu_product *product, const kiln_gpu_tile *tile) {
+static bool has_matrices(const kiln_gpu_writer *w) {
+    const kiln_capabilities *device = w->device;
+    const uint32_t *shape = device->matrix_shape;
+    /* The memory model that comes with these matrices would restrict the atomics that stand in for small stores. */
+    const uint32_t needed = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_F16_ARITHMETIC;
+    return device->language == KILN_LANGUAGE_GLSL && shape[0] && shape[1] % PIECE == 0 && shape[2] % PIECE == 0 &&
+           device->subgroup_size && (w->features & needed) == needed;
+}
+
+static void include_matrices(kiln_gpu_writer *w) {
+    kiln_gpu_define(w, "MATRIX_M", w->device->matrix_shape[0]);
+    kiln_gpu_define(w, "MATRIX_N", w->device->matrix_shape[1]);
+    kiln_gpu_define(w, "MATRIX_K", w->device->matrix_shape[2]);
+    kiln_gpu_define(w, "SUBGROUP_SIZE", w->device->subgroup_size);
+    kiln_gpu_include(w, kiln_source_matrices);
+}
+
+/* How much faster the matrices are than the lanes' own arithmetic. */
+static double gain(const kiln_gpu_writer *w) { return w->device->info.software ? 0.1 : 4; }
+
+static kiln_gpu_work write_tile(kiln_gpu_writer *w, const kiln_gpu_product *product, const kiln_gpu_tile *tile) {
     const uint32_t *shape = w->device->matrix_shape;
     const uint32_t subgroups = (uint32_t)(w->variant[DOWN] * w->variant[ACROSS]);
     const uint32_t halves = (uint32_t)(tile->rows * (tile->step + PIECE) + tile->step * (tile->columns + PIECE));
     kiln_gpu_require(w, product->panels.array.type == KILN_F16 &&
                             halves * 2 + subgroups * shape[0] * shape[1] * 4 <= w->device->max_shared_bytes);
-    kiln_gpu_define(w, "MATRIX_M", shape[0]);
-    kiln_gpu_define(w, "MATRIX_N", shape[1]);
-    kiln_gpu_define(w, "MATRIX_K", shape[2]);
+    include_matrices(w);
     kiln_gpu_define(w, "BLOCK_ROWS", w->variant[BLOCK_ROWS]);
     kiln_gpu_define(w, "BLOCK_COLUMNS", w->variant[BLOCK_COLUMNS]);
     kiln_gpu_define(w, "DOWN", w->variant[DOWN]);
@@ -28,8 +47,7 @@ static kiln_gpu_work write_matrices(kiln_gpu_writer *w, const kiln_gpu_product *
     const double sums = tile->rows * tile->columns / threads;
     const double loads = steps * tile->step * ((double)tile->rows / product->width + tile->columns / 4.0) / threads;
     const double block_edge = (double)tile->rows / w->variant[DOWN] + (double)tile->columns / w->variant[ACROSS];
-    const double gain = w->device->info.software ? 0.1 : 4; /* over the lanes' own arithmetic */
-    return (kiln_gpu_work){.arithmetic = sums * (depth / gain + 20) + 8 * loads + 40 * steps,
+    return (kiln_gpu_work){.arithmetic = sums * (depth / gain(w) + 20) + 8 * loads + 40 * steps,
                            .accesses = loads + sums / 2,
                            .shared_accesses = loads / 2 + depth * block_edge / PIECE / w->device->subgroup_size,
                            .barriers = 2 * steps,
@@ -46,12 +64,7 @@ static bool loads_evenly(const kiln_gpu_tile *tile) {
 static void write_cooperative(kiln_gpu_writer *w) {
     const kiln_capabilities *device = w->device;
     const uint32_t *shape = device->matrix_shape;
-    /* The memory model that comes with these matrices would restrict the atomics that stand in for small stores. */
-    const uint32_t needed = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_F16_ARITHMETIC;
-    if (!kiln_gpu_require(w, device->language == KILN_LANGUAGE_GLSL && shape[0] && shape[1] % PIECE == 0 &&
-                                 shape[2] % PIECE == 0 && device->subgroup_size && (w->features & needed) == needed &&
-                                 w->views[0].type == KILN_F16))
-        return;
+    if (!kiln_gpu_require(w, has_matrices(w) && w->views[0].type == KILN_F16)) return;
     const int rows = w->variant[BLOCK_ROWS] * w->variant[DOWN] * (int)shape[0];
     const kiln_gpu_tile tile = {.source = kiln_source_product_cooperative,
                                 .rows = rows,
@@ -60,9 +73,45 @@ static void write_cooperative(kiln_gpu_writer *w) {
                                 .step = 2 * (int)shape[2],
                                 .least_rows = rows,
                                 .split = w->variant[SPLIT],
-                                .write = write_matrices};
+                                .write = write_tile};
     if (kiln_gpu_require(w, loads_evenly(&tile))) kiln_gpu_write_product(w, &tile);
+}
+
+/* A variant is the number of subgroups. */
+static const kiln_gpu_variant subgroup_counts[] = {{2}, {4}};
+
+enum { MAX_HEAD = 128 }; /* the queries and sums of larger ones would not stay in registers */
+
+static void write_attention(kiln_gpu_writer *w) {
+    const kiln_capabilities *device = w->device;
+    if (!kiln_gpu_require(w, has_matrices(w) && kiln_gpu_attends_vectors(w))) return;
+    for (int v = 0; v < 3; v++) kiln_gpu_require(w, w->views[v].type == KILN_F16 && w->views[v].shape[3] <= MAX_HEAD);
+    const int64_t m = device->matrix_shape[0], n = device->matrix_shape[1], k = device->matrix_shape[2];
+    const int64_t subgroup = device->subgroup_size, rows = w->variant[0] * m, keys = 2 * kiln_max(n, k);
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 4);
+    const int64_t depth = kiln_round_up(size.depth, k), columns = kiln_round_up(size.columns, n);
+    const int64_t halves = kiln_max(rows, keys) * (depth + PIECE) + keys * (columns + PIECE) + rows * (keys + PIECE);
+    kiln_gpu_require(w, size.keys > 0 && depth > 0 && subgroup % m == 0 && keys * m % (subgroup * PIECE) == 0 &&
+                            halves * 2 + rows * (keys + 4 + n) * 4 <= device->max_shared_bytes);
+
+    const int64_t strips = kiln_ceil_div(size.rows, rows), group_size = w->variant[0] * subgroup;
+    include_matrices(w);
+    kiln_gpu_define(w, "KEYS", keys);
+    kiln_gpu_define(w, "DEPTH_MATRICES", depth / k);
+    kiln_gpu_define(w, "VALUE_MATRICES", columns / n);
+    kiln_gpu_int(w, strips, "strips");
+
+    const double steps = (double)kiln_ceil_div(size.keys, keys), both = (double)(depth + columns);
+    const double scores = steps * (double)(keys * m) / (double)subgroup;
+    const double loads = steps * (double)keys * both / 4 / (double)group_size;
+    const kiln_gpu_work work = {.arithmetic = scores * (both / gain(w) + 12) + 8 * loads,
+                                .accesses = loads,
+                                .shared_accesses = scores * (1 + both / PIECE / (double)m),
+                                .barriers = 2 * steps,
+                                .trips = 4 * steps + loads / 2};
+    kiln_gpu_launch_groups(w, kiln_source_attention_cooperative, size.batches * strips, (int)group_size, work);
 }
 
 KILN_GPU_CHECKED(conv_cooperative, KILN_CONV, write_cooperative, tiles);
 KILN_GPU_CHECKED(matmul_cooperative, KILN_MATMUL, write_cooperative, tiles);
+KILN_GPU_HALF(attention_cooperative, KILN_ATTENTION, write_attention, subgroup_counts);

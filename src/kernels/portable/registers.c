@@ -85,11 +85,7 @@ KILN_GPU_FAST(conv_direct, KILN_CONV, direct, direct_tiles);
 KILN_GPU_FAST(conv_tiled, KILN_CONV, tiled, shared_tiles);
 KILN_GPU_FAST(matmul_direct, KILN_MATMUL, direct, direct_tiles);
 KILN_GPU_FAST(matmul_tiled, KILN_MATMUL, tiled, shared_tiles);
-
-#define HALF_FAMILY(family, of, writer, table)                                                                         \
-    const kiln_gpu_family kiln_gpu_##family = {                                                                        \
-        KILN_GPU_BASE(family, of, .needs_check = true, .half_arithmetic = true), writer, table, KILN_COUNT(table)}
-HALF_FAMILY(conv_direct_half, KILN_CONV, direct_half, direct_half_tiles);
-HALF_FAMILY(conv_tiled_half, KILN_CONV, tiled_half, shared_half_tiles);
-HALF_FAMILY(matmul_direct_half, KILN_MATMUL, direct_half, direct_half_tiles);
-HALF_FAMILY(matmul_tiled_half, KILN_MATMUL, tiled_half, shared_half_tiles);
+KILN_GPU_HALF(conv_direct_half, KILN_CONV, direct_half, direct_half_tiles);
+KILN_GPU_HALF(conv_tiled_half, KILN_CONV, tiled_half, shared_half_tiles);
+KILN_GPU_HALF(matmul_direct_half, KILN_MATMUL, direct_half, direct_half_tiles);
+KILN_GPU_HALF(matmul_tiled_half, KILN_MATMUL, tiled_half, shared_half_tiles);

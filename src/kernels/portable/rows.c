@@ -5,9 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { X = 1 << 0, TEAM_GROUP = 256, MAX_PARTS = 256 };
+enum { X = 1 << 0, TEAM_GROUP = 256, MAX_PARTS = 512 };
+enum { SHORTEST_SHARE = 8, LONGEST_SHARE = 4096 }; /* of a part, for one lane */
 
-/* Variants are the threads in a team (0 for none) and, for a reduction, whether a row is split between teams. */
+/* Variants are the threads in a team (0 for none) and whether a row is split between teams. */
 enum { LANES, SPLIT };
 static const kiln_gpu_variant teams[] = {{8}, {32}, {256}};
 static const kiln_gpu_variant split_teams[] = {{8}, {32}, {256}, {8, 1}, {256, 1}};
@@ -51,6 +52,15 @@ static void launch_teams(kiln_gpu_writer *w, team_job job) {
     kiln_gpu_launch_groups(w, job.source, kiln_ceil_div(job.rows->count * job.parts, team_count), group_size, work);
 }
 
+/* How many teams share a row, where there are too few rows to fill the device or they are too long for one. */
+static int64_t count_parts(kiln_gpu_writer *w, const kiln_gpu_walk *rows, const kiln_gpu_walk *columns) {
+    const int64_t per_lane = columns->count / lane_count(w);
+    const int64_t to_fill = kiln_gpu_busy_threads(w->device) / rows->count / lane_count(w);
+    const int64_t parts = kiln_min(kiln_max(to_fill, per_lane / LONGEST_SHARE), per_lane / SHORTEST_SHARE);
+    kiln_gpu_require(w, parts > 1);
+    return kiln_clamp(parts, 1, MAX_PARTS);
+}
+
 static void bind_ends(kiln_gpu_writer *w, const kiln_gpu_walk *rows, const kiln_gpu_walk *columns) {
     kiln_gpu_bind(w, 0, 1);
     kiln_gpu_bind(w, w->output, 1);
@@ -71,13 +81,11 @@ static void launch_reduction(kiln_gpu_writer *w, const kiln_gpu_walk *rows, cons
     launch_teams(w, (team_job){kiln_source_reduce, rows, columns, parts, 1, 1});
 }
 
-/* Too few rows to fill the device: the first launch leaves the totals of their parts in scratch memory. */
+/* The first launch leaves the totals of the rows' parts in scratch memory. */
 static void write_split_reduction(kiln_gpu_writer *w, kiln_gpu_walk rows, const kiln_gpu_walk *columns,
                                   int64_t divisor) {
-    const int lanes = lane_count(w);
-    const int64_t wanted = kiln_max(kiln_gpu_busy_threads(w->device) / rows.count / lanes, columns->count >> 20);
-    const int64_t parts = kiln_clamp(kiln_round_up(wanted, lanes), lanes, MAX_PARTS);
-    if (!kiln_gpu_require(w, wanted > 1 && columns->count >= parts * lanes)) return;
+    /* The second launch's teams need a total for each lane. */
+    const int64_t parts = kiln_round_up(count_parts(w, &rows, columns), lane_count(w));
     const kiln_gpu_array totals = kiln_gpu_scratch(w, kiln_type_compute(w->views[0].type), rows.count * parts);
 
     kiln_gpu_walk first_rows = rows;
@@ -128,32 +136,62 @@ static void write_scan(kiln_gpu_writer *w) {
     launch_teams(w, (team_job){kiln_source_scan, &rows, &columns, 1, lanes > 1 ? 2 : 1, 1});
 }
 
-static void write_normalize(kiln_gpu_writer *w) {
-    const kiln_view *x = &w->views[0];
-    const int last = x->rank - 1;
+static void define_normalization(kiln_gpu_writer *w) {
+    const kiln_type type = w->views[0].type;
     const kiln_normalization kind = w->step->normalize.kind;
     const bool softmax = kind == KILN_SOFTMAX || kind == KILN_LOG_SOFTMAX;
-    const int width = w->variant[LANES] && kiln_gpu_has_vectors(x, last) ? 4 : 1;
-    const kiln_gpu_walk rows = kiln_gpu_plan_walk(w, X, kiln_gpu_bits(0, last), KILN_GPU_ROW_MAJOR);
-    const kiln_gpu_walk columns = kiln_gpu_plan_walk(w, X, 1U << last, KILN_GPU_ROW_MAJOR);
-
-    kiln_gpu_bind(w, 0, width);
-    kiln_gpu_write_walk(w, "origin", &rows);
-    kiln_gpu_stride(w, 0, last, "step");
-    kiln_gpu_define(w, "WIDTH", width);
-    kiln_gpu_define_type(w, "VALUE", x->type);
+    kiln_gpu_define_type(w, "VALUE", type);
     kiln_gpu_define(w, "SOFTMAX", softmax);
     kiln_gpu_define(w, "LOGARITHM", kind == KILN_LOG_SOFTMAX);
     kiln_gpu_define(w, "CENTRED", kind == KILN_STANDARDIZE);
     if (softmax) {
-        kiln_gpu_function(w, "maximum", KILN_OP_MAX, x->type);
-        kiln_gpu_function(w, "exponential", KILN_OP_EXP, x->type);
+        kiln_gpu_function(w, "maximum", KILN_OP_MAX, type);
+        kiln_gpu_function(w, "exponential", KILN_OP_EXP, type);
     } else {
-        kiln_gpu_number(w, "epsilon", x->type, w->step->normalize.epsilon, 0);
+        kiln_gpu_number(w, "epsilon", type, w->step->normalize.epsilon, 0);
     }
-    if (kind == KILN_LOG_SOFTMAX) kiln_gpu_function(w, "logarithm", KILN_OP_LOG, x->type);
-    kiln_gpu_add_epilogue(w, last, width);
-    launch_teams(w, (team_job){kiln_source_normalize, &rows, &columns, 1, kind == KILN_RMS ? 2 : 3, width});
+    if (kind == KILN_LOG_SOFTMAX) kiln_gpu_function(w, "logarithm", KILN_OP_LOG, type);
+}
+
+/* `figures`, unless NULL, holds each part's centre and spread: the launch that `stores` reads what the other wrote. */
+static void launch_normalization(kiln_gpu_writer *w, team_job job, int64_t part_size, const kiln_gpu_array *figures,
+                                 bool stores) {
+    const int last = w->views[0].rank - 1;
+    kiln_gpu_bind(w, 0, job.width);
+    if (figures) kiln_gpu_bind_array(w, "figures", *figures, 1, !stores);
+    kiln_gpu_write_walk(w, "origin", job.rows);
+    kiln_gpu_stride(w, 0, last, "step");
+    kiln_gpu_define(w, "WIDTH", job.width);
+    kiln_gpu_define(w, "MEASURES", !figures || !stores);
+    kiln_gpu_define(w, "STORES", stores);
+    kiln_gpu_int(w, job.parts, "parts");
+    kiln_gpu_int(w, part_size, "part_size");
+    define_normalization(w);
+    if (stores) {
+        kiln_gpu_add_epilogue(w, last, job.width);
+    } else {
+        kiln_gpu_int(w, job.rows->count, "row_count");
+        kiln_gpu_int(w, job.columns->count, "column_count");
+    }
+    job.passes = figures ? 2 : 3;
+    launch_teams(w, job);
+}
+
+static void write_normalize(kiln_gpu_writer *w) {
+    const kiln_view *x = &w->views[0];
+    const int last = x->rank - 1, width = w->variant[LANES] && kiln_gpu_has_vectors(x, last) ? 4 : 1;
+    const kiln_gpu_walk rows = kiln_gpu_plan_walk(w, X, kiln_gpu_bits(0, last), KILN_GPU_ROW_MAJOR);
+    const kiln_gpu_walk columns = kiln_gpu_plan_walk(w, X, 1U << last, KILN_GPU_ROW_MAJOR);
+    team_job job = {kiln_source_normalize, &rows, &columns, .parts = 1, .width = width};
+    if (!w->variant[SPLIT]) {
+        launch_normalization(w, job, columns.count, NULL, true);
+        return;
+    }
+    const int64_t part_size = kiln_round_up(kiln_ceil_div(columns.count, count_parts(w, &rows, &columns)), width);
+    job.parts = kiln_ceil_div(columns.count, part_size);
+    const kiln_gpu_array figures = kiln_gpu_scratch(w, kiln_type_compute(x->type), rows.count * job.parts * 2);
+    launch_normalization(w, job, part_size, &figures, false);
+    launch_normalization(w, job, part_size, &figures, true);
 }
 
 KILN_GPU_PLAIN(reduce, KILN_REDUCE, write_reduce);
@@ -161,4 +199,4 @@ KILN_GPU_FAST(reduce_team, KILN_REDUCE, write_reduce, split_teams);
 KILN_GPU_PLAIN(scan, KILN_SCAN, write_scan);
 KILN_GPU_FAST(scan_team, KILN_SCAN, write_scan, teams);
 KILN_GPU_PLAIN(normalize, KILN_NORMALIZE, write_normalize);
-KILN_GPU_FAST(normalize_team, KILN_NORMALIZE, write_normalize, teams);
+KILN_GPU_FAST(normalize_team, KILN_NORMALIZE, write_normalize, split_teams);

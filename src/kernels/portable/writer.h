@@ -38,6 +38,10 @@ void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln
     const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .needs_check = true), writer, table,          \
                                                KILN_COUNT(table)}
 
+/* One of those that also rounds to f16 on the way. */
+#define KILN_GPU_HALF(family, of, writer, table)                                                                       \
+    const kiln_gpu_family kiln_gpu_##family = {                                                                        \
+        KILN_GPU_BASE(family, of, .needs_check = true, .half_arithmetic = true), writer, table, KILN_COUNT(table)}
 /* The one variant of a family that is its plain one on vectors; see kiln_gpu_width(). */
 #define KILN_GPU_VECTOR(family, of, writer)                                                                            \
     const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = false), writer,                      \
