@@ -49,6 +49,8 @@ ACTIVATION(softplus) {
     return kiln_add(b, relu(b, x, 0, 0), kiln_log1p(b, small));
 }
 
+ACTIVATION(parametric_softplus) { return kiln_scaled(b, softplus(b, kiln_scaled(b, x, beta), 0, 0), alpha); }
+
 /* tanh(log(1 + e)) is n / (n + 2) with n = e (e + 2), and is 1 in every type once x passes 20. */
 ACTIVATION(mish) {
     const kiln_view e = kiln_unary(b, KILN_OP_EXP, kiln_binary_scalar(b, KILN_OP_MIN, x, 20));
@@ -64,6 +66,7 @@ static const kiln_activation activations[] = {
     {"HardSwish", 0, 0, 0, hard_swish},
     {"LeakyRelu", 1, 0.01F, 0, leaky_relu},
     {"Mish", 0, 0, 0, mish},
+    {"ParametricSoftplus", 2, 1, 1, parametric_softplus},
     {"Relu", 0, 0, 0, relu},
     {"ScaledTanh", 2, 1, 1, scaled_tanh},
     {"Selu", 2, 1.67326319217681884765625, 1.05070102214813232421875, selu},
@@ -119,6 +122,15 @@ static void lower_shrink(kiln_builder *b) {
                 kiln_cast(b, kiln_select(b, kiln_below(b, x, -lambda), kiln_plus(b, x, bias), upper), input.type));
 }
 
+/* Scale, and ImageScaler, which adds a bias to each channel. */
+static void lower_scale(kiln_builder *b) {
+    const kiln_view x = kiln_float_input(b, 0), y = kiln_scaled(b, x, kiln_attr_float(b, "scale", 1));
+    const kiln_attribute *given = kiln_attr(b, "bias", KILN_ATTRIBUTE_FLOATS);
+    const kiln_view bias =
+        given ? kiln_constant(b, KILN_F32, KILN_INTS((int64_t)given->count), given->floats) : KILN_NO_VIEW;
+    kiln_output(b, 0, kiln_affine(b, y, KILN_NO_VIEW, kiln_per_channel(b, bias, x, "bias")));
+}
+
 enum { GELU, SWISH };
 
 /* Gelu, and the gated units, which multiply by a second input. */
@@ -158,5 +170,11 @@ static const kiln_op rows[] = {
     {"Swish", 24, 1, 1, lower_activation},
     {"Tanh", 1, 1, 1, lower_activation},
     {"ThresholdedRelu", 1, 1, 1, lower_activation},
+    /* ONNX has dropped these experimental operators, but old models still use them. */
+    {"Affine", 1, 1, 1, lower_activation},
+    {"ImageScaler", 1, 1, 1, lower_scale},
+    {"ParametricSoftplus", 1, 1, 1, lower_activation},
+    {"Scale", 1, 1, 1, lower_scale},
+    {"ScaledTanh", 1, 1, 1, lower_activation},
 };
 KILN_OP_FAMILY(kiln_activation_ops, "", rows);

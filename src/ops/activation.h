@@ -10,7 +10,7 @@ typedef struct kiln_activation {
     kiln_view (*apply)(kiln_builder *b, kiln_view x, double alpha, double beta);
 } kiln_activation;
 
-/* By its ONNX name, in any case; an unknown one is an error. "Affine" and "ScaledTanh" are there too. */
+/* By its ONNX name, in any case; an unknown one is an error.  */
 const kiln_activation *kiln_find_activation(kiln_builder *b, const char *name);
 /* The result has x's type. */
 kiln_view kiln_activate(kiln_builder *b, const kiln_activation *activation, kiln_view x, double alpha, double beta);

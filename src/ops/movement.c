@@ -132,6 +132,20 @@ static void lower_slice(kiln_builder *b) {
     kiln_output(b, 0, x);
 }
 
+/* The border is left, top, right and bottom. `scale`, if given, is the result's height and width. */
+static void lower_crop(kiln_builder *b) {
+    kiln_view x = kiln_input(b, 0);
+    const kiln_ints border = kiln_attr_ints(b, "border"), sizes = kiln_attr_ints(b, "scale");
+    kiln_require_rank(b, x, 4, "the input");
+    kiln_require(b, border.count == 4 && (!sizes.count || sizes.count == 2), "border needs 4 values, and scale 2");
+    for (int axis = 2; axis < 4; axis++) {
+        const int64_t start = border.at[3 - axis], cut = kiln_size_add(b, start, border.at[5 - axis]);
+        kiln_require(b, cut >= 0, "a border is negative");
+        x = kiln_slice(b, x, axis, start, sizes.count ? sizes.at[axis - 2] : x.shape[axis] - cut);
+    }
+    kiln_output(b, 0, x);
+}
+
 static void lower_expand(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0);
     const kiln_ints shape = kiln_common_shape(b, KILN_SHAPE_OF(x), kiln_read_ints(b, kiln_input(b, 1)));
@@ -300,5 +314,8 @@ static const kiln_op rows[] = {
     {"Transpose", 1, 1, 1, lower_transpose},
     {"Unsqueeze", 1, 1, 1, lower_unsqueeze},
     {"Unsqueeze", 13, 2, 2, lower_unsqueeze},
+    /* Experimental operators, which only old models have. */
+    {"Crop", 1, 1, 1, lower_crop},
+    {"DynamicSlice", 1, 3, 4, lower_slice},
 };
 KILN_OP_FAMILY(kiln_movement_ops, "", rows);

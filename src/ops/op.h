@@ -53,6 +53,7 @@ typedef struct kiln_item {
     kiln_view array; /* for a sequence, only its `type` is set */
     int count;
     const kiln_view *sequence; /* from kiln_scratch() */
+    int spare;                 /* slots after those, for appending in place */
 } kiln_item;
 
 int kiln_input_count(const kiln_builder *b);

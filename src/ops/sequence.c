@@ -10,10 +10,12 @@ kiln_view kiln_item_array(kiln_builder *b, kiln_item item) {
     return item.array;
 }
 
+static void require_element(kiln_builder *b, kiln_type type, kiln_view x) {
+    kiln_require(b, x.type == type, "a sequence of %s cannot hold %s", kiln_type_name(type), kiln_type_name(x.type));
+}
+
 kiln_item kiln_sequence_item(kiln_builder *b, kiln_type type, const kiln_view *arrays, int count) {
-    for (int i = 0; i < count; i++)
-        kiln_require(b, arrays[i].type == type, "a sequence of %s cannot hold %s", kiln_type_name(type),
-                     kiln_type_name(arrays[i].type));
+    for (int i = 0; i < count; i++) require_element(b, type, arrays[i]);
     return (kiln_item){KILN_SEQUENCE, {.type = type}, count, arrays};
 }
 
@@ -64,13 +66,20 @@ static void lower_at(kiln_builder *b) {
     kiln_output(b, 0, s.sequence[position_input(b, 1, s.count, s.count - 1)]);
 }
 
+/* Loops append again and again, so each list is followed by spare slots, which the first append to it takes. */
 static void lower_insert(kiln_builder *b) {
-    const kiln_item s = kiln_sequence_input(b, 0);
+    kiln_item s = kiln_sequence_input(b, 0);
+    const kiln_view x = kiln_input(b, 1);
     const int position = position_input(b, 2, s.count, s.count);
-    kiln_view *arrays = kiln_copy_arrays(b, s.sequence, position, s.count + 1);
-    arrays[position] = kiln_input(b, 1);
-    for (int i = position; i < s.count; i++) arrays[i + 1] = s.sequence[i];
-    kiln_output_item(b, 0, kiln_sequence_item(b, arrays[0].type, arrays, s.count + 1));
+    if (s.count) require_element(b, s.array.type, x);
+    kiln_view *arrays = (kiln_view *)s.sequence;
+    if (position < s.count || !s.spare || arrays[s.count].block) {
+        s.spare = position < s.count ? 1 : s.count + 1;
+        arrays = kiln_copy_arrays(b, s.sequence, position, (int64_t)s.count + s.spare);
+        for (int i = position; i < s.count; i++) arrays[i + 1] = s.sequence[i];
+    }
+    arrays[position] = x;
+    kiln_output_item(b, 0, (kiln_item){KILN_SEQUENCE, {.type = x.type}, s.count + 1, arrays, s.spare - 1});
 }
 
 static void lower_erase(kiln_builder *b) {

@@ -58,6 +58,18 @@ def shuffled(split, position):
     return network(nodes, {"x": X, "split": split, "position": np.int64(position)}, ["y"])
 
 
+def forked():
+    """Two different appends to one sequence, which has room for them."""
+    nodes = [
+        make_node("SequenceConstruct", ["x"], ["one"]),
+        make_node("SequenceInsert", ["one", "x"], ["two"]),
+        make_node("SequenceInsert", ["two", "a"], ["left"]),
+        make_node("SequenceInsert", ["two", "b"], ["right"]),
+        *(make_node("ConcatFromSequence", [name], [f"{name}_joined"], axis=0) for name in ("left", "right")),
+    ]
+    return network(nodes, {"x": floats(1), "a": floats(2), "b": floats(3)}, ["left_joined", "right_joined"])
+
+
 def text(*strings):
     return np.array(strings, object)
 
@@ -90,8 +102,9 @@ LIKE_RUNTIME = [
     branching(-np.abs(X)),
     shuffled(np.int64(3), 0),
     shuffled(i64(1, 0, 3), -3),
+    forked(),
     single("StringConcat", text(["a"], ["ß"]), text("", "x")),
-    single("StringSplit", text(" a  b\tc ".expandtabs(), "", "  ", "d"), outputs=2),
+    single("StringSplit", text(" a  b c ", "", "  ", "d"), outputs=2),
     single("StringSplit", text(" a  b c ", "d"), outputs=2, maxsplit=1),
     single("StringSplit", text("--a----b--", "", "-"), outputs=2, delimiter="--"),
     single("RegexFullMatch", text("ab", "abc", "ab\n", "éé", "a"), pattern=r"a|ab$|\p{Ll}{2}"),
