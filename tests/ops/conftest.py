@@ -1,26 +1,18 @@
-import os
-import subprocess
-
 import cases
 import numpy as np
 import pytest
 
+# Each case compiles its own kernels on a GPU, which takes minutes in all.
+DEVICES = ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("vulkan", "opencl", "cuda"))]
 
-@pytest.fixture
-def run_check(tmp_path):
-    def run(case, expected, *options):
+
+@pytest.fixture(params=DEVICES)
+def run_check(request, kiln, need_device, tmp_path):
+    device = need_device(request.param)
+
+    def run(case, expected, *options, status=0):
         cases.save(tmp_path, case, expected)
-        command = [
-            os.environ.get("KILN", "build/kiln"),
-            "check",
-            tmp_path,
-            "--device",
-            os.environ.get("DEV", "cpu"),
-            "--cache",
-            "none",
-            *options,
-        ]
-        return subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        return kiln("check", tmp_path, "--device", device, *options, status=status)
 
     return run
 
@@ -31,8 +23,7 @@ def check(run_check):
 
     def compare(case, expected=cases.runtime, rtol=1e-4, atol=1e-6, precision="fp32"):
         arrays = expected(case) if callable(expected) else expected
-        result = run_check(case, arrays, "--rtol", str(rtol), "--atol", str(atol), "--precision", precision)
-        assert result.returncode == 0, result.stdout + result.stderr
+        run_check(case, arrays, "--rtol", rtol, "--atol", atol, "--precision", precision)
 
     return compare
 
@@ -40,8 +31,7 @@ def check(run_check):
 @pytest.fixture
 def refused(run_check):
     def expect(case, message):
-        result = run_check(case, [np.float32(0)] * len(case.model.graph.output))
-        assert result.returncode == 1, result.stdout + result.stderr
+        result = run_check(case, [np.float32(0)] * len(case.model.graph.output), status=1)
         assert message in result.stdout + result.stderr
 
     return expect
