@@ -34,9 +34,9 @@ KILN_API kiln_status kiln_cache_list(const char *path, void (*visit)(void *user,
                                      void *user, kiln_error *err);
 /** Checks the file's structure and every checksum, and counts the sound items. Damage is KILN_INVALID_FILE. */
 KILN_API kiln_status kiln_cache_verify(const char *path, uint64_t *items, kiln_error *err);
-/** Adds all of `from` to `path`, which is created if need be, or nothing on failure. Of two choices for one problem on
- *  one device and driver, the faster stays. */
-KILN_API kiln_status kiln_cache_merge(const char *path, const char *from, kiln_error *err);
+/** Adds all that the `count` files hold to `path`, which is created if need be, or nothing on failure. Of two choices
+ * for one problem on one device and driver, the faster stays. */
+KILN_API kiln_status kiln_cache_merge(const char *path, const char *const *from, size_t count, kiln_error *err);
 /** Repairs damage, removes what has not been used for `max_idle_seconds`, and then the least recently used items until
  *  the file is within `max_bytes`. A limit of 0 is none. */
 KILN_API kiln_status kiln_cache_prune(const char *path, uint64_t max_bytes, uint64_t max_idle_seconds, kiln_error *err);

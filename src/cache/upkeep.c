@@ -139,11 +139,12 @@ static kiln_status read_for_merge(const char *path, kiln_store *entries, kiln_er
     return close_named(&file, status, err);
 }
 
-kiln_status kiln_cache_merge(const char *path, const char *from, kiln_error *err) {
+kiln_status kiln_cache_merge(const char *path, const char *const *from, size_t count, kiln_error *err) {
     kiln_store entries;
     named_store file;
     KILN_TRY(kiln_store_open_memory(NULL, 0, &entries, err));
-    kiln_status status = read_for_merge(from, &entries, err);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < count && !status; i++) status = read_for_merge(from[i], &entries, err);
     if (!status && !(status = open_named(path, KILN_STORE_CREATE, true, &file, err))) {
         status = repair(&file.store, err);
         status = close_named(&file, status ? status : add_all(&entries, &file.store, err), err);

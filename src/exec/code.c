@@ -1,5 +1,4 @@
 /* The runtime's kernels: found in memory, else in the cache, else compiled. */
-#include "base/system.h"
 #include "exec/internal.h"
 
 #include <stdlib.h>
@@ -7,15 +6,30 @@
 /* Kernels that no task uses are kept for the next plan, since another shape mostly needs the same ones. */
 enum { MAX_IDLE_CODES = 256 };
 
-kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch) {
+static kiln_kernel_layout layout_of(const kiln_recipe_launch *launch) {
     kiln_kernel_layout layout = {.group_size = launch->group_size, .binding_count = (uint32_t)launch->binding_count};
     if (launch->source) layout.parameter_bytes = (uint32_t)launch->parameter_bytes;
+    return layout;
+}
+
+kiln_hash kiln_code_key(const kiln_recipe_launch *launch) {
+    const kiln_kernel_layout layout = layout_of(launch);
     kiln_hash key = kiln_hash_bytes(&layout, sizeof layout);
     if (launch->source)
         kiln_hash_add_text(&key, launch->source);
     else
         kiln_hash_add(&key, &launch->function, sizeof launch->function);
+    return key;
+}
 
+bool kiln_runtime_has_code(kiln_runtime *runtime, kiln_hash source) {
+    return kiln_table_find(&runtime->codes, source) ||
+           kiln_cache_find_code(runtime->cache, runtime->capabilities, source, NULL);
+}
+
+kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch) {
+    const kiln_kernel_layout layout = layout_of(launch);
+    const kiln_hash key = kiln_code_key(launch);
     kiln_code *code = kiln_table_find(&runtime->codes, key);
     if (code) {
         runtime->idle_codes -= code->users++ == 0;
@@ -70,10 +84,7 @@ void kiln_codes_load(kiln_runtime *runtime) {
             runtime->unloaded.items[missing++] = code;
     }
     runtime->unloaded.count = 0;
-    if (!missing) return;
-    const double start = kiln_seconds();
     kiln_parallel_for(runtime->pool, missing, compile_one, runtime);
-    runtime->figures.compile_seconds += kiln_seconds() - start;
     runtime->figures.kernels_compiled += missing;
     runtime->figures.cache_misses += missing;
 }

@@ -37,8 +37,9 @@ static kiln_status place(kiln_runtime *runtime, size_t bytes, kiln_constant *con
             kiln_clamp((int64_t)runtime->figures.constant_bytes, FIRST_SLAB_BYTES, LARGEST_SLAB_BYTES);
         slab = calloc(1, sizeof *slab);
         if (!slab) return kiln_out_of_memory(err);
-        const kiln_status status = kiln_device_allocate(
-            runtime->device, (size_t)(shares ? kiln_max(grown, space) : size), false, &slab->range, err);
+        const kiln_status status =
+            kiln_device_allocate(runtime->device, (size_t)(shares ? kiln_max(grown, space) : size),
+                                 KILN_PLACE_FOR_DEVICE, &slab->range, err);
         if (status) {
             free(slab);
             return status;

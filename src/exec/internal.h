@@ -53,6 +53,7 @@ struct kiln_runtime {
     kiln_slab *open_slab;
 };
 
+kiln_hash kiln_code_key(const kiln_recipe_launch *launch);
 /* The kernel is there, or has failed, after the next kiln_codes_load(). NULL if memory ran out. */
 kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch);
 void kiln_codes_load(kiln_runtime *runtime);

@@ -32,7 +32,7 @@ static kiln_status stage_slot(kiln_device *device, staging *stage, int slot, kil
         return KILN_OK;
     }
     if (first == slot) {
-        KILN_TRY(kiln_device_allocate(device, stage->bytes[slot], true, &stage->copies[slot], err));
+        KILN_TRY(kiln_device_allocate(device, stage->bytes[slot], KILN_PLACE_FOR_BOTH, &stage->copies[slot], err));
         if (stage->bytes[slot])
             KILN_TRY(kiln_device_write(device, stage->copies[slot], stage->host[slot], stage->bytes[slot], err));
     }
@@ -53,7 +53,7 @@ static kiln_status stage_in(kiln_device *device, const kiln_task *task, void *co
         if (stage->host[i]) KILN_TRY(stage_slot(device, stage, i, &stage->memory.blocks[i], err));
     if (task->may_fault) KILN_TRY(stage_slot(device, stage, FAULT, &stage->memory.fault, err));
     if (task->scratch_bytes)
-        KILN_TRY(kiln_device_allocate(device, task->scratch_bytes, false, &stage->memory.scratch, err));
+        KILN_TRY(kiln_device_allocate(device, task->scratch_bytes, KILN_PLACE_FOR_DEVICE, &stage->memory.scratch, err));
     return KILN_OK;
 }
 

@@ -71,6 +71,19 @@ static bool pad_parameters(kiln_arena *arena, kiln_recipe_launch *launch) {
     return true;
 }
 
+int kiln_runtime_list_code(const kiln_runtime *runtime, const kiln_step *step, const kiln_candidate *candidate,
+                           kiln_hash *sources) {
+    if (kiln_device_is_host(runtime->device)) return 0;
+    kiln_arena arena = {0};
+    kiln_recipe recipe = {0};
+    int count = 0;
+    if (!candidate->family->prepare(candidate, step, runtime->capabilities, &arena, &recipe, NULL))
+        for (; count < recipe.launch_count && pad_parameters(&arena, &recipe.launches[count]); count++)
+            sources[count] = kiln_code_key(&recipe.launches[count]);
+    kiln_arena_free(&arena);
+    return count;
+}
+
 /* Leaves no state if the family fails. A launch is left without code if memory ran out. */
 static kiln_status write_recipe(kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
     if (task->state) return KILN_OK;
@@ -91,19 +104,26 @@ static kiln_status write_recipe(kiln_runtime *runtime, kiln_task *task, kiln_err
     return KILN_OK;
 }
 
+bool kiln_task_is_loaded(const kiln_task *task) {
+    for (int i = 0; task->state && i < task->launch_count; i++)
+        if (!task->state->codes[i] || !task->state->codes[i]->kernel) return false;
+    return task->state;
+}
+
 void kiln_tasks_load(kiln_runtime *runtime, kiln_task *tasks, size_t count) {
     for (size_t i = 0; i < count; i++) write_recipe(runtime, &tasks[i], NULL);
     kiln_codes_load(runtime);
+    for (const kiln_task *task = tasks; task < tasks + count; task++)
+        if (!task->trial && kiln_task_is_loaded(task))
+            for (int i = 0; i < task->launch_count; i++) kiln_code_keep(runtime, task->state->codes[i]);
 }
 
-static kiln_status check_code(kiln_runtime *runtime, const kiln_task *task, kiln_code *code, kiln_error *err) {
+static kiln_status check_code(const kiln_code *code, kiln_error *err) {
     if (code && code->failure) {
         if (err) *err = *code->failure;
         return code->failure->status;
     }
-    if (!code || !code->kernel) return kiln_out_of_memory(err);
-    if (!task->trial) kiln_code_keep(runtime, code);
-    return KILN_OK;
+    return code && code->kernel ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static bool is_constant(const kiln_task *task, int index) {
@@ -127,11 +147,11 @@ static kiln_status bind(kiln_runtime *runtime, kiln_task *task, kiln_binding bin
 static kiln_status gather_bindings(kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
     if (!task->state) { /* again, for the message */
         KILN_TRY(write_recipe(runtime, task, err));
-        kiln_codes_load(runtime);
+        kiln_tasks_load(runtime, task, 1);
     }
     for (int i = 0; i < task->launch_count; i++) {
         const kiln_recipe_launch *launch = &task->state->recipe.launches[i];
-        KILN_TRY(check_code(runtime, task, task->state->codes[i], err));
+        KILN_TRY(check_code(task->state->codes[i], err));
         for (int b = 0; b < launch->binding_count; b++) KILN_TRY(bind(runtime, task, launch->bindings[b], err));
     }
     return KILN_OK;

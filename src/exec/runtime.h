@@ -12,7 +12,6 @@ typedef struct kiln_runtime kiln_runtime;
 typedef struct kiln_runtime_figures {
     uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
     uint64_t constant_bytes; /* packed or uploaded, and still in use */
-    double compile_seconds;  /* wall time spent on the kernels that were compiled */
 } kiln_runtime_figures;
 
 /* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile;
@@ -47,11 +46,18 @@ typedef struct kiln_task {
 /* Sets `choice` to the candidate with the lowest estimate that may run unchecked. */
 kiln_status kiln_task_estimate(const kiln_runtime *runtime, kiln_task *task, kiln_error *err);
 
+/* Hashes of the sources that a candidate needs compiled, of which there are at most KILN_MAX_LAUNCHES. */
+int kiln_runtime_list_code(const kiln_runtime *runtime, const kiln_step *step, const kiln_candidate *candidate,
+                           kiln_hash *sources);
+/* Whether one of those is loaded or in the cache. */
+bool kiln_runtime_has_code(kiln_runtime *runtime, kiln_hash source);
+
 /* Prepares all the tasks together, so that their kernels compile in parallel. Release each afterwards, even on failure.
  */
 kiln_status kiln_tasks_prepare(kiln_runtime *runtime, kiln_task *tasks, size_t count, kiln_error *err);
 /* The first half of that: recipes and kernels. A task that fails here reports it when it is prepared. */
 void kiln_tasks_load(kiln_runtime *runtime, kiln_task *tasks, size_t count);
+bool kiln_task_is_loaded(const kiln_task *task);
 /* Leaves the task as it was before it was prepared. Accepts one that never was. */
 void kiln_task_release(kiln_runtime *runtime, kiln_task *task);
 

@@ -17,6 +17,12 @@ const kiln_candidate *kiln_candidates_best(const kiln_candidates *candidates) {
     return NULL;
 }
 
+const kiln_candidate *kiln_candidates_named(const kiln_candidates *candidates, const char *text) {
+    for (int i = 0; i < candidates->count; i++)
+        if (!strcmp(kiln_candidate_text(&candidates->items[i]).text, text)) return &candidates->items[i];
+    return NULL;
+}
+
 void kiln_candidates_offer(kiln_candidates *candidates, kiln_candidate candidate) {
     kiln_candidate *items = candidates->items;
     if (candidates->count == KILN_MAX_CANDIDATES) {

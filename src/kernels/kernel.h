@@ -88,6 +88,8 @@ const kiln_family *const *kiln_gpu_families(void);
 void kiln_candidates_find(const kiln_step *step, const kiln_capabilities *device, kiln_candidates *out);
 /* The one with the lowest estimate that may run unchecked; NULL if there is none. */
 const kiln_candidate *kiln_candidates_best(const kiln_candidates *candidates);
+/* The one that kiln_candidate_text() spells so; NULL if there is none. */
+const kiln_candidate *kiln_candidates_named(const kiln_candidates *candidates, const char *text);
 /* Adds one in its place; in a full list it takes that of the costliest which is not plain. */
 void kiln_candidates_offer(kiln_candidates *candidates, kiln_candidate candidate);
 

@@ -1,8 +1,181 @@
+/* Groups steps into problems, settles what it can from the cache, has the rest searched, and applies the choices.
+ * Whatever is decided is stored, timed or not, so that the next process decides the same and has nothing to do. */
 #include "tune/tune.h"
+
+#include "base/math.h"
+#include "tune/search.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A choice's effort is the number of runs that its search was worth. */
+enum {
+    UNTIMED_EFFORT = 32, /* at most, with tuning off */
+    MANY_RUNS = 10000,
+    FULL_EFFORT = INT32_MAX,
+    RETUNE_FACTOR = 8, /* a job this much longer searches again */
+    NEAR = 2,          /* a problem within this many doublings lends its choice without a trial */
+};
+
+static int64_t effort_of(const kiln_session_options *options) {
+    if (options->tuning == KILN_TUNE_FULL) return FULL_EFFORT;
+    const int64_t runs =
+        options->expected_runs && options->expected_runs < MANY_RUNS ? options->expected_runs : MANY_RUNS;
+    return options->tuning == KILN_TUNE_OFF ? kiln_min(runs, UNTIMED_EFFORT) : runs;
+}
+
+static int by_cost(const void *first, const void *second) {
+    const kiln_problem *a = *(kiln_problem *const *)first, *b = *(kiln_problem *const *)second;
+    const double x = a->count * a->task->choice.seconds, y = b->count * b->task->choice.seconds;
+    return x != y ? (x < y) - (x > y) : (a->task > b->task) - (a->task < b->task);
+}
+
+static bool group_tasks(kiln_search *search, const kiln_task *tasks, size_t count, kiln_problem **problem_of) {
+    kiln_table known = {0};
+    size_t i = 0;
+    for (; i < count; i++) {
+        kiln_signature signature = kiln_signature_of(tasks[i].step);
+        kiln_hash_add_int(&signature.kind, signature.size);
+        kiln_problem *problem = kiln_table_find(&known, signature.kind);
+        if (!problem) {
+            problem = kiln_arena_allocate(&search->arena, 1, sizeof *problem);
+            if (!problem || !kiln_table_put(&known, signature.kind, problem) || !KILN_APPEND(search->problems, problem))
+                break;
+            *problem = (kiln_problem){.task = &tasks[i], .work = kiln_step_work(tasks[i].step), .gain = 1};
+        }
+        problem->count += kiln_step_work(tasks[i].step) / problem->work;
+        problem_of[i] = problem;
+    }
+    kiln_table_free(&known);
+    if (i == count) qsort(search->problems.items, search->problems.count, sizeof(kiln_problem *), by_cost);
+    return i == count;
+}
+
+static bool open_problem(kiln_search *search, kiln_problem *problem, const kiln_candidates *candidates) {
+    problem->options = kiln_arena_allocate(&search->arena, (size_t)candidates->count, sizeof *problem->options);
+    if (!problem->options) return false;
+    problem->open = true;
+    problem->option_count = candidates->count;
+    for (int i = 0; i < candidates->count; i++) {
+        kiln_option *option = &problem->options[i];
+        option->candidate = candidates->items[i];
+        option->source_count =
+            kiln_runtime_list_code(search->runtime, problem->task->step, &option->candidate, option->sources);
+        char line[sizeof(kiln_candidate_string) + 2];
+        snprintf(line, sizeof line, "\n%s\n", kiln_candidate_text(&option->candidate).text);
+        option->tried = search->full && strstr(problem->choice.tried, line);
+    }
+    return true;
+}
+
+static const char *reason_for_miss(const kiln_choice *choice) {
+    if (!*choice->kernel.text) return "nothing like it has been tuned on this device";
+    if (!choice->same_driver) return "it was tuned with another version of the driver or of kiln";
+    return choice->same_problem ? "it was tuned less than this job calls for" : "other sizes have been tuned";
+}
+
+/* Leaves the problem with a choice from the cache, or else open, with at most a guess. False if memory ran out. */
+static bool consult_cache(kiln_search *search, kiln_problem *problem) {
+    const kiln_step *step = problem->task->step;
+    const kiln_signature signature = kiln_signature_of(step);
+    const int64_t effort = effort_of(search->options);
+    kiln_runtime_figures *figures = kiln_runtime_get_figures(search->runtime);
+    kiln_choice *choice = &problem->choice;
+    kiln_choice_find(&search->records, signature, choice);
+    const bool enough = search->full ? choice->effort == FULL_EFFORT
+                                     : choice->effort > effort / RETUNE_FACTOR || (choice->cost && !search->may_time);
+    if (choice->same_problem && enough) return ++figures->cache_hits;
+
+    kiln_candidates candidates;
+    kiln_candidates_find(step, search->records.device, &candidates);
+    if (candidates.count < 2) {
+        *choice = (kiln_choice){0};
+        return open_problem(search, problem, &candidates);
+    }
+    const bool near = kiln_size_distance(choice->size, signature.size) <= NEAR;
+    if (enough && near && choice->same_driver && !search->full &&
+        kiln_candidates_named(&candidates, choice->kernel.text)) {
+        *choice = (kiln_choice){choice->kernel, choice->size, kiln_min(choice->effort, MANY_RUNS)};
+        kiln_choice_store(&search->records, step, choice);
+        return ++figures->cache_hits;
+    }
+    figures->cache_misses++;
+    kiln_log(&search->options->logger, KILN_LOG_INFO, "cache miss for %s: %s", kiln_step_label(step).text,
+             reason_for_miss(choice));
+    /* A guess is worth more than the estimates if it was timed, and is either near or about to be timed again. */
+    if (!choice->cost || !(near || search->may_time)) *choice->kernel.text = '\0';
+    if (choice->cost && choice->same_problem) problem->gain = (double)choice->first_cost / (double)choice->cost;
+    if (!choice->same_problem) choice->effort = *choice->tried = 0;
+    choice->size = signature.size;
+    return open_problem(search, problem, &candidates);
+}
+
+/* Where the CPU made no trial, the next process comes to the same choices, and no file is needed. */
+static void conclude(kiln_search *search) {
+    const bool needless = search->records.device->language == KILN_LANGUAGE_HOST && !search->trial_seconds;
+    for (size_t i = 0; i < search->problems.count; i++) {
+        kiln_problem *problem = search->problems.items[i];
+        if (!problem->leader) continue;
+        problem->choice.kernel = kiln_candidate_text(&problem->leader->candidate);
+        if (search->broken || problem->option_count < 2 || (needless && !search->full)) continue;
+        problem->choice.effort = effort_of(search->options);
+        if (search->full) *problem->choice.tried = '\0';
+        kiln_search_store(search, problem);
+    }
+}
+
+/* A choice is used only if it is proposed for this very step. */
+static kiln_status apply(const kiln_search *search, const kiln_choice *choice, kiln_task *task, kiln_error *err) {
+    const kiln_records *records = &search->records;
+    const bool estimated =
+        !*choice->kernel.text || !strcmp(kiln_candidate_text(&task->choice).text, choice->kernel.text);
+    if (estimated && !kiln_faults_bar(records, &task->choice)) return KILN_OK;
+    kiln_candidates candidates;
+    kiln_candidates_find(task->step, records->device, &candidates);
+    const kiln_candidate *best = kiln_candidates_named(&candidates, choice->kernel.text);
+    if (best && kiln_faults_bar(records, best)) best = NULL;
+    for (const kiln_candidate *c = candidates.items; !best && c < candidates.items + candidates.count; c++)
+        if (!c->family->needs_check && (c->family->plain || !kiln_faults_bar(records, c))) best = c;
+    if (best) task->choice = *best;
+    if (!kiln_faults_wrong(records, &task->choice)) return KILN_OK;
+    return kiln_fail(err, KILN_DEVICE_ERROR, "every kernel for %s gives wrong output on %s",
+                     kiln_step_label(task->step).text, records->name);
+}
+
+static kiln_status choose(kiln_search *search, kiln_task *tasks, size_t count, kiln_error *err) {
+    kiln_problem **problem_of = kiln_arena_allocate(&search->arena, count, sizeof(kiln_problem *));
+    if (!problem_of || !group_tasks(search, tasks, count, problem_of)) return kiln_out_of_memory(err);
+    for (size_t i = 0; i < search->problems.count; i++)
+        if (!consult_cache(search, search->problems.items[i])) return kiln_out_of_memory(err);
+    kiln_search_run(search);
+    conclude(search);
+    for (size_t i = 0; i < count; i++) KILN_TRY(apply(search, &problem_of[i]->choice, &tasks[i], err));
+    return KILN_OK;
+}
 
 kiln_status kiln_tune(kiln_runtime *runtime, const kiln_session_options *options, kiln_task *tasks, size_t count,
                       kiln_error *err) {
-    (void)options;
-    for (size_t i = 0; i < count; i++) KILN_TRY(kiln_task_estimate(runtime, &tasks[i], err));
-    return KILN_OK;
+    double work = 0;
+    for (size_t i = 0; i < count; i++) {
+        KILN_TRY(kiln_task_estimate(runtime, &tasks[i], err));
+        const double own = kiln_step_work(tasks[i].step);
+        if (own >= KILN_TINY_STEP) work += own;
+    }
+    const bool full = options->tuning == KILN_TUNE_FULL, tiny = work < KILN_TINY_PLAN && !full;
+    if (!count || (tiny && kiln_device_is_host(kiln_runtime_device(runtime)))) return KILN_OK;
+
+    kiln_search search = {.runtime = runtime,
+                          .options = options,
+                          .runs = options->expected_runs && !full ? (double)options->expected_runs : MANY_RUNS,
+                          .threads = options->threads > 0 ? options->threads : kiln_core_count(),
+                          .full = full,
+                          .may_time = !tiny && options->tuning != KILN_TUNE_OFF};
+    kiln_records_open(&search.records, runtime);
+    const kiln_status status = choose(&search, tasks, count, err);
+    kiln_records_close(&search.records);
+    kiln_table_free(&search.sources);
+    free(search.problems.items);
+    kiln_arena_free(&search.arena);
+    return status;
 }

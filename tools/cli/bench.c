@@ -142,18 +142,13 @@ static json_t *results_json(const benchmark *b) {
     return out;
 }
 
-static const char *text_field(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 static void print_profile(const json_t *steps) {
     printf("%10s %9s  %-16s %-18s %-40s %s\n", "ms", "GFLOP/s", "operator", "shape", "kernel", "node");
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const json_t *step = json_array_get(steps, i);
         printf("%10.4f %9.1f  %-16s %-18s %-40s %s%s\n", json_real_value(json_object_get(step, "ms")),
-               json_real_value(json_object_get(step, "gflops")), text_field(step, "op"), text_field(step, "shape"),
-               text_field(step, "kernel"), text_field(step, "node"),
+               json_real_value(json_object_get(step, "gflops")), cli_text_field(step, "op"),
+               cli_text_field(step, "shape"), cli_text_field(step, "kernel"), cli_text_field(step, "node"),
                json_is_true(json_object_get(step, "on_host")) ? " (on the host)" : "");
     }
     putchar('\n');

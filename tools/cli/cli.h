@@ -12,10 +12,12 @@ enum { CLI_SUCCESS, CLI_FAILURE, CLI_USAGE };
 
 /* The commands. argv[0] is the command's name, and the result is the exit status. */
 int cli_bench(int argc, char **argv);
+int cli_cache(int argc, char **argv);
 int cli_check(int argc, char **argv);
 int cli_devices(int argc, char **argv);
 int cli_info(int argc, char **argv);
 int cli_run(int argc, char **argv);
+int cli_tune(int argc, char **argv);
 
 /* ---- report.c ---- */
 
@@ -47,6 +49,8 @@ void cli_list_add(cli_list *list, const char *item);
 
 /* A JSON string of any bytes; null for NULL. */
 json_t *cli_json_text(const char *text);
+/* A string in an object; "" if there is none. */
+const char *cli_text_field(const json_t *object, const char *key);
 /* Prints a value and releases it. */
 kiln_status cli_print_json(json_t *value, kiln_error *err);
 

@@ -13,6 +13,8 @@ static const struct command {
     {"run", "run a model on .npy files", cli_run},
     {"check", "run ONNX test-data folders and compare the results", cli_check},
     {"bench", "time a model on random input", cli_bench},
+    {"tune", "fill the cache for a model ahead of time", cli_tune},
+    {"cache", "list, verify, merge, prune or clear a cache file", cli_cache},
 };
 
 static void print_help(FILE *to) {

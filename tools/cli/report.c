@@ -69,6 +69,11 @@ json_t *cli_json_text(const char *text) {
     return value;
 }
 
+const char *cli_text_field(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
 kiln_status cli_print_json(json_t *value, kiln_error *err) {
     char *text = json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(value);

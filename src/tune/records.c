@@ -1,0 +1,178 @@
+#include "tune/records.h"
+
+#include "base/math.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static kiln_candidate_string kernel_of(const kiln_cache_entry *entry) {
+    kiln_candidate_string kernel;
+    snprintf(kernel.text, sizeof kernel.text, "%s", entry->kernel);
+    return kernel;
+}
+
+static kiln_hash fault_topic(const kiln_records *records) {
+    kiln_hash topic = records->hardware;
+    kiln_hash_add(&topic, &records->software, sizeof records->software);
+    return topic;
+}
+
+/* A mark with this process's own number is from an earlier one that had it too, as in a container. */
+static bool is_under_way(int64_t process) {
+    return process > 0 && process != getpid() && (kill((pid_t)process, 0) == 0 || errno == EPERM);
+}
+
+static bool take_fault(void *user, const kiln_cache_entry *entry) {
+    kiln_records *records = user;
+    if (entry->kind == KILN_CACHE_ATTEMPT && is_under_way(entry->detail)) return false;
+    for (size_t i = 0; i < records->faults.count; i++)
+        if (kiln_hash_equal(records->faults.items[i].key, entry->key)) return false;
+    return KILN_APPEND(records->faults, (kiln_fault){kernel_of(entry), entry->key, entry->kind == KILN_CACHE_WRONG});
+}
+
+void kiln_records_open(kiln_records *records, const kiln_runtime *runtime) {
+    const kiln_capabilities *device = kiln_device_capabilities(kiln_runtime_device(runtime));
+    *records = (kiln_records){.cache = kiln_runtime_cache(runtime), .device = device};
+    if (device->language == KILN_LANGUAGE_HOST)
+        snprintf(records->name, sizeof records->name, "%s, %s, %u threads", device->info.name, device->info.driver,
+                 device->compute_units);
+    else
+        snprintf(records->name, sizeof records->name, "%s", device->info.name);
+    kiln_hash_add_text(&records->hardware, records->name);
+    kiln_hash_add_int(&records->hardware, device->language);
+    kiln_hash_add_text(&records->software, device->info.driver);
+    kiln_hash_add_text(&records->software, device->compiler);
+    kiln_hash_add_text(&records->software, KILN_VERSION);
+    kiln_cache_visit(records->cache, fault_topic(records), take_fault, records);
+}
+
+void kiln_records_close(kiln_records *records) { free(records->faults.items); }
+
+/* ---- Choices ---- */
+
+static kiln_hash choice_topic(const kiln_records *records, kiln_signature signature) {
+    kiln_hash topic = records->hardware;
+    kiln_hash_add(&topic, &signature.kind, sizeof signature.kind);
+    return topic;
+}
+
+/* The key's first half tells the driver, and its second the size. */
+static kiln_hash choice_key(const kiln_records *records, int64_t size) {
+    return (kiln_hash){records->software.low, (uint64_t)size};
+}
+
+typedef struct choice_search {
+    kiln_hash key;
+    kiln_choice *best;
+    int best_rank;
+} choice_search;
+
+static bool take_choice(void *user, const kiln_cache_entry *entry) {
+    choice_search *search = user;
+    const bool same_driver = entry->key.low == search->key.low, same_problem = kiln_hash_equal(entry->key, search->key);
+    const int distance = kiln_size_distance(entry->detail, (int64_t)search->key.high);
+    const int rank = same_problem ? 0 : 1 + distance + (same_driver ? 0 : 256);
+    kiln_choice *best = search->best;
+    if (*best->kernel.text &&
+        (rank > search->best_rank || (rank == search->best_rank && entry->effort <= best->effort)))
+        return false;
+    search->best_rank = rank;
+    *best = (kiln_choice){kernel_of(entry), entry->detail, entry->effort, entry->cost, entry->first_cost, "",
+                          same_problem,     same_driver};
+    if (entry->value_bytes)
+        memcpy(best->tried, entry->value, (size_t)kiln_min((int64_t)entry->value_bytes, sizeof best->tried - 1));
+    return same_problem;
+}
+
+void kiln_choice_find(const kiln_records *records, kiln_signature signature, kiln_choice *out) {
+    *out = (kiln_choice){0};
+    choice_search search = {choice_key(records, signature.size), out};
+    kiln_cache_visit(records->cache, choice_topic(records, signature), take_choice, &search);
+}
+
+static void put(const kiln_records *records, const kiln_step *step, kiln_cache_entry entry) {
+    const kiln_label label = kiln_step_label(step);
+    entry.device = records->name;
+    entry.driver = records->device->info.driver;
+    entry.problem = label.text;
+    kiln_cache_put(records->cache, &entry);
+}
+
+void kiln_choice_store(const kiln_records *records, const kiln_step *step, const kiln_choice *choice) {
+    const kiln_signature signature = kiln_signature_of(step);
+    put(records, step,
+        (kiln_cache_entry){.topic = choice_topic(records, signature),
+                           .key = choice_key(records, signature.size),
+                           .kind = KILN_CACHE_CHOICE,
+                           .kernel = choice->kernel.text,
+                           .detail = choice->size,
+                           .effort = choice->effort,
+                           .cost = choice->cost,
+                           .first_cost = choice->first_cost,
+                           .value = choice->tried,
+                           .value_bytes = strlen(choice->tried)});
+}
+
+/* ---- Faults ---- */
+
+static int count_faults(const kiln_records *records, const kiln_candidate *candidate, bool wrong) {
+    int count = 0;
+    for (size_t i = 0; i < records->faults.count; i++) {
+        const kiln_fault *fault = &records->faults.items[i];
+        count += fault->wrong == wrong && !strcmp(fault->kernel.text, kiln_candidate_text(candidate).text);
+    }
+    return count;
+}
+
+int kiln_faults_crashes(const kiln_records *records, const kiln_candidate *candidate) {
+    return count_faults(records, candidate, false);
+}
+
+bool kiln_faults_wrong(const kiln_records *records, const kiln_candidate *candidate) {
+    return count_faults(records, candidate, true) > 0;
+}
+
+bool kiln_faults_bar(const kiln_records *records, const kiln_candidate *candidate) {
+    return kiln_faults_wrong(records, candidate) || kiln_faults_crashes(records, candidate) >= 2;
+}
+
+static kiln_fault store_fault(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate,
+                              bool wrong) {
+    kiln_fault fault = {.kernel = kiln_candidate_text(candidate), .wrong = wrong};
+    kiln_hash_add_text(&fault.key, fault.kernel.text);
+    if (!wrong) kiln_hash_add(&fault.key, (double[]){getpid(), kiln_seconds()}, 2 * sizeof(double));
+    put(records, step,
+        (kiln_cache_entry){.topic = fault_topic(records),
+                           .key = fault.key,
+                           .kind = wrong ? KILN_CACHE_WRONG : KILN_CACHE_ATTEMPT,
+                           .kernel = fault.kernel.text,
+                           .detail = wrong ? 0 : getpid()});
+    kiln_cache_save(records->cache);
+    return fault;
+}
+
+void kiln_faults_add_wrong(kiln_records *records, const kiln_step *step, const kiln_candidate *candidate) {
+    const kiln_fault fault = store_fault(records, step, candidate, true);
+    (void)KILN_APPEND(records->faults, fault); /* the search has dropped it from this problem in any case */
+}
+
+kiln_hash kiln_attempt_begin(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate) {
+    return store_fault(records, step, candidate, false).key;
+}
+
+void kiln_attempt_end(const kiln_records *records, kiln_hash attempt) {
+    kiln_cache_remove(records->cache, fault_topic(records), attempt);
+}
+
+void kiln_faults_forgive(kiln_records *records, const kiln_candidate *candidate) {
+    for (size_t i = records->faults.count; i-- > 0;) {
+        kiln_fault *fault = &records->faults.items[i];
+        if (fault->wrong || strcmp(fault->kernel.text, kiln_candidate_text(candidate).text) != 0) continue;
+        kiln_attempt_end(records, fault->key);
+        *fault = records->faults.items[--records->faults.count];
+    }
+}
