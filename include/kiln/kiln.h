@@ -242,6 +242,13 @@ KILN_API kiln_status kiln_model_find_output(const kiln_model *model, const char 
 /** The file's metadata, a pair at a time; false past the end. */
 KILN_API bool kiln_model_metadata(const kiln_model *model, size_t index, const char **key, const char **value);
 
+/** The part of a model that lies between named tensors, which may be any of the main graph's. A NULL list stands
+ *  for the model's own, so naming inner tensors as `outputs` alone shows them. Parts share their weights with the
+ * whole. Each may have a session on a device of its own, and take another's output as its input. */
+KILN_API kiln_status kiln_model_slice(const kiln_model *model, const char *const *inputs, size_t input_count,
+                                      const char *const *outputs, size_t output_count, kiln_model **out,
+                                      kiln_error *err);
+
 /** One operator, and how often a model uses it. */
 typedef struct kiln_operator_use {
     const char *domain, *name; /**< the default domain is "" */
@@ -280,12 +287,34 @@ typedef enum kiln_optimization {
     KILN_OPTIMIZE_NONE,
 } kiln_optimization;
 
+typedef enum kiln_step_placement {
+    KILN_PLACE_DEVICE_FIRST, /**< what the device cannot run goes to the host, and is counted in `host_steps` */
+    KILN_PLACE_DEVICE_ONLY,  /**< such a step is an error */
+    KILN_PLACE_FASTEST,      /**< each plan is timed on the device and on the CPU, and stays on the faster */
+} kiln_step_placement;
+
+/** On the CPU, all three are the host's memory. */
+typedef enum kiln_memory { KILN_HOST_MEMORY, KILN_PINNED_MEMORY, KILN_DEVICE_MEMORY } kiln_memory;
+
+/** It outlives the session, and the tensors that the session made. */
+typedef struct kiln_allocator {
+    void *(*allocate)(void *user, size_t bytes, size_t alignment); /**< NULL if it cannot */
+    void (*release)(void *user, void *block);
+    void *user;
+} kiln_allocator;
+
 /** All zeros gives the defaults. */
 typedef struct kiln_session_options {
     kiln_precision precision;
     kiln_tuning tuning;
     kiln_optimization optimization;
-    int threads; /**< 0: the cores that the process may use */
+    kiln_step_placement placement;
+    int threads;           /**< 0: the cores that the process may use */
+    bool debug;            /**< runs one operator at a time, for kiln_session_observe() */
+    kiln_memory io_memory; /**< where the inputs and outputs that the session makes are */
+    /** Activations are allocated for each run and freed after it, rather than kept in an arena. */
+    bool plain_allocation;
+    kiln_allocator allocator; /**< if set, gives the host memory for activations, inputs and outputs */
     /** A file, or "none". NULL: $KILN_CACHE, else a file under $XDG_CACHE_HOME/kiln. */
     const char *cache;
     /** A cache that is only read, such as one shipped with an app: a file, or bytes that outlive the session. */
@@ -308,15 +337,93 @@ KILN_API void kiln_session_release(kiln_session *session);
 /** The session's device, borrowed. */
 KILN_API kiln_device *kiln_session_device(const kiln_session *session);
 
+/** Writes what has been tuned and compiled to the cache file, as also happens after planning and on release. A cache's
+ *  faults never fail a call; they go to the logger. */
+KILN_API void kiln_session_save_cache(kiln_session *session);
+
+/* ---- Dynamic runs: tensors are passed on each call, and kiln sizes the results ---- */
+
 /** Runs the model on its inputs, given in its order, and returns when the outputs are complete.
- *  Where `outputs[i]` is NULL it receives a new host tensor, which the caller releases; otherwise the result is written
+ *  Where `outputs[i]` is NULL it receives a new tensor, which the caller releases; otherwise the result is written
  *  into that tensor, whose type and shape must match. On failure no new tensor is returned. */
 KILN_API kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                       kiln_tensor **outputs, size_t output_count, kiln_error *err);
+/** The same for some of the outputs: `outputs[i]` is the model's output `wanted[i]`. Only the operators that those need
+ *  are run. */
+KILN_API kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                           const size_t *wanted, kiln_tensor **outputs, size_t output_count,
+                                           kiln_error *err);
 /** Does ahead of time what the first run on inputs of these shapes would: plans, tunes and compiles. A model whose
  *  shapes depend on its data is prepared up to that point. */
 KILN_API kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                           kiln_error *err);
+
+/* ---- Bound runs: tensors are attached once, and a run allocates nothing ---- */
+
+typedef enum kiln_session_state {
+    KILN_READY,
+    KILN_NEEDS_MEMORY, /**< it is planned; kiln_session_resize() will allocate */
+    KILN_NEEDS_RESIZE, /**< it is new, or an input's shape has changed */
+} kiln_session_state;
+
+enum {
+    KILN_RESIZE_PLAN_ONLY = 1,  /**< leave the memory for a later call */
+    KILN_RESIZE_REALLOCATE = 2, /**< release the arena first; otherwise it is kept, and only grows */
+};
+
+/** Gives an input a tensor of the session's own, of zeros, unless its tensor has this shape already. */
+KILN_API kiln_status kiln_session_set_input_shape(kiln_session *session, size_t index, int rank, const int64_t *shape,
+                                                  kiln_error *err);
+/** Attaches a tensor of the caller's, and retains it. */
+KILN_API kiln_status kiln_session_bind_input(kiln_session *session, size_t index, kiln_tensor *tensor, kiln_error *err);
+/** The same for an output. With NULL, the session lets go of the present tensor, which whoever retained it may keep,
+ * and makes a new one. */
+KILN_API kiln_status kiln_session_bind_output(kiln_session *session, size_t index, kiln_tensor *tensor,
+                                              kiln_error *err);
+/** Plans for the inputs' shapes and allocates. An input whose values decide shapes must be written first. */
+KILN_API kiln_status kiln_session_resize(kiln_session *session, unsigned flags, kiln_error *err);
+/** Frees the arena, and keeps the plans. */
+KILN_API void kiln_session_release_memory(kiln_session *session);
+KILN_API kiln_session_state kiln_session_get_state(const kiln_session *session);
+
+/** The attached tensor, borrowed. KILN_NOT_READY while its shape is unknown: for an input with open dimensions, until
+ * it is set; for an output, until a resize, or until a run if it depends on data. A run replaces an output of the
+ *  session's own whose shape has changed. */
+KILN_API kiln_status kiln_session_input(kiln_session *session, size_t index, kiln_tensor **out, kiln_error *err);
+KILN_API kiln_status kiln_session_output(kiln_session *session, size_t index, kiln_tensor **out, kiln_error *err);
+
+/** KILN_NOT_READY unless the state is KILN_READY. */
+KILN_API kiln_status kiln_session_run_bound(kiln_session *session, kiln_error *err);
+/** Begins a bound run on another thread. Until kiln_session_wait() has given its result, the session may only be
+ *  cancelled or released, and the attached tensors are not the caller's to touch. */
+KILN_API kiln_status kiln_session_start(kiln_session *session, kiln_error *err);
+KILN_API kiln_status kiln_session_wait(kiln_session *session, kiln_error *err);
+/** From any thread: the run that is under way, of either kind, ends soon with KILN_CANCELLED. */
+KILN_API void kiln_session_cancel(kiln_session *session);
+
+/* ---- Looking inside ---- */
+
+/** It and its tensors are valid during the callback. */
+typedef struct kiln_operator_call {
+    const char *name, *op;
+    uint64_t flops;
+    size_t input_count, output_count;
+    kiln_tensor *const *inputs;  /**< NULL where one is left out. Weights must not be written. */
+    kiln_tensor *const *outputs; /**< NULL before the operator, and where nothing uses one */
+} kiln_operator_call;
+
+typedef struct kiln_observer {
+    /** False skips the operator: its outputs are zeros, which `after` may write over. */
+    bool (*before)(void *user, const kiln_operator_call *call);
+    /** False ends the run with KILN_CANCELLED. */
+    bool (*after)(void *user, const kiln_operator_call *call);
+    void *user;
+    /** Wait for the device before each callback, so that they can time operators. Mapping a tensor waits anyway. */
+    bool synchronize;
+} kiln_observer;
+
+/** Sets a debug session's callbacks; NULL removes them. */
+KILN_API kiln_status kiln_session_observe(kiln_session *session, const kiln_observer *observer, kiln_error *err);
 
 typedef struct kiln_session_figures {
     /* Of the latest run or preparation: */
@@ -325,6 +432,7 @@ typedef struct kiln_session_figures {
     uint64_t steps;
     uint64_t host_steps; /**< steps that a GPU session ran on the host */
     /* Since the session was created: */
+    uint64_t steps_planned;    /**< given a kernel; a step that a resize leaves as it was keeps its own */
     uint64_t kernels_compiled; /**< from source */
     uint64_t tuning_trials;
     uint64_t cache_hits;

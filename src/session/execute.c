@@ -1,98 +1,75 @@
-/* Giving a plan memory, recording it and replaying it. */
+/* Recording a plan and replaying it. */
 #include "base/math.h"
 #include "passes/fold.h"
 #include "session/plan.h"
 
 #include <stdlib.h>
 
-void kiln_engine_release_memory(kiln_engine *engine) {
-    for (size_t i = 0; i < engine->chunks.count; i++) kiln_device_free(engine->device, &engine->chunks.items[i]);
-    engine->chunks.count = 0;
-    engine->generation++;
-}
-
-static kiln_status clear_fault(kiln_engine *engine, kiln_error *err) {
-    return kiln_device_write(engine->device, engine->fault, &(uint32_t){0}, sizeof(uint32_t), err);
-}
-
-static kiln_status reserve_memory(kiln_engine *engine, const kiln_plan *plan, kiln_error *err) {
-    for (size_t i = 0; i < plan->chunk_sizes.count; i++) {
-        if (i == engine->chunks.count && !KILN_APPEND(engine->chunks, (kiln_range){0})) return kiln_out_of_memory(err);
-        kiln_range *chunk = &engine->chunks.items[i];
-        if (chunk->size >= plan->chunk_sizes.items[i]) continue;
-        engine->generation++;
-        kiln_device_free(engine->device, chunk);
-        KILN_TRY(kiln_device_allocate(engine->device, plan->chunk_sizes.items[i], false, chunk, err));
-    }
-    if (!plan->may_fault || engine->fault.buffer) return KILN_OK;
-    KILN_TRY(kiln_device_allocate(engine->device, sizeof(uint32_t), true, &engine->fault, err));
-    const kiln_status status = clear_fault(engine, err);
-    if (status) kiln_device_free(engine->device, &engine->fault);
-    return status;
-}
-
 static kiln_range range_of(const kiln_engine *engine, const kiln_lifetime *lifetime, size_t bytes) {
     const kiln_range chunk = engine->chunks.items[lifetime->chunk];
     return (kiln_range){chunk.buffer, chunk.offset + lifetime->offset, (size_t)kiln_round_up(bytes ? bytes : 1, 4)};
 }
 
-static kiln_task_memory memory_of_step(const kiln_engine *engine, const kiln_plan *plan, size_t index) {
+static kiln_task_memory memory_of_step(const kiln_plan *plan, size_t index) {
     const kiln_program *program = &plan->stage.program;
     const kiln_step *step = &program->steps.items[index];
-    kiln_task_memory memory = {.fault = engine->fault};
+    kiln_task_memory memory = {.fault = plan->engine->fault};
     for (int i = 0; i <= step->input_count; i++) {
         const int block = kiln_step_view(step, i)->block;
         const kiln_lifetime *lifetime = plan->lifetime_of_block[block];
-        memory.blocks[i] =
-            lifetime ? range_of(engine, lifetime, program->blocks.items[block].bytes) : plan->port_of_block[block];
+        memory.blocks[i] = lifetime ? range_of(plan->engine, lifetime, program->blocks.items[block].bytes)
+                                    : plan->port_of_block[block];
     }
     if (plan->scratch_of_step[index])
-        memory.scratch = range_of(engine, plan->scratch_of_step[index], plan->task_of_step[index]->scratch_bytes);
+        memory.scratch = range_of(plan->engine, plan->scratch_of_step[index], plan->task_of_step[index]->scratch_bytes);
     return memory;
 }
 
-static kiln_status record_steps(const kiln_engine *engine, const kiln_plan *plan, kiln_segment *segment,
-                                kiln_error *err) {
+static kiln_status record_steps(const kiln_plan *plan, kiln_segment *segment, kiln_error *err) {
     size_t count = 0;
     for (size_t i = segment->first; i < segment->end; i++) count += (size_t)plan->task_of_step[i]->launch_count;
     kiln_launch *launches = calloc(count + 1, sizeof *launches), *next = launches;
     if (!launches) return kiln_out_of_memory(err);
     for (size_t i = segment->first; i < segment->end; i++) {
-        const kiln_task_memory memory = memory_of_step(engine, plan, i);
+        const kiln_task_memory memory = memory_of_step(plan, i);
         kiln_task_launches(plan->task_of_step[i], &memory, next);
         next += plan->task_of_step[i]->launch_count;
     }
-    const kiln_status status = kiln_device_record(engine->device, launches, count, &segment->recording, err);
+    const kiln_status status = kiln_device_record(plan->engine->device, launches, count, &segment->recording, err);
     free(launches);
     return status;
 }
 
-void kiln_plan_forget_recordings(kiln_engine *engine, kiln_plan *plan) {
+void kiln_plan_forget_recordings(kiln_plan *plan) {
     for (size_t i = 0; i < plan->segments.count; i++)
-        if (plan->segments.items[i].recording) kiln_device_forget(engine->device, plan->segments.items[i].recording);
+        if (plan->segments.items[i].recording)
+            kiln_device_forget(plan->engine->device, plan->segments.items[i].recording);
     plan->segments.count = 0;
     plan->generation = 0;
 }
 
-kiln_status kiln_plan_make_ready(kiln_engine *engine, kiln_plan *plan, kiln_error *err) {
-    if (plan->generation == engine->generation) return KILN_OK;
-    kiln_plan_forget_recordings(engine, plan);
-    KILN_TRY(reserve_memory(engine, plan, err));
+kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
+    if (plan->generation == plan->engine->generation) return KILN_OK;
+    kiln_plan_forget_recordings(plan);
+    KILN_TRY(kiln_engine_reserve(plan->engine, plan->chunk_sizes.items, plan->chunk_sizes.count, plan->may_fault, err));
+    const kiln_step *steps = plan->stage.program.steps.items;
     const size_t count = plan->stage.program.steps.count;
     for (size_t first = 0, end = 0; first < count; first = end) {
         const bool on_device = plan->task_of_step[end++] != NULL;
-        while (on_device && end < count && plan->task_of_step[end]) end++;
+        uint64_t flops = kiln_step_flops(&steps[first]);
+        while (on_device && end < count && plan->task_of_step[end] && flops < plan->engine->segment_flops)
+            flops += kiln_step_flops(&steps[end++]);
         if (!KILN_APPEND(plan->segments, (kiln_segment){first, end})) return kiln_out_of_memory(err);
-        if (on_device) KILN_TRY(record_steps(engine, plan, &plan->segments.items[plan->segments.count - 1], err));
+        if (on_device) KILN_TRY(record_steps(plan, &plan->segments.items[plan->segments.count - 1], err));
     }
-    plan->generation = engine->generation;
+    plan->generation = plan->engine->generation;
     return KILN_OK;
 }
 
 /* Maps each of the step's variable blocks once, and runs the CPU's kernel on them. */
-static kiln_status run_on_host(const kiln_engine *engine, const kiln_plan *plan, size_t index, kiln_error *err) {
+static kiln_status run_on_host(const kiln_plan *plan, size_t index, kiln_error *err) {
     const kiln_step *step = &plan->stage.program.steps.items[index];
-    const kiln_task_memory memory = memory_of_step(engine, plan, index);
+    const kiln_task_memory memory = memory_of_step(plan, index);
     kiln_task task = kiln_task_for(&plan->stage.program, step);
     void *blocks[KILN_MAX_INPUTS + 1] = {0};
     kiln_access mapped[KILN_MAX_INPUTS + 1] = {0};
@@ -104,46 +81,36 @@ static kiln_status run_on_host(const kiln_engine *engine, const kiln_plan *plan,
             if (step->inputs[earlier].block == block) blocks[i] = blocks[earlier];
         if (blocks[i]) continue;
         const kiln_access access = block == step->output.block ? KILN_READ_WRITE : KILN_READ;
-        status = kiln_device_map(engine->device, memory.blocks[i], access, &blocks[i], err);
+        status = kiln_device_map(plan->engine->device, memory.blocks[i], access, &blocks[i], err);
         if (!status) mapped[i] = access;
     }
-    if (!status) status = kiln_task_run_once(engine->host, &task, blocks, err);
+    if (!status) status = kiln_task_run_once(plan->engine->host, &task, blocks, err);
     for (int i = 0; i <= step->input_count; i++) {
         if (!mapped[i]) continue;
         const kiln_status unmapped =
-            kiln_device_unmap(engine->device, memory.blocks[i], mapped[i], blocks[i], status ? NULL : err);
+            kiln_device_unmap(plan->engine->device, memory.blocks[i], mapped[i], blocks[i], status ? NULL : err);
         if (!status) status = unmapped;
     }
     if (status) kiln_error_at_node(err, step->node);
     return status;
 }
 
-static kiln_status check_fault(kiln_engine *engine, kiln_error *err) {
-    uint32_t fault = 0;
-    KILN_TRY(kiln_device_read(engine->device, engine->fault, &fault, sizeof fault, err));
-    if (!fault) return KILN_OK;
-    KILN_TRY(clear_fault(engine, err));
-    return kiln_fail(err, KILN_INVALID_ARGUMENT, "an index is out of range");
-}
-
-static kiln_status time_on_device(kiln_engine *engine, const kiln_plan *plan, size_t index, double *seconds,
-                                  kiln_error *err) {
+static kiln_status time_on_device(const kiln_plan *plan, size_t index, double *seconds, kiln_error *err) {
     kiln_segment alone = {index, index + 1};
-    KILN_TRY(record_steps(engine, plan, &alone, err));
-    kiln_status status = kiln_device_time(engine->device, alone.recording, seconds, err);
-    kiln_device_forget(engine->device, alone.recording);
-    if (!status && plan->task_of_step[index]->may_fault) status = check_fault(engine, err);
+    KILN_TRY(record_steps(plan, &alone, err));
+    kiln_status status = kiln_device_time(plan->engine->device, alone.recording, seconds, err);
+    kiln_device_forget(plan->engine->device, alone.recording);
+    if (!status && plan->task_of_step[index]->may_fault) status = kiln_engine_check_fault(plan->engine, err);
     if (status) kiln_error_at_node(err, plan->stage.program.steps.items[index].node);
     return status;
 }
 
-static kiln_status run_step_by_step(kiln_engine *engine, const kiln_plan *plan, const kiln_profiler *profiler,
-                                    kiln_error *err) {
+static kiln_status run_step_by_step(const kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
     for (size_t i = 0; i < plan->stage.program.steps.count; i++) {
         const kiln_step *step = &plan->stage.program.steps.items[i];
         const kiln_task *task = plan->task_of_step[i];
         double seconds = -kiln_seconds();
-        KILN_TRY(task ? time_on_device(engine, plan, i, &seconds, err) : run_on_host(engine, plan, i, err));
+        KILN_TRY(task ? time_on_device(plan, i, &seconds, err) : run_on_host(plan, i, err));
         if (!profiler) continue;
         if (!task) seconds += kiln_seconds();
         const kiln_candidate_string kernel =
@@ -155,17 +122,20 @@ static kiln_status run_step_by_step(kiln_engine *engine, const kiln_plan *plan, 
     return KILN_OK;
 }
 
-kiln_status kiln_plan_execute(kiln_engine *engine, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
-    if (profiler) return run_step_by_step(engine, plan, profiler, err);
+kiln_status kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
+    if (profiler) return run_step_by_step(plan, profiler, err);
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < plan->segments.count && !status; i++) {
         const kiln_segment *segment = &plan->segments.items[i];
-        status = segment->recording ? kiln_device_replay(engine->device, segment->recording, err)
-                                    : run_on_host(engine, plan, segment->first, err);
+        if (i && (status = kiln_device_finish(plan->engine->device, err))) break;
+        if ((status = kiln_engine_check_cancelled(plan->engine, err))) break;
+        status = segment->recording ? kiln_device_replay(plan->engine->device, segment->recording, err)
+                                    : run_on_host(plan, segment->first, err);
     }
     if (!plan->may_fault) return status;
-    const kiln_status fault = check_fault(engine, status ? NULL : err); /* it also clears the word for the next run */
+    const kiln_status fault =
+        kiln_engine_check_fault(plan->engine, status ? NULL : err); /* it also clears the word for the next run */
     /* The word does not say which step set it; a slower run does. */
-    if (fault == KILN_INVALID_ARGUMENT) KILN_TRY(run_step_by_step(engine, plan, NULL, err));
+    if (fault == KILN_INVALID_ARGUMENT) KILN_TRY(run_step_by_step(plan, NULL, err));
     return status ? status : fault;
 }

@@ -10,7 +10,7 @@ static bool has_declared_shape(const kiln_port *port, const kiln_tensor *array) 
     return true;
 }
 
-static kiln_status check_input(const kiln_port *port, const kiln_tensor *tensor, kiln_error *err) {
+static kiln_status compare(const kiln_port *port, const kiln_tensor *tensor, kiln_error *err) {
     static const char *const kinds[] = {"an array", "a sequence", "an absent value"};
     if (!tensor) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no tensor was given");
     if (tensor->kind == KILN_ABSENT && port->optional) return KILN_OK;
@@ -28,14 +28,15 @@ static kiln_status check_input(const kiln_port *port, const kiln_tensor *tensor,
     return KILN_INVALID_ARGUMENT;
 }
 
+kiln_status kiln_check_input(const kiln_port *port, const kiln_tensor *tensor, kiln_error *err) {
+    const kiln_status status = compare(port, tensor, err);
+    return status ? kiln_error_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
+}
+
 kiln_status kiln_check_inputs(const kiln_model *model, kiln_tensor *const *inputs, size_t count, kiln_error *err) {
     if (count != kiln_model_input_count(model) || (count && !inputs))
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected %zu input(s), but got %zu",
                          kiln_model_input_count(model), inputs ? count : 0);
-    for (size_t i = 0; i < count; i++) {
-        const kiln_port *port = kiln_model_input(model, i);
-        const kiln_status status = check_input(port, inputs[i], err);
-        if (status) return kiln_error_wrap(err, status, "input \"%s\"", port->name);
-    }
+    for (size_t i = 0; i < count; i++) KILN_TRY(kiln_check_input(kiln_model_input(model, i), inputs[i], err));
     return KILN_OK;
 }

@@ -55,8 +55,6 @@ static void keep_needed_nodes(kiln_model *model) {
         bool needed = false;
         for (int o = 0; o < node.output_count; o++)
             needed |= node.outputs[o] != KILN_NO_VALUE && model->read_until[node.outputs[o]];
-        for (size_t given = 0; model->parent && node.output_count == 1 && given < graph->inputs.count; given++)
-            needed &= node.outputs[0] != graph->inputs.items[given];
         if (!needed) continue;
         note_reads(model, &node, 1);
         graph->nodes.items[--first] = node;
@@ -128,8 +126,9 @@ kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_ex
 kiln_status kiln_model_derive(const kiln_model *parent, kiln_status (*edit)(kiln_network *, void *user, kiln_error *),
                               void *user, kiln_model **out, kiln_error *err) {
     KILN_TRY(create(out, err));
-    (*out)->parent = kiln_model_retain(parent);
     kiln_network *own = &(*out)->network;
+    if (!parent) return complete(out, edit(own, user, err), true, err);
+    (*out)->parent = kiln_model_retain(parent);
     const kiln_network *shared = &parent->network;
     const bool copied = COPY_ARRAY(own->values, shared->values) && COPY_ARRAY(own->metadata, shared->metadata) &&
                         COPY_ARRAY(own->main.nodes, shared->main.nodes) &&
@@ -187,6 +186,11 @@ const kiln_port *kiln_model_output(const kiln_model *model, size_t index) {
     memo->outputs_inferred = true;
     pthread_mutex_unlock(&memo->lock);
     return &model->outputs[index];
+}
+
+kiln_status kiln_check_index(size_t index, size_t count, const char *what, kiln_error *err) {
+    if (index < count) return KILN_OK;
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no %s %zu: the model has %zu", what, index, count);
 }
 
 static kiln_status find_port(const kiln_model *model, const int *values, size_t count, const char *what,

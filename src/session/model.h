@@ -23,7 +23,8 @@ kiln_model *kiln_model_retain(const kiln_model *model);
 kiln_status kiln_model_check_operators(const kiln_model *model, kiln_error *err);
 
 /* A model that shares the parent's nodes and weights. `edit` may add values and nodes to the main graph, keeping the
- * nodes in an order that can be run, and change its inputs and outputs. Nodes that no output needs are dropped. */
+ * nodes in an order that can be run, and change its inputs and outputs. Nodes that no output needs are dropped.
+ * With no parent, `edit` begins with an empty network. */
 kiln_status kiln_model_derive(const kiln_model *parent, kiln_status (*edit)(kiln_network *, void *user, kiln_error *),
                               void *user, kiln_model **out, kiln_error *err);
 
@@ -37,6 +38,9 @@ static inline const kiln_port *kiln_port_of(const kiln_model *model, int value) 
 static inline bool kiln_is_model_output(const kiln_model *model, int value) {
     return model->read_until[value] > model->network.main.nodes.count;
 }
+
+/* `what` is "input" or "output". */
+kiln_status kiln_check_index(size_t index, size_t count, const char *what, kiln_error *err);
 
 /* "batch x 3 x 224 x 224", with "?" for what is unknown. */
 void kiln_append_dimensions(kiln_text *text, const kiln_port *port);

@@ -2,9 +2,7 @@
 #include "session/plan.h"
 
 #include "base/math.h"
-#include "passes/fold.h"
 #include "passes/passes.h"
-#include "tune/tune.h"
 
 #include <stdlib.h>
 
@@ -12,50 +10,54 @@ static kiln_status allocate_lists(kiln_plan *plan, kiln_error *err) {
     kiln_program *program = &plan->stage.program;
     kiln_arena *arena = &program->arena;
     const size_t steps = program->steps.count, blocks = program->blocks.count;
-    plan->tasks = kiln_arena_allocate(arena, steps, sizeof *plan->tasks);
     plan->task_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_task *));
     plan->scratch_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_lifetime *));
     plan->lifetime_of_block = kiln_arena_allocate(arena, blocks, sizeof(kiln_lifetime *));
     plan->port_of_block = kiln_arena_allocate(arena, blocks, sizeof *plan->port_of_block);
     plan->pointers = kiln_arena_allocate(arena, blocks, sizeof *plan->pointers);
-    return plan->tasks && plan->task_of_step && plan->scratch_of_step && plan->lifetime_of_block &&
-                   plan->port_of_block && plan->pointers
+    return plan->task_of_step && plan->scratch_of_step && plan->lifetime_of_block && plan->port_of_block &&
+                   plan->pointers
                ? KILN_OK
                : kiln_out_of_memory(err);
 }
 
-static void place_steps(const kiln_engine *engine, kiln_plan *plan) {
-    const kiln_program *program = &plan->stage.program;
-    for (size_t i = 0; i < program->steps.count; i++) {
-        const kiln_step *step = &program->steps.items[i];
-        plan->figures.steps++;
-        plan->figures.flops += kiln_step_flops(step);
-        if (kiln_device_runs(kiln_device_capabilities(engine->device), step)) {
-            plan->task_of_step[i] = &plan->tasks[plan->task_count++];
-            *plan->task_of_step[i] = kiln_task_for(program, step);
-        } else {
-            plan->figures.host_steps++;
-            kiln_log(&engine->options.logger, KILN_LOG_INFO, "node \"%s\" (%s) has a %s step that runs on the host",
-                     step->node->name, step->node->op, kiln_primitive_name(step->primitive));
-        }
-    }
+static kiln_status place_on_host(kiln_plan *plan, const kiln_node *node, kiln_error *err) {
+    const kiln_session_options *options = plan->engine->options;
+    plan->figures.host_steps++;
+    kiln_log(&options->logger, KILN_LOG_INFO, "node \"%s\" (%s) has a step that runs on the host", node->name,
+             node->op);
+    if (options->placement != KILN_PLACE_DEVICE_ONLY) return KILN_OK;
+    kiln_error_set(err, KILN_UNSUPPORTED, "%s cannot run it, and the host may not",
+                   kiln_device_describe(plan->engine->device)->id);
+    kiln_error_at_node(err, node);
+    return KILN_UNSUPPORTED;
 }
 
-/* Folded weights are of no use once they are packed or uploaded. */
+/* Keeps only the constants that steps on the host read. Tasks hold on to what they need themselves. */
 static void release_constants(kiln_plan *plan) {
     kiln_program *program = &plan->stage.program;
     const size_t mark = ++program->visits;
-    for (size_t i = 0; i < program->steps.count; i++) {
-        const kiln_step *step = &program->steps.items[i];
-        const uint32_t bound = plan->task_of_step[i] ? plan->task_of_step[i]->constants_bound : step->constant_inputs;
-        for (int input = 0; input < step->input_count; input++)
-            if (bound >> input & 1) program->blocks.items[step->inputs[input].block].visit = mark;
-    }
+    for (size_t i = 0; i < program->steps.count; i++)
+        for (int input = 0; !plan->task_of_step[i] && input < program->steps.items[i].input_count; input++)
+            program->blocks.items[program->steps.items[i].inputs[input].block].visit = mark;
     for (size_t i = 0; i < program->blocks.count; i++)
         if (program->blocks.items[i].visit != mark) kiln_block_forget(&program->blocks.items[i]);
 }
 
-static kiln_status plan_memory(const kiln_engine *engine, kiln_plan *plan, kiln_error *err) {
+static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
+    kiln_program *program = &plan->stage.program;
+    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->task_of_step, err));
+    plan->figures.steps = program->steps.count;
+    for (size_t i = 0; i < program->steps.count; i++) {
+        plan->figures.flops += kiln_step_flops(&program->steps.items[i]);
+        if (!plan->task_of_step[i]) KILN_TRY(place_on_host(plan, program->steps.items[i].node, err));
+    }
+    release_constants(plan);
+    return KILN_OK;
+}
+
+static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
+    const kiln_engine *engine = plan->engine;
     kiln_program *program = &plan->stage.program;
     size_t most = 0, count = 0;
     for (size_t i = 0; i < program->steps.count; i++) most += (size_t)program->steps.items[i].input_count + 2;
@@ -77,13 +79,15 @@ static kiln_status plan_memory(const kiln_engine *engine, kiln_plan *plan, kiln_
     }
     const kiln_capabilities *device = kiln_device_capabilities(engine->device);
     const size_t alignment = (size_t)kiln_max(device->binding_alignment, kiln_device_is_host(engine->device) ? 1 : 256);
-    KILN_TRY(kiln_plan_memory(lifetimes, count, alignment, (size_t)device->max_buffer_bytes, &plan->chunk_sizes, err));
+    KILN_TRY(kiln_plan_memory(lifetimes, count, alignment,
+                              engine->options->plain_allocation ? 0 : (size_t)device->max_buffer_bytes,
+                              &plan->chunk_sizes, err));
     for (size_t i = 0; i < plan->chunk_sizes.count; i++) plan->figures.memory_bytes += plan->chunk_sizes.items[i];
     return KILN_OK;
 }
 
-static kiln_status create_ports(const kiln_engine *engine, kiln_plan *plan, kiln_leaf *leaves, size_t count,
-                                kiln_error *err) {
+static kiln_status create_ports(kiln_plan *plan, kiln_leaf *leaves, size_t count, kiln_error *err) {
+    const kiln_engine *engine = plan->engine;
     for (size_t i = 0; i < count; i++) {
         const kiln_view *view = &leaves[i].view;
         if (!view->block) continue;
@@ -112,33 +116,30 @@ static void drop_unread_inputs(kiln_stage *stage) {
     }
 }
 
-kiln_status kiln_plan_build(kiln_engine *engine, kiln_plan *plan, kiln_error *err) {
+kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
+    const kiln_engine *engine = plan->engine;
     kiln_stage *stage = &plan->stage;
     if (stage->evaluated) {
-        plan->figures = (kiln_session_figures){.steps = 1, .host_steps = !kiln_device_is_host(engine->device)};
         kiln_program_free(&stage->program);
-        return KILN_OK;
+        plan->figures.steps = 1;
+        return kiln_device_is_host(engine->device) ? KILN_OK : place_on_host(plan, stage->first_node, err);
     }
-    const kiln_target target = {kiln_device_capabilities(engine->device), engine->options.optimization,
-                                engine->options.precision};
+    const kiln_target target = {kiln_device_capabilities(engine->device), engine->options->optimization,
+                                engine->options->precision};
     KILN_TRY(kiln_optimize(&stage->program, &target, engine->host, err));
     KILN_TRY(allocate_lists(plan, err));
-    place_steps(engine, plan);
-    kiln_status status = kiln_tune(engine->runtime, &engine->options, plan->tasks, plan->task_count, err);
-    if (!status) status = kiln_tasks_prepare(engine->runtime, plan->tasks, plan->task_count, err);
-    kiln_cache_save(kiln_runtime_cache(engine->runtime));
-    if (status) return status;
-    release_constants(plan);
+    KILN_TRY(place_steps(plan, err));
     drop_unread_inputs(stage);
-    KILN_TRY(plan_memory(engine, plan, err));
-    KILN_TRY(create_ports(engine, plan, stage->inputs.items, stage->inputs.count, err));
-    return create_ports(engine, plan, stage->outputs.items, stage->outputs.count, err);
+    KILN_TRY(plan_memory(plan, err));
+    KILN_TRY(create_ports(plan, stage->inputs.items, stage->inputs.count, err));
+    return create_ports(plan, stage->outputs.items, stage->outputs.count, err);
 }
 
-void kiln_plan_destroy(kiln_engine *engine, kiln_plan *plan) {
+void kiln_plan_destroy(kiln_plan *plan) {
     if (!plan) return;
-    kiln_plan_forget_recordings(engine, plan);
-    for (size_t i = 0; i < plan->task_count; i++) kiln_task_release(engine->runtime, &plan->tasks[i]);
+    kiln_plan_forget_recordings(plan);
+    for (size_t i = 0; plan->task_of_step && i < plan->stage.program.steps.count; i++)
+        kiln_engine_release_task(plan->engine, plan->task_of_step[i]);
     kiln_stage_free(&plan->stage);
     free(plan->segments.items);
     free(plan->chunk_sizes.items);

@@ -2,18 +2,8 @@
 #pragma once
 
 #include "passes/memory_plan.h"
+#include "session/engine.h"
 #include "session/stage.h"
-
-/* What a session's plans share. Only one runs at a time, so their temporaries all lie in the same chunks. */
-typedef struct kiln_engine {
-    kiln_session_options options;
-    kiln_device *device;
-    kiln_runtime *runtime;
-    kiln_runtime *host; /* for folding, and for steps that the device cannot run; on the CPU, the same runtime */
-    KILN_ARRAY_OF(kiln_range) chunks;
-    uint64_t generation; /* changes whenever a chunk is replaced, so that plans record again */
-    kiln_range fault;    /* the word that kernels set for a bad index */
-} kiln_engine;
 
 /* Recorded steps [first, end), or else the one step `first`, which runs on the host. */
 typedef struct kiln_segment {
@@ -22,11 +12,10 @@ typedef struct kiln_segment {
 } kiln_segment;
 
 typedef struct kiln_plan {
+    kiln_engine *engine;
     kiln_stage stage;
     struct kiln_plan *older; /* the next plan for the same first node */
     kiln_session_figures figures;
-    kiln_task *tasks; /* for the steps that the device runs */
-    size_t task_count;
     kiln_task **task_of_step; /* NULL for a step on the host */
     bool may_fault;
     kiln_lifetime **lifetime_of_block, **scratch_of_step; /* NULL where there is none */
@@ -38,13 +27,12 @@ typedef struct kiln_plan {
 } kiln_plan;
 
 /* Completes a plan whose stage is lowered. */
-kiln_status kiln_plan_build(kiln_engine *engine, kiln_plan *plan, kiln_error *err);
-void kiln_plan_destroy(kiln_engine *engine, kiln_plan *plan);
+kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err);
+void kiln_plan_destroy(kiln_plan *plan);
 
 /* Gives the plan its memory, and records it if that has moved. */
-kiln_status kiln_plan_make_ready(kiln_engine *engine, kiln_plan *plan, kiln_error *err);
-void kiln_plan_forget_recordings(kiln_engine *engine, kiln_plan *plan);
-void kiln_engine_release_memory(kiln_engine *engine);
+kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err);
+void kiln_plan_forget_recordings(kiln_plan *plan);
 
 typedef struct kiln_profiler {
     void (*visit)(void *user, const kiln_step_profile *step);
@@ -52,4 +40,4 @@ typedef struct kiln_profiler {
 } kiln_profiler;
 
 /* Runs a ready plan whose ports are filled in. With a profiler, a step at a time. The device may still be at work. */
-kiln_status kiln_plan_execute(kiln_engine *engine, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err);
+kiln_status kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err);

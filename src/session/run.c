@@ -2,51 +2,19 @@
 #include "session/session.h"
 #include "session/transfer.h"
 
-#include <stdlib.h>
-
-/* Takes over the reference. */
-static void hold(kiln_session *session, int value, kiln_tensor *tensor) {
-    if (session->frame[value])
-        kiln_tensor_release(session->frame[value]);
-    else
-        session->held[session->held_count++] = value;
-    session->frame[value] = tensor;
-}
-
-/* Releases the values that no node from `next_node` on reads. */
-static void release_before(kiln_session *session, size_t next_node) {
-    size_t kept = 0;
-    for (size_t i = 0; i < session->held_count; i++) {
-        const int value = session->held[i];
-        if (session->model->read_until[value] > next_node) {
-            session->held[kept++] = value;
-        } else {
-            kiln_tensor_release(session->frame[value]);
-            session->frame[value] = NULL;
-        }
-    }
-    session->held_count = kept;
-}
-
-static bool is_in_host_memory(const kiln_tensor *tensor) {
-    for (size_t i = 0; tensor->kind == KILN_SEQUENCE && i < tensor->count; i++)
-        if (!tensor->items[i]->data) return false;
-    return tensor->kind != KILN_ARRAY || tensor->data;
-}
-
-static kiln_status take_inputs(kiln_session *session, kiln_tensor *const *inputs, size_t count, kiln_error *err) {
-    KILN_TRY(kiln_check_inputs(session->model, inputs, count, err));
+static kiln_status take_inputs(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    const kiln_model *model = request->path->model;
+    KILN_TRY(kiln_check_inputs(model, request->inputs, request->input_count, err));
     session->figures = (kiln_session_figures){0};
-    for (size_t i = 0; i < count; i++) {
-        const int value = session->model->network.main.inputs.items[i];
-        kiln_tensor *tensor = inputs[i];
+    for (size_t i = 0; i < request->input_count; i++) {
+        const int value = model->network.main.inputs.items[i];
+        kiln_tensor *tensor = request->inputs[i];
         /* An input that is also an output must survive the delivery of the others, which may be written over it. */
-        if (kiln_is_model_output(session->model, value) ||
-            (kiln_device_is_host(session->engine.device) && !is_in_host_memory(tensor)))
-            KILN_TRY(kiln_tensor_duplicate(inputs[i], &tensor, err));
+        if (kiln_is_model_output(model, value))
+            KILN_TRY(kiln_tensor_duplicate(request->inputs[i], &tensor, err));
         else
             kiln_tensor_retain(tensor);
-        hold(session, value, tensor);
+        kiln_frame_hold(&session->frame, value, tensor);
     }
     return KILN_OK;
 }
@@ -54,189 +22,189 @@ static kiln_status take_inputs(kiln_session *session, kiln_tensor *const *inputs
 static bool overlap(const kiln_tensor *array, const kiln_tensor *other) {
     for (size_t i = 0; other->kind == KILN_SEQUENCE && i < other->count; i++)
         if (overlap(array, other->items[i])) return true;
+    if (!other->data && other->base) other = other->base;
     const uintptr_t a = (uintptr_t)array->data, b = (uintptr_t)other->data;
     return b && a < b + kiln_tensor_bytes(other) && b < a + kiln_tensor_bytes(array);
 }
 
 /* On the CPU a result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. */
-static void choose_targets(kiln_session *session, kiln_tensor *const *inputs, kiln_tensor *const *outputs) {
-    const kiln_graph *graph = &session->model->network.main;
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        bool usable = outputs && outputs[i] && outputs[i]->data;
-        for (size_t input = 0; usable && input < graph->inputs.count; input++)
-            usable = !overlap(outputs[i], inputs[input]);
-        session->destinations[graph->outputs.items[i]] =
-            (struct kiln_destination){usable ? outputs[i] : NULL, outputs && !outputs[i]};
+static void set_destinations(kiln_session *session, const kiln_request *request, bool clear) {
+    const kiln_graph *graph = &request->path->model->network.main;
+    for (size_t i = 0; request->outputs && i < graph->outputs.count; i++) {
+        kiln_tensor *given = request->outputs[i];
+        bool usable = !clear && given && given->data;
+        for (size_t input = 0; usable && input < request->input_count; input++)
+            usable = !overlap(given, request->inputs[input]);
+        session->frame.destinations[graph->outputs.items[i]] =
+            (kiln_destination){usable ? given : NULL, !clear && !given};
     }
 }
 
-static bool is_array_of(const kiln_tensor *tensor, kiln_type type, int rank, const int64_t *shape) {
-    return tensor->kind == KILN_ARRAY && tensor->type == type &&
-           kiln_shape_equal(tensor->rank, tensor->shape, rank, shape);
-}
-
-/* The tensor that an output array will be found in once the plan has run. */
-static kiln_status bind_output(kiln_session *session, kiln_plan *plan, kiln_leaf *leaf, kiln_tensor **out,
+/* Finds the plan that begins at node `first`, and counts it. */
+static kiln_status begin_stage(kiln_session *session, kiln_path *path, size_t first, kiln_plan **plan,
                                kiln_error *err) {
-    const kiln_view *view = &leaf->view;
-    kiln_tensor *target = leaf->item < 0 ? session->destinations[leaf->value].target : NULL;
-    if (!view->block || !kiln_device_is_host(session->engine.device)) {
-        *out = kiln_tensor_retain(leaf->tensor);
-        return KILN_OK;
-    }
-    if (target && is_array_of(target, view->type, view->rank, view->shape)) {
-        *out = kiln_tensor_retain(target);
-    } else {
-        if (!leaf->tensor) KILN_TRY(kiln_tensor_allocate(view->type, view->rank, view->shape, &leaf->tensor, err));
-        *out = leaf->tensor;
-        if (leaf->item < 0 && session->destinations[leaf->value].handed_over)
-            leaf->tensor = NULL;
-        else
-            kiln_tensor_retain(*out);
-    }
-    plan->pointers[view->block].data = (*out)->data;
-    return KILN_OK;
-}
-
-static kiln_status bind_outputs(kiln_session *session, kiln_plan *plan, kiln_error *err) {
-    for (size_t i = 0; i < plan->stage.outputs.count; i++) {
-        kiln_leaf *leaf = &plan->stage.outputs.items[i];
-        kiln_tensor *tensor = NULL;
-        KILN_TRY(leaf->kind == KILN_ARRAY
-                     ? bind_output(session, plan, leaf, &tensor, err)
-                     : kiln_tensor_create_container(leaf->kind, leaf->view.type, leaf->item_count, &tensor, err));
-        if (leaf->item < 0)
-            hold(session, leaf->value, tensor);
-        else
-            session->frame[leaf->value]->items[leaf->item] = tensor;
-    }
-    return KILN_OK;
-}
-
-static kiln_status bind_inputs(const kiln_session *session, kiln_plan *plan, kiln_error *err) {
-    for (size_t i = 0; i < plan->stage.inputs.count; i++) {
-        const kiln_leaf *leaf = &plan->stage.inputs.items[i];
-        if (!leaf->view.block) continue;
-        kiln_tensor *tensor = kiln_leaf_tensor(leaf, session->frame);
-        if (leaf->tensor)
-            KILN_TRY(kiln_tensor_copy(tensor, leaf->tensor, err));
-        else
-            plan->pointers[leaf->view.block].data = tensor->data;
-    }
-    return KILN_OK;
-}
-
-/* Finds the plan that begins at node `first`, makes it ready and counts it. */
-static kiln_status begin_stage(kiln_session *session, size_t first, kiln_plan **plan, kiln_error *err) {
-    KILN_TRY(kiln_session_find_plan(session, first, plan, err));
+    KILN_TRY(kiln_engine_check_cancelled(session->engine, err));
+    KILN_TRY(kiln_session_find_plan(session, path, first, plan, err));
     const kiln_session_figures *own = &(*plan)->figures;
     kiln_session_figures *total = &session->figures;
     total->flops += own->flops;
     total->steps += own->steps;
     total->host_steps += own->host_steps;
     if (total->memory_bytes < own->memory_bytes) total->memory_bytes = own->memory_bytes;
-    return kiln_plan_make_ready(&session->engine, *plan, err);
+    return KILN_OK;
 }
 
-static void end_stage(kiln_session *session, kiln_plan *plan) {
-    if (plan && plan->stage.evaluated) kiln_plan_destroy(&session->engine, plan);
+static void end_stage(kiln_plan *plan) {
+    if (plan && plan->stage.evaluated) kiln_plan_destroy(plan);
 }
 
-static kiln_status run_stages(kiln_session *session, const kiln_profiler *profiler, kiln_error *err) {
-    const kiln_graph *graph = &session->model->network.main;
+static kiln_status run_stages(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    const kiln_model *model = request->path->model;
+    const kiln_profiler *profiler = request->profiler;
+    const bool observed = session->observer.before || session->observer.after;
     kiln_status status = KILN_OK;
-    for (size_t next = 0; next < graph->nodes.count && !status;) {
-        const kiln_node *node = &graph->nodes.items[next];
+    for (size_t next = 0; next < model->network.main.nodes.count && !status;) {
+        const kiln_node *node = &model->network.main.nodes.items[next];
         const double began = profiler ? kiln_seconds() : 0;
         kiln_plan *plan = NULL;
-        status = begin_stage(session, next, &plan, err);
-        if (!status) status = bind_inputs(session, plan, err);
-        if (!status) status = bind_outputs(session, plan, err);
-        if (!status) status = kiln_plan_execute(&session->engine, plan, profiler, err);
+        if ((status = begin_stage(session, request->path, next, &plan, err))) break;
+        status = observed ? kiln_session_run_observed(session, request, plan, err)
+                          : kiln_frame_run(&session->frame, plan, profiler, err);
         if (!status && profiler && plan->stage.evaluated)
             profiler->visit(profiler->user, &(kiln_step_profile){node->name, node->op, "host", "", true, 0,
                                                                  (kiln_seconds() - began) * 1e3});
-        if (!status) release_before(session, next = plan->stage.end);
-        end_stage(session, plan);
+        kiln_frame_release(&session->frame, model, next = plan->stage.end);
+        end_stage(plan);
     }
     return status;
 }
 
-static kiln_tensor *result_of(const kiln_session *session, size_t output) {
-    const int value = session->model->network.main.outputs.items[output];
-    return session->frame[value] ? session->frame[value] : session->model->network.values.items[value].constant;
+/* A tensor for the caller to keep: the result itself, if nothing else holds it and it is in the right memory. */
+static kiln_status make_output(const kiln_session *session, kiln_tensor *result, bool in_frame, kiln_tensor **out,
+                               kiln_error *err) {
+    const kiln_memory memory = session->engine == &session->cpu ? KILN_HOST_MEMORY : session->options.io_memory;
+    if (result->kind != KILN_ARRAY) return kiln_tensor_duplicate(result, out, err);
+    if (in_frame && result->data && memory == KILN_HOST_MEMORY && atomic_load(&result->references) == 1) {
+        *out = kiln_tensor_retain(result);
+        return KILN_OK;
+    }
+    KILN_TRY(kiln_engine_create_tensor(session->engine, memory, result->type, result->rank, result->shape, out, err));
+    return kiln_tensor_copy(result, *out, err);
 }
 
-static kiln_status deliver_into(kiln_tensor *result, kiln_tensor *target, kiln_error *err) {
+static kiln_status deliver(kiln_session *session, const kiln_request *request, size_t index, kiln_error *err) {
+    const int value = request->path->model->network.main.outputs.items[index];
+    kiln_tensor *result = kiln_frame_find(&session->frame, request->path->model, value),
+                *target = request->outputs[index];
+    if (target && result->kind == KILN_ARRAY && kiln_is_array_of(target, result->type, result->rank, result->shape))
+        return kiln_tensor_copy(result, target, err);
+    if (!target || (request->owned && request->owned[index]))
+        return make_output(session, result, result == session->frame.tensors[value], &session->made[index], err);
     if (result->kind != KILN_ARRAY)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is not an array, so it cannot be written into a tensor");
-    if (!is_array_of(target, result->type, result->rank, result->shape))
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is %s %s, but the tensor given for it is %s %s",
-                         kiln_type_name(result->type), kiln_shape_text(result->rank, result->shape).text,
-                         kiln_type_name(target->type), kiln_shape_text(target->rank, target->shape).text);
-    return kiln_tensor_copy(result, target, err);
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is %s %s, but the tensor given for it is %s %s",
+                     kiln_type_name(result->type), kiln_shape_text(result->rank, result->shape).text,
+                     kiln_type_name(target->type), kiln_shape_text(target->rank, target->shape).text);
 }
 
-/* Fills the caller's tensors, and makes session->made[i] where there is none. */
-static kiln_status deliver(kiln_session *session, kiln_tensor *const *outputs, kiln_error *err) {
-    const kiln_graph *graph = &session->model->network.main;
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        const int value = graph->outputs.items[i];
-        kiln_tensor *result = result_of(session, i);
-        kiln_status status = KILN_OK;
-        if (outputs[i])
-            status = deliver_into(result, outputs[i], err);
-        else if (result == session->frame[value] && result->data && atomic_load(&result->references) == 1)
-            session->made[i] = kiln_tensor_retain(result);
-        else
-            status = kiln_tensor_duplicate(result, &session->made[i], err);
-        if (status) return kiln_error_wrap(err, status, "output \"%s\"", kiln_port_of(session->model, value)->name);
+/* Gives the caller the new tensors if all went well, and empties the frame. */
+static kiln_status end_run(kiln_session *session, const kiln_request *request, kiln_status status) {
+    const kiln_model *model = request->path->model;
+    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model); i++) {
+        if (!session->made[i]) continue;
+        kiln_tensor_release(status ? session->made[i] : request->outputs[i]);
+        if (!status) request->outputs[i] = session->made[i];
+        session->made[i] = NULL;
+    }
+    set_destinations(session, request, true);
+    kiln_frame_release(&session->frame, model, SIZE_MAX);
+    if (session->options.plain_allocation) {
+        kiln_engine_release_memory(&session->cpu);
+        kiln_engine_release_memory(&session->gpu);
+    }
+    return status;
+}
+
+kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    const kiln_model *model = request->path->model;
+    kiln_status status = take_inputs(session, request, err);
+    if (!status) set_destinations(session, request, false);
+    if (!status) status = run_stages(session, request, err);
+    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++)
+        if ((status = deliver(session, request, i, err)))
+            kiln_error_prefix(err, "output \"%s\"", kiln_port_of(model, model->network.main.outputs.items[i])->name);
+    const kiln_status finished = kiln_device_finish(session->engine->device, status ? NULL : err);
+    return end_run(session, request, status ? status : finished);
+}
+
+static kiln_status size_outputs(kiln_session *session, const kiln_request *request, const kiln_stage *stage,
+                                kiln_error *err) {
+    const kiln_graph *graph = &request->path->model->network.main;
+    for (const kiln_leaf *leaf = stage->outputs.items; leaf < stage->outputs.items + stage->outputs.count; leaf++) {
+        const kiln_view *view = &leaf->view;
+        for (size_t i = 0; leaf->item < 0 && leaf->kind == KILN_ARRAY && i < graph->outputs.count; i++)
+            if (graph->outputs.items[i] == leaf->value && request->owned[i] &&
+                !(request->outputs[i] && kiln_is_array_of(request->outputs[i], view->type, view->rank, view->shape)))
+                KILN_TRY(kiln_engine_create_tensor(session->engine, session->options.io_memory, view->type, view->rank,
+                                                   view->shape, &session->made[i], err));
     }
     return KILN_OK;
 }
 
-static kiln_status run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count, kiln_tensor **outputs,
-                       const kiln_profiler *profiler, kiln_error *err) {
-    kiln_status status = take_inputs(session, inputs, input_count, err);
-    if (!status) choose_targets(session, inputs, outputs);
-    if (!status) status = run_stages(session, profiler, err);
-    if (!status && outputs) status = deliver(session, outputs, err);
-    const kiln_status finished = kiln_device_finish(session->engine.device, status ? NULL : err);
-    if (!status) status = finished;
-    for (size_t i = 0; outputs && i < kiln_model_output_count(session->model); i++) {
-        if (status)
-            kiln_tensor_release(session->made[i]);
-        else if (session->made[i])
-            outputs[i] = session->made[i];
-        session->made[i] = NULL;
-    }
-    release_before(session, SIZE_MAX);
-    return status;
+kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
+                                    kiln_error *err) {
+    kiln_plan *plan = NULL;
+    atomic_store(&session->cancelled, false);
+    kiln_status status = take_inputs(session, request, err);
+    if (!status && request->path->model->network.main.nodes.count)
+        status = begin_stage(session, request->path, 0, &plan, err);
+    if (!status && plan && allocate) status = kiln_plan_make_ready(plan, err);
+    if (!status && plan && allocate && request->outputs && !plan->stage.evaluated)
+        status = size_outputs(session, request, &plan->stage, err);
+    end_stage(plan);
+    return end_run(session, request, status);
+}
+
+/* A cancellation that came between runs is not meant for this one. */
+static kiln_status serve_now(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
+    return kiln_session_serve(session, request, err);
 }
 
 kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                              kiln_tensor **outputs, size_t output_count, kiln_error *err) {
-    if (!session) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no session");
-    if (output_count != kiln_model_output_count(session->model) || (output_count && !outputs))
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected room for %zu output(s), but got %zu",
-                         kiln_model_output_count(session->model), outputs ? output_count : 0);
-    return run(session, inputs, input_count, outputs, NULL, err);
+    KILN_TRY(kiln_session_check_idle(session, err));
+    const size_t expected = kiln_model_output_count(session->whole.model);
+    if (output_count != expected || (output_count && !outputs))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected room for %zu output(s), but got %zu", expected,
+                         outputs ? output_count : 0);
+    return serve_now(session, &(kiln_request){&session->whole, inputs, input_count, outputs}, err);
+}
+
+kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                  const size_t *wanted, kiln_tensor **outputs, size_t output_count, kiln_error *err) {
+    KILN_TRY(kiln_session_check_idle(session, err));
+    if (!output_count || !wanted || !outputs) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
+    kiln_path *path = NULL;
+    KILN_TRY(kiln_session_find_path(session, wanted, output_count, &path, err));
+    return serve_now(session, &(kiln_request){path, inputs, input_count, outputs}, err);
 }
 
 kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                  void (*visit)(void *user, const kiln_step_profile *step), void *user,
                                  kiln_error *err) {
-    if (!session || !visit) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a profile needs a session and a visitor");
-    return run(session, inputs, input_count, NULL, &(kiln_profiler){visit, user}, err);
+    KILN_TRY(kiln_session_check_idle(session, err));
+    if (!visit) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a profile needs a function to visit its steps");
+    return serve_now(
+        session, &(kiln_request){&session->whole, inputs, input_count, .profiler = &(kiln_profiler){visit, user}}, err);
 }
 
 kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                  kiln_error *err) {
-    if (!session) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no session");
-    kiln_plan *plan = NULL;
-    kiln_status status = take_inputs(session, inputs, input_count, err);
-    if (!status && session->model->network.main.nodes.count) status = begin_stage(session, 0, &plan, err);
-    end_stage(session, plan);
-    release_before(session, SIZE_MAX);
-    return status;
+    KILN_TRY(kiln_session_check_idle(session, err));
+    return kiln_session_plan_ahead(session, &(kiln_request){&session->whole, inputs, input_count}, true, err);
+}
+
+void kiln_session_cancel(kiln_session *session) {
+    if (session) atomic_store(&session->cancelled, true);
 }

@@ -154,8 +154,7 @@ static void export_values(tracer *t) {
     for (size_t i = t->stage->first; i < t->stage->end; i++) {
         const kiln_node *node = t->lowering.builder.node = &t->model->network.main.nodes.items[i];
         for (int o = 0; o < node->output_count; o++)
-            if (node->outputs[o] != KILN_NO_VALUE && t->model->read_until[node->outputs[o]] > t->stage->end &&
-                !t->frame[node->outputs[o]])
+            if (node->outputs[o] != KILN_NO_VALUE && t->model->read_until[node->outputs[o]] > t->stage->end)
                 export_value(t, node->outputs[o]);
     }
 }
@@ -182,6 +181,7 @@ static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, siz
                 frame,
                 host,
                 stage};
+    stage->first_node = model->network.main.nodes.items + stage->first;
     for (stage->end = stage->first; stage->end < limit; stage->end++) {
         const size_t input_count = stage->inputs.count;
         if (attempt(&t, lower_next_node)) continue;

@@ -22,7 +22,8 @@ typedef struct kiln_leaf {
 
 typedef struct kiln_stage {
     size_t first, end; /* nodes of the main graph */
-    bool evaluated;    /* it was computed on the host while it was lowered, so it is good for one run only */
+    const kiln_node *first_node;
+    bool evaluated; /* it was computed on the host while it was lowered, so it is good for one run only */
     kiln_program program;
     KILN_ARRAY_OF(kiln_leaf) inputs, outputs;
 } kiln_stage;
