@@ -1,0 +1,94 @@
+"""Whole models: ONNX's conformance suite, real models from many exporters, and the large generated ones."""
+
+import fcntl
+import fnmatch
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+KNOWN_FAILURES = [line.split("\t") for line in (HERE / "known_failures.tsv").read_text().splitlines()[1:]]
+SUITE_SIZE = 1818
+GPU_SHARE = 25  # each of their kernels must be compiled, so they take one case in this many
+REAL_MODELS = """espcn_x3 go_0_dim_output go_float16 go_multitype gtcrn_stream magika_v3_3 mnist_cntk ppocr_v3_det
+    silero_vad sklearn_linear squeezenet_fp16 stdc_int8_qdq swift_f0 ultraface_slim320 yunet_n""".split()
+QUICK_TO_COMPILE = ("espcn_x3", "go_0_dim_output", "go_float16", "go_multitype", "mnist_cntk", "sklearn_linear")
+# An error's share of the output's largest magnitude. A step of 8-bit quantisation is at most 1/127 of that.
+TOLERANCES = {"go_float16": 2e-2, "squeezenet_fp16": 2e-2, "stdc_int8_qdq": 2 / 127}
+ONLY_CONVOLUTIONAL = ("espcn_x3", "mnist_cntk", "ppocr_v3_det", "squeezenet_fp16", "ultraface_slim320", "yunet_n")
+
+
+@pytest.fixture(scope="session")
+def store(program):
+    """For what is slow to make. It lasts between runs."""
+    folder = program.parent / "test-models"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def suite(data, store):
+    archive = data("suites/onnx-1.21.0.tar.xz")
+    with open(store / "suite.state", "a+") as state:
+        fcntl.flock(state, fcntl.LOCK_EX)  # tests may run in parallel
+        state.seek(0)
+        if not state.read():
+            subprocess.run(["tar", "-xf", archive, "-C", store], check=True)
+            state.write("unpacked")
+    return store / "onnx-1.21.0"
+
+
+def expected_outcome(name):
+    return next((outcome for pattern, outcome, _ in KNOWN_FAILURES if fnmatch.fnmatch(name, pattern)), "passes")
+
+
+def check_suite(kiln, suite, device, shard, env=None):
+    report = json.loads(
+        kiln("check", suite, "--device", device, "--shard", shard, "--json", status=None, env=env).stdout
+    )
+    surprises = []
+    for case in report["cases"]:
+        name = Path(case["path"]).name
+        outcome = "passes" if case["passed"] else "differs" if "wrong output" in case["reason"] else "refused"
+        by_chance = case["passed"] and "bernoulli" in name
+        if outcome != expected_outcome(name) and not by_chance:
+            surprises.append(f"{name} {outcome}: {case['reason']}")
+    assert not surprises, "\n".join(surprises)
+    assert len(report["cases"]) >= SUITE_SIZE // int(shard.split("/")[1])
+    assert report["passed_without_host_steps"] >= len(report["cases"]) * 2 / 3
+
+
+def test_suite(kiln, suite, device, everything):
+    check_suite(kiln, suite, device, "1/1" if everything or device == "cpu" else f"1/{GPU_SHARE}")
+
+
+def test_suite_at_vulkans_minimum_limits(kiln, suite, need_device, everything):
+    shard = "1/1" if everything else f"{GPU_SHARE // 2}/{GPU_SHARE}"
+    check_suite(kiln, suite, need_device("vulkan"), shard, {"KILN_DEVICE_LIMITS": "minimum"})
+
+
+def check_model(kiln, folder, device):
+    """Gives the number of steps that fell back to the host."""
+    result = kiln("check", folder, "--device", device, "--max-error", TOLERANCES.get(folder.name, 1e-3), "--json")
+    return json.loads(result.stdout)["cases"][0]["host_steps"]
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_real_model(kiln, data, device, everything, name):
+    if device != "cpu" and name not in QUICK_TO_COMPILE and not everything:
+        pytest.skip("slow on a GPU back end: set KILN_TEST_ALL=1")
+    host_steps = check_model(kiln, data(f"models/onnx/{name}"), device)
+    assert host_steps == 0 or name not in ONLY_CONVOLUTIONAL
+
+
+@pytest.mark.parametrize("name", ["mobilenetv2", "resnet50", "rrdb"])
+def test_large_model(kiln, store, device, everything, name):
+    if device != "cpu" and not everything:
+        pytest.skip("slow on a GPU back end: set KILN_TEST_ALL=1")
+    command = [sys.executable, HERE.parent.parent / "tools/models/make_large.py", store, name]
+    subprocess.run(command, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}, check=True)  # its idle threads spin
+    assert check_model(kiln, store / name, device) == 0
