@@ -77,3 +77,11 @@ endif()
 # Whatever uses the engine finds the modules built. They do not depend on it, so this makes no cycle.
 add_dependencies(kiln kiln_modules)
 add_dependencies(kiln_internal kiln_modules)
+
+# The kernel families for CUDA's tensor cores, which like all others belong to the engine.
+file(GLOB tensor_core_families CONFIGURE_DEPENDS src/kernels/cuda/*.c)
+target_sources(kiln_objects PRIVATE ${tensor_core_families})
+foreach(file ptx.cuh product_mma.cu attention_mma.cu conv_wgmma.cu)
+  cmake_path(GET file STEM stem)
+  kiln_embed(kiln_objects kiln_source_${stem} cuda/${file})
+endforeach()

@@ -39,7 +39,7 @@ static bool minimum_limits(void) {
     return limits && !strcmp(limits, "minimum");
 }
 
-static const kiln_core core = {
+const kiln_core kiln_registry_core = {
     .abi = KILN_BACKEND_ABI,
     .fail = core_fail,
     .library_open = kiln_library_open,
@@ -128,7 +128,7 @@ static kiln_status load_backend(kiln_device_address *address, int *count, kiln_e
     }
     if (kiln_library_find(module, "kiln_backend_entry", &entry, err))
         return kiln_error_wrap(err, KILN_UNAVAILABLE, "%s is not a back end", path.text);
-    address->backend = entry(&core);
+    address->backend = entry(&kiln_registry_core);
     if (!address->backend || address->backend->abi != KILN_BACKEND_ABI)
         return kiln_fail(err, KILN_UNAVAILABLE, "%s was built for another version of kiln", path.text);
     KILN_TRY(address->backend->count(count, err));

@@ -3,6 +3,9 @@
 
 #include <kiln/backend.h>
 
+/* What modules are given. */
+extern const kiln_core kiln_registry_core;
+
 /* One device of one back end. */
 typedef struct kiln_device_address {
     const kiln_backend *backend;

@@ -1,3 +1,8 @@
+# The back end's own use of NVRTC, which needs no driver.
+target_sources(test_cuda_nvrtc PRIVATE ${PROJECT_SOURCE_DIR}/src/backends/cuda/nvrtc.c)
+target_link_libraries(test_cuda_nvrtc PRIVATE test_kernel_cases)
+kiln_embed(test_cuda_nvrtc cuda_prelude cuda/prelude.cuh)
+
 if(NOT TARGET kiln_cuda)
   return()
 endif()

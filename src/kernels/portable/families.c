@@ -9,6 +9,7 @@
     X(matmul) X(matmul_direct) X(matmul_tiled) \
     X(conv_direct_half) X(conv_tiled_half) X(matmul_direct_half) X(matmul_tiled_half) \
     X(conv_cooperative) X(matmul_cooperative) X(attention_cooperative) \
+    X(conv_mma) X(matmul_mma) X(attention_mma) X(conv_wgmma) \
     X(attention) X(attention_tiled)
 /* clang-format on */
 

@@ -255,6 +255,7 @@ void kiln_gpu_launch_groups(kiln_gpu_writer *w, const char *source, int64_t grou
         kiln_recipe_launch *launch = &w->recipe->launches[w->recipe->launch_count++];
         *launch =
             (kiln_recipe_launch){.group_size = (uint32_t)group_size, .groups = {(uint32_t)width, (uint32_t)height, 1}};
+        launch->workspace_bytes = w->draft.workspace_bytes;
         if (w->arena) keep_launch(w, launch);
         w->seconds += kiln_gpu_estimate(device, groups, group_size, w->draft.bytes, work);
     }

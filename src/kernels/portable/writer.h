@@ -55,7 +55,8 @@ typedef struct kiln_gpu_draft {
     kiln_binding bindings[KILN_MAX_BINDINGS];
     uint32_t functions_written[KILN_OP_COUNT]; /* a bit for each type */
     bool uses_math, uses_wide;
-    double bytes; /* of all that is bound */
+    size_t workspace_bytes; /* CUDA's dynamic shared memory */
+    double bytes;           /* of all that is bound */
 } kiln_gpu_draft;
 
 struct kiln_gpu_writer {

@@ -27,6 +27,8 @@ static inline unsigned shared_address(const void *pointer) {
     return offset;
 }
 
+static inline int warp_uniform(int value) { return value; }
+
 static inline void team_barrier(int team, int size) {
     if (team != threadIdx.x / size || size % 32 || team > 14) machine->fault("a bad named barrier");
     machine->meet(size, nullptr, nullptr);

@@ -1,0 +1,130 @@
+// A product on mma.sync, on top of product.kernel. The warps stand in a grid of DOWN by ACROSS. STAGES steps of depth
+// are in shared memory or on their way there.
+#define STEP_PIECES (STEP / 8)
+#define PANEL_PIECES (PANEL_VECTORS / 2)
+#define WARP_ROWS (TILE_ROWS / DOWN)
+#define WARP_COLUMNS (PANEL_VECTORS * 4 / ACROSS)
+
+// A swizzle for x, and an odd pitch for the weights, put each matrix's eight rows in different banks.
+#define X_PLACE(row, piece) ((row) * STEP_PIECES + ((piece) ^ ((row) >> 1 & 3)))
+#define WEIGHT_PLACE(k, piece) (TILE_ROWS * STEP_PIECES + (k) * (PANEL_PIECES + 1) + (piece))
+#define STAGE_PIECES WEIGHT_PLACE(STEP, 0)
+#define SUMS_PITCH (WARP_COLUMNS + 8)
+
+#define X_LOADS (TILE_ROWS * STEP_PIECES / GROUP_SIZE)
+#define WEIGHT_LOADS ((STEP * PANEL_PIECES + GROUP_SIZE - 1) / GROUP_SIZE)
+#define X_TARGET(i) X_PLACE(LOCAL_ID / STEP_PIECES + i * (GROUP_SIZE / STEP_PIECES), LOCAL_ID % STEP_PIECES)
+#define WEIGHT_INDEX(i) (i * GROUP_SIZE + LOCAL_ID)
+#define WEIGHT_TARGET(i) WEIGHT_PLACE(WEIGHT_INDEX(i) / PANEL_PIECES, WEIGHT_INDEX(i) % PANEL_PIECES)
+#define EACH_X_LOAD UNROLL for (i32 i = 0; i < X_LOADS; i++)
+#define EACH_WEIGHT_LOAD UNROLL for (i32 i = 0; i < WEIGHT_LOADS; i++) if (WEIGHT_INDEX(i) < STEP * PANEL_PIECES)
+
+static_assert(STEP == 32 && STAGES * STAGE_PIECES * 16 <= SHARED_BYTES && GROUP_SIZE * SUMS_PITCH * 2 <= SHARED_BYTES);
+
+// What cannot be copied asynchronously waits here while the warp multiplies.
+struct Held {
+    Piece x[X_LOADS], weights[WEIGHT_LOADS];
+};
+
+FUNCTION void start_step(CONTEXT, const Origin *origins, const Piece *panel, i32 first_k, Piece *stage, Held &held) {
+    const i32 k = first_k + LOCAL_ID % STEP_PIECES * 8;
+#if WHOLE_PIECES
+    const i32 tap = TAP_OF(k), distance = TAP_DISTANCE(tap) + k - tap * p.channels;
+    EACH_X_LOAD {
+        const bool valid = k < p.depth && TAP_INSIDE(origins[i], tap);
+        const Piece *from = (const Piece *)x_data + (valid ? (origins[i].at + distance) >> 3 : 0);
+#if ARCHITECTURE >= 80
+        copy_async<GATHERS>(stage + X_TARGET(i), from, valid);
+#else
+        held.x[i] = valid ? *from : Piece{};
+#endif
+    }
+#else
+    EACH_X_LOAD {
+        const u32x2 low = pack_f16x4(GATHER4(origins[i], k)), high = pack_f16x4(GATHER4(origins[i], k + 4));
+        held.x[i] = {low.x, low.y, high.x, high.y};
+    }
+#endif
+    const Piece *weights = panel + first_k * PANEL_PIECES;
+#if ARCHITECTURE >= 80
+    EACH_WEIGHT_LOAD copy_async<false>(stage + WEIGHT_TARGET(i), weights + WEIGHT_INDEX(i), true);
+#else
+    EACH_WEIGHT_LOAD held.weights[i] = weights[WEIGHT_INDEX(i)];
+#endif
+}
+
+FUNCTION void land_step(Piece *stage, const Held &held) {
+    if (ARCHITECTURE < 80 || !WHOLE_PIECES) EACH_X_LOAD stage[X_TARGET(i)] = held.x[i];
+    if (ARCHITECTURE < 80) EACH_WEIGHT_LOAD stage[WEIGHT_TARGET(i)] = held.weights[i];
+}
+
+typedef f32 Sums[WARP_ROWS / 16][WARP_COLUMNS / 8][4];
+
+FUNCTION void multiply_step(const Piece *stage, i32 warp_row, i32 warp_column, Sums &sums) {
+    UNROLL for (i32 k = 0; k < STEP; k += 16) {
+        u32 a[WARP_ROWS / 16][4];
+        UNROLL for (i32 m = 0; m < WARP_ROWS / 16; m++)
+            load_matrices<false>(a[m], stage + X_PLACE(warp_row + 16 * m + LANE % 16, k / 8 + LANE / 16));
+        UNROLL for (i32 n = 0; n < WARP_COLUMNS / 8; n += 2) {
+            u32 b[4];
+            load_matrices<true>(b, stage + WEIGHT_PLACE(k + LANE % 16, warp_column / 8 + n + LANE / 16));
+            UNROLL for (i32 m = 0; m < WARP_ROWS / 16; m++) {
+                mma(sums[m][n], a[m], b[0], b[1]);
+                mma(sums[m][n + 1], a[m], b[2], b[3]);
+            }
+        }
+    }
+}
+
+// Sixteen rows at a time pass through the warp's own shared memory, so that neighbouring lanes finish neighbours. A row
+// past the last has the last one's sums, and stores them again: with no branch, the epilogue's loads go out together.
+FUNCTION void deliver_sums(CONTEXT, i32 layer, i32 first_row, i32 first_column, const Sums &sums) {
+    f32 *slice = (f32 *)shared_memory() + LOCAL_ID / 32 * 16 * SUMS_PITCH;
+    UNROLL for (i32 m = 0; m < WARP_ROWS / 16; m++) {
+        UNROLL for (i32 n = 0; n < WARP_COLUMNS / 8; n++)
+            UNROLL for (i32 half = 0; half < 2; half++)
+                *(u32x2 *)(slice + (LANE / 4 + 8 * half) * SUMS_PITCH + 8 * n + LANE % 4 * 2) =
+                    U32X2(f32_bits(sums[m][n][2 * half]), f32_bits(sums[m][n][2 * half + 1]));
+        __syncwarp();
+        const i32 column = LANE % (WARP_COLUMNS / 4) * 4;
+        if (first_row + 16 * m < p.rows && first_column + column < p.columns)
+            _Pragma("unroll 4") for (i32 i = 0; i < WARP_COLUMNS / 8; i++) {
+                const i32 row = (32 * i + LANE) / (WARP_COLUMNS / 4);
+                const f32x4 four = *(const f32x4 *)(slice + row * SUMS_PITCH + column);
+                deliver_inside(PASS, layer, min(first_row + 16 * m + row, p.rows - 1), first_column + column, four);
+            }
+        __syncwarp();
+    }
+}
+
+KERNEL
+BEGIN
+    PLACE_TILE;
+    const i32 begin = part * p.part_size, end = min(begin + p.part_size, p.padded_depth);
+    const i32 warp_row = LOCAL_ID / 32 / ACROSS * WARP_ROWS, warp_column = LOCAL_ID / 32 % ACROSS * WARP_COLUMNS;
+    const Piece *weights = (const Piece *)(panels_data + panel_origin);
+    Piece *stages = (Piece *)shared_memory();
+
+    Origin origins[X_LOADS];
+    EACH_X_LOAD origins[i] = find_origin(PASS, batch, tile_row + X_TARGET(i) / STEP_PIECES);
+    Sums sums = {};
+    Held held;
+
+    // The first turns only load, and the last only multiply.
+    i32 filling = 0;
+    _Pragma("unroll 1") for (i32 k = begin; k < end + (STAGES - 1) * STEP; k += STEP) {
+        const bool multiplies = k >= begin + (STAGES - 1) * STEP;
+        const i32 next = filling + 1 == STAGES ? 0 : filling + 1;
+        if (multiplies) {
+            wait_copies<STAGES - 2>();
+            BARRIER();
+        }
+        if (k < end) start_step(PASS, origins, weights, k, stages + filling * STAGE_PIECES, held);
+        commit_copies();
+        if (multiplies) multiply_step(stages + next * STAGE_PIECES, warp_row, warp_column, sums);
+        if (k < end) land_step(stages + filling * STAGE_PIECES, held);
+        filling = next;
+    }
+    BARRIER();
+    deliver_sums(PASS, layer, tile_row + warp_row, panel * PANEL_VECTORS * 4 + warp_column, sums);
+END

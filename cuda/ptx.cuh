@@ -1,0 +1,134 @@
+// The tensor cores' instructions, and what the kernels that use them share. All inline PTX but the prelude's is here.
+
+// Eight halves: what one copy moves, and one row of an 8 x 8 matrix.
+struct alignas(16) Piece {
+    u32 x, y, z, w;
+};
+
+#define LANE (LOCAL_ID % 32)
+
+#ifdef __CUDA_ARCH__ // a build for another machine supplies these itself
+FUNCTION char *shared_memory() {
+    extern __shared__ __align__(128) char dynamic_shared[];
+    return dynamic_shared;
+}
+
+FUNCTION u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// Tells the compiler that all of a warp has the same value.
+FUNCTION i32 warp_uniform(i32 value) { return __shfl_sync(~0u, value, 0); }
+
+// A barrier for one of the teams of `size` consecutive threads.
+FUNCTION void team_barrier(i32 team, i32 size) { asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(size) : "memory"); }
+
+// Lane 8m + r gives row r of matrix m. Lane 4g + t receives row g, columns 2t and 2t + 1, of each.
+template <bool transposed> FUNCTION void load_matrices(u32 (&to)[4], const void *row) {
+#define LOAD_MATRICES(mode) \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared_address(row)) : "memory")
+    if (transposed)
+        LOAD_MATRICES(".trans");
+    else
+        LOAD_MATRICES("");
+}
+
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+
+// 16 x 8 sums += 16 x 16 times 16 x 8. Lane 4g + t has columns 2t and 2t + 1 of row g, and then of row g + 8.
+FUNCTION void mma(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if ARCHITECTURE >= 80
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : SUMS_4(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    UNROLL for (i32 half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : SUMS_4(0) : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+#endif
+}
+
+#if ARCHITECTURE >= 80
+// Starts to copy a piece into shared memory, or zeros unless `valid`. What is `reused` passes through the L1 cache.
+template <bool reused> FUNCTION void copy_async(void *to, const void *from, bool valid) {
+#define COPY_ASYNC(cache) \
+    asm volatile("cp.async." cache ".shared.global.L2::128B [%0], [%1], 16, %2;" \
+                 ::"r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(valid ? 16 : 0) : "memory")
+    if (reused)
+        COPY_ASYNC("ca");
+    else
+        COPY_ASYNC("cg");
+}
+
+// Copies are waited for in groups. After the wait, only this thread's latest `left` groups may be unfinished.
+FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <i32 left> FUNCTION void wait_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(left) : "memory"); }
+#else
+FUNCTION void commit_copies() {}
+template <i32 left> FUNCTION void wait_copies() {}
+#endif
+
+#if ARCHITECTURE == 90
+// Comes between a thread's writes to shared memory and the barrier after which wgmma reads them.
+FUNCTION void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+FUNCTION void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Keeps the compiler from moving a use of the sums across this point.
+template <i32 count> FUNCTION void pin_sums(f32 (&sums)[count]) {
+    UNROLL for (i32 i = 0; i < count; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_64(i) SUMS_16(i), SUMS_16(i + 16), SUMS_16(i + 32), SUMS_16(i + 48)
+#define WGMMA(columns, descriptors, flag, registers, ...) \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" columns \
+                 "k16.f32.f16.f16 {" registers "}, " descriptors ", keep, 1, 1, 0, 0; }" \
+                 : __VA_ARGS__ : "l"(a), "l"(b), "r"((i32)accumulate))
+
+// Four warps start 64 x N sums += a times b's transpose, both of depth 16. Each warp has 16 rows, as N / 8 of mma()'s.
+FUNCTION void wgmma(f32 (&sums)[16], u64 a, u64 b, bool accumulate) {
+    WGMMA("32", "%16, %17", "%18",
+          "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15",
+          SUMS_16(0));
+}
+
+FUNCTION void wgmma(f32 (&sums)[64], u64 a, u64 b, bool accumulate) {
+    WGMMA("128", "%64, %65", "%66",
+          "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+          "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
+          "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
+          "%62, %63",
+          SUMS_64(0));
+}
+
+FUNCTION void wgmma(f32 (&sums)[128], u64 a, u64 b, bool accumulate) {
+    WGMMA("256", "%128, %129", "%130",
+          "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+          "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
+          "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
+          "%62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, "
+          "%82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, "
+          "%102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, "
+          "%119, %120, %121, %122, %123, %124, %125, %126, %127",
+          SUMS_64(0), SUMS_64(64));
+}
+#endif
+#endif
+
+// Before sm_80 a copy passes through registers, and the thread waits for it.
+template <bool reused> FUNCTION void copy_piece(Piece *to, const Piece *from, bool valid) {
+#if ARCHITECTURE >= 80
+    copy_async<reused>(to, from, valid);
+#else
+    *to = valid ? *from : Piece{};
+#endif
+}
+
+// Two lanes `distance` apart each have two neighbouring values of two lines. The first lane gets all four of the first
+// line, and the other those of the second.
+FUNCTION f32x4 trade_pairs(f32 first0, f32 first1, f32 second0, f32 second1, i32 distance) {
+    const bool other = LANE & distance;
+    const f32 got0 = __shfl_xor_sync(~0u, other ? first0 : second0, distance);
+    const f32 got1 = __shfl_xor_sync(~0u, other ? first1 : second1, distance);
+    return other ? F32X4(got0, got1, second0, second1) : F32X4(first0, first1, got0, got1);
+}

@@ -1,0 +1,42 @@
+#include "kernels/cuda/tensor_cores.h"
+
+bool kiln_cuda_require_mma(kiln_gpu_writer *w) {
+    return kiln_gpu_require(w, w->device->language == KILN_LANGUAGE_CUDA && w->device->architecture >= 75 &&
+                                   w->views[0].type == KILN_F16);
+}
+
+bool kiln_cuda_has_pieces(const kiln_view *view) {
+    const int last = view->rank - 1;
+    if (view->type != KILN_F16 || view->stride[last] != 1 || (view->offset | view->shape[last]) % KILN_CUDA_PIECE)
+        return false;
+    for (int i = 0; i < last; i++)
+        if (view->shape[i] > 1 && view->stride[i] % KILN_CUDA_PIECE) return false;
+    return true;
+}
+
+/* An input of the epilogue that is the same for every row, such as a bias, is then loaded once by each lane. */
+static void fix_repeated_rows(kiln_gpu_writer *w) {
+    for (int v = w->step->operand_count; v < w->output; v++) {
+        const kiln_view *view = &w->views[v];
+        bool repeats = true;
+        for (int i = 0; i + 1 < w->step->inputs[0].rank; i++) repeats &= view->shape[i] == 1 || !view->stride[i];
+        if (repeats) KILN_GPU_EMIT(w, macros, "#undef %s_row\n#define %s_row(i) 0\n", w->names[v], w->names[v]);
+    }
+}
+
+void kiln_cuda_begin_kernel(kiln_gpu_writer *w, int64_t shared_pieces) {
+    w->draft.workspace_bytes = (size_t)shared_pieces * KILN_CUDA_PIECE_BYTES;
+    kiln_gpu_require(w, w->draft.workspace_bytes <= w->device->max_workspace_bytes);
+    kiln_gpu_define(w, "ARCHITECTURE", w->device->architecture);
+    /* No element that a step reads is one that it writes, so an epilogue's loads need not wait for its stores. */
+    KILN_GPU_EMIT(w, macros,
+                  "#undef BUFFER_PARAMETER\n"
+                  "#define BUFFER_PARAMETER(slot, access, type, name) , access type *__restrict__ name\n");
+    fix_repeated_rows(w);
+    kiln_gpu_include(w, kiln_source_ptx);
+}
+
+double kiln_cuda_mma_gain(const kiln_capabilities *device) {
+    const uint32_t sm = device->architecture;
+    return sm == 80 || sm == 90 || sm == 100 ? 8 : 3; /* cards for data centres, and for desktops */
+}
