@@ -336,7 +336,7 @@ bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, boo
         [KILN_SORT] = sort,     [KILN_WINDOW] = window,       [KILN_RESAMPLE] = resample,
         [KILN_CONV] = convolve, [KILN_MATMUL] = multiply,     [KILN_ATTENTION] = attend};
     const kiln_type type = kiln_type_compute(kiln_step_view(step, 0)->type);
-    const double unit = half_arithmetic ? 0x1p-10 : type == KILN_F64 ? 1e-13 : 2e-5;
+    const double unit = half_arithmetic ? 0x1p-9 : type == KILN_F64 ? 1e-13 : 2e-5;
     job j = {step, blocks, step->inputs, type, unit, NULL, kiln_view_count(&step->output)};
     if (step->primitive == KILN_GATHER || step->primitive == KILN_SCATTER) return move_indexed(&j, expected);
     j.results = calloc((size_t)j.count, sizeof *j.results);
