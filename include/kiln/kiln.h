@@ -288,9 +288,9 @@ typedef enum kiln_optimization {
 } kiln_optimization;
 
 typedef enum kiln_step_placement {
-    KILN_PLACE_DEVICE_FIRST, /**< what the device cannot run goes to the host, and is counted in `host_steps` */
-    KILN_PLACE_DEVICE_ONLY,  /**< such a step is an error */
-    KILN_PLACE_FASTEST,      /**< each plan is timed on the device and on the CPU, and stays on the faster */
+    KILN_DEVICE_FIRST,   /**< what the device cannot run goes to the host, and is counted in `host_steps` */
+    KILN_DEVICE_ONLY,    /**< such a step is an error */
+    KILN_FASTEST_DEVICE, /**< each plan is timed on the device and on the CPU, and stays on the faster */
 } kiln_step_placement;
 
 /** On the CPU, all three are the host's memory. */

@@ -54,7 +54,7 @@ static bool chunks_are_lent(const kiln_engine *engine) {
 }
 
 static kiln_status allocate_chunk(const kiln_engine *engine, size_t bytes, kiln_range *out, kiln_error *err) {
-    if (!chunks_are_lent(engine)) return kiln_device_allocate(engine->device, bytes, false, out, err);
+    if (!chunks_are_lent(engine)) return kiln_device_allocate(engine->device, bytes, KILN_PLACE_FOR_DEVICE, out, err);
     lent_block *block = NULL;
     KILN_TRY(borrow(&engine->options->allocator, bytes, &block, err));
     *out = kiln_host_range(&block->buffer, bytes);
@@ -89,7 +89,7 @@ kiln_status kiln_engine_reserve(kiln_engine *engine, const size_t *sizes, size_t
         KILN_TRY(allocate_chunk(engine, sizes[i], chunk, err));
     }
     if (!fault_word || engine->fault.buffer) return KILN_OK;
-    KILN_TRY(kiln_device_allocate(engine->device, sizeof(uint32_t), true, &engine->fault, err));
+    KILN_TRY(kiln_device_allocate(engine->device, sizeof(uint32_t), KILN_PLACE_FOR_BOTH, &engine->fault, err));
     const kiln_status status = clear_fault(engine, err);
     if (status) kiln_device_free(engine->device, &engine->fault);
     return status;

@@ -46,7 +46,8 @@ kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *mode
                                    kiln_error *err) {
     kiln_frame *frame = &session->frame;
     KILN_TRY(make_plan_on(session->engine, model, frame, first, out, err));
-    if (session->options.placement != KILN_PLACE_FASTEST || session->engine == &session->cpu || (*out)->stage.evaluated)
+    if (session->options.placement != KILN_FASTEST_DEVICE || session->engine == &session->cpu ||
+        (*out)->stage.evaluated)
         return KILN_OK;
     kiln_plan *on_device = *out, *on_cpu = NULL;
     const kiln_status status = make_plan_on(&session->cpu, model, frame, first, &on_cpu, err);

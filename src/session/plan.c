@@ -26,7 +26,7 @@ static kiln_status place_on_host(kiln_plan *plan, const kiln_node *node, kiln_er
     plan->figures.host_steps++;
     kiln_log(&options->logger, KILN_LOG_INFO, "node \"%s\" (%s) has a step that runs on the host", node->name,
              node->op);
-    if (options->placement != KILN_PLACE_DEVICE_ONLY) return KILN_OK;
+    if (options->placement != KILN_DEVICE_ONLY) return KILN_OK;
     kiln_error_set(err, KILN_UNSUPPORTED, "%s cannot run it, and the host may not",
                    kiln_device_describe(plan->engine->device)->id);
     kiln_error_at_node(err, node);

@@ -11,7 +11,7 @@ static kiln_status check_options(const kiln_session_options *options, kiln_error
     const char *wrong = (unsigned)options->precision > KILN_PRECISION_FP16           ? "precision"
                         : (unsigned)options->tuning > KILN_TUNE_FULL                 ? "tuning"
                         : (unsigned)options->optimization > KILN_OPTIMIZE_NONE       ? "optimization"
-                        : (unsigned)options->placement > KILN_PLACE_FASTEST          ? "placement"
+                        : (unsigned)options->placement > KILN_FASTEST_DEVICE         ? "placement"
                         : (unsigned)options->io_memory > KILN_DEVICE_MEMORY          ? "io_memory"
                         : options->allocator.allocate && !options->allocator.release ? "allocator"
                                                                                      : NULL;

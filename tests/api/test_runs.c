@@ -146,7 +146,7 @@ TEST(host_steps_are_counted_logged_or_refused) {
     assert_string_equal(op, "NonZero");
     if (!on_cpu()) {
         test_expect_words(log, "app: node \"found\" (NonZero) has a step that runs on the host");
-        kiln_session *strict = test_session(f.model, (kiln_session_options){.placement = KILN_PLACE_DEVICE_ONLY});
+        kiln_session *strict = test_session(f.model, (kiln_session_options){.placement = KILN_DEVICE_ONLY});
         kiln_tensor *output = NULL;
         assert_fails(kiln_session_run(strict, &f.input, 1, &output, 1, &err), KILN_UNSUPPORTED,
                      "node \"found\" (NonZero)");
@@ -157,7 +157,7 @@ TEST(host_steps_are_counted_logged_or_refused) {
 
 TEST(placement_can_be_measured) {
     char log[4096] = "";
-    const kiln_session_options options = {.placement = KILN_PLACE_FASTEST,
+    const kiln_session_options options = {.placement = KILN_FASTEST_DEVICE,
                                           .logger = {keep_message, log, KILN_LOG_INFO}};
     const fixture f = set_up(positions, options, test_ramp(-2, TEST_SHAPE(6)));
     expect_run(f, 3, 1);
