@@ -104,7 +104,16 @@ def test_info_keeps_odd_names_as_text(kiln, work):
 def test_run(kiln, work, device, inputs):
     arguments = [word for name in inputs.split() for word in ("-i", name)]
     result = kiln("run", work / "model.onnx", *arguments, "-o", "new/out", "--device", device)
-    assert result.stdout.split() == "output_0 difference float32 2x3 output_1 product float32 2x900".split()
+    assert result.stdout.split() == [
+        "output_0",
+        "difference",
+        "float32",
+        "2x3",
+        "output_1",
+        "product",
+        "float32",
+        "2x900",
+    ]
     assert sorted(os.listdir("new/out")) == ["output_0.npy", "output_1.npy"]
     np.testing.assert_array_equal(np.load("new/out/output_0.npy"), X - Y)
     np.testing.assert_allclose(np.load("new/out/output_1.npy"), X @ cases.floats(3, 900), atol=1e-5)
@@ -202,7 +211,15 @@ def test_bench(kiln, work, device):
     figures = json.loads(kiln(*line, "--json").stdout)
     assert figures["device"].startswith(device)
     assert [entry["array"] for entry in figures["inputs"]] == ["float32 8x3"] * 2
-    positive = "load_ms first_result_ms median_ms device_median_ms memory_bytes peak_resident_bytes steps".split()
+    positive = [
+        "load_ms",
+        "first_result_ms",
+        "median_ms",
+        "device_median_ms",
+        "memory_bytes",
+        "peak_resident_bytes",
+        "steps",
+    ]
     assert all(figures[name] > 0 for name in positive)
     assert {"session_ms", "kernels_compiled", "cache_hits"} <= set(figures)
     assert (figures["runs"], figures["host_steps"], figures["tuning_trials"]) == (3, 0, 0)

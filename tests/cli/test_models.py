@@ -14,8 +14,23 @@ HERE = Path(__file__).parent
 KNOWN_FAILURES = [line.split("\t") for line in (HERE / "known_failures.tsv").read_text().splitlines()[1:]]
 SUITE_SIZE = 1818
 GPU_SHARE = 25  # each of their kernels must be compiled, so they take one case in this many
-REAL_MODELS = """espcn_x3 go_0_dim_output go_float16 go_multitype gtcrn_stream magika_v3_3 mnist_cntk ppocr_v3_det
-    silero_vad sklearn_linear squeezenet_fp16 stdc_int8_qdq swift_f0 ultraface_slim320 yunet_n""".split()
+REAL_MODELS = [
+    "espcn_x3",
+    "go_0_dim_output",
+    "go_float16",
+    "go_multitype",
+    "gtcrn_stream",
+    "magika_v3_3",
+    "mnist_cntk",
+    "ppocr_v3_det",
+    "silero_vad",
+    "sklearn_linear",
+    "squeezenet_fp16",
+    "stdc_int8_qdq",
+    "swift_f0",
+    "ultraface_slim320",
+    "yunet_n",
+]
 QUICK_TO_COMPILE = ("espcn_x3", "go_0_dim_output", "go_float16", "go_multitype", "mnist_cntk", "sklearn_linear")
 # An error's share of the output's largest magnitude. A step of 8-bit quantisation is at most 1/127 of that.
 TOLERANCES = {"go_float16": 2e-2, "squeezenet_fp16": 2e-2, "stdc_int8_qdq": 2 / 127}

@@ -31,7 +31,7 @@ def run_identity(kiln, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("code", "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())
+@pytest.mark.parametrize("code", ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
 @pytest.mark.parametrize(
     ("byte_order", "order", "version"), [("<", "C", (1, 0)), (">", "F", (2, 0)), ("<", "F", (3, 0))]
 )

@@ -41,7 +41,16 @@ def forest(prefix, votes, tests=TESTS, trees=5, positive=False):
                 nodes.append((tree, number, *test, count, count + 1))
                 count += 2
             number += 1
-    node_fields = "treeids nodeids featureids modes values missing_value_tracks_true truenodeids falsenodeids".split()
+    node_fields = [
+        "treeids",
+        "nodeids",
+        "featureids",
+        "modes",
+        "values",
+        "missing_value_tracks_true",
+        "truenodeids",
+        "falsenodeids",
+    ]
     names = [f"nodes_{name}" for name in node_fields] + [
         f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights")
     ]
@@ -72,8 +81,8 @@ def tree_cases():
         "tree_roots": [0, 2],
         "nodes_featureids": [0, 1, 2],
         "nodes_modes": numpy_helper.from_array(np.array([6, 1, 6], np.uint8)),
-        "nodes_splits": numpy_helper.from_array(np.array([0, 0.5, 0], np.float32)),
-        "membership_values": numpy_helper.from_array(np.array([0, -1, 1, np.nan, 0.5, np.nan], np.float32)),
+        "nodes_splits": numpy_helper.from_array(np.array([0, 2, 0], np.float32)),
+        "membership_values": numpy_helper.from_array(np.array([4, 1, 2, np.nan, 3, np.nan], np.float32)),
         "nodes_truenodeids": [1, 0, 3],
         "nodes_trueleafs": [0, 1, 1],
         "nodes_falsenodeids": [2, 1, 4],
@@ -81,7 +90,7 @@ def tree_cases():
         "leaf_targetids": [0, 1, 0, 1, 0],
         "leaf_weights": numpy_helper.from_array(cases.floats(5)),
     }
-    yield ml("TreeEnsemble", COARSE, version=5, n_targets=2, **listed)
+    yield ml("TreeEnsemble", cases.integers(0, 5, 37, 4).astype(np.float32), version=5, n_targets=2, **listed)
 
 
 def linear_cases():
