@@ -46,6 +46,7 @@ static int write_x(kiln_gpu_writer *w, const kiln_gpu_product *product) {
 
 void kiln_gpu_launch_product(kiln_gpu_writer *w, kiln_gpu_product *product, const kiln_gpu_tile *tile) {
     const int64_t length = tile->by_channels ? product->channels : product->panels.padded_depth;
+    if (!kiln_gpu_require(w, length > 0)) return;
     product->part_size = product->parts > 1 ? kiln_round_up(kiln_ceil_div(length, product->parts), tile->step) : length;
     product->parts = kiln_ceil_div(length, product->part_size);
 
