@@ -43,38 +43,50 @@ static bool move_view(const move *how, kiln_view *view) {
     return low >= 0 && high < how->row;
 }
 
-/* Moves all the source's views, or with `apply` unset only finds whether they can be. */
-static bool move_views(kiln_program *program, const kiln_uses *uses, const move *how, bool apply) {
-    for (int use = 0; use < uses->reader_count + uses->writer_count; use++) {
-        kiln_step *step = &program->steps.items[uses->readers[use]];
-        for (int i = 0; i <= step->input_count; i++) {
-            kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output, moved = *view;
-            if (view->block != how->source) continue;
-            if ((kiln_step_indexes(step, i) && how->pitch != how->row) || !move_view(how, &moved)) return false;
-            if (apply) *view = moved;
-        }
+static bool move_views_of_step(kiln_step *step, const move *how, bool apply) {
+    for (int i = 0; !kiln_step_is_removed(step) && i <= step->input_count; i++) {
+        kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output, moved = *view;
+        if (view->block != how->source) continue;
+        if ((kiln_step_indexes(step, i) && how->pitch != how->row) || !move_view(how, &moved)) return false;
+        if (apply) *view = moved;
     }
     return true;
+}
+
+/* Moves all the source's views, or with `apply` unset only finds whether they can be. `uses` dates from before the
+ * pass, so those of the blocks that have moved into the source count too: `ring` links them. */
+static bool move_views(kiln_program *program, const kiln_uses *uses, const int *ring, const move *how, bool apply) {
+    int block = how->source;
+    do {
+        for (int use = 0; use < uses[block].reader_count + uses[block].writer_count; use++)
+            if (!move_views_of_step(&program->steps.items[uses[block].readers[use]], how, apply)) return false;
+    } while ((block = ring[block]) != how->source);
+    return true;
+}
+
+static void remove_copy(kiln_program *program, const kiln_uses *uses, int *ring, kiln_step *copy) {
+    move how;
+    if (!plan_move(program, copy, &how) || !move_views(program, uses, ring, &how, false)) return;
+    copy->output.block = 0;
+    move_views(program, uses, ring, &how, true);
+    kiln_block *blocks = program->blocks.items;
+    blocks[how.block].half_in_model |= blocks[how.source].half_in_model;
+    blocks[how.block].mutated |= blocks[how.source].mutated;
+    const int next = ring[how.block];
+    ring[how.block] = ring[how.source];
+    ring[how.source] = next;
 }
 
 kiln_status kiln_remove_copies(kiln_program *program, const kiln_target *target, kiln_error *err) {
     (void)target;
     kiln_uses *uses = kiln_uses_find(program);
-    if (!uses) return kiln_out_of_memory(err);
-    /* From the end, so that a destination has found its own place before anything moves into it. */
-    for (size_t i = program->steps.count; i--;) {
-        kiln_step *copy = &program->steps.items[i];
-        move how;
-        if (kiln_step_is_removed(copy) || !kiln_step_is_copy(copy) || !plan_move(program, copy, &how) ||
-            !uses[how.source].writer_count || !move_views(program, &uses[how.source], &how, false))
-            continue;
-        move_views(program, &uses[how.source], &how, true);
-        kiln_block *destination = &program->blocks.items[how.block];
-        destination->half_in_model |= program->blocks.items[how.source].half_in_model;
-        destination->mutated |= program->blocks.items[how.source].mutated;
-        uses[how.block].writer_count = 0; /* its lists are now incomplete, so it stays where it is */
-        copy->output.block = 0;
-    }
+    int *ring = calloc(program->blocks.count + 1, sizeof *ring);
+    const kiln_status status = uses && ring ? KILN_OK : kiln_out_of_memory(err);
+    for (int block = 0; !status && (size_t)block < program->blocks.count; block++) ring[block] = block;
+    /* From the end, so that a destination has usually found its own place before anything moves into it. */
+    for (size_t i = program->steps.count; !status && i--;)
+        if (kiln_step_is_copy(&program->steps.items[i])) remove_copy(program, uses, ring, &program->steps.items[i]);
+    free(ring);
     free(uses);
-    return KILN_OK;
+    return status;
 }
