@@ -6,10 +6,10 @@
 #include <string.h>
 
 enum {
-    CHUNK = 256,                                 /* elements */
+    CHUNK = 512,                                 /* elements */
     SLOT_BYTES = CHUNK * 8 + KILN_ALIGNMENT,     /* the extra line spreads the slots over the cache's sets */
     MAX_ACTIONS = 2 * KILN_MAX_INSTRUCTIONS + 2, /* an instruction takes up to two */
-    TRANSPOSING_WIDTH = 16,
+    TRANSPOSING_ROWS = 16,                       /* use all of a cache line that lies across them */
 };
 
 /* An instruction becomes up to two actions. Each has a slot in the workspace for its values. */
@@ -18,7 +18,7 @@ typedef struct kiln_action {
     kiln_type type;
     int64_t size;
     uint8_t arguments[3]; /* earlier actions; for LOAD, the operand */
-    bool same_in_every_row;
+
     kiln_loop *loop;
     uint64_t constant;
 } action;
@@ -46,11 +46,11 @@ static int add_action(translation *t, action next) {
     return t->count++;
 }
 
-static int convert(translation *t, int value, kiln_type type) {
-    const action *from = &t->actions[value];
-    if (from->type == type) return value;
-    return add_action(t, (action){CONVERT, type, .arguments = {value, value, value},
-                                  .same_in_every_row = from->same_in_every_row,
+static int convert(translation *t, int source, kiln_type type) {
+    const action *from = &t->actions[source];
+    if (from->type == type) return source;
+    return add_action(t, (action){CONVERT, type, .arguments = {source, source, source},
+
                                   .loop = t->expression->isa->find_conversion(from->type, type)});
 }
 
@@ -58,12 +58,11 @@ static int add_load(translation *t, int input) {
     const kiln_expression *e = t->expression;
     int index = 1;
     while (e->operands[index].binding != input) index++;
-    return add_action(t, (action){LOAD, t->step->inputs[input].type, .arguments = {index},
-                                  .same_in_every_row = !e->operands[index].row_strides[e->row_rank - 1]});
+    return add_action(t, (action){LOAD, t->step->inputs[input].type, .arguments = {index}});
 }
 
 static int add_constant(translation *t, const kiln_instruction *instruction) {
-    action fill = {FILL, kiln_type_compute(instruction->type), .same_in_every_row = true};
+    action fill = {FILL, kiln_type_compute(instruction->type)};
     union {
         float f32;
         double f64;
@@ -81,11 +80,8 @@ static int add_constant(translation *t, const kiln_instruction *instruction) {
 /* Negative if the function has no formula for its arguments' type. */
 static int add_function(translation *t, const kiln_instruction *instruction, const int *values) {
     const int arity = kiln_scalar_arity(instruction->op);
-    action apply = {APPLY, kiln_type_compute(instruction->type), .same_in_every_row = true};
-    for (int i = 0; i < 3; i++) {
-        apply.arguments[i] = values[instruction->arguments[kiln_min(i, arity - 1)]];
-        apply.same_in_every_row &= t->actions[apply.arguments[i]].same_in_every_row;
-    }
+    action apply = {APPLY, kiln_type_compute(instruction->type)};
+    for (int i = 0; i < 3; i++) apply.arguments[i] = values[instruction->arguments[kiln_min(i, arity - 1)]];
     apply.loop = t->expression->isa->find_loop(instruction->op, t->actions[apply.arguments[2]].type);
     return apply.loop ? add_action(t, apply) : -1;
 }
@@ -212,7 +208,8 @@ static bool describe_operands(const kiln_step *step, int64_t columns, kiln_arena
         memcpy(operand->row_strides, copies[i].stride, (size_t)rank * sizeof(int64_t));
         if (!describe_columns(copies[i], rank, arena, operand)) return false;
         if (operand->row_strides[e->row_rank - 1] == 1 && llabs(operand->column_stride) > 1 && !operand->columns)
-            e->chunk_width = kiln_min(columns, TRANSPOSING_WIDTH);
+            e->chunk_width =
+                kiln_min(columns, CHUNK / kiln_min(e->row_shape[e->row_rank - 1], TRANSPOSING_ROWS) & -KILN_MAX_LANES);
     }
     return true;
 }
@@ -267,39 +264,63 @@ static kiln_grid source_of(const action *load, const strip *s) {
     return load->kind == LOAD ? s->grids[load->arguments[0]] : s->result;
 }
 
-static void run_chunk(const kiln_expression *e, const strip *s, int64_t row, int64_t rows, char *slots,
-                      const void **values) {
-    const int64_t count = rows * s->width;
-    const action *last = &e->actions[e->action_count - 1];
-    const kiln_grid output = from_row(s->grids[0], row, last->size);
-    for (int i = 0; i < e->action_count; i++) {
+/* What an action gave for the latest chunk. */
+typedef struct value {
+    const void *data;
+    bool fixed; /* the same in every row of the strip, and so computed only once */
+} value;
+
+static value fetch(const kiln_expression *e, const action *a, const strip *s, kiln_span rows, void *slot) {
+    const kiln_grid from = from_row(source_of(a, s), rows.first, a->size), to = kiln_grid_rows(slot, s->width);
+    if (is_dense(&from, rows.end - rows.first, s->width)) return (value){from.data, !from.row_stride};
+    e->isa->move(&to, &from, rows.end - rows.first, s->width, a->size);
+    return (value){slot, !from.row_stride};
+}
+
+static void run_chunk(const kiln_expression *e, const strip *s, kiln_span span, char *slots, value *values) {
+    const int64_t rows = span.end - span.first, count = rows * s->width;
+    const int last = e->action_count - 1;
+    const kiln_grid output = from_row(s->grids[0], span.first, e->actions[last].size);
+    for (int i = 0; i <= last; i++) {
         const action *a = &e->actions[i];
-        if (row && a->same_in_every_row) continue;
         void *slot = slots + i * SLOT_BYTES;
+        if (span.first && values[i].fixed) continue;
         if (a->kind < CONVERT) {
-            const kiln_grid from = from_row(source_of(a, s), row, a->size), to = kiln_grid_rows(slot, s->width);
-            if (is_dense(&from, rows, s->width))
-                slot = from.data;
-            else
-                e->isa->move(&to, &from, rows, s->width, a->size);
-        } else {
-            if (a == last && is_dense(&output, rows, s->width) && !a->same_in_every_row) slot = output.data;
-            if (a->loop)
-                a->loop(slot, values[a->arguments[0]], values[a->arguments[1]], values[a->arguments[2]], count);
-            else
-                kiln_convert(values[a->arguments[0]], e->actions[a->arguments[0]].type, slot, a->type, (size_t)count);
+            values[i] = fetch(e, a, s, span, slot);
+            continue;
         }
-        values[i] = slot;
+        const value x = values[a->arguments[0]], y = values[a->arguments[1]], z = values[a->arguments[2]];
+        if (i == last && is_dense(&output, rows, s->width)) slot = output.data;
+        if (a->loop)
+            a->loop(slot, x.data, y.data, z.data, count);
+        else
+            kiln_convert(x.data, e->actions[a->arguments[0]].type, slot, a->type, (size_t)count);
+        values[i] = (value){slot, x.fixed && y.fixed && z.fixed};
     }
-    const kiln_grid computed = kiln_grid_rows(values[e->action_count - 1], s->width);
-    if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, last->size);
+    const kiln_grid computed = kiln_grid_rows(values[last].data, s->width);
+    if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, e->actions[last].size);
 }
 
 static void run_strip(const kiln_expression *e, const strip *s, char *slots) {
-    const void *values[MAX_ACTIONS];
-    const int64_t step = CHUNK / s->width;
+    if (e->action_count == 1) { /* a copy */
+        const kiln_grid from = source_of(e->actions, s);
+        e->isa->move(&s->grids[0], &from, s->rows, s->width, e->actions->size);
+        return;
+    }
+    value values[MAX_ACTIONS];
+    int64_t step = CHUNK / s->width;
+    if (s->width < KILN_MAX_LANES) step -= step % KILN_MAX_LANES; /* whole vectors */
     for (int64_t row = 0; row < s->rows; row += step)
-        run_chunk(e, s, row, kiln_min(step, s->rows - row), slots, values);
+        run_chunk(e, s, (kiln_span){row, kiln_min(row + step, s->rows)}, slots, values);
+}
+
+/* Runs the strip's one row as `count` rows that follow each other, so that constants are laid out only once. */
+static void run_folded(const kiln_expression *e, strip *s, int64_t count, char *slots) {
+    for (int i = 0; i < e->operand_count; i++) s->grids[i].row_stride = s->width * s->grids[i].column_stride;
+    s->rows = count;
+    run_strip(e, s, slots);
+    s->rows = 1;
+    s->width *= count;
 }
 
 void kiln_expression_run(const kiln_expression *e, const kiln_host_call *call, kiln_rectangle r, const void *result,
@@ -322,7 +343,10 @@ void kiln_expression_run(const kiln_expression *e, const kiln_host_call *call, k
             }
             if (result)
                 s.result = kiln_grid_rows((char *)result + (row * result_stride + done) * result_size, result_stride);
-            run_strip(e, &s, call->workspace);
+            if (!result && s.rows == 1)
+                run_folded(e, &s, (r.width - done) / s.width, call->workspace);
+            else
+                run_strip(e, &s, call->workspace);
         }
     }
 }

@@ -21,6 +21,14 @@ static uint32_t best_supported(void) {
                : 1;
 }
 
+const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
+    const kiln_isa *isa = kiln_isa_of(device);
+    if (isa != &kiln_isa_avx512) return isa;
+    /* Zen 4 works on half of a 512-bit vector at a time. */
+    const double half_cost = __builtin_cpu_is("amdfam19h") ? 0.54 : 0.9;
+    return (double)kiln_ceil_div(count, 8) * half_cost < (double)kiln_ceil_div(count, 16) ? &kiln_isa_avx2 : isa;
+}
+
 void kiln_processor_name(char *name, size_t size) {
     unsigned words[13] = {0};
     for (unsigned i = 0; i < 3; i++)
@@ -36,6 +44,11 @@ static const kiln_isa *const sets[] = {&kiln_isa_baseline};
 #define SET_NAMES "baseline"
 
 static uint32_t best_supported(void) { return 0; }
+
+const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
+    (void)count;
+    return kiln_isa_of(device);
+}
 
 void kiln_processor_name(char *name, size_t size) { snprintf(name, size, "CPU"); }
 #endif

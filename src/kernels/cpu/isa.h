@@ -8,7 +8,9 @@
 #include <kiln/backend.h>
 
 #define KILN_MAX_LANES 16
+#define KILN_MAX_PANEL_WIDTH 64
 #define KILN_MAX_STAGES 10
+#define KILN_MAX_NARROW 4
 #define KILN_TILE_ROWS 6      /* of a matrix product in registers */
 #define KILN_STENCIL_PIXELS 7 /* with a row of seven weights, their sums fit in 16 registers */
 
@@ -97,11 +99,12 @@ typedef struct kiln_winograd_transforms {
     void (*input)(const kiln_winograd_tile *tile);
     void (*output)(const kiln_winograd_tile *tile, const kiln_sink *sink);
     /* Nine rows of `width` filters' taps, a multiple of the lanes, to as many values at each point. */
-    void (*weights)(const float *taps, int64_t width, float *points, int64_t point_stride);
+    void (*weights)(const float *taps, int64_t tap_stride, int64_t width, float *points, int64_t point_stride);
 } kiln_winograd_transforms;
 
 typedef struct kiln_isa {
     const char *name;
+    int32_t architecture; /* its place among this processor family's */
     int64_t lanes;
     int64_t panel_width;
     double seconds_per_multiply; /* in a large matrix product, on one typical core */
@@ -113,13 +116,18 @@ typedef struct kiln_isa {
     kiln_loop *(*find_conversion)(kiln_type from, kiln_type to); /* NULL for the rare ones */
 
     void (*multiply)(const kiln_product *product, const kiln_sink *sink);
+    /* For at most KILN_MAX_NARROW columns, each of which is contiguous in B. */
+    void (*multiply_narrow)(const kiln_product *product, int64_t b_stride, const kiln_sink *sink);
     /* For a weighted sum. One tap with a stride of 1 is always there; others need `lanes` channels and may be NULL. */
     kiln_stencil_function *(*find_stencil)(int64_t taps, int64_t stride);
     kiln_stencil_function *stencil_sum, *stencil_maximum; /* one tap, a stride of 1 and no weights */
     const kiln_winograd_transforms *winograd;             /* for tiles of 2, 4 and 6 pixels a side */
 
-    /* `out` may be `in`. */
-    void (*normalize)(kiln_normalization kind, float epsilon, const float *in, float *out, int64_t count);
+    /* Rows of `width`, `stride` apart. */
+    void (*normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
+                      int64_t width, const kiln_sink *sink);
+    /* Softmax down each column of a panel, in place, but for the last step: multiplying by `scales`. */
+    void (*softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
     /* SUM, MAXIMUM or MINIMUM. */
     double (*reduce)(kiln_reduction reduction, const float *in, int64_t count);
     /* out[i] = the sum over t of weights[t] * in[positions[t] * stride + i]. */
@@ -133,5 +141,8 @@ extern const kiln_isa kiln_isa_baseline, kiln_isa_avx2, kiln_isa_avx512;
 kiln_status kiln_isa_choose(uint32_t *architecture, kiln_error *err);
 const kiln_isa *kiln_isa_at(uint32_t architecture);
 static inline const kiln_isa *kiln_isa_of(const kiln_capabilities *device) { return kiln_isa_at(device->architecture); }
+
+/* The device's own, or a narrower one if that wastes enough fewer lanes on `count` channels. */
+const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count);
 
 void kiln_processor_name(char *name, size_t size);

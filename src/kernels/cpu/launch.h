@@ -23,10 +23,15 @@ kiln_status kiln_add_launch(const kiln_step *step, kiln_host_function *function,
                             size_t parameter_bytes, size_t workspace_bytes, kiln_arena *arena, kiln_recipe *recipe,
                             kiln_error *err);
 
-/* Makes the recipe's one launch read `pack` where it bound `input`. If the input is not a constant, a launch before it
- * does the packing, on every run. */
-kiln_status kiln_bind_packed(const kiln_step *step, int input, kiln_pack pack, const kiln_capabilities *device,
-                             kiln_arena *arena, kiln_recipe *recipe, kiln_error *err);
+/* Makes the recipe's first launch read `pack` where it bound the step's second input, the weights. If they are not a
+ * constant, this is kiln_pack_on_each_run(). */
+kiln_status kiln_bind_packed(const kiln_step *step, kiln_pack pack, const kiln_capabilities *device, kiln_arena *arena,
+                             kiln_recipe *recipe, kiln_error *err);
+/* The same for a recipe of one launch, by a new first launch that fills the scratch. */
+kiln_status kiln_pack_on_each_run(const kiln_step *step, kiln_pack pack, const kiln_capabilities *device,
+                                  kiln_arena *arena, kiln_recipe *recipe, kiln_error *err);
+
+static inline bool kiln_has_constant_weights(const kiln_step *step) { return step->constant_inputs >> 1 & 1; }
 
 /* The first element of kiln_step_view(step, index). */
 static inline void *kiln_view_data(const kiln_host_call *call, const kiln_step *step, int index) {

@@ -1,6 +1,6 @@
 #include "kernels/cpu/families.h"
 
-enum { BLOCK_ELEMENTS = 4096, BLOCK_ROWS = 16 };
+enum { BLOCK_ELEMENTS = 8192, BLOCK_ROWS = 16 };
 
 typedef struct map_plan {
     kiln_expression expression;

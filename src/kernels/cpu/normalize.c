@@ -1,4 +1,5 @@
 /* Softmax and the norms on f32, a few rows at a time. */
+#include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
 
 enum {
@@ -11,33 +12,35 @@ typedef struct normalize_plan {
     const kiln_step *step;
     kiln_view input; /* of rank 2 or more */
     int64_t block_rows;
-    kiln_expression expression;
+    kiln_epilogue epilogue;
     kiln_split split;
 } normalize_plan;
 
 static void run_block(const normalize_plan *p, const kiln_host_call *call, kiln_rectangle r) {
     const kiln_view *x = &p->input;
-    const kiln_isa *isa = p->expression.isa;
+    const kiln_isa *isa = p->epilogue.rest.isa;
     const int last = x->rank - 1;
-    float *tile = (float *)((char *)call->workspace + p->expression.workspace_bytes);
+    float *spare = kiln_epilogue_spare(&p->epilogue, call);
     kiln_grid in = {(float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, last, r.row), x->stride[last - 1],
                     x->stride[last]};
     if (!kiln_view_is_unit(x, last)) {
-        const kiln_grid copy = kiln_grid_rows(tile, r.width);
-        isa->move(&copy, &in, r.rows, r.width, sizeof *tile);
+        const kiln_grid copy = kiln_grid_rows(spare, r.width);
+        isa->move(&copy, &in, r.rows, r.width, sizeof *spare);
         in = copy;
+        spare += r.rows * r.width;
     }
-    for (int64_t i = 0; i < r.rows; i++)
-        isa->normalize(p->step->normalize.kind, (float)p->step->normalize.epsilon, (float *)in.data + i * in.row_stride,
-                       tile + i * r.width, r.width);
-    kiln_expression_run(&p->expression, call, r, tile, r.width);
+    kiln_sink sink;
+    kiln_epilogue_begin(&p->epilogue, call, r, spare, &sink);
+    isa->normalize(p->step->normalize.kind, (float)p->step->normalize.epsilon, in.data, in.row_stride, r.rows, r.width,
+                   &sink);
+    kiln_epilogue_end(&p->epilogue, call, r, spare);
 }
 
 static void run_normalize(const kiln_host_call *call, size_t task) {
     const normalize_plan *p = call->parameters;
     const int64_t run = p->input.shape[p->input.rank - 2];
     const kiln_span rows = kiln_split_span(p->split, task);
-    for (kiln_rectangle r = {.row = rows.first, .width = p->expression.columns}; r.row < rows.end; r.row += r.rows) {
+    for (kiln_rectangle r = {.row = rows.first, .width = p->epilogue.rest.columns}; r.row < rows.end; r.row += r.rows) {
         r.rows = kiln_min(kiln_min(p->block_rows, rows.end - r.row), run - r.row % run);
         run_block(p, call, r);
     }
@@ -52,14 +55,16 @@ static kiln_status prepare_normalize(const kiln_candidate *candidate, const kiln
     const int64_t columns = x->shape[x->rank - 1];
     if (!kiln_views_join_axes(&x, 1, 0, x->rank - 1))
         *x = (kiln_view){.rank = 2, .offset = x->offset, .shape = {1, columns}, .stride = {0, x->stride[0]}};
-    KILN_TRY(kiln_expression_prepare(step, columns, kiln_isa_of(device), arena, &p.expression, err));
+    KILN_TRY(kiln_epilogue_prepare(step, columns, kiln_isa_for(device, kiln_min(columns, KILN_MAX_LANES)), arena,
+                                   &p.epilogue, err));
     p.block_rows = kiln_ceil_div(BLOCK_FLOATS, columns);
-    p.split = kiln_split_items(p.expression.rows, 4 * kiln_vector_seconds(step), device);
+    p.split = kiln_split_items(p.epilogue.rest.rows, 4 * kiln_vector_seconds(step), device);
     if (!kiln_view_is_unit(x, x->rank - 1)) {
         p.block_rows = kiln_max(p.block_rows, kiln_min(ACROSS_ROWS, MAX_BLOCK_FLOATS / columns));
-        p.split.tasks = kiln_min(p.split.tasks, kiln_max(p.expression.rows / ACROSS_ROWS, device->compute_units));
+        p.split.tasks = kiln_min(p.split.tasks, kiln_max(p.epilogue.rest.rows / ACROSS_ROWS, device->compute_units));
     }
-    const size_t workspace = p.expression.workspace_bytes + (size_t)(p.block_rows * columns) * sizeof(float);
+    const int64_t tiles = !kiln_view_is_unit(x, x->rank - 1) + !p.epilogue.direct;
+    const size_t workspace = kiln_epilogue_workspace(&p.epilogue, tiles * p.block_rows * columns);
     return kiln_add_launch(step, run_normalize, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/math.h"
 #include "kernels/cpu/isa.h"
+#include "kernels/kernel.h"
 
 #include <string.h>
 
@@ -31,5 +32,21 @@ static inline void kiln_panel_fill(const kiln_isa *isa, kiln_panel panel, float 
     isa->move(&packed, &matrix, rows, panel.width, sizeof *to);
 }
 
-/* A pack's layout[0] is the device's architecture. */
-static inline const kiln_isa *kiln_isa_of_layout(const int32_t *layout) { return kiln_isa_at((uint32_t)layout[0]); }
+/* A step's second operand as `count` matrices: a convolution's groups, or the different ones in a matmul's batch. A
+ * convolution's depth runs over the taps, and within each over the channels. */
+typedef struct kiln_weights {
+    const kiln_isa *isa;
+    int64_t count, depth, columns;
+    bool narrow; /* a matrix is not panels, but one column after another */
+} kiln_weights;
+
+kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow);
+kiln_pack kiln_weights_pack(kiln_weights weights);
+
+/* Where the `index`-th matrix begins. */
+static inline int64_t kiln_weights_offset(const kiln_weights *w, int64_t index) {
+    return index * (w->narrow ? w->depth * w->columns : kiln_packed_count(w->isa, w->depth, w->columns));
+}
+
+/* How many different matrices a matmul's B has along a batch axis. */
+static inline int64_t kiln_distinct(const kiln_view *b, int axis) { return b->stride[axis] ? b->shape[axis] : 1; }

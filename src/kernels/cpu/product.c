@@ -11,6 +11,8 @@ enum {
     MAX_BLOCK_ROWS = 216,
     MAX_BLOCK_WIDTH = 512,
     MAX_SLICE_DEPTH = 384,
+    FEW_WEIGHTS = 32 * 1024,
+    SMALL_BLOCK_FLOATS = 16 * 1024,
     CACHED_BYTES = 384 * 1024, /* that stay in the second-level cache from one block to the next */
 };
 #define COPY_SECONDS 7e-11   /* for a float that comes from another cache */
@@ -22,6 +24,7 @@ typedef struct product_shape {
     int64_t count, rows, depth, columns;
     bool in_place; /* A's rows are contiguous, and `a_stride` apart */
     int64_t a_stride;
+    kiln_weights weights;
 } product_shape;
 
 typedef struct blocking {
@@ -66,13 +69,10 @@ static product_shape conv_shape(const kiln_step *step) {
     return s;
 }
 
-/* How many different matrices a matmul's B has along a batch axis. */
-static int64_t distinct(const kiln_view *b, int axis) { return b->stride[axis] ? b->shape[axis] : 1; }
-
 static product_shape matmul_shape(const kiln_step *step) {
     const kiln_view *a = &step->inputs[0], *b = &step->inputs[1];
     product_shape s = {a->shape[0] * a->shape[1], a->shape[2], a->shape[3], b->shape[3], kiln_view_is_unit(a, 3)};
-    if (distinct(b, 0) * distinct(b, 1) == 1 && joins_as_rows(*a, 3, &s.a_stride)) {
+    if (kiln_distinct(b, 0) * kiln_distinct(b, 1) == 1 && joins_as_rows(*a, 3, &s.a_stride)) {
         s.rows *= s.count;
         s.count = 1;
     } else {
@@ -81,16 +81,21 @@ static product_shape matmul_shape(const kiln_step *step) {
     return s;
 }
 
-static product_shape shape_of(const kiln_step *step) {
-    return step->primitive == KILN_CONV ? conv_shape(step) : matmul_shape(step);
+static product_shape shape_of(const kiln_step *step, const kiln_capabilities *device) {
+    product_shape s = step->primitive == KILN_CONV ? conv_shape(step) : matmul_shape(step);
+    const kiln_isa *isa = kiln_isa_of(device);
+    /* Dot products fill their vectors, but each ends with a sum across one. */
+    const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
+    s.weights = kiln_weights_of(step, narrow ? isa : kiln_isa_for(device, s.columns), narrow);
+    return s;
 }
 
 static blocking try_blocking(product_shape s, int64_t down, int64_t across, const kiln_capabilities *device) {
-    const kiln_isa *isa = kiln_isa_of(device);
+    const kiln_isa *isa = s.weights.isa;
     blocking b = {{kiln_ceil_div(s.rows, KILN_TILE_ROWS), down}, {kiln_ceil_div(s.columns, isa->panel_width), across}};
     b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s.rows);
     b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s.columns);
-    const double a = (double)s.rows * (double)s.depth, weights = (double)kiln_packed_count(isa, s.depth, s.columns);
+    const double a = (double)s.rows * (double)s.depth, weights = (double)kiln_weights_offset(&s.weights, 1);
     const double threads = device->compute_units, blocks = (double)down * (double)across;
     const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
     const double work = (double)s.rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
@@ -105,10 +110,13 @@ static blocking try_blocking(product_shape s, int64_t down, int64_t across, cons
 
 static blocking choose_blocking(product_shape s, const kiln_capabilities *device) {
     const int64_t tiles = kiln_ceil_div(s.rows, KILN_TILE_ROWS);
-    const int64_t panels = kiln_ceil_div(s.columns, kiln_isa_of(device)->panel_width);
+    const int64_t panels = kiln_ceil_div(s.columns, s.weights.isa->panel_width);
+    /* With few weights, a taller block would only push its rows further from the core. */
+    const int64_t max_rows = s.depth * s.columns > FEW_WEIGHTS ? MAX_BLOCK_ROWS
+                                                               : kiln_clamp(SMALL_BLOCK_FLOATS / (s.depth + s.columns),
+                                                                            4 * KILN_TILE_ROWS, MAX_BLOCK_ROWS);
     blocking best = {.seconds = HUGE_VAL};
-    for (int64_t down = kiln_ceil_div(s.rows, MAX_BLOCK_ROWS), i = 0; down <= tiles && i < 16;
-         down += 1 + down / 8, i++) {
+    for (int64_t down = kiln_ceil_div(s.rows, max_rows), i = 0; down <= tiles && i < 16; down += 1 + down / 8, i++) {
         for (int64_t across = kiln_ceil_div(s.columns, MAX_BLOCK_WIDTH), j = 0; across <= panels && j < 12;
              across += 1 + across / 8, j++) {
             const blocking next = try_blocking(s, down, across, device);
@@ -116,36 +124,6 @@ static blocking choose_blocking(product_shape s, const kiln_capabilities *device
         }
     }
     return best;
-}
-
-/* ---- Packing B: a part is one panel of one matrix ---- */
-
-static void pack_matmul(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                        void *packed) {
-    const kiln_isa *isa = kiln_isa_of_layout(layout);
-    const kiln_view *b = &step->inputs[1];
-    const int64_t depth = b->shape[2], columns = b->shape[3], panels = kiln_ceil_div(columns, isa->panel_width);
-    const int64_t matrix = (int64_t)part / panels;
-    const kiln_panel panel = kiln_panel_at(isa, depth, columns, (int64_t)part % panels * isa->panel_width);
-    const float *from = (const float *)blocks[1] + b->offset + matrix / distinct(b, 1) * b->stride[0] +
-                        matrix % distinct(b, 1) * b->stride[1];
-    kiln_panel_fill(isa, panel, (float *)packed + matrix * kiln_packed_count(isa, depth, columns) + panel.offset,
-                    panel.padded_width, (kiln_grid){(void *)from, b->stride[2], b->stride[3]}, depth);
-}
-
-static void pack_conv(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                      void *packed) {
-    const kiln_isa *isa = kiln_isa_of_layout(layout);
-    const kiln_view *w = &step->inputs[1];
-    const int64_t taps = kiln_axes_count(w, 1, 4), channels = w->shape[4], columns = w->shape[0] / layout[1];
-    const int64_t panels = kiln_ceil_div(columns, isa->panel_width), group = (int64_t)part / panels;
-    const kiln_panel panel = kiln_panel_at(isa, taps * channels, columns, (int64_t)part % panels * isa->panel_width);
-    float *to = (float *)packed + group * kiln_packed_count(isa, taps * channels, columns) + panel.offset;
-    const float *from = (const float *)blocks[1] + w->offset + group * columns * w->stride[0];
-    for (int64_t tap = 0; tap < taps; tap++)
-        kiln_panel_fill(isa, panel, to + tap * channels * panel.padded_width, panel.padded_width,
-                        (kiln_grid){(void *)(from + kiln_axes_offset(w, 1, 4, tap)), w->stride[4], w->stride[0]},
-                        channels);
 }
 
 /* ---- Running ---- */
@@ -174,13 +152,13 @@ static void find_a(const product_plan *p, const kiln_host_call *call, int64_t in
 static const float *find_b(const product_plan *p, const kiln_host_call *call, int64_t index) {
     const kiln_view *b = &p->step->inputs[1];
     if (p->step->primitive == KILN_MATMUL)
-        index = index / b->shape[1] % distinct(b, 0) * distinct(b, 1) + index % distinct(b, 1);
-    return (const float *)call->buffers[1] + index * kiln_packed_count(p->isa, p->shape.depth, p->shape.columns);
+        index = index / b->shape[1] % kiln_distinct(b, 0) * kiln_distinct(b, 1) + index % kiln_distinct(b, 1);
+    return (const float *)call->buffers[1] + kiln_weights_offset(&p->shape.weights, index);
 }
 
 static const float *panel_slice(const product_plan *p, const float *b, int64_t column, int64_t k) {
     const kiln_panel panel = kiln_panel_at(p->isa, p->shape.depth, p->shape.columns, column);
-    return b + panel.offset + k * panel.padded_width;
+    return b + panel.offset + k * (p->shape.weights.narrow ? 1 : panel.padded_width);
 }
 
 /* The sink for the slice that begins at `k`. Partial sums wait where the result will go. */
@@ -218,7 +196,10 @@ static void run_block(const product_plan *p, const kiln_host_call *call, int64_t
                 product.next = panel_slice(p, b, column + product.width, k);
             else
                 product.next = k + product.depth < s->depth ? panel_slice(p, b, r.column, k + product.depth) : then;
-            p->isa->multiply(&product, &sink);
+            if (s->weights.narrow)
+                p->isa->multiply_narrow(&product, s->depth, &sink);
+            else
+                p->isa->multiply(&product, &sink);
         }
     }
     kiln_epilogue_end(&p->epilogue, call, result, tile);
@@ -250,19 +231,18 @@ static void run_product(const kiln_host_call *call, size_t task) {
 static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                             kiln_candidates *out) {
     if (!kiln_has_f32_operands(step)) return;
-    kiln_candidates_offer(out,
-                          (kiln_candidate){self, .seconds = (float)choose_blocking(shape_of(step), device).seconds});
+    kiln_candidates_offer(
+        out, (kiln_candidate){self, .seconds = (float)choose_blocking(shape_of(step, device), device).seconds});
 }
 
 static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_step *step,
                                    const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                    kiln_error *err) {
     (void)candidate;
-    const kiln_view *b = &step->inputs[1];
-    const bool conv = step->primitive == KILN_CONV;
-    const product_shape s = shape_of(step);
-    product_plan p = {step, kiln_isa_of(device), s, choose_blocking(s, device)};
-    KILN_TRY(kiln_epilogue_prepare(step, b->shape[conv ? 0 : 3], p.isa, arena, &p.epilogue, err));
+    const product_shape s = shape_of(step, device);
+    product_plan p = {step, s.weights.isa, s, choose_blocking(s, device)};
+    KILN_TRY(kiln_epilogue_prepare(step, step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3], p.isa, arena,
+                                   &p.epilogue, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
     if (s.in_place && s.rows <= KILN_TILE_ROWS) p.slice_depth = s.depth; /* no weight is used twice */
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES;     /* an odd number of cache lines */
@@ -271,14 +251,7 @@ static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_s
     const int64_t spare = p.blocks.max_rows * (p.copy_stride + (p.epilogue.direct ? 0 : p.blocks.max_width));
     KILN_TRY(kiln_add_launch(step, run_product, p.split.tasks, &p, sizeof p,
                              kiln_epilogue_workspace(&p.epilogue, spare), arena, recipe, err));
-    const int64_t matrices = conv ? s.count : distinct(b, 0) * distinct(b, 1);
-    const kiln_pack pack = {
-        .bytes = (size_t)(matrices * kiln_packed_count(p.isa, s.depth, s.columns)) * sizeof(float),
-        .parts = (size_t)(matrices * p.blocks.panels.items),
-        .fill = conv ? pack_conv : pack_matmul,
-        .layout = {(int32_t)device->architecture, conv ? (int32_t)s.count : 0},
-    };
-    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+    return kiln_bind_packed(step, kiln_weights_pack(s.weights), device, arena, recipe, err);
 }
 
 const kiln_family kiln_cpu_conv_product = {"conv_product", KILN_CONV, .propose = propose_product,

@@ -6,7 +6,7 @@
 enum {
     ACROSS_WIDTH = 256,
     MIN_ALONG = 16,
-    SUM_ROWS = 128, /* sums of sums lose less to rounding */
+    SUM_ROWS = 64, /* sums of sums lose less to rounding */
 };
 
 typedef struct reduce_plan {
@@ -18,6 +18,8 @@ typedef struct reduce_plan {
     float divisor;
     int64_t width, pieces; /* of the last kept axis */
     kiln_split split;
+    int32_t positions[SUM_ROWS]; /* with these, a sum of rows is a blend */
+    float ones[SUM_ROWS];
 } reduce_plan;
 
 static int32_t best_position(const float *x, int64_t stride, int64_t count, float sign) {
@@ -45,7 +47,12 @@ static float reduce_along(const reduce_plan *p, const float *x) {
 /* Combines rows [first, end) of `width` results each into `sums`. */
 static void combine_rows(const reduce_plan *p, const float *x, kiln_span rows, int64_t width, float *sums) {
     float copy[ACROSS_WIDTH];
-    const int64_t stride = p->kept.stride[p->kept.rank - 1];
+    const int64_t stride = p->kept.stride[p->kept.rank - 1], row_stride = p->reduced.stride[0];
+    if (p->reduction == KILN_SUM && p->reduced.rank == 1 && stride == 1) {
+        p->isa->blend(x + rows.first * row_stride, row_stride, p->positions, p->ones, rows.end - rows.first, sums,
+                      width);
+        return;
+    }
     for (int64_t i = rows.first; i < rows.end; i++) {
         const float *row = x + kiln_axes_offset(&p->reduced, 0, p->reduced.rank, i);
         if (i == rows.first || stride != 1) {
@@ -119,6 +126,10 @@ static kiln_status prepare_reduce(const kiln_candidate *candidate, const kiln_st
     (void)candidate;
     reduce_plan p = {kiln_isa_of(device), .reduction = step->reduction == KILN_MEAN ? KILN_SUM : step->reduction};
     split_axes(step, &p);
+    for (int i = 0; i < SUM_ROWS; i++) {
+        p.positions[i] = i;
+        p.ones[i] = 1;
+    }
     p.count = kiln_view_count(&p.reduced);
     p.divisor = step->reduction == KILN_MEAN ? (float)p.count : 1;
     p.combine = p.isa->find_loop(kiln_reduction_op(p.reduction), goes_along(&p) ? KILN_F64 : KILN_F32);

@@ -2,7 +2,6 @@
  * of padding. Away from the ends of a line, one table serves with a growing offset. */
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/panels.h"
 
 #include <math.h>
 
@@ -132,7 +131,7 @@ static void pack_weights(const kiln_step *step, const int32_t *layout, const voi
     const kiln_view *w = &step->inputs[1];
     const kiln_grid to = kiln_grid_rows((float *)packed + (int64_t)tap * w->shape[0], 0);
     const kiln_grid from = {(float *)blocks[1] + w->offset + kiln_axes_offset(w, 1, 4, (int64_t)tap), 0, w->stride[0]};
-    kiln_isa_of_layout(layout)->move(&to, &from, 1, w->shape[0], sizeof(float));
+    kiln_isa_at((uint32_t)layout[0])->move(&to, &from, 1, w->shape[0], sizeof(float));
 }
 
 static const kiln_taps *taps_of(const kiln_step *step) {
@@ -178,7 +177,7 @@ static kiln_status prepare_stencil(const kiln_candidate *candidate, const kiln_s
                                    const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                    kiln_error *err) {
     (void)candidate;
-    const kiln_isa *isa = kiln_isa_of(device);
+    const kiln_isa *isa = kiln_isa_for(device, step->inputs[0].shape[4]);
     const int64_t taps = (int64_t)tap_count(taps_of(step));
     stencil_plan p = {step, taps_of(step), .channels = step->inputs[0].shape[4]};
     KILN_TRY(kiln_epilogue_prepare(step, p.channels, isa, arena, &p.epilogue, err));
@@ -197,8 +196,8 @@ static kiln_status prepare_stencil(const kiln_candidate *candidate, const kiln_s
     const kiln_pack pack = {.bytes = (size_t)(taps * p.channels) * sizeof(float),
                             .parts = (size_t)taps,
                             .fill = pack_weights,
-                            .layout = {(int32_t)device->architecture}};
-    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+                            .layout = {isa->architecture}};
+    return kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 
 const kiln_family kiln_cpu_conv_depthwise = {"conv_depthwise", KILN_CONV, .propose = propose_stencil,

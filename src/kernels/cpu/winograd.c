@@ -1,51 +1,55 @@
 /* Winograd's 3x3 convolution. A batch of a few tiles goes through the input transform, one matrix product for each
  * point of the transform, and the output transform, so that nothing between them leaves the cache.
  *
- * The variant's parameters are the side of an output tile, and the most tiles in a batch. */
+ * The variant's parameter is the side of an output tile. */
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/panels.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum {
     MIN_CHANNELS = 8,
-    MAX_PANEL_WIDTH = 4 * KILN_MAX_LANES,
-    PACK_CHANNELS = 8,         /* transformed at a time */
-    CACHED_BYTES = 448 * 1024, /* that stay in the second-level cache */
+    BATCH_TILES = 4 * KILN_TILE_ROWS,
+    LARGE_WEIGHTS = 512 * 1024, /* floats, for which a batch is made twice as long */
+    PACK_CHANNELS = 8,          /* transformed at a time */
+    /* Transformed weights take up to seven times the memory. With this many tiles to use them, making them anew on each
+     * run adds only a few per cent to the time. */
+    MANY_TILES = 300,
 };
-#define TRANSFORM_SECONDS 1.2e-10 /* for one channel at one point */
-#define STREAM_SECONDS 6e-11      /* what prefetching leaves of the wait for a weight in the last cache */
-#define MEMORY_SECONDS 2.5e-10    /* to read a weight from memory */
+#define TRANSFORM_SECONDS 1.7e-10 /* for one channel at one point */
+#define STREAM_SECONDS 4e-11      /* what prefetching leaves of the wait for a weight */
+#define MEMORY_SECONDS 2.4e-10    /* to read a weight from memory */
 
 typedef struct tiling {
+    const kiln_isa *isa;
     int side;
     int64_t points, channels, filters;
     int64_t down, across;       /* tiles in a picture */
     kiln_split batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
     int64_t tiles, max_tiles, max_width;
-    int64_t tile_stride, point_stride;
+    int64_t tile_stride, point_stride, floats;
     double seconds;
 } tiling;
 
 typedef struct winograd_plan {
     const kiln_step *step;
-    const kiln_isa *isa;
     tiling t;
     kiln_epilogue epilogue;
 } winograd_plan;
 
-static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int side, int64_t batch_tiles) {
-    const kiln_isa *isa = kiln_isa_of(device);
+static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int side) {
+    const kiln_isa *isa = kiln_isa_for(device, step->inputs[1].shape[0]);
     const int64_t *shape = step->output.shape, threads = device->compute_units;
-    tiling t = {side,
+    tiling t = {isa,
+                side,
                 (side + 2) * (side + 2),
                 step->inputs[1].shape[4],
                 step->inputs[1].shape[0],
                 kiln_ceil_div(shape[2], side),
                 kiln_ceil_div(shape[3], side)};
     t.tiles = shape[0] * shape[1] * t.down * t.across;
+    const int64_t batch_tiles = BATCH_TILES * (t.points * t.channels * t.filters > LARGE_WEIGHTS ? 2 : 1);
     t.batches = (kiln_split){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
     t.panels = (kiln_split){kiln_ceil_div(t.filters, isa->panel_width), 1};
     /* With too few batches for the threads, each takes some of the filters, and transforms the input for itself. */
@@ -53,37 +57,50 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
     if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
     t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * KILN_TILE_ROWS, t.tiles);
     t.max_width = kiln_min(kiln_ceil_div(t.panels.items, t.panels.tasks) * isa->panel_width, t.filters);
-    t.tile_stride = kiln_round_up(kiln_max(t.channels, t.max_width), KILN_MAX_LANES);
-    t.point_stride = t.max_tiles * t.tile_stride | KILN_MAX_LANES; /* an odd number of cache lines */
+    t.point_stride = kiln_round_up(kiln_max(t.channels, t.max_width), KILN_MAX_LANES);
+    t.tile_stride = (t.points + 1) * t.point_stride | KILN_MAX_LANES; /* an odd number of cache lines */
+    t.floats = t.max_tiles * t.tile_stride;
 
     const double tiles = (double)t.tiles / (double)t.batches.tasks, points = (double)t.points;
     const double weights = points * (double)kiln_packed_count(isa, t.channels, t.max_width);
-    const double spill = (double)(t.points * t.point_stride) * sizeof(float) > CACHED_BYTES ? 1.5 : 1;
-    const double batch = weights * (tiles * isa->seconds_per_multiply + STREAM_SECONDS) +
-                         tiles * points * (double)(t.channels + t.max_width) * TRANSFORM_SECONDS * spill;
-    t.seconds = (double)kiln_ceil_div(t.batches.tasks * t.panels.tasks, threads) * batch + weights * MEMORY_SECONDS;
+    const double products = weights * (tiles * isa->seconds_per_multiply + STREAM_SECONDS);
+    const double transforms = tiles * points * (double)(t.channels + t.max_width) * TRANSFORM_SECONDS;
+    const double turns = (double)kiln_ceil_div(t.batches.tasks * t.panels.tasks, threads);
+    t.seconds = turns * (products + transforms) + fmax(weights * MEMORY_SECONDS - products, 0);
     return t;
 }
 
-/* The weights are a packed [channels, filters] matrix for each point. A part is one panel of them all. */
-static void pack_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                         void *packed) {
-    const kiln_isa *isa = kiln_isa_of_layout(layout);
+/* An odd number of cache lines. */
+static int64_t matrix_stride(const kiln_isa *isa, int64_t channels, int64_t filters) {
+    return kiln_round_up(kiln_packed_count(isa, channels, filters), KILN_MAX_LANES) | KILN_MAX_LANES;
+}
+
+/* Transformed weights are a packed [channels, filters] matrix for each point. A part is a few channels of one panel.
+ * They are made from the step's own weights, or from kiln_weights_pack()'s. */
+enum { ARCHITECTURE, SIDE, FROM_PANELS };
+
+static void transform_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                              void *packed) {
+    const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
     const kiln_view *w = &step->inputs[1];
-    const int64_t channels = w->shape[4], filters = w->shape[0];
-    const kiln_panel panel = kiln_panel_at(isa, channels, filters, (int64_t)part * isa->panel_width);
-    float taps[9 * PACK_CHANNELS * MAX_PANEL_WIDTH];
-    for (int64_t channel = 0; channel < channels; channel += PACK_CHANNELS) {
-        const int64_t count = kiln_min(PACK_CHANNELS, channels - channel), width = count * panel.padded_width;
-        const float *from = (const float *)blocks[1] + w->offset + channel * w->stride[4];
+    const int64_t channels = w->shape[4], filters = w->shape[0], runs = kiln_ceil_div(channels, PACK_CHANNELS);
+    const kiln_panel panel = kiln_panel_at(isa, channels, filters, (int64_t)part / runs * isa->panel_width);
+    const int64_t channel = (int64_t)part % runs * PACK_CHANNELS, count = kiln_min(PACK_CHANNELS, channels - channel);
+    float copy[9 * PACK_CHANNELS * KILN_MAX_PANEL_WIDTH];
+    const float *taps = copy;
+    int64_t tap_stride = count * panel.padded_width;
+    if (layout[FROM_PANELS]) {
+        taps = (const float *)blocks[1] + 9 * panel.offset + channel * panel.padded_width;
+        tap_stride = channels * panel.padded_width;
+    } else {
+        float *from = (float *)blocks[1] + w->offset + channel * w->stride[4];
         for (int tap = 0; tap < 9; tap++)
-            kiln_panel_fill(isa, panel, taps + tap * width, panel.padded_width,
-                            (kiln_grid){(void *)(from + kiln_axes_offset(w, 2, 4, tap)), w->stride[4], w->stride[0]},
-                            count);
-        isa->winograd[layout[1] / 2 - 1].weights(taps, width,
-                                                 (float *)packed + panel.offset + channel * panel.padded_width,
-                                                 kiln_packed_count(isa, channels, filters));
+            kiln_panel_fill(isa, panel, copy + tap * tap_stride, panel.padded_width,
+                            (kiln_grid){from + kiln_axes_offset(w, 2, 4, tap), w->stride[4], w->stride[0]}, count);
     }
+    isa->winograd[layout[SIDE] / 2 - 1].weights(taps, tap_stride, count * panel.padded_width,
+                                                (float *)packed + panel.offset + channel * panel.padded_width,
+                                                matrix_stride(isa, channels, filters));
 }
 
 typedef struct tile_place {
@@ -109,7 +126,7 @@ static void transform_inputs(const winograd_plan *p, const kiln_host_call *call,
         tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
                       kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
-        p->isa->winograd[p->t.side / 2 - 1].input(&tile);
+        p->t.isa->winograd[p->t.side / 2 - 1].input(&tile);
     }
 }
 
@@ -117,7 +134,7 @@ static void transform_inputs(const winograd_plan *p, const kiln_host_call *call,
 static void multiply_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
                             float *points) {
     const tiling *t = &p->t;
-    const int64_t matrix = kiln_packed_count(p->isa, t->channels, t->filters);
+    const int64_t matrix = matrix_stride(p->t.isa, t->channels, t->filters);
     kiln_product product = {.a_stride = t->tile_stride, .rows = tiles, .depth = t->channels};
     kiln_sink sink;
     sink.row_stride = t->tile_stride;
@@ -128,12 +145,12 @@ static void multiply_points(const winograd_plan *p, const float *weights, int64_
         const float *next_point =
             weights + (point + 1 < t->points ? point + 1 : 0) * matrix + filters.first * t->channels;
         for (int64_t filter = filters.first; filter < filters.end; filter += product.width) {
-            const kiln_panel panel = kiln_panel_at(p->isa, t->channels, t->filters, filter);
+            const kiln_panel panel = kiln_panel_at(p->t.isa, t->channels, t->filters, filter);
             product.b = weights + point * matrix + panel.offset;
             product.width = panel.padded_width;
             product.column = filter - filters.first;
             product.next = filter + panel.width < filters.end ? product.b + t->channels * product.width : next_point;
-            p->isa->multiply(&product, &sink);
+            p->t.isa->multiply(&product, &sink);
         }
     }
 }
@@ -154,7 +171,7 @@ static void transform_outputs(const winograd_plan *p, const kiln_host_call *call
                                .out_line_stride = (p->epilogue.direct ? width : r.rows) * sink.row_stride};
     for (; tile.row < r.rows; tile.row += side, tile.points += p->t.tile_stride) {
         tile.right = (int)kiln_min(side, r.rows - tile.row);
-        p->isa->winograd[side / 2 - 1].output(&tile, &sink);
+        p->t.isa->winograd[side / 2 - 1].output(&tile, &sink);
     }
     for (int y = 0; y < tile.bottom && !p->epilogue.direct; y++, r.row += width)
         kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
@@ -166,8 +183,9 @@ static void run_winograd(const kiln_host_call *call, size_t task) {
     kiln_span tiles = kiln_split_span(t->batches, task % (size_t)t->batches.tasks);
     kiln_span filters = kiln_split_span(t->panels, task / (size_t)t->batches.tasks);
     tiles = (kiln_span){tiles.first * KILN_TILE_ROWS, kiln_min(tiles.end * KILN_TILE_ROWS, t->tiles)};
-    filters = (kiln_span){filters.first * p->isa->panel_width, kiln_min(filters.end * p->isa->panel_width, t->filters)};
-    float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + (t->points + 1) * t->point_stride;
+    filters =
+        (kiln_span){filters.first * p->t.isa->panel_width, kiln_min(filters.end * p->t.isa->panel_width, t->filters)};
+    float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + t->floats;
     transform_inputs(p, call, tiles, points + t->point_stride);
     multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
     for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
@@ -190,34 +208,33 @@ static void propose_winograd(const kiln_family *self, const kiln_step *step, con
                              kiln_candidates *out) {
     if (!suits(step) || step->exact) return;
     for (int side = 2; side <= 6; side += 2) {
-        kiln_candidate best = {.seconds = INFINITY};
-        for (int batch = 2 * KILN_TILE_ROWS; batch <= 10 * KILN_TILE_ROWS; batch += KILN_TILE_ROWS) {
-            const float seconds = (float)tiling_of(step, device, side, batch).seconds;
-            if (seconds < best.seconds) best = (kiln_candidate){self, {side, batch}, seconds};
-        }
-        if (!(step->constant_inputs & 2)) /* they are transformed on every run */
-            best.seconds += (float)kiln_view_count(&step->inputs[1]) * (float)side * 3e-10F;
-        kiln_candidates_offer(out, best);
+        const tiling t = tiling_of(step, device, side);
+        double seconds = t.seconds;
+        if (!kiln_has_constant_weights(step))
+            seconds += (double)(t.points * t.channels * t.filters) * 2 * MEMORY_SECONDS / device->compute_units;
+        kiln_candidates_offer(out, (kiln_candidate){self, {side}, (float)seconds});
     }
 }
 
 static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_step *step,
                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                     kiln_error *err) {
-    const tiling t = tiling_of(step, device, candidate->parameters[0], candidate->parameters[1]);
-    winograd_plan p = {step, kiln_isa_of(device), t};
-    KILN_TRY(kiln_epilogue_prepare(step, t.filters, p.isa, arena, &p.epilogue, err));
+    const tiling t = tiling_of(step, device, candidate->parameters[0]);
+    winograd_plan p = {step, t};
+    KILN_TRY(kiln_epilogue_prepare(step, t.filters, t.isa, arena, &p.epilogue, err));
     const int64_t lines = p.epilogue.direct ? 0 : KILN_TILE_ROWS * t.side * t.side * t.max_width;
     KILN_TRY(kiln_add_launch(step, run_winograd, t.batches.tasks * t.panels.tasks, &p, sizeof p,
-                             kiln_epilogue_workspace(&p.epilogue, (t.points + 1) * t.point_stride + lines), arena,
-                             recipe, err));
+                             kiln_epilogue_workspace(&p.epilogue, t.floats + lines), arena, recipe, err));
+    const bool from_panels = kiln_has_constant_weights(step) && t.tiles >= MANY_TILES;
     const kiln_pack pack = {
-        .bytes = (size_t)(t.points * kiln_packed_count(p.isa, t.channels, t.filters)) * sizeof(float),
-        .parts = (size_t)t.panels.items,
-        .fill = pack_weights,
-        .layout = {(int32_t)device->architecture, t.side},
+        .bytes = (size_t)(t.points * matrix_stride(t.isa, t.channels, t.filters)) * sizeof(float),
+        .parts = (size_t)(t.panels.items * kiln_ceil_div(t.channels, PACK_CHANNELS)),
+        .fill = transform_weights,
+        .layout = {[ARCHITECTURE] = t.isa->architecture, [SIDE] = t.side, [FROM_PANELS] = from_panels},
     };
-    return kiln_bind_packed(step, 1, pack, device, arena, recipe, err);
+    if (!from_panels) return kiln_bind_packed(step, pack, device, arena, recipe, err);
+    KILN_TRY(kiln_pack_on_each_run(step, pack, device, arena, recipe, err));
+    return kiln_bind_packed(step, kiln_weights_pack(kiln_weights_of(step, t.isa, false)), device, arena, recipe, err);
 }
 
 const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose = propose_winograd,

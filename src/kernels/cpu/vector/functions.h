@@ -10,6 +10,12 @@
 #define LN2_HIGH 0.693359375F /* has so few bits that its multiples are exact */
 #define LN2_LOW (-2.12194440e-4F)
 
+#define ROUNDER 0x1.8p23F /* adding it leaves the nearest integer in the low bits */
+/* exp(r), for |r| <= log(2) / 2. It serves numbers and vectors. */
+#define EXP_NEAR_ZERO(r)                                                                                               \
+    (1 + (r) * (1 + (r) * (0.499999996F + (r) * (0.166665772F + (r) * (0.041666849F + (r) * (0.00836315449F +          \
+                                                                                             (r)*0.00139017868F))))))
+
 typedef union f32_bits {
     float value;
     uint32_t bits;
@@ -20,19 +26,25 @@ INLINE float float_of(uint32_t bits) { return (f32_bits){.bits = bits}.value; }
 
 /* exp(r) * 2^n, for |r| <= log(2) / 2 and |n| < 250. Two factors reach both ends of the range. */
 INLINE float scaled_exp(float r, int32_t n) {
-    const float tail =
-        0.499999996F + r * (0.166665772F + r * (0.041666849F + r * (0.00836315449F + r * 0.00139017868F)));
     const uint32_t half = (uint32_t)(n >> 1);
-    return (1 + (r + r * r * tail)) * float_of((half + 127) << 23) * float_of(((uint32_t)n - half + 127) << 23);
+    return EXP_NEAR_ZERO(r) * float_of((half + 127) << 23) * float_of(((uint32_t)n - half + 127) << 23);
 }
 
 INLINE float fast_exp(float x) {
-    const float rounder = 0x1.8p23F; /* adding it leaves the nearest integer in the low bits */
-    const bool vanishes = x < -104;  /* kept out of the arithmetic, since underflow is slow on some cores */
+    const bool vanishes = x < -104; /* kept out of the arithmetic, since underflow is slow on some cores */
     const float bounded = vanishes ? 0 : x > 89 ? 89 : x;
-    const float shifted = bounded * (float)M_LOG2E + rounder, n = shifted - rounder;
-    const float y = scaled_exp(bounded - n * LN2_HIGH - n * LN2_LOW, (int32_t)(bits_of(shifted) - bits_of(rounder)));
+    const float shifted = bounded * (float)M_LOG2E + ROUNDER, n = shifted - ROUNDER;
+    const float y = scaled_exp(bounded - n * LN2_HIGH - n * LN2_LOW, (int32_t)(bits_of(shifted) - bits_of(ROUNDER)));
     return vanishes ? 0 : y;
+}
+
+/* For x <= 0 or NaN. What would be subnormal is 0, which is all the same to a softmax. */
+INLINE vec vec_exp_negative(vec x) {
+    typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+    const vec bounded = vec_at_least(x, vec_splat(-88)); /* where the power of two has the bits of 0 */
+    const vec shifted = bounded * (float)M_LOG2E + ROUNDER, n = shifted - ROUNDER;
+    const vec r = bounded - n * LN2_HIGH - n * LN2_LOW;
+    return EXP_NEAR_ZERO(r) * (vec)(((vec_bits)shifted + 127) << 23);
 }
 
 /* A positive x as m * 2^exponent, with m in [sqrt(1/2), sqrt(2)). */
@@ -62,9 +74,9 @@ INLINE float fast_pow(float a, float b) {
     const double m = split_exponent(base, &exponent), s = (m - 1) / (m + 1), z = s * s;
     const double series = 2 + z * (2.0 / 3 + z * (2.0 / 5 + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11)))));
     const double power = b * (exponent * M_LN2 + s * series);
-    const float rough = (float)power, rounder = 0x1.8p23F;
-    const float shifted = rough * (float)M_LOG2E + rounder, n = shifted - rounder;
-    float y = scaled_exp((float)(power - n * M_LN2), (int32_t)(bits_of(shifted) - bits_of(rounder)));
+    const float rough = (float)power;
+    const float shifted = rough * (float)M_LOG2E + ROUNDER, n = shifted - ROUNDER;
+    float y = scaled_exp((float)(power - n * M_LN2), (int32_t)(bits_of(shifted) - bits_of(ROUNDER)));
     y = rough > 89 ? INFINITY : y;
     y = rough < -104 ? 0 : y;
     const float at_zero = b > 0 ? 0 : INFINITY, at_infinity = b > 0 ? INFINITY : 0;

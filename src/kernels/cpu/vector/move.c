@@ -3,35 +3,47 @@
 
 enum { LONG_ROW_BYTES = 2048 }; /* from here on, memcpy() is worth its call */
 
+typedef uint32_t word __attribute__((may_alias));
 typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-/* Rows of `piece` bytes or more. The last piece of each overlaps the one before. */
+#define PIECE(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+typedef uint32_t piece_64 PIECE(64), piece_32 PIECE(32);
+
+/* Compilers split a memcpy() of a wide vector into narrow ones. */
+INLINE void copy_piece(char *to, const char *from, int64_t bytes) {
+    if (bytes == 64)
+        *(piece_64 *)to = *(const piece_64 *)from;
+    else if (bytes == 32)
+        *(piece_32 *)to = *(const piece_32 *)from;
+    else
+        memcpy(to, from, (size_t)bytes);
+}
+
+/* Rows of `piece` bytes or more, and if that is less than a vector, of under two. The last piece of a row overlaps the
+ * one before. */
 INLINE void copy_pieces(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows, int64_t bytes,
                         int64_t piece) {
     for (int64_t r = 0; r < rows; r++) {
         char *out = to + r * to_step;
         const char *in = from + r * from_step;
-        for (int64_t i = 0; i < bytes - piece; i += piece) {
-            if (piece == sizeof(vec))
-                vec_store((float *)(out + i), vec_load((const float *)(in + i)));
-            else
-                memcpy(out + i, in + i, (size_t)piece);
-        }
-        if (piece == sizeof(vec))
-            vec_store((float *)(out + bytes - piece), vec_load((const float *)(in + bytes - piece)));
+        if (piece < (int64_t)sizeof(vec))
+            copy_piece(out, in, piece);
         else
-            memcpy(out + bytes - piece, in + bytes - piece, (size_t)piece);
+            for (int64_t i = 0; i < bytes - piece; i += piece) copy_piece(out + i, in + i, piece);
+        copy_piece(out + bytes - piece, in + bytes - piece, piece);
     }
 }
 
 static void copy_rows(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
     const int64_t bytes = width * size, to_step = to->row_stride * size, from_step = from->row_stride * size;
-    if (bytes >= LONG_ROW_BYTES || (size < 4 && bytes >= 64))
+    if (bytes >= LONG_ROW_BYTES)
         for (int64_t r = 0; r < rows; r++)
             memcpy((char *)to->data + r * to_step, (const char *)from->data + r * from_step, (size_t)bytes);
-    else if (bytes >= (int64_t)sizeof(vec) && size >= 4)
+    else if (bytes >= (int64_t)sizeof(vec))
         copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, sizeof(vec));
-    else if (bytes >= 16 && (sizeof(vec) > 16 || size >= 4))
+    else if (bytes >= 32)
+        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 32);
+    else if (bytes >= 16)
         copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 16);
     else
         copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 8);
@@ -69,6 +81,15 @@ static void transpose(uint32_t *to, int64_t to_stride, const uint32_t *from, int
             *(quad *)(to + (r + 3) * to_stride + c) = zip_high(high02, high13);
         }
     }
+}
+
+/* Three colour planes to pixels, and back. */
+static void interleave(word *restrict pixels, const word *restrict planes, int64_t stride, int64_t count) {
+    EACH(i, count) { UNROLLED for (int c = 0; c < 3; c++) pixels[3 * i + c] = planes[c * stride + i]; }
+}
+
+static void deinterleave(word *restrict planes, int64_t stride, const word *restrict pixels, int64_t count) {
+    EACH(i, count) { UNROLLED for (int c = 0; c < 3; c++) planes[c * stride + i] = pixels[3 * i + c]; }
 }
 
 INLINE void copy_line(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t count, int64_t size) {
@@ -110,6 +131,10 @@ static bool move_vectors(const kiln_grid *to, const kiln_grid *from, int64_t row
         transpose(to->data, to->row_stride, from->data, from->column_stride, rows, width);
     else if (blocks && to->row_stride == 1 && from->column_stride == 1)
         transpose(to->data, to->column_stride, from->data, from->row_stride, width, rows);
+    else if (size == 4 && width == 3 && to->column_stride == 1 && to->row_stride == 3 && from->row_stride == 1)
+        interleave(to->data, from->data, from->column_stride, rows);
+    else if (size == 4 && rows == 3 && from->row_stride == 1 && from->column_stride == 3 && to->column_stride == 1)
+        deinterleave(to->data, to->row_stride, from->data, width);
     else
         return false;
     return true;

@@ -8,6 +8,21 @@ typedef struct progress {
     uintptr_t ahead, ahead_step; /* what to prefetch, and how far that moves for each row of B */
 } progress;
 
+INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vectors) {
+    for (int r = 0; r < rows; r++) {
+        UNROLLED for (size_t byte = 0; byte < vectors * sizeof(vec); byte += LINE_BYTES)
+            prefetch((uintptr_t)(first + r * stride) + byte);
+    }
+}
+
+/* What a tile will be stored to and combined with arrives while it is computed. */
+INLINE void prefetch_sink(const kiln_sink *sink, int64_t row, int64_t column, int rows, int vectors) {
+    prefetch_tile(sink->out + row * sink->row_stride + column, sink->row_stride, rows, vectors);
+    for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++)
+        if (stage->row_stride)
+            prefetch_tile(stage->data + row * stage->row_stride + column, stage->row_stride, rows, vectors);
+}
+
 INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progress *at, int64_t tiles, int rows,
                            int vectors) {
     const tile_shape shape = {rows, vectors, rows, (int)p->width - (vectors - 1) * LANES};
@@ -15,6 +30,7 @@ INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progres
     const uintptr_t ahead_step = at->ahead_step;
     uintptr_t ahead = at->ahead;
     for (; tiles; tiles--, at->row += rows) {
+        prefetch_sink(sink, at->row, p->column, rows, vectors);
         vec sums[KILN_TILE_ROWS * PANEL_VECTORS];
         UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (vec){0};
         const float *a = p->a + at->row * a_stride, *b = p->b;
@@ -60,5 +76,36 @@ void PER_ISA(multiply)(const kiln_product *p, const kiln_sink *sink) {
     while (at.row < p->rows) {
         const int64_t left = p->rows - at.row, rows = left > KILN_TILE_ROWS ? left / 2 : left;
         functions[(rows - 1) * 4 + vectors - 1](p, sink, &at, 1);
+    }
+}
+
+enum { NARROW_ROWS = 4 };
+
+INLINE void dot_rows(const float *const *rows, const float *column, int64_t depth, float *results) {
+    vec sums[NARROW_ROWS] = {0};
+    int64_t k = 0;
+    for (; k + LANES <= depth; k += LANES) {
+        UNROLLED for (int r = 0; r < NARROW_ROWS; r++) sums[r] += vec_load(rows[r] + k) * vec_load(column + k);
+    }
+    UNROLLED for (int r = 0; r < NARROW_ROWS; r++) {
+        if (k < depth)
+            sums[r] += vec_load_first(rows[r] + k, (int)(depth - k)) * vec_load_first(column + k, (int)(depth - k));
+        results[r] = vec_total(sums[r]);
+    }
+}
+
+void PER_ISA(multiply_narrow)(const kiln_product *p, int64_t b_stride, const kiln_sink *sink) {
+    for (int64_t row = 0; row < p->rows; row += NARROW_ROWS) {
+        const tile_shape shape = {NARROW_ROWS, 1, (int)kiln_min(p->rows - row, NARROW_ROWS), (int)p->width};
+        const float *rows[NARROW_ROWS];
+        UNROLLED for (int r = 0; r < NARROW_ROWS; r++) rows[r] = p->a + kiln_min(row + r, p->rows - 1) * p->a_stride;
+        vec tile[NARROW_ROWS] = {0};
+        for (int c = (int)p->width - 1; c >= 0; c--) {
+            float results[NARROW_ROWS];
+            dot_rows(rows, p->b + c * b_stride, p->depth, results);
+            UNROLLED for (int r = 0; r < NARROW_ROWS; r++) tile[r] =
+                vec_select(first_lanes(c + 1), vec_splat(results[r]), tile[r]);
+        }
+        finish_tile(tile, shape, sink, row, 0, sink->out + row * sink->row_stride);
     }
 }

@@ -1,102 +1,127 @@
 /* Reductions, normalisations and blends of contiguous rows. */
 #include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/sink.h"
 
 enum { SUM_BLOCK = 2048 }; /* longer sums are carried in double precision */
 
-INLINE float lane_sum(vec x) {
-    float lanes[LANES];
-    vec_store(lanes, x);
-    UNROLLED for (int half = LANES / 2; half; half /= 2) {
-        UNROLLED for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
-    }
-    return lanes[0];
+/* What remains of a row, padded with `fill`. */
+INLINE vec load_rest(const float *x, int64_t count, float fill) {
+    return vec_select(first_lanes((int)count), vec_load_first(x, (int)count), vec_splat(fill));
 }
 
-INLINE vec add_term(vec sum, vec x, float centre, bool squares) {
-    return squares ? sum + (x - centre) * (x - centre) : sum + x;
+typedef enum term { PLAIN, SQUARE, EXPONENTIAL } term;
+
+INLINE vec term_of(vec x, float centre, term kind) {
+    return kind == PLAIN ? x : kind == SQUARE ? (x - centre) * (x - centre) : vec_exp_negative(x - centre);
 }
 
-/* The sum of x, or of (x - centre)^2. */
-INLINE double sum_of(const float *x, int64_t count, float centre, bool squares) {
+/* The sum of x, (x - centre)^2 or exp(x - centre). The exponentials are left in `out`. */
+INLINE double sum_of(const float *x, int64_t count, float centre, term kind, float *out) {
+    const int together = kind == EXPONENTIAL ? 1 : 4;
     double total = 0;
-    int64_t i = 0;
-    while (i + LANES <= count) {
+    for (int64_t i = 0; i < count;) {
         const int64_t end = kiln_min(count, i + SUM_BLOCK);
         vec sums[4] = {0};
-        for (; i + 4 * LANES <= end; i += 4 * LANES) {
-            UNROLLED for (int v = 0; v < 4; v++) sums[v] =
-                add_term(sums[v], vec_load(x + i + v * LANES), centre, squares);
+        for (; i + together * LANES <= end; i += together * LANES) {
+            UNROLLED for (int v = 0; v < together; v++) {
+                const vec next = term_of(vec_load(x + i + v * LANES), centre, kind);
+                if (kind == EXPONENTIAL) vec_store(out + i, next);
+                sums[v] += next;
+            }
         }
-        for (; i + LANES <= end; i += LANES) sums[0] = add_term(sums[0], vec_load(x + i), centre, squares);
-        total += lane_sum(sums[0] + sums[1] + (sums[2] + sums[3]));
+        for (; i < end; i += LANES) {
+            const int lanes = (int)kiln_min(end - i, LANES);
+            const vec next = term_of(vec_load_first(x + i, lanes), centre, kind);
+            if (kind == EXPONENTIAL) vec_store_first(out + i, next, lanes);
+            sums[0] += vec_select(first_lanes(lanes), next, (vec){0});
+        }
+        total += vec_total(sums[0] + sums[1] + (sums[2] + sums[3]));
     }
-    float rest = 0;
-    for (; i < count; i++) rest += squares ? (x[i] - centre) * (x[i] - centre) : x[i];
-    return total + rest;
+    return total;
 }
 
 /* The largest of sign * x, or NaN. */
 INLINE float peak_of(const float *x, int64_t count, float sign) {
-    float lanes[LANES], peak = -INFINITY;
-    if (count >= LANES) {
-        vec even = sign * vec_load(x), odd = sign * vec_load(x + count - LANES);
-        for (int64_t i = LANES; i + LANES < count; i += 2 * LANES) {
-            even = vec_maximum(even, sign * vec_load(x + i));
-            odd = vec_maximum(odd, sign * vec_load(x + kiln_min(i + LANES, count - LANES)));
-        }
-        vec_store(lanes, sign * vec_maximum(even, odd));
-        x = lanes;
-        count = LANES;
+    if (count < LANES) return vec_peak(sign * load_rest(x, count, -sign * INFINITY));
+    vec even = sign * vec_load(x), odd = sign * vec_load(x + count - LANES);
+    for (int64_t i = LANES; i + LANES < count; i += 2 * LANES) {
+        even = vec_maximum(even, sign * vec_load(x + i));
+        odd = vec_maximum(odd, sign * vec_load(x + kiln_min(i + LANES, count - LANES)));
     }
-    bool unordered = false;
-    for (int64_t i = 0; i < count; i++) {
-        peak = sign * x[i] > peak ? sign * x[i] : peak;
-        unordered |= isnan(x[i]) != 0;
-    }
-    return unordered ? NAN : peak;
+    return vec_peak(vec_maximum(even, odd));
 }
 
 double PER_ISA(reduce)(kiln_reduction reduction, const float *in, int64_t count) {
-    if (reduction == KILN_SUM) return sum_of(in, count, 0, false);
+    if (reduction == KILN_SUM) return sum_of(in, count, 0, PLAIN, NULL);
     return reduction == KILN_MAXIMUM ? peak_of(in, count, 1) : -peak_of(in, count, -1);
 }
 
-/* out = exp(in - peak). The last part is padded to a vector, since scalar code would take longer than the rest. */
-static void exponentials(const float *in, float peak, float *out, int64_t count) {
-    const int64_t whole = count / LANES * LANES;
-    EACH(i, whole) out[i] = fast_exp(in[i] - peak);
-    if (whole == count) return;
-    float lanes[LANES];
-    vec_store(lanes, vec_load_first(in + whole, (int)(count - whole)));
-    EACH(i, LANES) lanes[i] = fast_exp(lanes[i] - peak);
-    vec_store_first(out + whole, vec_load(lanes), (int)(count - whole));
+/* A normalised row is (x - centre) * scale + shift. */
+typedef struct row_form {
+    const float *x;
+    float centre, scale, shift;
+} row_form;
+
+INLINE row_form form_of(kiln_normalization kind, float epsilon, const float *x, int64_t count, float *spare) {
+    if (kind == KILN_SOFTMAX || kind == KILN_LOG_SOFTMAX) {
+        const float peak = peak_of(x, count, 1), sum = (float)sum_of(x, count, peak, EXPONENTIAL, spare);
+        return kind == KILN_SOFTMAX ? (row_form){spare, 0, 1 / sum, 0} : (row_form){x, peak, 1, -logf(sum)};
+    }
+    const float mean = kind == KILN_RMS ? 0 : (float)(sum_of(x, count, 0, PLAIN, NULL) / (double)count);
+    return (row_form){x, mean, 1 / sqrtf((float)sum_of(x, count, mean, SQUARE, NULL) / (float)count + epsilon), 0};
 }
 
-static void log_softmax(const float *in, float *out, int64_t count) {
-    const float peak = (float)PER_ISA(reduce)(KILN_MAXIMUM, in, count);
-    float terms[256];
-    double sum = 0;
-    for (int64_t i = 0; i < count; i += (int64_t)KILN_COUNT(terms)) {
-        const int64_t part = kiln_min(count - i, KILN_COUNT(terms));
-        exponentials(in + i, peak, terms, part);
-        sum += PER_ISA(reduce)(KILN_SUM, terms, part);
-    }
-    const float logarithm = (float)log(sum);
-    EACH(i, count) out[i] = in[i] - peak - logarithm;
+INLINE void finish_part(row_form form, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column) {
+    vec tile[4];
+    UNROLLED for (int v = 0; v < shape.vectors; v++) tile[v] =
+        (load_operand(form.x + column + v * LANES, v, shape) - form.centre) * form.scale + form.shift;
+    finish_tile(tile, shape, sink, row, column, sink->out + row * sink->row_stride + column);
 }
 
-void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, float *out, int64_t count) {
-    if (kind == KILN_LOG_SOFTMAX) {
-        log_softmax(in, out, count);
-    } else if (kind == KILN_SOFTMAX) {
-        exponentials(in, (float)PER_ISA(reduce)(KILN_MAXIMUM, in, count), out, count);
-        const float scale = (float)(1 / PER_ISA(reduce)(KILN_SUM, out, count));
-        EACH(i, count) out[i] *= scale;
-    } else {
-        const float mean = kind == KILN_RMS ? 0 : (float)(PER_ISA(reduce)(KILN_SUM, in, count) / (double)count);
-        const float scale = (float)(1 / sqrt(sum_of(in, count, mean, true) / (double)count + epsilon));
-        EACH(i, count) out[i] = (in[i] - mean) * scale;
+void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
+                        int64_t width, const kiln_sink *sink) {
+    row_form forms[8]; /* the long chains of several rows' statistics overlap */
+    for (int64_t first = 0; first < rows; first += (int64_t)KILN_COUNT(forms)) {
+        const int64_t count = kiln_min(rows - first, KILN_COUNT(forms));
+        for (int64_t r = first; r < first + count; r++)
+            forms[r - first] = form_of(kind, epsilon, in + r * stride, width, sink->out + r * sink->row_stride);
+        for (int64_t r = first; r < first + count; r++) {
+            int64_t c = 0;
+            for (; width - c > 3 * LANES; c += 4 * LANES)
+                finish_part(forms[r - first], (tile_shape){1, 4, 1, (int)kiln_min(width - c - 3 * LANES, LANES)}, sink,
+                            r, c);
+            for (; c < width; c += LANES)
+                finish_part(forms[r - first], (tile_shape){1, 1, 1, (int)kiln_min(width - c, LANES)}, sink, r, c);
+        }
     }
+}
+
+INLINE void softmax_columns(float *panel, int64_t rows, int64_t stride, float *scales, int vectors) {
+    vec peaks[PANEL_VECTORS], sums[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        peaks[v] = vec_splat(-INFINITY);
+        sums[v] = (vec){0};
+    }
+    for (int64_t r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) peaks[v] =
+            vec_at_least(vec_load(panel + r * stride + v * LANES), peaks[v]);
+    }
+    for (int64_t r = 0; r < rows; r++) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            const vec next = vec_exp_negative(vec_load(panel + r * stride + v * LANES) - peaks[v]);
+            vec_store(panel + r * stride + v * LANES, next);
+            sums[v] += next;
+        }
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) vec_store(scales + v * LANES, 1 / sums[v]);
+}
+
+/* A NaN may drop out of a peak, but it reaches the sum. */
+void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales) {
+    if (padded_width == PANEL_VECTORS * LANES)
+        softmax_columns(panel, rows, padded_width, scales, PANEL_VECTORS);
+    else
+        for (int64_t c = 0; c < padded_width; c += LANES) softmax_columns(panel + c, rows, padded_width, scales + c, 1);
 }
 
 void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
@@ -114,9 +139,6 @@ void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, c
         const int lanes = (int)kiln_min(count - i, LANES);
         vec sum = {0};
         for (int64_t t = 0; t < taps; t++) sum += weights[t] * vec_load_first(in + positions[t] * stride + i, lanes);
-        if (lanes == LANES)
-            vec_store(out + i, sum);
-        else
-            vec_store_first(out + i, sum, lanes);
+        vec_store_first(out + i, sum, lanes);
     }
 }

@@ -41,6 +41,15 @@ INLINE void apply_to_elements(enum kiln_stage_kind kind, vec *tile, tile_shape s
     }
 }
 
+INLINE void store_tile(const vec *tile, tile_shape shape, float *out, int64_t stride) {
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        if (r && r >= shape.live_rows) continue;
+        UNROLLED for (int v = 0; v + 1 < shape.vectors; v++) vec_store(out + v * LANES, tile[r * shape.vectors + v]);
+        vec_store_first(out + (shape.vectors - 1) * LANES, tile[(r + 1) * shape.vectors - 1], shape.last_lanes);
+        if (r + 1 < shape.live_rows) out += stride;
+    }
+}
+
 /* The tile is at (`row`, `column`) of the stages' operands, and its rows go to `out`. */
 INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column, float *out) {
     for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
@@ -62,13 +71,8 @@ INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int6
             apply_to_elements(KILN_STAGE_MUL, tile, shape, data, down);
     }
     const int64_t stride = sink->row_stride;
-    UNROLLED for (int r = 0; r < shape.rows; r++) {
-        if (r && r >= shape.live_rows) continue;
-        UNROLLED for (int v = 0; v < shape.vectors; v++) {
-            if (v + 1 < shape.vectors || __builtin_expect(shape.last_lanes == LANES, 1))
-                vec_store(out + r * stride + v * LANES, tile[r * shape.vectors + v]);
-            else
-                vec_store_first(out + r * stride + v * LANES, tile[r * shape.vectors + v], shape.last_lanes);
-        }
-    }
+    if (__builtin_expect(shape.live_rows == shape.rows && shape.last_lanes == LANES, 1))
+        store_tile(tile, (tile_shape){shape.rows, shape.vectors, shape.rows, LANES}, out, stride);
+    else
+        store_tile(tile, shape, out, stride);
 }

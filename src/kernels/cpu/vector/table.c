@@ -9,6 +9,7 @@ const kiln_isa PER_ISA(isa) = {
 #else
     .name = TEXT(KILN_ISA),
 #endif
+    .architecture = LANES / 8,
     .lanes = LANES,
     .panel_width = LANES * PANEL_VECTORS,
     .seconds_per_multiply = LANES == 4 ? 4e-11 : 2e-11,
@@ -16,11 +17,13 @@ const kiln_isa PER_ISA(isa) = {
     .find_loop = PER_ISA(find_loop),
     .find_conversion = PER_ISA(find_conversion),
     .multiply = PER_ISA(multiply),
+    .multiply_narrow = PER_ISA(multiply_narrow),
     .find_stencil = PER_ISA(find_stencil),
     .stencil_sum = PER_ISA(stencil_sum),
     .stencil_maximum = PER_ISA(stencil_maximum),
     .winograd = PER_ISA(winograd),
     .normalize = PER_ISA(normalize),
+    .softmax_panel = PER_ISA(softmax_panel),
     .reduce = PER_ISA(reduce),
     .blend = PER_ISA(blend),
 };

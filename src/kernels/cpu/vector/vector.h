@@ -51,20 +51,31 @@ INLINE void vec_store(float *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec vec_splat(float x) { return x - (vec){0}; }
 INLINE vec vec_select(vec_mask mask, vec yes, vec no) { return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no)); }
 
+INLINE vec_mask first_lanes(int count) {
+    static const int32_t numbers[KILN_MAX_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vec_mask lanes;
+    memcpy(&lanes, numbers, sizeof lanes);
+    return lanes < count;
+}
+
 /* The first `count` lanes, from 1 to all; the others are 0. */
 INLINE vec vec_load_first(const float *from, int count) {
 #if defined(__AVX512F__)
     return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
 #elif defined(__AVX2__)
-    return _mm256_maskload_ps(from, (__m256i)((vec_mask){0, 1, 2, 3, 4, 5, 6, 7} < count));
+    return _mm256_maskload_ps(from, (__m256i)first_lanes(count));
 #else
     if (__builtin_expect(count == LANES, 1)) return vec_load(from);
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 #endif
 }
 
-/* For fewer than all lanes. AVX2's masked store is very slow on AMD's cores. */
+/* AVX2's masked store is very slow on AMD's cores. */
 INLINE void vec_store_first(float *to, vec x, int count) {
+    if (count == LANES) {
+        vec_store(to, x);
+        return;
+    }
 #if defined(__AVX512F__)
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), x);
 #else
@@ -114,6 +125,30 @@ INLINE vec vec_maximum(vec a, vec b) {
 #endif
 }
 
+/* Exchanges each lane with the one whose number differs by the bit `distance`. */
+INLINE vec vec_exchange(vec x, int distance) {
+#ifdef __clang__
+    vec y;
+    UNROLLED for (int i = 0; i < LANES; i++) y[i] = x[i ^ distance];
+    return y;
+#else
+    vec_mask order = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) order[i] = i ^ distance;
+    return __builtin_shuffle(x, order);
+#endif
+}
+
+INLINE float vec_total(vec x) {
+    UNROLLED for (int bit = 0; bit < __builtin_ctz(LANES); bit++) x += vec_exchange(x, 1 << bit);
+    return x[0];
+}
+
+/* The largest lane, or NaN. */
+INLINE float vec_peak(vec x) {
+    UNROLLED for (int bit = 0; bit < __builtin_ctz(LANES); bit++) x = vec_maximum(x, vec_exchange(x, 1 << bit));
+    return x[0];
+}
+
 INLINE vec vec_prelu(vec x, vec slope) {
 #if defined(__AVX512F__)
     return _mm512_mask_mul_ps(x, _mm512_cmp_ps_mask(x, (vec){0}, _CMP_LT_OQ), x, slope);
@@ -129,15 +164,23 @@ INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* `count` places `stride` apart, for when there are more streams than the processor's own prefetching follows. */
+INLINE void prefetch_strided(const float *base, int64_t ahead, int count, int64_t stride) {
+    UNROLLED for (int i = 0; i < count; i++) prefetch((uintptr_t)base + (uintptr_t)(ahead + i * stride) * sizeof *base);
+}
+
 /* The members of kiln_isa. */
 void PER_ISA(move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size);
 kiln_loop *PER_ISA(find_loop)(kiln_scalar_op op, kiln_type compute_type);
 kiln_loop *PER_ISA(find_conversion)(kiln_type from, kiln_type to);
 void PER_ISA(multiply)(const kiln_product *product, const kiln_sink *sink);
+void PER_ISA(multiply_narrow)(const kiln_product *product, int64_t b_stride, const kiln_sink *sink);
 kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride);
 kiln_stencil_function PER_ISA(stencil_sum), PER_ISA(stencil_maximum);
 extern const kiln_winograd_transforms PER_ISA(winograd)[3];
-void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, float *out, int64_t count);
+void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
+                        int64_t width, const kiln_sink *sink);
+void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
 double PER_ISA(reduce)(kiln_reduction reduction, const float *in, int64_t count);
 void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
                     float *out, int64_t count);

@@ -2,7 +2,7 @@
  * for m = 2; at +-2 as well for m = 4; and at +-1/2 too for m = 6. */
 #include "kernels/cpu/vector/sink.h"
 
-enum { MAX_SIDE = 8 };
+enum { MAX_SIDE = 8, WEIGHTS_AHEAD = 32 };
 
 INLINE void input_line(const vec *d, vec *t, int m) {
     if (m == 2) {
@@ -86,6 +86,7 @@ INLINE void input_vector(const kiln_winograd_tile *tile, int64_t channel, int la
             else
                 d[x] = (vec){0};
         }
+        if (whole) prefetch_strided(tile->pixels + line, side * tile->pixel_stride, m, tile->pixel_stride);
         input_line(d, t, m);
         UNROLLED for (int x = 0; x < side; x++) half[x][y] = t[x];
     }
@@ -119,23 +120,31 @@ INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_sink *
         const tile_shape shape = {m, 1, tile.right, (int)kiln_min(tile.channels - channel, LANES)};
         float *out = sink->out + tile.row * sink->row_stride + channel;
         for (int y = 0; y < tile.bottom; y++) {
+            prefetch_strided(out + y * tile.out_line_stride, m * sink->row_stride, m, sink->row_stride);
+            for (const kiln_stage *stage = sink->stages; stage < sink->stages + sink->stage_count; stage++)
+                if (stage->row_stride)
+                    prefetch_strided(stage->data + channel, (tile.row + y * tile.line_rows + m) * stage->row_stride, m,
+                                     stage->row_stride);
             output_line(half[y], pixels, m);
             finish_tile(pixels, shape, sink, tile.row + y * tile.line_rows, channel, out + y * tile.out_line_stride);
         }
     }
 }
 
-INLINE void transform_weights(const float *taps, int64_t width, float *points, int64_t point_stride, int m) {
+INLINE void transform_weights(const float *taps, int64_t tap_stride, int64_t width, float *points, int64_t point_stride,
+                              int m) {
     const int side = m + 2;
     for (int64_t filter = 0; filter < width; filter += LANES) {
         vec half[MAX_SIDE][3], g[3], u[MAX_SIDE];
+        prefetch_strided(taps + filter, 4 * WEIGHTS_AHEAD, 9, tap_stride);
         for (int y = 0; y < 3; y++) {
-            UNROLLED for (int x = 0; x < 3; x++) g[x] = vec_load(taps + (y * 3 + x) * width + filter);
+            UNROLLED for (int x = 0; x < 3; x++) g[x] = vec_load(taps + (y * 3 + x) * tap_stride + filter);
             weights_line(g, u, m);
             UNROLLED for (int x = 0; x < side; x++) half[x][y] = u[x];
         }
         for (int x = 0; x < side; x++) {
             weights_line(half[x], u, m);
+            prefetch_strided(points + filter + x * side * point_stride, WEIGHTS_AHEAD, side, point_stride);
             UNROLLED for (int y = 0; y < side; y++) vec_store(points + (x * side + y) * point_stride + filter, u[y]);
         }
     }
@@ -144,8 +153,9 @@ INLINE void transform_weights(const float *taps, int64_t width, float *points, i
 #define DEFINE_TRANSFORMS(m)                                                                                           \
     static void input_##m(const kiln_winograd_tile *tile) { transform_input(tile, m); }                                \
     static void output_##m(const kiln_winograd_tile *tile, const kiln_sink *sink) { transform_output(tile, sink, m); } \
-    static void weights_##m(const float *taps, int64_t width, float *points, int64_t point_stride) {                   \
-        transform_weights(taps, width, points, point_stride, m);                                                       \
+    static void weights_##m(const float *taps, int64_t tap_stride, int64_t width, float *points,                       \
+                            int64_t point_stride) {                                                                    \
+        transform_weights(taps, tap_stride, width, points, point_stride, m);                                           \
     }
 DEFINE_TRANSFORMS(2)
 DEFINE_TRANSFORMS(4)
