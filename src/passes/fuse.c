@@ -161,7 +161,7 @@ static kiln_status join_producer(const fusion *f, kiln_step *map) {
 static kiln_status fuse_each_map(kiln_program *program, const kiln_target *target,
                                  kiln_status (*fuse)(const fusion *, kiln_step *), kiln_error *err) {
     const fusion f = {program, kiln_uses_find(program), (int)target->device->max_bindings - 1,
-                      calloc(program->blocks.count + 1, sizeof(int)), err};
+                      calloc(program->steps.count + 1, sizeof(int)), err};
     kiln_status status = f.uses && f.roots ? KILN_OK : kiln_out_of_memory(err);
     if (!status) find_roots(&f);
     for (size_t i = program->steps.count; i-- && !status;) {
