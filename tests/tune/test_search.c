@@ -1,0 +1,228 @@
+/* What the tuner tries, chooses and remembers. */
+#include "base/math.h"
+#include "support/testing.h"
+#include "tune/world.h"
+
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SIDE = 24 };
+#define MS 1e-3
+
+static test_path cache;
+static kiln_device *cpu;
+
+static int remove_cache(void **state) {
+    (void)state;
+    cache = test_temporary("cache.db");
+    remove(cache.text);
+    return 0;
+}
+
+static test_outcome start_on(kiln_device *device, kiln_tuning tuning, const test_variant *variants) {
+    const test_outcome outcome =
+        test_start(device, (kiln_session_options){.cache = cache.text, .tuning = tuning}, variants, SIDE);
+    assert_int_equal(outcome.status, KILN_OK);
+    return outcome;
+}
+
+static void expect_warm(test_outcome outcome, int chosen) {
+    assert_int_equal(outcome.chosen, chosen);
+    assert_int_equal(outcome.figures.tuning_trials, 0);
+    assert_int_equal(outcome.figures.kernels_compiled, 0);
+    assert_int_equal(outcome.figures.cache_misses, 0);
+    assert_int_equal(outcome.warnings, 0);
+}
+
+static const test_variant second_is_faster[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS}, {0}};
+
+/* ---- On every device ---- */
+
+static void the_fastest_wins_and_a_new_driver_starts_from_it(void **state) {
+    (void)state;
+    kiln_device *device = test_device();
+    const test_outcome cold = start_on(device, KILN_TUNE_FAST, second_is_faster);
+    assert_int_equal(cold.chosen, 1);
+    assert_int_equal(cold.figures.tuning_trials, 2); /* the plain kernel's estimate rules it out */
+    assert_true(cold.progress == 1);
+    test_expect_words(cold.log, "nothing like it has been tuned");
+    expect_warm(start_on(device, KILN_TUNE_FAST, second_is_faster), 1);
+    expect_warm(start_on(device, KILN_TUNE_OFF, second_is_faster), 1);
+
+    ((kiln_capabilities *)kiln_device_capabilities(device))->compiler[0] ^= 1;
+    const test_outcome updated = start_on(device, KILN_TUNE_OFF, second_is_faster);
+    assert_int_equal(updated.chosen, 1);
+    assert_int_equal(updated.figures.kernels_compiled, !kiln_device_is_host(device));
+    test_expect_words(updated.log, "another version of the driver");
+    if (kiln_device_is_host(device)) return;
+    expect_warm(start_on(device, KILN_TUNE_OFF, second_is_faster), 1);
+
+    ((kiln_capabilities *)kiln_device_capabilities(device))->info.driver[0] ^= 1;
+    assert_int_equal(start_on(device, KILN_TUNE_OFF, second_is_faster).figures.kernels_compiled, 1);
+    expect_warm(start_on(device, KILN_TUNE_OFF, second_is_faster), 1);
+}
+
+static void a_wrong_kernel_is_rejected_and_remembered(void **state) {
+    (void)state;
+    const bool on_cpu = kiln_device_is_host(test_device());
+    /* A GPU's best guess is checked too, since its driver may be at fault. */
+    const test_variant variants[] = {{2 * MS, 2 * MS}, {(on_cpu ? 2.1 : 1) * MS, 1 * MS, TEST_WRONG}, {0}};
+    const test_outcome cold = start_on(test_device(), KILN_TUNE_FAST, variants);
+    assert_int_equal(cold.chosen, 0);
+    assert_int_equal(cold.warnings, 1);
+    test_expect_words(cold.log, "\"made_up 2\" gives wrong output");
+    expect_warm(start_on(test_device(), KILN_TUNE_FAST, variants), 0);
+    const test_outcome other_size =
+        test_start(test_device(), (kiln_session_options){.cache = cache.text}, variants, 150);
+    assert_int_equal(other_size.chosen, 0);
+    assert_int_equal(other_size.timed[1], 0);
+}
+
+static void a_kernel_that_does_not_compile_gives_way(void **state) {
+    (void)state;
+    if (kiln_device_is_host(test_device())) skip();
+    const test_variant variants[] = {{1 * MS, 1 * MS, TEST_BAD_SOURCE}, {2 * MS, 2 * MS}, {0}};
+    assert_int_equal(start_on(test_device(), KILN_TUNE_OFF, variants).chosen, 1);
+    expect_warm(start_on(test_device(), KILN_TUNE_OFF, variants), 1);
+}
+
+/* ---- On the CPU alone, since the search is the same ---- */
+
+static void a_slight_gain_does_not_count(void **state) {
+    (void)state;
+    const test_outcome outcome =
+        start_on(cpu, KILN_TUNE_FAST, (test_variant[]){{2 * MS, 2 * MS}, {2 * MS, 1.95 * MS}, {0}});
+    assert_true(outcome.timed[1] > 0);
+    assert_int_equal(outcome.chosen, 0);
+}
+
+static void a_clear_loser_is_dropped_early(void **state) {
+    (void)state;
+    const test_variant variants[] = {{1 * MS, 1 * MS}, {1 * MS, 3 * MS}, {1.1 * MS, 0.5 * MS}, {0}};
+    const test_outcome outcome = start_on(cpu, KILN_TUNE_FULL, variants);
+    assert_int_equal(outcome.chosen, 2);
+    assert_int_equal(outcome.timed[1], 2);
+}
+
+static void an_unproven_kernel_needs_a_check(void **state) {
+    (void)state;
+    const test_variant variants[] = {{2 * MS, 2 * MS}, {1 * MS, 1 * MS, TEST_UNPROVEN}, {0}};
+    assert_int_equal(start_on(cpu, KILN_TUNE_OFF, variants).chosen, 0);
+    assert_int_equal(start_on(cpu, KILN_TUNE_FAST, variants).chosen, 1);
+    expect_warm(start_on(cpu, KILN_TUNE_OFF, variants), 1);
+}
+
+static void small_jobs_cost_no_trial_and_no_file(void **state) {
+    (void)state;
+    kiln_session_options options = {.cache = cache.text};
+    expect_warm(test_start(cpu, options, second_is_faster, 4), 0);
+    options.expected_runs = 1;
+    assert_int_equal(test_start(cpu, options, second_is_faster, SIDE).figures.tuning_trials, 0);
+    assert_int_not_equal(access(cache.text, F_OK), 0);
+    options.expected_runs = 1000;
+    assert_int_equal(test_start(cpu, options, second_is_faster, SIDE).chosen, 1);
+}
+
+static void a_full_search_improves_on_one_that_ran_out_of_time(void **state) {
+    (void)state;
+    test_variant variants[TEST_MAX_VARIANTS + 1] = {0};
+    for (int i = 0; i < TEST_MAX_VARIANTS; i++) variants[i] = (test_variant){(2 + 0.01 * i) * MS, 2 * MS};
+    variants[TEST_MAX_VARIANTS - 1].seconds = 1 * MS;
+    const test_outcome fast = start_on(cpu, KILN_TUNE_FAST, variants);
+    assert_in_range(fast.figures.tuning_trials, 2, TEST_MAX_VARIANTS / 2);
+    assert_true(fast.seconds < 0.1);
+    expect_warm(start_on(cpu, KILN_TUNE_FAST, variants), 0);
+    assert_int_equal(start_on(cpu, KILN_TUNE_FULL, variants).chosen, TEST_MAX_VARIANTS - 1);
+    expect_warm(start_on(cpu, KILN_TUNE_FULL, variants), TEST_MAX_VARIANTS - 1);
+    expect_warm(start_on(cpu, KILN_TUNE_FAST, variants), TEST_MAX_VARIANTS - 1);
+}
+
+static void nearby_shapes_share_a_choice_and_far_ones_start_from_it(void **state) {
+    (void)state;
+    const kiln_session_options options = {.cache = cache.text};
+    assert_int_equal(test_start(cpu, options, second_is_faster, 64).chosen, 1);
+    for (int side = 40; side < 140; side++) expect_warm(test_start(cpu, options, second_is_faster, side), 1);
+    const test_outcome far = test_start(cpu, options, (test_variant[]){{9 * MS, 9 * MS}, {90 * MS, 1 * MS}, {0}}, 260);
+    assert_int_equal(far.chosen, 1);
+    test_expect_words(far.log, "other sizes have been tuned");
+}
+
+static void start_and_crash(const test_variant *variants) {
+    fflush(NULL);
+    const pid_t child = fork();
+    if (!child) {
+        kiln_device *device;
+        if (!kiln_device_open_host(2, &device, NULL)) start_on(device, KILN_TUNE_FULL, variants);
+        _exit(0);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WEXITSTATUS(status), TEST_EXIT_STATUS);
+}
+
+static void a_kernel_that_twice_ends_the_process_is_not_tried_again(void **state) {
+    (void)state;
+    test_variant variants[8] = {0};
+    for (int i = 0; i < 6; i++) variants[i] = (test_variant){(1 + i) * MS, (i == 2 ? 0.5 : 1) * MS};
+    variants[6] = (test_variant){9 * MS, 0.1 * MS, TEST_EXITS};
+    start_and_crash(variants);
+    start_and_crash(variants);
+    const test_outcome third = start_on(cpu, KILN_TUNE_FULL, variants);
+    assert_int_equal(third.chosen, 2);
+    assert_int_equal(third.timed[1] + third.timed[3], 0); /* the search went on where it was */
+    expect_warm(start_on(cpu, KILN_TUNE_FULL, variants), 2);
+}
+
+static void one_crash_is_forgiven(void **state) {
+    (void)state;
+    test_variant variants[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, TEST_EXITS}, {0}};
+    start_and_crash(variants);
+    variants[1].flaw = TEST_SOUND;
+    assert_int_equal(start_on(cpu, KILN_TUNE_FULL, variants).chosen, 1);
+    uint64_t items;
+    assert_ok(kiln_cache_verify(cache.text, &items, &err));
+    assert_int_equal(items, 1); /* the choice, and no mark */
+}
+
+static void a_kernel_that_twice_loses_the_device_is_not_tried_again(void **state) {
+    (void)state;
+    const test_variant variants[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, TEST_LOSES_DEVICE}, {0}};
+    for (int attempt = 0; attempt < 3; attempt++)
+        assert_int_equal(start_on(cpu, KILN_TUNE_FAST, variants).timed[1], attempt < 2);
+}
+
+static void a_shipped_cache_serves_and_the_faster_choice_wins_a_merge(void **state) {
+    (void)state;
+    const test_path slow = test_temporary("slow.db"), quick = test_temporary("quick.db");
+    const test_variant first_is_fastest[] = {{2 * MS, 0.5 * MS}, {2.1 * MS, 1 * MS}, {0}};
+    assert_int_equal(test_start(cpu, (kiln_session_options){.cache = slow.text}, second_is_faster, SIDE).chosen, 1);
+    assert_int_equal(test_start(cpu, (kiln_session_options){.cache = quick.text}, first_is_fastest, SIDE).chosen, 0);
+    const kiln_session_options app = {.cache = "none", .shipped_cache = cache.text};
+    for (int i = 0; i < 3; i++) {
+        assert_ok(kiln_cache_merge(cache.text, (const char *[]){i == 1 ? quick.text : slow.text}, 1, &err));
+        expect_warm(test_start(cpu, app, second_is_faster, SIDE), i == 0);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, remove_cache)
+
+int main(void) {
+    const struct CMUnitTest on_cpu[] = {TEST(a_slight_gain_does_not_count),
+                                        TEST(a_clear_loser_is_dropped_early),
+                                        TEST(an_unproven_kernel_needs_a_check),
+                                        TEST(small_jobs_cost_no_trial_and_no_file),
+                                        TEST(a_full_search_improves_on_one_that_ran_out_of_time),
+                                        TEST(nearby_shapes_share_a_choice_and_far_ones_start_from_it),
+                                        TEST(a_kernel_that_twice_ends_the_process_is_not_tried_again),
+                                        TEST(one_crash_is_forgiven),
+                                        TEST(a_kernel_that_twice_loses_the_device_is_not_tried_again),
+                                        TEST(a_shipped_cache_serves_and_the_faster_choice_wins_a_merge)};
+    const struct CMUnitTest everywhere[] = {TEST(the_fastest_wins_and_a_new_driver_starts_from_it),
+                                            TEST(a_wrong_kernel_is_rejected_and_remembered),
+                                            TEST(a_kernel_that_does_not_compile_gives_way)};
+    if (kiln_device_open_host(2, &cpu, NULL)) return 1;
+    const int failed = cmocka_run_group_tests(on_cpu, NULL, NULL);
+    kiln_device_release(cpu);
+    return test_run_on_devices(everywhere, KILN_COUNT(everywhere)) || failed;
+}

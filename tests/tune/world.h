@@ -1,0 +1,36 @@
+/* Made-up kernels for the tuner to choose between. Each is the device's plain convolution with a source of its own, and
+ * takes the time that the test says, on a clock that only they and compilations advance. */
+#pragma once
+
+#include "tune/tune.h"
+
+typedef enum test_flaw {
+    TEST_SOUND,
+    TEST_UNPROVEN, /* sound, but its family needs a check */
+    TEST_WRONG,    /* it reads one pixel to the side */
+    TEST_EXITS,    /* it ends the process when it is timed */
+    TEST_LOSES_DEVICE,
+    TEST_BAD_SOURCE,
+} test_flaw;
+
+enum { TEST_MAX_VARIANTS = 24, TEST_EXIT_STATUS = 42 };
+
+/* Variant i is called "made_up i+1". */
+typedef struct test_variant {
+    double estimate, seconds;
+    test_flaw flaw;
+} test_variant;
+
+typedef struct test_outcome {
+    kiln_status status;
+    int chosen;                   /* the variant's index; -1 for the plain kernel */
+    int timed[TEST_MAX_VARIANTS]; /* how often */
+    int warnings;
+    double seconds, progress;
+    kiln_runtime_figures figures;
+    char log[4096];
+} test_outcome;
+
+/* What a new process would do for a 3x3 convolution of `side` x `side` pixels: tunes it, prepares it, and checks its
+ * result if `side` is small. `variants` ends with a zeroed one. */
+test_outcome test_start(kiln_device *device, kiln_session_options options, const test_variant *variants, int side);
