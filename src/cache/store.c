@@ -136,6 +136,14 @@ kiln_status kiln_store_visit(kiln_store *store, const kiln_hash *topic, kiln_cac
     return status;
 }
 
+kiln_status kiln_store_inspect(kiln_store *store, kiln_error *err) {
+    int64_t faults = 0;
+    KILN_TRY(kiln_store_run(store, &faults, err,
+                            "SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'"));
+    store->damaged |= faults != 0;
+    return KILN_OK;
+}
+
 kiln_status kiln_store_put(kiln_store *store, const kiln_cache_entry *entry, kiln_store_rule rule, kiln_error *err) {
     /* Each ends with the condition on which the old entry stays. A cost of 0 was not measured. */
     static const char *const statements[] = {[KILN_IF_AS_THOROUGH] = UPSERT "effort > ?9)",

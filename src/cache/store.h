@@ -48,6 +48,9 @@ kiln_status kiln_store_run(kiln_store *store, int64_t *number, kiln_error *err, 
 kiln_status kiln_store_visit(kiln_store *store, const kiln_hash *topic, kiln_cache_visitor *visit, void *user,
                              kiln_error *err);
 
+/* Sets `damaged` if SQLite finds a fault in the file's structure. It reads the whole file. */
+kiln_status kiln_store_inspect(kiln_store *store, kiln_error *err);
+
 /* Writing. kiln_store_end() commits, or rolls back if `status` is a failure, and returns the outcome. */
 kiln_status kiln_store_begin(kiln_store *store, kiln_error *err);
 kiln_status kiln_store_end(kiln_store *store, kiln_status status, kiln_error *err);

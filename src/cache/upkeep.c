@@ -49,13 +49,9 @@ static bool count_entry(void *user, const kiln_cache_entry *entry) {
 static kiln_status verify(kiln_store *store, uint64_t *items, kiln_error *err) {
     *items = 0;
     if (!store->db || store->blank) return KILN_OK;
-    int64_t faults = 0;
     KILN_TRY(kiln_store_visit(store, NULL, count_entry, items, err));
-    KILN_TRY(kiln_store_run(store, &faults, err,
-                            "SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'"));
-    store->damaged |= faults != 0;
-    if (!store->damaged) return KILN_OK;
-    return kiln_fail(err, KILN_INVALID_FILE, "it is damaged (%s)", faults ? "in its structure" : "a check fails");
+    KILN_TRY(kiln_store_inspect(store, err));
+    return store->damaged ? kiln_fail(err, KILN_INVALID_FILE, "it is damaged") : KILN_OK;
 }
 
 kiln_status kiln_cache_verify(const char *path, uint64_t *items, kiln_error *err) {

@@ -75,7 +75,7 @@ static bool take_choice(void *user, const kiln_cache_entry *entry) {
     choice_search *search = user;
     const bool same_driver = entry->key.low == search->key.low, same_problem = kiln_hash_equal(entry->key, search->key);
     const int distance = kiln_size_distance(entry->detail, (int64_t)search->key.high);
-    const int rank = same_problem ? 0 : 1 + distance + (same_driver ? 0 : 256);
+    const int rank = same_problem ? 0 : 1 + 2 * distance + !entry->cost + (same_driver ? 0 : 1024);
     kiln_choice *best = search->best;
     if (*best->kernel.text &&
         (rank > search->best_rank || (rank == search->best_rank && entry->effort <= best->effort)))

@@ -85,8 +85,9 @@ void kiln_slice_thin(kiln_slice *slice, double share, bool from_end) {
         /* A gap that shares no factor with the usual tiles meets each position in a tile. */
         int64_t gap = (int64_t)fmin(ceil(pow(share, -1.0 / axes--)), (double)size);
         while (gap % 2 == 0 || gap % 3 == 0) gap++;
-        const int64_t count = kiln_ceil_div(size, gap);
-        keep(step, axis, from_end ? (size - 1) % gap : 0, count, gap);
+        const int64_t first = from_end ? (size - 1) % gap : size <= 2 * gap ? kiln_min(gap, size) / 2 : 0;
+        const int64_t count = kiln_ceil_div(size - first, gap);
+        keep(step, axis, first, count, gap);
         share *= (double)size / (double)count;
     }
 }
