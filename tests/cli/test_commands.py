@@ -104,16 +104,7 @@ def test_info_keeps_odd_names_as_text(kiln, work):
 def test_run(kiln, work, device, inputs):
     arguments = [word for name in inputs.split() for word in ("-i", name)]
     result = kiln("run", work / "model.onnx", *arguments, "-o", "new/out", "--device", device)
-    assert result.stdout.split() == [
-        "output_0",
-        "difference",
-        "float32",
-        "2x3",
-        "output_1",
-        "product",
-        "float32",
-        "2x900",
-    ]
+    assert result.stdout == "output_0  difference  float32 2x3\noutput_1  product  float32 2x900\n"
     assert sorted(os.listdir("new/out")) == ["output_0.npy", "output_1.npy"]
     np.testing.assert_array_equal(np.load("new/out/output_0.npy"), X - Y)
     np.testing.assert_allclose(np.load("new/out/output_1.npy"), X @ cases.floats(3, 900), atol=1e-5)
