@@ -97,6 +97,8 @@ kiln_view kiln_binary_scalar(kiln_builder *b, kiln_scalar_op op, kiln_view x, do
 kiln_view kiln_select(kiln_builder *b, kiln_view condition, kiln_view if_true, kiln_view if_false);
 /* Between types that are their own storage type, and from the sub-byte integers. */
 kiln_view kiln_cast(kiln_builder *b, kiln_view x, kiln_type type);
+/* In the type that arithmetic is done in, so that a formula of several steps is rounded only at its end. */
+kiln_view kiln_widen(kiln_builder *b, kiln_view x);
 
 #define kiln_add(b, x, y) kiln_binary(b, KILN_OP_ADD, x, y)
 #define kiln_sub(b, x, y) kiln_binary(b, KILN_OP_SUB, x, y)

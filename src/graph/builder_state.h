@@ -42,6 +42,5 @@ bool kiln_view_reshape(kiln_view x, kiln_ints shape, kiln_view *out);
 /* Adds a step, unless its output is empty. Its inputs and instructions are copied. */
 void kiln_emit(kiln_builder *b, kiln_step step);
 
-/* `x` as one of step.h's numbers, and a step's result back in the model's type. */
-kiln_view kiln_widen(kiln_builder *b, kiln_view x);
+/* A step's result, back in the model's type. */
 kiln_view kiln_narrow(kiln_builder *b, kiln_view x, kiln_type type);

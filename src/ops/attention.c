@@ -192,12 +192,12 @@ static void lower_attention(kiln_builder *b) {
                    kiln_attr_int(b, "is_causal", 0) ? 0 : kiln_attr_int(b, "right_window_size", -1));
 
     const kiln_score_stage stage = wanted_stage(b, &a);
-    kiln_view stages[KILN_SCORE_STAGES];
+    kiln_view stages[KILN_SCORE_STAGES] = {0};
     const kiln_view y = kiln_attend(b, &a, kiln_has_output(b, 3) ? stages : NULL);
     kiln_output(b, 0, kiln_input(b, 0).rank == 3 ? kiln_join_heads(b, y) : y);
     kiln_output(b, 1, a.k);
     kiln_output(b, 2, a.v);
-    if (kiln_has_output(b, 3)) kiln_output(b, 3, stages[stage]);
+    kiln_output(b, 3, stages[stage]);
 }
 
 static void lower_rotary_embedding(kiln_builder *b) {

@@ -111,11 +111,11 @@ static void lower_multi_head_attention(kiln_builder *b) {
     kiln_attending a = {projected_heads(b, 0, &used)};
     a.k = kiln_after_past(b, past, projected_heads(b, 1, &used));
     a.v = kiln_after_past(b, kiln_optional_input(b, 7), projected_heads(b, 2, &used));
-    kiln_view stages[KILN_SCORE_STAGES];
+    kiln_view stages[KILN_SCORE_STAGES] = {0};
     attend(b, &a, kiln_optional_input(b, 4), past.block ? past.shape[2] : 0, kiln_has_output(b, 3) ? stages : NULL);
     kiln_output(b, 1, a.k);
     kiln_output(b, 2, a.v);
-    if (kiln_has_output(b, 3)) kiln_output(b, 3, stages[KILN_SCORES_MASKED]);
+    kiln_output(b, 3, stages[KILN_SCORES_MASKED]);
 }
 
 /* Rotates by the rows at `positions` of the inputs `tables` and `tables` + 1. A lone position is the first token's. */
@@ -152,10 +152,12 @@ static kiln_attending grouped_heads(kiln_builder *b) {
     return (kiln_attending){q, k, kiln_slice(b, all, 1, heads + shared, shared)};
 }
 
-/* A cache of `capacity` tokens: for each sample, the first `before` of the optional `past`, then `fresh`, then zeros.
+/* At least `total` tokens: for each sample, the first `before` of the optional `past`, then `fresh`, then zeros.
  */
-static kiln_view update_cache(kiln_builder *b, kiln_view past, kiln_view fresh, kiln_view before, int64_t capacity) {
+static kiln_view update_cache(kiln_builder *b, kiln_view past, kiln_view fresh, kiln_view before, int64_t total) {
     const int64_t held = past.block ? past.shape[2] : 0, all = held + fresh.shape[2];
+    if (fresh.shape[0] == 1 && all == total) return kiln_after_past(b, past, fresh); /* there is no padding */
+    const int64_t capacity = kiln_max(total, held);
     const kiln_view slots = kiln_along(b, kiln_iota(b, KILN_I32, capacity), 2, 4);
     kiln_view source = kiln_select(b, kiln_binary(b, KILN_OP_LESS, slots, before), slots,
                                    kiln_plus(b, kiln_sub(b, slots, before), (double)held));
@@ -172,8 +174,7 @@ static void lower_group_query_attention(kiln_builder *b) {
     const kiln_view past = kiln_optional_input(b, 3);
     if (past.block) kiln_require_rank(b, past, 4, "past_key");
     const int64_t tokens = a.q.shape[2], total = kiln_read_int(b, kiln_input(b, 6));
-    const int64_t capacity = kiln_max(total, past.block ? past.shape[2] : 0);
-    kiln_require(b, total >= tokens && capacity <= INT32_MAX, "total_sequence_length = %lld is out of range",
+    kiln_require(b, total >= tokens && total <= INT32_MAX, "total_sequence_length = %lld is out of range",
                  (long long)total);
     const kiln_view lengths = kiln_plus(b, kiln_per_sample(b, kiln_input(b, 5), &a, "seqlens_k"), 1);
     /* A first prompt starts at 0, however much of it is padding. */
@@ -186,8 +187,8 @@ static void lower_group_query_attention(kiln_builder *b) {
         a.q = rotate_at(b, a.q, positions, 7, kiln_attr_int(b, "rotary_interleaved", 0));
         a.k = rotate_at(b, a.k, positions, 7, kiln_attr_int(b, "rotary_interleaved", 0));
     }
-    const kiln_view keys = update_cache(b, past, a.k, before, capacity);
-    const kiln_view values = update_cache(b, kiln_optional_input(b, 4), a.v, before, capacity);
+    const kiln_view keys = update_cache(b, past, a.k, before, total);
+    const kiln_view values = update_cache(b, kiln_optional_input(b, 4), a.v, before, total);
     a.k = kiln_slice(b, keys, 2, 0, total);
     a.v = kiln_slice(b, values, 2, 0, total);
     a.scale = kiln_attr_float(b, "scale", 0);

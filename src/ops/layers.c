@@ -87,7 +87,7 @@ kiln_window kiln_node_window(kiln_builder *b, kiln_ints kernel) {
 }
 
 void kiln_window_fit(kiln_builder *b, kiln_window *window, const int64_t *sizes, bool ceil_mode) {
-    for (int i = 0; i < window->rank; i++) {
+    for (int i = 0; i < window->rank && i < KILN_MAX_SPATIAL; i++) {
         kiln_slide *slide = &window->slides[i];
         const int64_t span = (slide->size - 1) * slide->dilation + 1;
         slide->count_end = sizes[i];

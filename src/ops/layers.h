@@ -9,8 +9,6 @@
 
 /* ---- Types and shapes ---- */
 
-/* In the type that arithmetic is done in, so that a formula of several steps is rounded only at its end. */
-static inline kiln_view kiln_widen(kiln_builder *b, kiln_view x) { return kiln_cast(b, x, kiln_type_compute(x.type)); }
 /* x * factor, which costs nothing for a factor of 1. */
 kiln_view kiln_scaled(kiln_builder *b, kiln_view x, double factor);
 /* x * scale + shift, both optional, cast to x's type and broadcast to its shape. */

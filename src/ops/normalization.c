@@ -126,6 +126,7 @@ static void lower_instance_normalization(kiln_builder *b) {
 static void lower_group_normalization(kiln_builder *b) {
     const kiln_view input = kiln_input(b, 0), x = kiln_widen(b, input);
     kiln_require(b, x.rank >= 2, "the input has rank %d, and so no channel axis", x.rank);
+    kiln_required_int(b, "num_groups");
     const int64_t groups = kiln_group_count(b, "num_groups", x.shape[1]);
     kiln_view y = kiln_reshape(b, x, KILN_INTS(x.shape[0], groups, x.shape[1] / groups, kiln_extent(x, 2, x.rank)));
     y = standardize(b, y, 2);

@@ -252,7 +252,7 @@ static void lower_resize(kiln_builder *b) {
     for (int i = x.rank - 1; i >= 0; i--) {
         const resized_axis *axis = &axes[i];
         if (axis->scale == 1 && axis->start == 0 && axis->end == 1) continue;
-        kiln_require(b, axis->from < INT32_MAX, "axis %d is too long to resize", i);
+        kiln_require(b, axis->from > 0 && axis->from < INT32_MAX, "the size of axis %d is out of range", i);
         y = m.mode == NEAREST ? nearest_along(b, &m, axis, y, i, 2 * x.rank <= KILN_MAX_RANK ? &repeats[i] : NULL)
                               : interpolate_along(b, &m, axis, y, i);
     }

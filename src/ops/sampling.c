@@ -151,7 +151,7 @@ static void lower_deform_conv(kiln_builder *b) {
 
     const int64_t pictures = kiln_size_mul(b, batch, fields), windows = kiln_extent(offsets, 2, x.rank);
     offsets = kiln_reshape(b, offsets, KILN_INTS(pictures, taps, window.rank, windows));
-    kiln_view coordinates[KILN_MAX_SPATIAL];
+    kiln_view coordinates[KILN_MAX_SPATIAL] = {0};
     for (int i = 0; i < window.rank; i++) {
         const kiln_view moved = kiln_add(b, kiln_pick(b, offsets, 2, i), tap_positions(b, &window, i, x.type));
         coordinates[i] = kiln_reshape(b, moved, KILN_INTS(pictures, taps * windows));

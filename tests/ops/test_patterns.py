@@ -1,13 +1,11 @@
 """Spelled-out normalisations and attention become one step each, and their near misses are left alone."""
 
 import json
-import os
-import subprocess
 
 import numpy as np
 import onnx
 import pytest
-from cases import Case, Fixed, floats, i64, network
+from cases import Fixed, floats, i64, network
 
 X = floats(2, 5, 12)
 HEADS = {name: floats(2, 3, 6, 4, seed=seed) for seed, name in enumerate("qkv")}
@@ -124,12 +122,11 @@ NEAR_MISSES = {
 
 
 @pytest.fixture
-def primitives(tmp_path):
-    def profile(case: Case):
+def primitives(kiln, tmp_path):
+    def profile(case):
         onnx.save(case.model, tmp_path / "profiled.onnx")
-        command = [os.environ.get("KILN", "build/kiln"), "bench", tmp_path / "profiled.onnx", "--profile", "--json"]
-        command += ["--device", "cpu", "--cache", "none", "--tune", "off", "--runs", "1"]
-        report = json.loads(subprocess.run(command, capture_output=True, timeout=60, check=True).stdout)
+        options = "--device", "cpu", "--tune", "off", "--runs", 1, "--profile", "--json"
+        report = json.loads(kiln("bench", tmp_path / "profiled.onnx", *options).stdout)
         return [step["kernel"].split("_")[0] for step in report["profile"]]
 
     return profile
