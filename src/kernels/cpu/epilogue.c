@@ -36,6 +36,8 @@ static int stage_kind(const kiln_instruction *reader, int value) {
     case KILN_OP_MAX: return KILN_STAGE_MAX;
     case KILN_OP_MIN: return KILN_STAGE_MIN;
     case KILN_OP_PRELU: return reader->arguments[0] == value ? KILN_STAGE_PRELU : -1;
+    case KILN_OP_DIV: return reader->arguments[0] == value ? KILN_STAGE_DIV : -1;
+    case KILN_OP_SUB: return reader->arguments[0] == value ? KILN_STAGE_ADD : -1; /* of a constant */
     default: return -1;
     }
 }
@@ -50,24 +52,82 @@ static bool plan_load(const kiln_expression *whole, int input, planned_stage *ou
     stage->column_stride = 1;
     stage->row_stride = operand->row_strides[whole->row_rank - 1];
     if (!stage->row_stride) return true;
-    if (stage->kind == KILN_STAGE_PRELU) return false;
+    if (stage->kind != KILN_STAGE_ADD && stage->kind != KILN_STAGE_MUL) return false;
     stage->kind = stage->kind == KILN_STAGE_ADD ? KILN_STAGE_ADD_MATRIX : KILN_STAGE_MUL_MATRIX;
     return true;
 }
 
-/* `constant` is room for the stage's operand. */
-static bool plan_stage(const kiln_step *step, const kiln_expression *whole, const kiln_instruction *reader, int value,
-                       float *constant, planned_stage *out) {
-    const int kind = stage_kind(reader, value);
+/* The stages so far, and what is known of their result unless it is NaN. */
+typedef struct chain {
+    const kiln_step *step;
+    const kiln_expression *whole;
+    int value, count; /* the instruction that the last stage stands for */
+    planned_stage stages[KILN_MAX_STAGES];
+    float low, high;
+    bool rounded;
+} chain;
+
+/* Quantising ends with a cast to a narrow integer, and the next step's work begins with one back. Of a whole number
+ * that was clamped to the type's range, the pair changes nothing but NaN. Returns the second cast, or -1. */
+static int harmless_casts(const chain *c, int first) {
+    const kiln_instruction *instructions = c->step->instructions;
+    const kiln_type type = instructions[first].type;
+    const int second = sole_reader(c->step, first);
+    if (second < 0 || instructions[second].op != KILN_OP_CAST || instructions[second].type != KILN_F32) return -1;
+    if (!kiln_type_is_integer(type) || !c->rounded) return -1;
+    const float count = ldexpf(1, kiln_type_bits(type)), lowest = kiln_type_is_signed(type) ? -count / 2 : 0;
+    return c->low >= lowest && c->high < lowest + count ? second : -1;
+}
+
+static void note_effect(chain *c, const kiln_stage *stage, float number) {
+    const bool whole_number = stage->data && rintf(number) == number;
+    if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) {
+        c->low = stage->kind == KILN_STAGE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
+        c->high = stage->kind == KILN_STAGE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
+        c->rounded &= whole_number;
+        return;
+    }
+    c->low = stage->kind == KILN_STAGE_ROUND ? rintf(c->low) : -INFINITY;
+    c->high = stage->kind == KILN_STAGE_ROUND ? rintf(c->high) : INFINITY;
+    c->rounded = stage->kind == KILN_STAGE_ROUND || (c->rounded && stage->kind == KILN_STAGE_ADD && whole_number);
+}
+
+/* Plans a stage for an instruction of two arguments. `number` receives the other one, if that is a constant. */
+static bool plan_binary(const chain *c, const kiln_instruction *reader, float *number, planned_stage *out) {
+    const int kind = stage_kind(reader, c->value);
     if (kind < 0) return false;
-    const kiln_instruction *other = &step->instructions[reader->arguments[reader->arguments[0] == value]];
-    *out = (planned_stage){.stage.kind = kind};
-    if (other->type != KILN_F32 || reader->type != KILN_F32) return false;
-    if (other->op == KILN_OP_LOAD)
-        return step->inputs[other->arguments[0]].type == KILN_F32 && plan_load(whole, other->arguments[0], out);
-    if (other->op != KILN_OP_CONSTANT || isnan(other->real)) return false;
-    for (int i = 0; i < KILN_MAX_LANES; i++) constant[i] = (float)other->real;
-    out->stage.data = constant;
+    const kiln_instruction *other = &c->step->instructions[reader->arguments[reader->arguments[0] == c->value]];
+    out->stage.kind = kind;
+    if (other->type != KILN_F32) return false;
+    if (other->op == KILN_OP_LOAD && reader->op != KILN_OP_SUB) {
+        out->stage.data = NULL;
+        return c->step->inputs[other->arguments[0]].type == KILN_F32 && plan_load(c->whole, other->arguments[0], out);
+    }
+    if (other->op != KILN_OP_CONSTANT) return false;
+    *number = (float)(reader->op == KILN_OP_SUB ? -other->real : other->real);
+    return !isnan(*number);
+}
+
+/* Adds a stage if one can stand for what happens to the value next. `constant` is room for its operand. */
+static bool extend(chain *c, float *constant) {
+    int reader = sole_reader(c->step, c->value);
+    if (reader < 0) return false;
+    const kiln_instruction *instruction = &c->step->instructions[reader];
+    planned_stage next = {.stage.data = constant};
+    float number = 0;
+    if (instruction->op == KILN_OP_ROUND) {
+        next.stage.kind = KILN_STAGE_ROUND;
+    } else if (instruction->op == KILN_OP_CAST) {
+        next.stage.kind = KILN_STAGE_NAN_TO_ZERO;
+        reader = harmless_casts(c, reader);
+    } else if (!plan_binary(c, instruction, &number, &next)) {
+        return false;
+    }
+    if (reader < 0 || !(kiln_live_instructions(c->step) >> reader & 1)) return false;
+    for (int i = 0; i < KILN_MAX_LANES; i++) constant[i] = number;
+    note_effect(c, &next.stage, number);
+    c->stages[c->count++] = next;
+    c->value = reader;
     return true;
 }
 
@@ -86,27 +146,24 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
                                   kiln_epilogue *out, kiln_error *err) {
     *out = (kiln_epilogue){0};
     KILN_TRY(kiln_expression_prepare(step, columns, isa, arena, &out->rest, err));
-    const uint64_t live = kiln_live_instructions(step);
-    planned_stage stages[KILN_MAX_STAGES];
-    int value = find_result(step);
-    for (int reader; value >= 0 && out->stage_count < KILN_MAX_STAGES - 1; value = reader, out->stage_count++) {
-        if ((reader = sole_reader(step, value)) < 0 || !(live >> reader & 1)) break;
+    chain c = {step, &out->rest, find_result(step), .low = -INFINITY, .high = INFINITY};
+    while (c.value >= 0 && c.count < KILN_MAX_STAGES - 1) {
         float *constant = kiln_arena_allocate(arena, KILN_MAX_LANES, sizeof *constant);
         if (!constant) return kiln_out_of_memory(err);
-        if (!plan_stage(step, &out->rest, &step->instructions[reader], value, constant, &stages[out->stage_count]))
-            break;
+        if (!extend(&c, constant)) break;
     }
+    out->stage_count = c.count;
     if (out->stage_count) {
         kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
         memcpy(instructions, step->instructions, (size_t)step->instruction_count * sizeof *instructions);
-        instructions[value] = (kiln_instruction){KILN_OP_RESULT, KILN_F32};
+        instructions[c.value] = (kiln_instruction){KILN_OP_RESULT, KILN_F32};
         kiln_step rest = *step;
         rest.instructions = instructions;
         KILN_TRY(kiln_expression_prepare(&rest, columns, isa, arena, &out->rest, err));
-        if (!(out->stages = kiln_arena_copy(arena, stages, (size_t)out->stage_count, sizeof *stages)))
+        if (!(out->stages = kiln_arena_copy(arena, c.stages, (size_t)c.count, sizeof *c.stages)))
             return kiln_out_of_memory(err);
     }
-    out->direct = value == step->instruction_count - 1 && step->output.type == KILN_F32 &&
+    out->direct = c.value == step->instruction_count - 1 && step->output.type == KILN_F32 &&
                   is_matrix(&out->rest, &out->rest.operands[0]);
     return KILN_OK;
 }

@@ -14,55 +14,80 @@ typedef struct indexing_plan {
     kiln_split split;
 } indexing_plan;
 
-/* Elements that lie along the last axis and have one index. */
-static void transfer(const indexing_plan *p, char *to, const char *from, int64_t count) {
-    const int last = p->views[OUTPUT].rank - 1;
-    const int64_t to_step = p->views[OUTPUT].stride[last] * p->size,
-                  from_step = p->views[VALUES].stride[last] * p->size;
-    if (!p->combine && to_step == p->size && from_step == p->size) {
-        memcpy(to, from, (size_t)(count * p->size));
-        return;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        char *out = to + i * to_step;
-        const char *in = from + i * from_step;
-        if (p->combine)
-            p->combine(out, out, in, in, 1);
-        else if (p->size == 4)
-            memcpy(out, in, 4);
-        else
-            memcpy(out, in, (size_t)p->size);
-    }
+/* A line of elements along the last axis. Strides are in bytes. */
+typedef struct line {
+    char *at[3];
+    int64_t steps[3], count;
+} line;
+
+/* An index that is out of range gives a number that is `limit` or more. */
+static inline uint64_t load_index(const char *at, bool wide, int64_t limit) {
+    const int64_t index = wide ? *(const int64_t *)at : *(const int32_t *)at;
+    return (uint64_t)(index + (index < 0 ? limit : 0));
 }
 
-static void run_line(const indexing_plan *p, const kiln_host_call *call, int64_t first, int64_t count) {
-    const int last = p->views[OUTPUT].rank - 1;
-    const int64_t run = p->views[INDICES].stride[last] ? 1 : count;
-    int64_t starts[3];
-    for (int v = 0; v < 3; v++) starts[v] = p->views[v].offset + kiln_axes_offset(&p->views[v], 0, last + 1, first);
-    for (int64_t i = 0; i < count; i += run) {
-        int64_t at[3];
-        for (int v = 0; v < 3; v++) at[v] = starts[v] + i * p->views[v].stride[last];
-        int64_t index = p->views[INDICES].type == KILN_I32 ? ((const int32_t *)call->buffers[INDICES])[at[INDICES]]
-                                                           : ((const int64_t *)call->buffers[INDICES])[at[INDICES]];
-        if (index < 0) index += p->limit;
-        if (index < 0 || index >= p->limit) {
-            atomic_store_explicit((_Atomic uint32_t *)call->buffers[FAULT], 1, memory_order_relaxed);
+/* Each element has an index of its own. A `size` of 0 combines them. False if an index was out of range. */
+static inline __attribute__((always_inline)) bool transfer_each(const indexing_plan *p, line l, bool wide,
+                                                                size_t size) {
+    const int64_t limit = p->limit, step = p->stride * p->size;
+    const int64_t from_step = p->indexed == VALUES ? step : 0, to_step = step - from_step;
+    bool in_range = true;
+    for (int64_t i = 0; i < l.count; i++) {
+        const uint64_t index = load_index(l.at[INDICES] + i * l.steps[INDICES], wide, limit);
+        if (index >= (uint64_t)limit) {
+            in_range = false;
             continue;
         }
-        at[p->indexed] += index * p->stride;
-        transfer(p, (char *)call->buffers[OUTPUT] + at[OUTPUT] * p->size,
-                 (const char *)call->buffers[VALUES] + at[VALUES] * p->size, run);
+        char *out = l.at[OUTPUT] + (i * l.steps[OUTPUT] + (int64_t)index * to_step);
+        const char *in = l.at[VALUES] + (i * l.steps[VALUES] + (int64_t)index * from_step);
+        if (size)
+            memcpy(out, in, size);
+        else
+            p->combine(out, out, in, in, 1);
+    }
+    return in_range;
+}
+
+static bool transfer(const indexing_plan *p, line l) {
+    const bool wide = p->views[INDICES].type == KILN_I64;
+    if (p->combine) return transfer_each(p, l, wide, 0);
+    if (!l.steps[INDICES] && l.steps[VALUES] == p->size && l.steps[OUTPUT] == p->size) {
+        const size_t bytes = (size_t)(l.count * p->size);
+        l.count = 1;
+        return transfer_each(p, l, wide, bytes);
+    }
+    switch (p->size) {
+    case 1: return transfer_each(p, l, wide, 1);
+    case 2: return transfer_each(p, l, wide, 2);
+    case 4: return wide ? transfer_each(p, l, true, 4) : transfer_each(p, l, false, 4);
+    default: return transfer_each(p, l, wide, 8);
     }
 }
 
 static void run_indexing(const kiln_host_call *call, size_t task) {
     const indexing_plan *p = call->parameters;
     const kiln_span span = kiln_split_span(p->split, task);
-    const int64_t line = p->views[OUTPUT].shape[p->views[OUTPUT].rank - 1];
-    for (int64_t at = span.first, count; at < span.end; at += count) {
-        count = kiln_min(line - at % line, span.end - at);
-        run_line(p, call, at, count);
+    const int last = p->views[OUTPUT].rank - 1;
+    const int64_t *shape = p->views[OUTPUT].shape;
+    int64_t position[KILN_MAX_RANK], offsets[3],
+        sizes[3] = {p->size, p->views[INDICES].type == KILN_I64 ? 8 : 4, p->size};
+    for (int64_t axis = last, rest = span.first; axis >= 0; rest /= shape[axis--]) position[axis] = rest % shape[axis];
+    line l = {0};
+    for (int v = 0; v < 3; v++) {
+        offsets[v] = kiln_view_locate(&p->views[v], span.first - position[last]);
+        l.steps[v] = p->views[v].stride[last] * sizes[v];
+    }
+    for (int64_t at = span.first; at < span.end; at += l.count, position[last] = 0) {
+        l.count = kiln_min(shape[last] - position[last], span.end - at);
+        for (int v = 0; v < 3; v++)
+            l.at[v] = (char *)call->buffers[v] + (offsets[v] * sizes[v] + position[last] * l.steps[v]);
+        if (!transfer(p, l)) atomic_store_explicit((_Atomic uint32_t *)call->buffers[FAULT], 1, memory_order_relaxed);
+        for (int axis = last - 1; axis >= 0; axis--) {
+            const int64_t move = ++position[axis] < shape[axis] ? 1 : 1 - shape[axis];
+            for (int v = 0; v < 3; v++) offsets[v] += move * p->views[v].stride[axis];
+            if (move == 1) break;
+            position[axis] = 0;
+        }
     }
 }
 
@@ -78,13 +103,14 @@ static kiln_status prepare_indexing(const kiln_candidate *candidate, const kiln_
         .size = (int64_t)kiln_type_size(step->output.type),
         .indexed = scatter ? OUTPUT : VALUES,
     };
-    if (!kiln_views_join_axes((kiln_view *[]){&p.views[0], &p.views[1], &p.views[2]}, 3, 0, step->output.rank))
+    if (!scatter) kiln_simplify_views((kiln_view *[]){&p.views[OUTPUT], &p.views[VALUES], &p.views[INDICES]}, 3);
+    if (!kiln_views_join_axes((kiln_view *[]){&p.views[0], &p.views[1], &p.views[2]}, 3, 0, p.views[0].rank))
         for (int v = 0; v < 3; v++) p.views[v].shape[0] = p.views[v].rank = 1;
     if (scatter && step->indexing.reduction != KILN_REPLACE)
         p.combine = kiln_loop_find(kiln_reduction_op(step->indexing.reduction), step->output.type);
     /* A scatter's updates may meet, so one task takes them in order. */
     const int64_t count = kiln_view_count(&step->output);
-    const double element_seconds = p.views[INDICES].stride[p.views[INDICES].rank - 1] ? 3e-9 : 2e-10;
+    const double element_seconds = p.views[INDICES].stride[p.views[INDICES].rank - 1] ? 1e-9 : 2e-10;
     p.split = kiln_split_items(count, scatter ? 0 : (double)count * element_seconds, device);
     KILN_TRY(kiln_add_launch(step, run_indexing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
     kiln_recipe_launch *launch = &recipe->launches[0];

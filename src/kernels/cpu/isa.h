@@ -9,7 +9,7 @@
 
 #define KILN_MAX_LANES 16
 #define KILN_MAX_PANEL_WIDTH 64
-#define KILN_MAX_STAGES 10
+#define KILN_MAX_STAGES 16
 #define KILN_MAX_NARROW 4
 #define KILN_TILE_ROWS 6      /* of a matrix product in registers */
 #define KILN_STENCIL_PIXELS 7 /* with a row of seven weights, their sums fit in 16 registers */
@@ -39,6 +39,10 @@ typedef struct kiln_stage {
         KILN_STAGE_MAX, /* the operands of these two are not NaN */
         KILN_STAGE_MIN,
         KILN_STAGE_PRELU,
+        KILN_STAGE_DIV,
+        /* With none. */
+        KILN_STAGE_ROUND,
+        KILN_STAGE_NAN_TO_ZERO,
         /* With one for each element. */
         KILN_STAGE_ADD_MATRIX,
         KILN_STAGE_MUL_MATRIX,

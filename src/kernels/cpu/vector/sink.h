@@ -18,6 +18,9 @@ INLINE vec combine(enum kiln_stage_kind kind, vec x, vec operand) {
     case KILN_STAGE_MUL: return x * operand;
     case KILN_STAGE_MAX: return vec_at_least(x, operand);
     case KILN_STAGE_MIN: return vec_at_most(x, operand);
+    case KILN_STAGE_DIV: return x / operand;
+    case KILN_STAGE_ROUND: return vec_round(x);
+    case KILN_STAGE_NAN_TO_ZERO: return (vec)((vec_mask)x & (x == x)); /* NOLINT(misc-redundant-expression) */
     default: return vec_prelu(x, operand);
     }
 }
@@ -55,20 +58,18 @@ INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int6
     for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
         const int64_t down = stage->row_stride, across = stage->column_stride;
         const float *data = stage->data + row * down + column * across;
-        if (stage->kind == KILN_STAGE_ADD)
-            apply_to_columns(KILN_STAGE_ADD, tile, shape, data, across);
-        else if (stage->kind == KILN_STAGE_MAX)
-            apply_to_columns(KILN_STAGE_MAX, tile, shape, data, across);
-        else if (stage->kind == KILN_STAGE_PRELU)
-            apply_to_columns(KILN_STAGE_PRELU, tile, shape, data, across);
-        else if (stage->kind == KILN_STAGE_MIN)
-            apply_to_columns(KILN_STAGE_MIN, tile, shape, data, across);
-        else if (stage->kind == KILN_STAGE_MUL)
-            apply_to_columns(KILN_STAGE_MUL, tile, shape, data, across);
-        else if (stage->kind == KILN_STAGE_ADD_MATRIX)
-            apply_to_elements(KILN_STAGE_ADD, tile, shape, data, down);
-        else
-            apply_to_elements(KILN_STAGE_MUL, tile, shape, data, down);
+        switch (stage->kind) {
+        case KILN_STAGE_ADD: apply_to_columns(KILN_STAGE_ADD, tile, shape, data, across); break;
+        case KILN_STAGE_MUL: apply_to_columns(KILN_STAGE_MUL, tile, shape, data, across); break;
+        case KILN_STAGE_MAX: apply_to_columns(KILN_STAGE_MAX, tile, shape, data, across); break;
+        case KILN_STAGE_MIN: apply_to_columns(KILN_STAGE_MIN, tile, shape, data, across); break;
+        case KILN_STAGE_PRELU: apply_to_columns(KILN_STAGE_PRELU, tile, shape, data, across); break;
+        case KILN_STAGE_DIV: apply_to_columns(KILN_STAGE_DIV, tile, shape, data, across); break;
+        case KILN_STAGE_ROUND: apply_to_columns(KILN_STAGE_ROUND, tile, shape, data, across); break;
+        case KILN_STAGE_NAN_TO_ZERO: apply_to_columns(KILN_STAGE_NAN_TO_ZERO, tile, shape, data, across); break;
+        case KILN_STAGE_ADD_MATRIX: apply_to_elements(KILN_STAGE_ADD, tile, shape, data, down); break;
+        case KILN_STAGE_MUL_MATRIX: apply_to_elements(KILN_STAGE_MUL, tile, shape, data, down); break;
+        }
     }
     const int64_t stride = sink->row_stride;
     if (__builtin_expect(shape.live_rows == shape.rows && shape.last_lanes == LANES, 1))

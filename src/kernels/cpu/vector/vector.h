@@ -149,6 +149,20 @@ INLINE float vec_peak(vec x) {
     return x[0];
 }
 
+INLINE vec vec_round(vec x) {
+#if defined(__AVX512F__)
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__aarch64__)
+    return vrndnq_f32(x);
+#else
+    const vec_mask sign = (vec_mask)x & INT32_MIN;
+    const vec size = (vec)((vec_mask)x ^ sign);
+    return (vec)((vec_mask)vec_select(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size) | sign);
+#endif
+}
+
 INLINE vec vec_prelu(vec x, vec slope) {
 #if defined(__AVX512F__)
     return _mm512_mask_mul_ps(x, _mm512_cmp_ps_mask(x, (vec){0}, _CMP_LT_OQ), x, slope);
