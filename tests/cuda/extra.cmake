@@ -45,4 +45,14 @@ endfunction()
 
 set_property(TEST cuda/failures PROPERTY ENVIRONMENT KILN_BACKEND_PATH=${stand_in})
 kiln_test_on_stand_in(stand_in_conformance 90 test_backends_conformance)
-kiln_test_on_stand_in(stand_in_rows 90 test_kernels_rows)
+
+# Each candidate has to be compiled, so a few from each family are run unless KILN_TEST_ALL=1.
+function(kiln_test_rows_on_stand_in name architecture sample)
+  kiln_test_on_stand_in(${name} ${architecture} sh -c
+    "[ \"\${KILN_TEST_ALL:-0}\" != 0 ] || export KILN_TEST_SAMPLE=${sample} && exec \"$0\" \"$@\""
+    $<TARGET_FILE:test_kernels_rows> ${ARGN})
+endfunction()
+
+kiln_test_rows_on_stand_in(stand_in_rows 90 1)
+kiln_test_rows_on_stand_in(stand_in_rows_hopper 90 3 half mma)
+kiln_test_rows_on_stand_in(stand_in_rows_turing 75 1 half mma) # it has no asynchronous copies

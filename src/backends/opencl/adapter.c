@@ -97,12 +97,12 @@ kiln_status opencl_select(int index, kiln_context *context, kiln_error *err) {
     for (const char *c = text(device, CL_DRIVER_VERSION, &found); *c; c++) build = build * 31 + (unsigned char)*c;
     snprintf(out->info.driver, sizeof out->info.driver, "%.40s %.72s (%08x)", platform, found.text, build);
 
-    context->dry_runs = !strcmp(platform, "Portable Computing Language");
+    out->info.software = !(number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU);
+    context->pocl = out->info.software && !strcmp(platform, "Portable Computing Language");
     const bool exact = number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     snprintf(context->options, sizeof context->options, "-cl-std=CL1.2 -w%s%s",
-             exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "", context->dry_runs ? " -DDRY_RUNS" : "");
+             exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "", context->pocl ? " -DDRY_RUNS" : "");
     snprintf(out->compiler, sizeof out->compiler, "the driver's, %s", context->options);
-    out->info.software = !(number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU);
     out->info.fast_fp16 = !out->info.software;
     out->discrete = !number(device, CL_DEVICE_HOST_UNIFIED_MEMORY);
     out->language = KILN_LANGUAGE_OPENCL;

@@ -12,7 +12,7 @@ struct kiln_context {
     cl_context handle;
     cl_command_queue queue;
     char options[80]; /* the compiler's */
-    bool dry_runs;    /* the driver generates a kernel's code at its first launch */
+    bool pocl;        /* PoCL on the CPU, whose binaries need care: see kernel.c */
     bool unified;     /* mapping a buffer copies nothing */
     uint64_t submission_flops;
     cl_event first_launch, last_launch; /* of the latest replay */

@@ -44,7 +44,7 @@ static void dry_run(kiln_context *context, const kiln_kernel *kernel) {
     static const char parameters[KILN_MAX_PARAMETER_BYTES];
     static const cl_mem buffers[KILN_MAX_BINDINGS];
     cl_kernel handle;
-    if (!context->dry_runs || opencl_bind(kernel, parameters, buffers, true, &handle, NULL)) return;
+    if (!context->pocl || opencl_bind(kernel, parameters, buffers, true, &handle, NULL)) return;
     cl_command_queue queue = clCreateCommandQueue(context->handle, context->device, 0, NULL);
     if (queue) {
         const size_t local = kernel->layout.group_size, global = round_up(1 << 16, local);
@@ -90,8 +90,15 @@ static kiln_status get_binary(cl_program program, kiln_bytes *binary, kiln_error
     return status;
 }
 
-kiln_status opencl_compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
-                           kiln_bytes *binary, kiln_error *err) {
+/* PoCL makes a binary from its cache folder, where another process may be replacing the same files. It then leaves the
+ * program out, and would abort on loading that. */
+static bool is_whole(const kiln_context *context, const void *binary, size_t size) {
+    static const char entry[] = "/program.bc";
+    return !context->pocl || memmem(binary, size, entry, sizeof entry - 1);
+}
+
+static kiln_status compile_once(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
+                                kiln_bytes *binary, kiln_error *err) {
     kiln_kernel kernel = {.layout = *layout};
     cl_int code;
     TRY(CL_MAKE(kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
@@ -101,8 +108,20 @@ kiln_status opencl_compile(kiln_context *context, const char *source, const kiln
     return status;
 }
 
+kiln_status opencl_compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
+                           kiln_bytes *binary, kiln_error *err) {
+    for (int attempt = 0; attempt < 3; attempt++) {
+        TRY(compile_once(context, source, layout, binary, err));
+        if (is_whole(context, binary->data, binary->size)) return KILN_OK;
+        free(binary->data);
+        *binary = (kiln_bytes){0};
+    }
+    return FAIL(err, KILN_DEVICE_ERROR, "PoCL gave an incomplete binary; is its cache folder writable?");
+}
+
 kiln_status opencl_kernel_load(kiln_context *context, const void *binary, size_t size, const kiln_kernel_layout *layout,
                                kiln_kernel **out, kiln_error *err) {
+    if (!is_whole(context, binary, size)) return FAIL(err, KILN_DEVICE_ERROR, "the binary holds no program");
     kiln_kernel *kernel = calloc(1, sizeof *kernel);
     if (!kernel) return OUT_OF_MEMORY(err);
     kernel->layout = *layout;
