@@ -3,10 +3,9 @@
 #include <string.h>
 
 void kiln_draft_begin(kiln_draft *draft, const kiln_step *step, int input_limit) {
-    draft->input_limit = input_limit < KILN_MAX_INPUTS ? input_limit : KILN_MAX_INPUTS;
-    draft->overflowed = false;
-    draft->operand_count = draft->input_count = step->operand_count;
-    draft->instruction_count = 0;
+    *draft = (kiln_draft){.input_limit = input_limit < KILN_MAX_INPUTS ? input_limit : KILN_MAX_INPUTS,
+                          .operand_count = step->operand_count,
+                          .input_count = step->operand_count};
     for (int i = 0; i < step->operand_count; i++) draft->inputs[i] = step->inputs[i];
 }
 

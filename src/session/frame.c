@@ -74,17 +74,19 @@ static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_le
         *out = kiln_tensor_retain(leaf->tensor);
         return KILN_OK;
     }
-    if (destination.target && kiln_is_array_of(destination.target, view->type, view->rank, view->shape)) {
-        *out = kiln_tensor_retain(destination.target);
+    kiln_tensor *tensor = destination.target;
+    if (!tensor || !kiln_is_array_of(tensor, view->type, view->rank, view->shape)) tensor = leaf->tensor;
+    if (tensor) {
+        kiln_tensor_retain(tensor);
     } else {
-        if (!leaf->tensor)
-            KILN_TRY(kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape,
-                                               &leaf->tensor, err));
-        *out = leaf->tensor;
-        leaf->tensor =
-            destination.handed_over || plan->engine->options->plain_allocation ? NULL : kiln_tensor_retain(*out);
+        KILN_TRY(kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape, &tensor,
+                                           err));
+        /* Unless the caller will keep it, it serves the next run too. */
+        if (!destination.handed_over && !plan->engine->options->plain_allocation)
+            leaf->tensor = kiln_tensor_retain(tensor);
     }
-    plan->pointers[view->block].data = (*out)->data;
+    plan->pointers[view->block].data = tensor->data;
+    *out = tensor;
     return KILN_OK;
 }
 

@@ -73,7 +73,7 @@ static kiln_status cut(kiln_network *network, void *user, kiln_error *err) {
 kiln_status kiln_model_slice(const kiln_model *model, const char *const *inputs, size_t input_count,
                              const char *const *outputs, size_t output_count, kiln_model **out, kiln_error *err) {
     if (out) *out = NULL;
-    if (!model) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no model to slice");
+    if (!model || !out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a part needs a model, and somewhere to go");
     KILN_TRY(kiln_model_derive(model, cut, &(bounds){inputs, outputs, input_count, output_count}, out, err));
     for (size_t i = 0; i < kiln_model_input_count(model); i++) {
         const int value = model->network.main.inputs.items[i];
