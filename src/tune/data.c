@@ -48,6 +48,7 @@ static interval range_of(const kiln_step *step, int index) {
     if (index == 1 && primitive == KILN_RESAMPLE)
         return (interval){0, (double)step->inputs->shape[step->resample.axis]};
     if (!kiln_type_is_float(view->type)) return (interval){0, view->type == KILN_BOOL ? 2 : 100};
+    if (index < step->operand_count && step->exact) return (interval){-2, 3};
     if (index >= step->operand_count && !is_smooth(step)) return (interval){0.25, 1};
     if (primitive == KILN_REDUCE || primitive == KILN_SCAN) return (interval){-0.5, 1};
     if (index != 1 || (primitive != KILN_CONV && primitive != KILN_MATMUL)) return (interval){-1, 1};
@@ -66,11 +67,10 @@ void kiln_data_fill(const kiln_task *task, int index, kiln_type type, void *bloc
     const interval range = range_of(step, index);
     uint64_t seed = (uint64_t)index;
     for (int64_t i = 0; i < kiln_min(count, PERIOD); i++) {
-        const double value = range.low + (range.high - range.low) * kiln_random_unit(&seed);
-        kiln_store_double(block, type, i,
-                          stored == KILN_F16           ? kiln_half_to_float(kiln_float_to_half((float)value))
-                          : kiln_type_is_float(stored) ? value
-                                                       : floor(value));
+        double value = range.low + (range.high - range.low) * kiln_random_unit(&seed);
+        if (!kiln_type_is_float(stored) || (step->exact && index < step->operand_count)) value = floor(value);
+        if (stored == KILN_F16) value = kiln_half_to_float(kiln_float_to_half((float)value));
+        kiln_store_double(block, type, i, value);
     }
     for (int64_t at = PERIOD; at < count; at += PERIOD)
         memcpy((char *)block + (size_t)at * size, block, (size_t)kiln_min(count - at, PERIOD) * size);

@@ -26,7 +26,7 @@ typedef struct kiln_problem {
     kiln_option *options, *leader;
     int option_count;
     bool loaded, checked; /* the leader */
-    bool untimed;         /* it cannot be set up for timing */
+    bool untimed;         /* it is not to be timed, or cannot be */
     double gain;          /* of the leader over the first guess */
 } kiln_problem;
 

@@ -5,7 +5,7 @@
 
 typedef struct kiln_signature {
     kiln_hash kind; /* all that does not change with the input's shape: types, weights' shapes, taps, the epilogue */
-    int64_t size;   /* up to three sizes that do, each as a byte that holds its base 2 logarithm */
+    int64_t size;   /* up to three sizes that do, as base 2 logarithms in a byte each; the lowest is the output's */
 } kiln_signature;
 
 kiln_signature kiln_signature_of(const kiln_step *step);

@@ -5,24 +5,26 @@
 #include "base/math.h"
 #include "tune/search.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* A choice's effort is the number of runs that its search was worth. */
 enum {
-    UNTIMED_EFFORT = 32, /* at most, with tuning off */
+    UNTIMED_EFFORT = 32, /* at most, if nothing was to be timed */
     MANY_RUNS = 10000,
     FULL_EFFORT = INT32_MAX,
     RETUNE_FACTOR = 8, /* a job this much longer searches again */
-    NEAR = 2,          /* a problem within this many doublings lends its choice without a trial */
+    NEAR = 2,          /* doublings, within which sizes count as alike */
 };
 
-static int64_t effort_of(const kiln_session_options *options) {
-    if (options->tuning == KILN_TUNE_FULL) return FULL_EFFORT;
-    const int64_t runs =
-        options->expected_runs && options->expected_runs < MANY_RUNS ? options->expected_runs : MANY_RUNS;
-    return options->tuning == KILN_TUNE_OFF ? kiln_min(runs, UNTIMED_EFFORT) : runs;
+/* A step that takes this long fills a GPU, so what is best for it holds for larger ones. */
+#define FILLING_SECONDS 1e-4
+
+static int64_t effort_of(const kiln_search *search) {
+    if (search->full) return FULL_EFFORT;
+    return (int64_t)fmin(search->runs, search->may_time ? MANY_RUNS : UNTIMED_EFFORT);
 }
 
 static int by_cost(const void *first, const void *second) {
@@ -75,11 +77,38 @@ static const char *reason_for_miss(const kiln_choice *choice) {
     return choice->same_problem ? "it was tuned less than this job calls for" : "other sizes have been tuned";
 }
 
+/* Whether a search at another size makes one at this size needless. A model that is given pictures of all sizes must
+ * not search for each, so the amount of work may differ freely, unless the other was too little to fill a GPU. */
+static bool stands_for(const kiln_search *search, const kiln_choice *other, const kiln_task *task, int64_t size) {
+    const kiln_capabilities *device = search->records.device;
+    if (search->full || !other->same_driver || kiln_size_distance(other->size >> 8, size >> 8) > NEAR) return false;
+    const int doublings = (int)((size & 0xFF) - (other->size & 0xFF));
+    return doublings <= NEAR || device->info.software || device->language == KILN_LANGUAGE_HOST ||
+           ldexp(task->choice.seconds, -doublings) >= FILLING_SECONDS;
+}
+
+/* Takes another size's kernel where timing preferred it, or where it is near and saves compiling. Else the estimates
+ * for this size decide, with no trial. */
+static bool borrow(kiln_search *search, kiln_problem *problem, const kiln_candidates *candidates, int64_t size) {
+    kiln_choice *choice = &problem->choice;
+    const kiln_candidate *lent = kiln_candidates_named(candidates, choice->kernel.text);
+    const bool near = kiln_size_distance(choice->size, size) <= NEAR, preferred = choice->first_cost > choice->cost;
+    const bool on_gpu = search->records.device->language != KILN_LANGUAGE_HOST;
+    *choice = (kiln_choice){choice->kernel, choice->size, kiln_min(choice->effort, MANY_RUNS)};
+    if (lent && (near ? preferred || on_gpu : preferred && lent->seconds < 2 * problem->task->choice.seconds)) {
+        kiln_choice_store(&search->records, problem->task->step, choice);
+        return true;
+    }
+    *choice = (kiln_choice){.size = size};
+    problem->untimed = true;
+    return open_problem(search, problem, candidates);
+}
+
 /* Leaves the problem with a choice from the cache, or else open, with at most a guess. False if memory ran out. */
 static bool consult_cache(kiln_search *search, kiln_problem *problem) {
     const kiln_step *step = problem->task->step;
     const kiln_signature signature = kiln_signature_of(step);
-    const int64_t effort = effort_of(search->options);
+    const int64_t effort = effort_of(search);
     kiln_runtime_figures *figures = kiln_runtime_get_figures(search->runtime);
     kiln_choice *choice = &problem->choice;
     kiln_choice_find(&search->records, signature, choice);
@@ -93,18 +122,16 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
         *choice = (kiln_choice){0};
         return open_problem(search, problem, &candidates);
     }
-    const bool near = kiln_size_distance(choice->size, signature.size) <= NEAR;
-    if (enough && near && choice->same_driver && !search->full &&
-        kiln_candidates_named(&candidates, choice->kernel.text)) {
-        *choice = (kiln_choice){choice->kernel, choice->size, kiln_min(choice->effort, MANY_RUNS)};
-        kiln_choice_store(&search->records, step, choice);
-        return ++figures->cache_hits;
+    if (enough && stands_for(search, choice, problem->task, signature.size)) {
+        figures->cache_hits++;
+        return borrow(search, problem, &candidates, signature.size);
     }
     figures->cache_misses++;
     kiln_log(&search->options->logger, KILN_LOG_INFO, "cache miss for %s: %s", kiln_step_label(step).text,
              reason_for_miss(choice));
     /* A guess is worth more than the estimates if it was timed, and is either near or about to be timed again. */
-    if (!choice->cost || !(near || search->may_time)) *choice->kernel.text = '\0';
+    if (!choice->cost || !(search->may_time || kiln_size_distance(choice->size, signature.size) <= NEAR))
+        *choice->kernel.text = '\0';
     if (choice->cost && choice->same_problem) problem->gain = (double)choice->first_cost / (double)choice->cost;
     if (!choice->same_problem) choice->effort = *choice->tried = 0;
     choice->size = signature.size;
@@ -119,7 +146,7 @@ static void conclude(kiln_search *search) {
         if (!problem->leader) continue;
         problem->choice.kernel = kiln_candidate_text(&problem->leader->candidate);
         if (search->broken || problem->option_count < 2 || (needless && !search->full)) continue;
-        problem->choice.effort = effort_of(search->options);
+        problem->choice.effort = effort_of(search);
         if (search->full) *problem->choice.tried = '\0';
         kiln_search_store(search, problem);
     }

@@ -121,7 +121,10 @@ static void parse_option(char *word, kiln_step *step) {
         break;
     case KILN_RESAMPLE: step->resample.axis = (int)number; break;
     case KILN_CONV: assert_true(parse_taps(word, &step->conv.taps)); break;
-    case KILN_ATTENTION: step->attention.scale = strtod(strchr(word, '=') + 1, NULL); break;
+    case KILN_ATTENTION:
+        if (strstr(word, "scale=")) step->attention.scale = strtod(strchr(word, '=') + 1, NULL);
+        step->attention.zero_nan_rows |= !strcmp(word, "zero_nan");
+        break;
     default: assert_true(reduction >= 0); step->reduction = reduction;
     }
 }

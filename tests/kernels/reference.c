@@ -253,6 +253,7 @@ static void attend(const job *j) {
             test_number *result = &j->results[row * width + e];
             for (int64_t n = 0; n < keys; n++) add_product(j, result, scores[n], v[(first_key + n) * width + e]);
             result->error = 5 * j->unit;
+            if (j->step->attention.zero_nan_rows && isnan(scores->real)) *result = (test_number){0};
         }
     }
     free(q);

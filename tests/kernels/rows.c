@@ -243,6 +243,8 @@ static const char *const written[] = {
     "attention/masked f32[2,2,19,16] f32[2,2,150,16] f32[2,2,150,16] f32[2,*2,19,150]:masked -> f32[2,2,19,16] scale=1",
     "attention/empty_rows f32[1,1,40,8] f32[1,1,2,8] f32[1,1,2,8] f32[1,1,40,2]:masked! -> f32[1,1,40,8] scale=1",
     "attention/long f32[1,2,141,72] f32[1,2,197,72] f32[1,2,197,128] f32[1,*2,*141,197] -> f32[1,2,141,128] scale=0.12",
+    "attention/zeroed_rows f32[1,1,40,16] f32[1,1,2,16] f32[1,1,2,16] f32[1,1,40,2]:masked -> f32[1,1,40,16] scale=1"
+        " zero_nan",
     "attention/f64 f64[1,2,5,6] f64[1,2,7,6] f64[1,2,7,4] f64[1,*2,*5,7] -> f64[1,2,5,4] scale=0.4",
 };
 /* NOLINTEND(bugprone-suspicious-missing-comma) */

@@ -138,14 +138,19 @@ static void a_full_search_improves_on_one_that_ran_out_of_time(void **state) {
     expect_warm(start_on(cpu, KILN_TUNE_FAST, variants), TEST_MAX_VARIANTS - 1);
 }
 
-static void nearby_shapes_share_a_choice_and_far_ones_start_from_it(void **state) {
+static void other_sizes_need_no_trial(void **state) {
     (void)state;
     const kiln_session_options options = {.cache = cache.text};
     assert_int_equal(test_start(cpu, options, second_is_faster, 64).chosen, 1);
     for (int side = 40; side < 140; side++) expect_warm(test_start(cpu, options, second_is_faster, side), 1);
-    const test_outcome far = test_start(cpu, options, (test_variant[]){{9 * MS, 9 * MS}, {90 * MS, 1 * MS}, {0}}, 260);
-    assert_int_equal(far.chosen, 1);
-    test_expect_words(far.log, "other sizes have been tuned");
+    expect_warm(test_start(cpu, options, second_is_faster, 1000), 1);
+    /* Far away, a much lower estimate outweighs the timing; but a full search starts from the timed one. */
+    const test_variant far[] = {{2 * MS, 2 * MS}, {9 * MS, 2 * MS}, {0}};
+    expect_warm(test_start(cpu, options, far, 400), 0);
+    const kiln_session_options full = {.cache = cache.text, .tuning = KILN_TUNE_FULL};
+    const test_outcome outcome = test_start(cpu, full, far, 30);
+    assert_int_equal(outcome.chosen, 1);
+    test_expect_words(outcome.log, "other sizes have been tuned");
 }
 
 static void start_and_crash(const test_variant *variants) {
@@ -213,7 +218,7 @@ int main(void) {
                                         TEST(an_unproven_kernel_needs_a_check),
                                         TEST(small_jobs_cost_no_trial_and_no_file),
                                         TEST(a_full_search_improves_on_one_that_ran_out_of_time),
-                                        TEST(nearby_shapes_share_a_choice_and_far_ones_start_from_it),
+                                        TEST(other_sizes_need_no_trial),
                                         TEST(a_kernel_that_twice_ends_the_process_is_not_tried_again),
                                         TEST(one_crash_is_forgiven),
                                         TEST(a_kernel_that_twice_loses_the_device_is_not_tried_again),
