@@ -264,6 +264,37 @@ KILN_API kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln
 KILN_API const kiln_operator_use *kiln_model_operator(const kiln_model *model, size_t index);
 /** The number of elements in the model's weights. */
 KILN_API uint64_t kiln_model_parameter_count(const kiln_model *model);
+/** A hash of the model's operators and weights, which is the same in every process. */
+KILN_API void kiln_model_fingerprint(const kiln_model *model, uint64_t fingerprint[2]);
+
+/** What a picture-to-picture model does. Sizes are in pixels, and pairs are height and width. */
+typedef struct kiln_picture_geometry {
+    int channels; /**< 1 or 3 */
+    kiln_layout layout;
+    int scale;
+    int64_t crop[2];    /**< n pixels give scale * n - crop */
+    int64_t minimum[2]; /**< the sizes that it takes are minimum + k * multiple */
+    int multiple;       /**< 0 if it takes one size only */
+    int alignment;      /**< moving the input by a multiple of this only moves the output */
+    int radius;         /**< how far away an input pixel can matter; -1 if the whole picture may */
+    /* For each input pixel, in fp32: */
+    double memory_bytes, largest_tensor_bytes, flops;
+} kiln_picture_geometry;
+
+/** Finds the geometry from the graph. If the model does not map a picture to one of the same or a whole multiple of
+ *  the size, the result is KILN_UNSUPPORTED with the reason. */
+KILN_API kiln_status kiln_model_picture_geometry(const kiln_model *model, kiln_picture_geometry *out, kiln_error *err);
+
+typedef struct kiln_pixel_conversion {
+    kiln_type input, output; /**< KILN_U8, KILN_U16, or KILN_F32 from 0 to 1, which is not clipped */
+    float white;             /**< the model's own number for white: 1 or 255 */
+    bool add_input;          /**< the model gives a residual, to which the enlarged input is added */
+} kiln_pixel_conversion;
+
+/** A model that takes and gives height x width x channels pixels, and converts them on the device. Its second output
+ *  has a float for each row of the first, which is not finite if some result in that row was not. */
+KILN_API kiln_status kiln_model_for_pixels(const kiln_model *model, const kiln_picture_geometry *geometry,
+                                           const kiln_pixel_conversion *conversion, kiln_model **out, kiln_error *err);
 
 /* ---- Sessions ---- */
 

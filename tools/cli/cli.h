@@ -18,6 +18,10 @@ int cli_devices(int argc, char **argv);
 int cli_info(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_tune(int argc, char **argv);
+int cli_upscale(int argc, char **argv);
+/* Through a link named realesrgan-ncnn-vulkan or upscayl-bin, kiln acts as that program. argv[0] is the link. */
+bool cli_is_upscaler_link(const char *program);
+int cli_upscale_as_link(int argc, char **argv);
 
 /* ---- report.c ---- */
 

@@ -8,6 +8,7 @@ static const struct command {
     const char *name, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"upscale", "enlarge a picture, a folder of them or video", cli_upscale},
     {"devices", "list the devices, and say why a back end has none", cli_devices},
     {"info", "describe a model's inputs, outputs and operators", cli_info},
     {"run", "run a model on .npy files", cli_run},
@@ -24,6 +25,7 @@ static void print_help(FILE *to) {
 }
 
 static int dispatch(int argc, char **argv) {
+    if (argc && cli_is_upscaler_link(argv[0])) return cli_upscale_as_link(argc, argv);
     if (argc < 2) {
         print_help(stderr);
         return CLI_USAGE;

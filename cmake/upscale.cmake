@@ -1,0 +1,31 @@
+# libkiln_upscale, which sees only the engine's public API.
+pkg_check_modules(UPSCALE REQUIRED IMPORTED_TARGET libpng libjpeg zlib libxxhash lcms2 libexif)
+file(GLOB upscale_sources CONFIGURE_DEPENDS src/upscale/*.c)
+add_library(kiln_upscale SHARED ${upscale_sources})
+add_library(kiln::upscale ALIAS kiln_upscale)
+kiln_embed(kiln_upscale up_builtin_model models/builtin-x4.onnx)
+target_include_directories(kiln_upscale PRIVATE src)
+target_link_libraries(kiln_upscale PUBLIC kiln PRIVATE PkgConfig::UPSCALE Threads::Threads m)
+target_compile_options(kiln_upscale PRIVATE $<$<CONFIG:Release>:-O3>) # its loops over rows are left to the vectoriser
+set_target_properties(kiln_upscale PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME upscale
+                                              INSTALL_RPATH "$ORIGIN")
+
+# kiln_upscale_feature(<name> <source file> <what is lost without it> <pkg-config modules...>)
+function(kiln_upscale_feature name source loss)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${ARGN})
+  if(${name}_FOUND)
+    target_compile_definitions(kiln_upscale PRIVATE UP_HAVE_${name})
+    target_link_libraries(kiln_upscale PRIVATE PkgConfig::${name})
+    return()
+  endif()
+  message(STATUS "kiln: no ${ARGV3}, so ${loss}")
+  if(source)
+    set_source_files_properties(src/upscale/${source} PROPERTIES HEADER_FILE_ONLY ON)
+  endif()
+endfunction()
+kiln_upscale_feature(ISAL "" "PNG files are written more slowly" libisal)
+kiln_upscale_feature(WEBP webp.c "no WebP pictures" libwebp libwebpmux)
+kiln_upscale_feature(TIFF tiff.c "no TIFF pictures" libtiff-4>=4.5)
+
+install(TARGETS kiln_upscale EXPORT kiln-targets)
+install(FILES include/kiln/upscale.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/kiln)

@@ -1,0 +1,49 @@
+#include "upscale/deflate.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+
+static size_t deflate_with_zlib(const uint8_t *bytes, size_t size, int level, uint8_t *out) {
+    enum { MEMORY_LEVEL = 8 };
+    z_stream z = {.next_in = (uint8_t *)bytes, .avail_in = size, .next_out = out, .avail_out = up_deflate_bound(size)};
+    if (deflateInit2(&z, level, Z_DEFLATED, -MAX_WBITS, MEMORY_LEVEL, Z_FILTERED) != Z_OK) return 0;
+    const bool done = deflate(&z, Z_SYNC_FLUSH) == Z_OK && z.avail_out;
+    deflateEnd(&z);
+    return done ? z.total_out : 0;
+}
+
+#ifdef UP_HAVE_ISAL
+#include <isa-l/crc.h>
+#include <isa-l/igzip_lib.h>
+
+size_t up_deflate_piece(const uint8_t *bytes, size_t size, int level, uint8_t *out) {
+    if (level) return deflate_with_zlib(bytes, size, level, out);
+    struct workspace {
+        struct isal_zstream z;
+        uint8_t tables[ISAL_DEF_LVL1_DEFAULT];
+    } *w = malloc(sizeof *w);
+    if (!w) return 0;
+    isal_deflate_stateless_init(&w->z);
+    w->z.level = 1;
+    w->z.level_buf = w->tables;
+    w->z.level_buf_size = sizeof w->tables;
+    w->z.flush = FULL_FLUSH;
+    w->z.next_in = (uint8_t *)bytes;
+    w->z.avail_in = size;
+    w->z.next_out = out;
+    w->z.avail_out = up_deflate_bound(size);
+    const size_t written = isal_deflate_stateless(&w->z) == COMP_OK ? w->z.total_out : 0;
+    free(w);
+    return written;
+}
+
+uint32_t up_crc32(uint32_t crc, const uint8_t *bytes, size_t size) { return crc32_gzip_refl(crc, bytes, size); }
+uint32_t up_adler32(const uint8_t *bytes, size_t size) { return isal_adler32(1, bytes, size); }
+#else
+size_t up_deflate_piece(const uint8_t *bytes, size_t size, int level, uint8_t *out) {
+    return deflate_with_zlib(bytes, size, level ? level : 1, out);
+}
+
+uint32_t up_crc32(uint32_t crc, const uint8_t *bytes, size_t size) { return crc32_z(crc, bytes, size); }
+uint32_t up_adler32(const uint8_t *bytes, size_t size) { return adler32_z(1, bytes, size); }
+#endif

@@ -1,0 +1,188 @@
+/* Devices: sharing them between pictures, their limits, and what to do when one fails. */
+#include "upscale/upscaler.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SMALLEST_RETRY = 96 * 96, MOST_PICTURES_AT_ONCE = 8 };
+/* A tile's memory on the host, where larger ones gain little; and the most for a picture that needs no blending then.
+ */
+static const double HOST_BYTES = 420e6, GENEROUS_HOST_BYTES = 2e9;
+
+static bool is_cpu(const up_lane *lane) { return !strcmp(kiln_device_describe(lane->device)->id, "cpu"); }
+
+static void take_device(const kiln_upscaler *u, up_lane *lane, kiln_device *device) {
+    const kiln_device_info *info = kiln_device_describe(lane->device = device);
+    lane->fp16 = !is_cpu(lane) && !u->options.force_fp32 &&
+                 (info->fast_fp16 || u->options.session.precision == KILN_PRECISION_FP16);
+    up_log(&u->options.session.logger, KILN_LOG_INFO, "device: %s (%s), %s", info->id, info->name,
+           lane->fp16 ? "fp16" : "fp32");
+}
+
+kiln_status up_open_lanes(kiln_upscaler *u, kiln_error *err) {
+    const size_t given = u->options.device_count, count = given ? given : 1;
+    if (!(u->lanes = calloc(count, sizeof *u->lanes))) return up_out_of_memory(err);
+    for (; u->lane_count < count; u->lane_count++) {
+        const char *id = given ? u->options.devices[u->lane_count] : NULL;
+        kiln_device *device;
+        UP_TRY(kiln_device_open(id, &device, err));
+        take_device(u, &u->lanes[u->lane_count], device);
+        u->may_fall_back = count == 1 && (!id || !strcmp(id, "auto"));
+    }
+    return KILN_OK;
+}
+
+static void add_figures(kiln_session_figures *sum, const up_lane *lane) {
+    for (int i = 0; i < 4; i++) {
+        if (!lane->sessions[i / 2][i % 2]) continue;
+        const kiln_session_figures own = kiln_session_get_figures(lane->sessions[i / 2][i % 2]);
+        sum->kernels_compiled += own.kernels_compiled;
+        sum->tuning_trials += own.tuning_trials;
+        sum->cache_hits += own.cache_hits;
+        sum->cache_misses += own.cache_misses;
+    }
+}
+
+static void close_sessions(kiln_upscaler *u, up_lane *lane) {
+    add_figures(&u->retired, lane);
+    for (int i = 0; i < 4; i++) kiln_session_release(lane->sessions[i / 2][i % 2]);
+    memset(lane->sessions, 0, sizeof lane->sessions);
+}
+
+void up_close_lanes(kiln_upscaler *u) {
+    for (size_t i = 0; i < u->lane_count; i++) {
+        close_sessions(u, &u->lanes[i]);
+        kiln_device_release(u->lanes[i].device);
+    }
+    free(u->lanes);
+}
+
+kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *u) {
+    pthread_mutex_lock(&u->lock);
+    for (size_t i = 0; i < u->lane_count;) {
+        if (u->lanes[i].busy) {
+            pthread_cond_wait(&u->lane_freed, &u->lock);
+            i = 0;
+        } else {
+            i++;
+        }
+    }
+    kiln_session_figures sum = u->retired;
+    for (size_t i = 0; i < u->lane_count; i++) add_figures(&sum, &u->lanes[i]);
+    pthread_mutex_unlock(&u->lock);
+    return sum;
+}
+
+up_lane *up_lane_acquire(kiln_upscaler *u) {
+    pthread_mutex_lock(&u->lock);
+    up_lane *lane = u->lanes;
+    while (lane->busy) {
+        if (++lane < u->lanes + u->lane_count) continue;
+        pthread_cond_wait(&u->lane_freed, &u->lock);
+        lane = u->lanes;
+    }
+    lane->busy = true;
+    pthread_mutex_unlock(&u->lock);
+    return lane;
+}
+
+void up_lane_release(kiln_upscaler *u, up_lane *lane) {
+    pthread_mutex_lock(&u->lock);
+    lane->busy = false;
+    pthread_cond_broadcast(&u->lane_freed);
+    pthread_mutex_unlock(&u->lock);
+}
+
+/* A quarter of the memory leaves room for the display, other programs, and a second session in fp32. */
+double up_tile_limit(kiln_upscaler *u, bool generous) {
+    pthread_mutex_lock(&u->lock);
+    double limit = u->tile_limit ? u->tile_limit : INT32_MAX;
+    for (const up_lane *lane = u->lanes; lane < u->lanes + u->lane_count; lane++) {
+        const kiln_device_info *info = kiln_device_describe(lane->device);
+        double bytes = info->memory_bytes ? (double)info->memory_bytes / 4 : HOST_BYTES;
+        if (is_cpu(lane) || info->software) bytes = fmin(bytes, generous ? GENEROUS_HOST_BYTES : HOST_BYTES);
+        if (u->options.tile) bytes = INFINITY;
+        limit = fmin(limit, bytes / u->geometry.memory_bytes);
+        if (info->max_tensor_bytes)
+            limit = fmin(limit, (double)info->max_tensor_bytes / u->geometry.largest_tensor_bytes);
+    }
+    pthread_mutex_unlock(&u->lock);
+    return limit;
+}
+
+int up_pictures_at_once(kiln_upscaler *u) {
+    int count = 0;
+    pthread_mutex_lock(&u->lock);
+    for (size_t i = 0; i < u->lane_count; i++)
+        count += 2 + (is_cpu(&u->lanes[i]) ? 0 : (int)up_min(up_core_count() / 2, MOST_PICTURES_AT_ONCE - 2));
+    pthread_mutex_unlock(&u->lock);
+    return count;
+}
+
+static kiln_status wrap_pixels(const kiln_pixels *p, kiln_tensor **out, kiln_error *err) {
+    return kiln_tensor_wrap(p->data, p->type, 3, (int64_t[]){p->height, p->width, p->channels}, out, err);
+}
+
+kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output, bool *finite,
+                           kiln_error *err) {
+    float *sums = malloc((size_t)output->height * sizeof *sums);
+    kiln_tensor *tensors[3] = {0};
+    kiln_status status = sums ? wrap_pixels(input, &tensors[0], err) : up_out_of_memory(err);
+    if (!status) status = wrap_pixels(output, &tensors[1], err);
+    if (!status) status = kiln_tensor_wrap(sums, KILN_F32, 1, &output->height, &tensors[2], err);
+    if (!status) status = kiln_session_run(session, tensors, 1, tensors + 1, 2, err);
+    *finite = true;
+    for (int64_t y = 0; !status && y < output->height; y++) *finite &= isfinite(sums[y]) != 0;
+    for (size_t i = 0; i < UP_COUNT(tensors); i++) kiln_tensor_release(tensors[i]);
+    free(sums);
+    return status;
+}
+
+kiln_status up_lane_run(kiln_upscaler *u, up_lane *lane, int64_t tiles, const kiln_pixels *input,
+                        const kiln_pixels *output, kiln_error *err) {
+    const bool wide = input->type == KILN_U16;
+    kiln_session_options options = u->options.session;
+    if (!options.expected_runs) options.expected_runs = u->expected_pictures * (uint64_t)tiles;
+    /* fp16 has 11 bits, so 16-bit pictures get it only on request. */
+    for (int fp16 = lane->fp16 && (!wide || options.precision == KILN_PRECISION_FP16); fp16 >= 0; fp16--) {
+        kiln_session **session = &lane->sessions[wide][fp16];
+        options.precision = fp16 ? KILN_PRECISION_FP16 : KILN_PRECISION_MODEL;
+        if (!*session) UP_TRY(kiln_session_create(u->models[wide], lane->device, &options, session, err));
+        bool finite;
+        UP_TRY(up_run_session(*session, input, output, &finite, err));
+        if (finite) return KILN_OK;
+        if (fp16) up_log(&options.logger, KILN_LOG_INFO, "a tile overflowed in fp16, and is done again in fp32");
+    }
+    return up_fail(err, KILN_INVALID_ARGUMENT, "the model's result is not finite (NaN or infinity), even in fp32");
+}
+
+/* With the lock held. The device is opened anew, since the old one may be lost. */
+static bool change_course(kiln_upscaler *u, up_lane *lane, double pixels, const kiln_error *cause) {
+    const kiln_device_info info = *kiln_device_describe(lane->device);
+    /* Tiles that went over the limit cannot be made smaller. */
+    const bool shrink = pixels > SMALLEST_RETRY && u->geometry.multiple && (!u->tile_limit || pixels <= u->tile_limit);
+    if (!shrink && (!u->may_fall_back || is_cpu(lane))) return false;
+    kiln_device *device = NULL;
+    if (!kiln_device_open(shrink ? info.id : "cpu", &device, NULL)) {
+        kiln_device_release(lane->device);
+        take_device(u, lane, device);
+    }
+    if (!shrink && !device) return false;
+    u->tile_limit = shrink ? pixels / 4 : 0;
+    u->course++;
+    up_log(&u->options.session.logger, KILN_LOG_WARNING, "%s %s; going on with %s", info.id,
+           cause->status == KILN_OUT_OF_MEMORY ? "ran out of memory" : "stopped working",
+           shrink ? "smaller tiles" : "the CPU");
+    up_log(&u->options.session.logger, KILN_LOG_DEBUG, "%s", cause->message);
+    return true;
+}
+
+bool up_lane_recover(kiln_upscaler *u, up_lane *lane, double pixels, int course, const kiln_error *cause) {
+    if (cause->status != KILN_OUT_OF_MEMORY && cause->status != KILN_DEVICE_ERROR) return false;
+    pthread_mutex_lock(&u->lock);
+    close_sessions(u, lane);
+    const bool again = course != u->course || change_course(u, lane, pixels, cause);
+    pthread_mutex_unlock(&u->lock);
+    return again;
+}

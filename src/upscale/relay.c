@@ -1,0 +1,21 @@
+#include "upscale/relay.h"
+
+static void *deliver(void *argument) {
+    up_relay *relay = argument;
+    relay->result.status = relay->sink.take(relay->sink.user, &relay->rows, &relay->result);
+    return NULL;
+}
+
+kiln_status up_relay_wait(up_relay *relay, kiln_error *err) {
+    if (relay->running) pthread_join(relay->thread, NULL);
+    relay->running = false;
+    if (relay->result.status && err) *err = relay->result;
+    return relay->result.status;
+}
+
+kiln_status up_relay_pass(up_relay *relay, const kiln_pixels *rows, bool last, kiln_error *err) {
+    UP_TRY(up_relay_wait(relay, err));
+    relay->rows = *rows;
+    relay->running = !last && !pthread_create(&relay->thread, NULL, deliver, relay);
+    return relay->running ? KILN_OK : relay->sink.take(relay->sink.user, rows, err);
+}

@@ -1,0 +1,71 @@
+/* Errors, arithmetic, pixels and threads, for the whole library. */
+#pragma once
+
+#include <kiln/upscale.h>
+
+#define UP_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
+#define UP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define UP_TRY(call)                                                                                                   \
+    do {                                                                                                               \
+        const kiln_status tried = (call);                                                                              \
+        if (tried) return tried;                                                                                       \
+    } while (0)
+
+/* Sets the message, or with `wrap` puts "context: " before it. `err` may be NULL. */
+void up_set_error(kiln_error *err, kiln_status status, bool wrap, const char *format, ...) UP_PRINTF(4, 5);
+/* These yield the status. */
+#define up_fail(err, status, ...) (up_set_error(err, status, false, __VA_ARGS__), (status))
+#define up_wrap(err, status, ...) (up_set_error(err, status, true, __VA_ARGS__), (status))
+#define up_out_of_memory(err) up_fail(err, KILN_OUT_OF_MEMORY, "out of memory")
+#define up_system_error(err) up_fail(err, KILN_IO_ERROR, "%s", strerror(errno))
+
+/* Front ends take "Error", "failed", "invalid", "tile size", "read" and "write" for a failure, so messages avoid them.
+ */
+void up_log(const kiln_logger *logger, kiln_log_level level, const char *format, ...) UP_PRINTF(3, 4);
+
+/* Released with free(); NULL if memory ran out. */
+char *up_format(const char *format, ...) UP_PRINTF(1, 2);
+
+static inline int64_t up_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t up_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t up_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t up_round_up(int64_t a, int64_t b) { return up_ceil_div(a, b) * b; }
+
+/* ---- Pixels. Within the library, `row_bytes` is always set. ---- */
+
+static inline int up_sample_bytes(const kiln_pixels *p) { return p->type == KILN_U8 ? 1 : p->type == KILN_U16 ? 2 : 4; }
+static inline int up_pixel_bytes(const kiln_pixels *p) { return p->channels * up_sample_bytes(p); }
+static inline int up_white(const kiln_pixels *p) { return p->type == KILN_U8 ? UINT8_MAX : UINT16_MAX; }
+static inline bool up_has_alpha(const kiln_pixels *p) { return p->channels % 2 == 0; }
+static inline int up_colours(const kiln_pixels *p) { return p->channels < 3 ? 1 : 3; }
+static inline uint8_t *up_row(const kiln_pixels *p, int64_t y) { return (uint8_t *)p->data + y * p->row_bytes; }
+
+/* As in JPEG and BT.601, on which luma models are trained. */
+static inline float up_luma(const float *rgb) { return 0.299F * rgb[0] + 0.587F * rgb[1] + 0.114F * rgb[2]; }
+
+/* Sample `index` of a row. */
+static inline int up_get(const void *row, int64_t index, kiln_type type) {
+    return type == KILN_U8 ? ((const uint8_t *)row)[index] : ((const uint16_t *)row)[index];
+}
+
+static inline void up_put(void *row, int64_t index, kiln_type type, int value) {
+    if (type == KILN_U8)
+        ((uint8_t *)row)[index] = (uint8_t)value;
+    else
+        ((uint16_t *)row)[index] = (uint16_t)value;
+}
+
+/* A rectangle of `p`, in the same memory. */
+kiln_pixels up_part(const kiln_pixels *p, int64_t x, int64_t y, int64_t width, int64_t height);
+/* Gives `p` uninitialised memory for its size, which is released with free(p->data). */
+kiln_status up_allocate(kiln_pixels *p, kiln_error *err);
+void up_copy(const kiln_pixels *from, const kiln_pixels *to);
+/* Rows of floats hold the samples' own numbers. Storing rounds and clips them. */
+void up_load_floats(const void *row, kiln_type type, int64_t count, float *to);
+void up_store_floats(const float *from, int64_t count, kiln_type type, void *row);
+
+/* ---- Threads ---- */
+
+int up_core_count(void);
+/* Calls work(user, i) for each i below `count`, on up to `threads` threads, the caller's among them. */
+void up_parallel(size_t count, int threads, void (*work)(void *user, size_t index), void *user);

@@ -1,0 +1,244 @@
+#include "upscale.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_DEVICES = 16, MOST_PICTURES_AT_ONCE = 64, NO_PRECISION = 2 };
+
+typedef struct request {
+    cli_engine engine;
+    cli_model_choice model;
+    kiln_upscaler_options options;
+    kiln_upscale_job job;
+    kiln_upscale_stream stream;
+    cli_progress progress;
+    bool json;
+    char device_names[MOST_DEVICES][48];
+    const char *devices[MOST_DEVICES];
+} request;
+
+/* Options that need more parsing than the table gives. */
+typedef struct texts {
+    const char *tiles, *gpus, *jobs, *shard, *resize, *frame_size;
+    int width, pixel_format;
+    double compression;
+} texts;
+
+static _Noreturn void refuse(const char *option, const char *form, const char *text) {
+    cli_usage_error("upscale", "%s takes %s, not \"%s\"", option, form, text);
+}
+
+/* Whole numbers from `least` with one of `separators` between them. Yields how many. */
+static size_t read_numbers(const char *option, const char *form, const char *text, const char *separators, long least,
+                           size_t most, long *numbers) {
+    size_t count = 0;
+    for (char *end = (char *)text;; end++) {
+        const char *start = end;
+        const long number = strtol(start, &end, 10);
+        if (end == start || count == most || number < least || number > INT32_MAX || !strchr(separators, *end))
+            refuse(option, form, text);
+        numbers[count++] = number;
+        if (!*end) return count;
+    }
+}
+
+static void read_size(const char *option, const char *text, int64_t *width, int64_t *height) {
+    long sides[2];
+    if (read_numbers(option, "WIDTHxHEIGHT", text, "x", 1, 2, sides) != 2) refuse(option, "WIDTHxHEIGHT", text);
+    *width = sides[0];
+    *height = sides[1];
+}
+
+/* -g counts Vulkan's devices, as realesrgan-ncnn-vulkan does. */
+static void read_devices(request *r, const char *gpus) {
+    size_t count = 0;
+    for (const char *rest = r->engine.device; rest && count < MOST_DEVICES; count++) {
+        const int length = (int)strcspn(rest, ",");
+        snprintf(r->device_names[count], sizeof r->device_names[0], "%.*s", length, rest);
+        rest = rest[length] ? rest + length + 1 : NULL;
+    }
+    if (!count && gpus && *gpus && strcmp(gpus, "auto") != 0) {
+        long ids[MOST_DEVICES];
+        count = read_numbers("-g", "GPU numbers, or -1 for the CPU", gpus, ",", -1, MOST_DEVICES, ids);
+        for (size_t i = 0; i < count; i++)
+            snprintf(r->device_names[i], sizeof r->device_names[0], ids[i] < 0 ? "cpu" : "vulkan:%ld", ids[i]);
+    }
+    for (size_t i = 0; i < count; i++) r->devices[i] = r->device_names[i];
+    r->options.devices = r->devices;
+    r->options.device_count = count;
+}
+
+static void read_lists(request *r, const texts *t) {
+    long numbers[MOST_DEVICES + 2];
+    size_t count = t->tiles ? read_numbers("-t", "a size, or 0", t->tiles, ",", 0, MOST_DEVICES, numbers) : 0;
+    while (count--)
+        if (numbers[count] && (!r->options.tile || numbers[count] < r->options.tile))
+            r->options.tile = (int)numbers[count];
+    count = t->jobs ? read_numbers("-j", "LOAD:PROC:SAVE", t->jobs, ":,", 1, CLI_COUNT(numbers), numbers) : 0;
+    long sum = 0;
+    while (count--) sum += numbers[count];
+    r->job.pictures_at_once = sum < MOST_PICTURES_AT_ONCE ? (int)sum : MOST_PICTURES_AT_ONCE;
+    if (!t->shard) return;
+    if (read_numbers("--shard", "I/N", t->shard, "/", 0, 2, numbers) != 2 || !numbers[1] || numbers[0] > numbers[1])
+        refuse("--shard", "I/N, with I at most N", t->shard);
+    r->job.shard = (int)numbers[0];
+    r->job.shards = (int)numbers[1];
+}
+
+static void read_texts(request *r, const texts *t) {
+    static const kiln_pixels raw_forms[] = {{.channels = 3, KILN_U8},  {.channels = 4, KILN_U8},
+                                            {.channels = 1, KILN_U8},  {.channels = 3, KILN_U16},
+                                            {.channels = 4, KILN_U16}, {.channels = 1, KILN_U16}};
+    read_devices(r, t->gpus);
+    read_lists(r, t);
+    r->options.width = t->width;
+    if (t->resize) read_size("-r", t->resize, &r->options.width, &r->options.height);
+    r->stream.raw = raw_forms[t->pixel_format];
+    if (t->frame_size) read_size("--size", t->frame_size, &r->stream.raw.width, &r->stream.raw.height);
+    if (t->compression > 100) cli_usage_error("upscale", "-c takes a number from 0 to 100");
+    r->job.compression = (int)(t->compression + 0.5);
+    if (!r->model.scale && r->options.scale < 100 && r->options.scale == (int)r->options.scale)
+        r->model.scale = (int)r->options.scale;
+    r->options.session = r->engine.options;
+    r->options.force_fp32 = r->engine.options.precision == KILN_PRECISION_MODEL;
+    if ((int)r->engine.options.precision == NO_PRECISION) r->options.session.precision = KILN_PRECISION_MODEL;
+}
+
+static void parse(request *r, int argc, char **argv) {
+    texts t = {0};
+    const cli_option options[] = {
+        {"input", 'i', "PATH", "a picture, a folder, or - for video", .text = &r->job.input},
+        {"output", 'o', "PATH", "a picture, a folder, or - for video", .text = &r->job.output},
+        {"model", 'm', "PATH", "a model, or a folder of them; by default the built-in one", .text = &r->model.path},
+        {"name", 'n', "NAME", "a model in that folder", .text = &r->model.name},
+        {"scale", 's', "X", "of the output; by default the model's own", .real = &r->options.scale},
+        {"width", 'w', "N", "of the output, in place of a scale", .number = &t.width, .least = 1},
+        {"resize", 'r', "WxH", "the output's exact size", .text = &t.resize},
+        {"model-scale", 'z', "N", "picks NAME-xN, if that is not the output's scale", .number = &r->model.scale},
+        {"format", 'f', "png|jpg|webp|tiff", "of the outputs in a folder", .text = &r->job.format},
+        {"compression", 'c', "0..100", "JPEG and WebP lose this much quality; PNG tries harder",
+         .real = &t.compression},
+        {"tile", 't', "N", "a tile's size without its overlap; by default, what fits", .text = &t.tiles},
+        {"tta", 'x', NULL, "average eight flips and turns", .flag = &r->options.augment},
+        {"gpu", 'g', "N,...", "Vulkan devices, or -1 for the CPU; --device takes a list too", .text = &t.gpus},
+        {"jobs", 'j', "LOAD:PROC:SAVE", "their sum is how many pictures are under way", .text = &t.jobs},
+        {"shard", 0, "I/N", "do one of N parts of the folder; I counts from 0 or from 1", .text = &t.shard},
+        {"overwrite", 0, NULL, "redo a folder's outputs that are up to date", .flag = &r->job.overwrite},
+        {"size", 0, "WxH", "video is raw frames of this size, and not y4m", .text = &t.frame_size},
+        {"pix-fmt", 0, "rgb24|rgba|gray|rgb48le|rgba64le|gray16le", "of raw frames", .choice = &t.pixel_format},
+        {"progress", 0, "auto|bar|lines|json|none", "json gives JSON lines", .choice = &r->progress.style},
+        {"json", 0, NULL, "print a summary as JSON", .flag = &r->json},
+        {0}};
+    const cli_syntax syntax = {"upscale -i IN -o OUT [-m MODEL]",
+                               "Upscales a picture, a folder with all below it, or video between pipes.",
+                               options,
+                               &r->engine,
+                               0,
+                               argc};
+    r->engine.options.precision = (kiln_precision)NO_PRECISION;
+    for (int i = cli_parse(&syntax, argc, argv); i < argc; i++) /* front ends pass "" for an option that is off */
+        if (*argv[i]) cli_usage_error(argv[0], "unexpected argument \"%s\"", argv[i]);
+    if (!r->job.input || !r->job.output) cli_usage_error(argv[0], "-i and -o are both needed");
+    if (!strcmp(r->job.input, "-")) r->stream.input = stdin;
+    if (!strcmp(r->job.output, "-")) r->stream.output = stdout;
+    if (!r->stream.input != !r->stream.output || (t.frame_size && !r->stream.input) || (r->json && r->stream.input))
+        cli_usage_error(argv[0], "video takes both -i - and -o -, and no --json");
+    read_texts(r, &t);
+}
+
+static kiln_upscaler *running;
+static volatile sig_atomic_t caught;
+
+static void interrupt(int number) {
+    caught = number;
+    kiln_upscaler_cancel(running); /* NOLINT(bugprone-signal-handler): it only sets an atomic flag */
+}
+
+/* The first signal lets the drafts be removed; a second ends the program at once. Ignored ones stay ignored. */
+static void catch_signals(void (*handler)(int)) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < CLI_COUNT(numbers); i++) {
+        struct sigaction before, action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
+        if (!sigaction(numbers[i], NULL, &before) && before.sa_handler != SIG_IGN) sigaction(numbers[i], &action, NULL);
+    }
+}
+
+static kiln_status run(request *r, kiln_upscaler *upscaler, kiln_error *err) {
+    r->job.report = r->stream.report = cli_progress_report;
+    r->job.user = r->stream.user = &r->progress;
+    r->progress.work_start_ms = cli_milliseconds();
+    signal(SIGPIPE, SIG_IGN);
+    if (r->stream.input) return kiln_upscale_video(upscaler, &r->stream, err);
+    running = upscaler;
+    catch_signals(interrupt);
+    const kiln_status status = kiln_upscale_files(upscaler, &r->job, err);
+    catch_signals(SIG_DFL);
+    return status;
+}
+
+static void summarize(const request *r, kiln_upscaler *upscaler) {
+    const cli_progress *p = &r->progress;
+    const kiln_session_figures f = kiln_upscaler_get_figures(upscaler);
+    const double total_ms = cli_milliseconds() - p->start_ms;
+    const json_int_t done = (json_int_t)p->counts[KILN_UPSCALE_DONE];
+    const json_int_t skipped = (json_int_t)p->counts[KILN_UPSCALE_UP_TO_DATE];
+    cli_progress_clear(p);
+    if (p->verbose && done)
+        fprintf(stderr,
+                "kiln: first result: %.0f ms after the start (%" PRIu64 " kernels compiled, %" PRIu64
+                " tuning trials)\n",
+                p->first_result_ms, f.kernels_compiled, f.tuning_trials);
+    if ((p->verbose || p->style == CLI_PROGRESS_BAR) && done + skipped)
+        fprintf(stderr, "kiln: %lld upscaled and %lld up to date, in %.2f s\n", done, skipped, total_ms / 1000);
+    if (!r->json) return;
+    cli_print_json_line(json_pack("{sI sI sI sI sf sf sI sI sI}", "done", done, "up_to_date", skipped, "ignored",
+                                  (json_int_t)p->counts[KILN_UPSCALE_IGNORED], "failed",
+                                  (json_int_t)p->counts[KILN_UPSCALE_FAILED], "first_result_ms", p->first_result_ms,
+                                  "total_ms", total_ms, "kernels_compiled", (json_int_t)f.kernels_compiled,
+                                  "tuning_trials", (json_int_t)f.tuning_trials, "cache_hits", (json_int_t)f.cache_hits),
+                        stdout);
+}
+
+static int upscale(int argc, char **argv, const char *program) {
+    request r = {.model.program = program, .progress.start_ms = cli_milliseconds()};
+    parse(&r, argc, argv);
+    cli_progress *p = &r.progress;
+    struct stat input;
+    if (!p->style) p->style = isatty(STDERR_FILENO) && !program ? CLI_PROGRESS_BAR : CLI_PROGRESS_LINES;
+    p->json_file = r.json || r.stream.output ? stderr : stdout;
+    p->verbose = r.engine.verbosity;
+    p->is_folder = !stat(r.job.input, &input) && S_ISDIR(input.st_mode);
+    p->as_upscayl = program && !strncmp(basename(program), "upscayl", strlen("upscayl"));
+
+    kiln_error err = {0};
+    kiln_model *model = NULL;
+    kiln_upscaler *upscaler = NULL;
+    kiln_status status = cli_load_upscaling_model(&r.model, &model, &err);
+    if (!status) status = kiln_upscaler_create(model, &r.options, &upscaler, &err);
+    if (status == KILN_UNSUPPORTED && model && r.model.path) cli_prefix_error(&err, "\"%s\"", r.model.path);
+    kiln_model_release(model);
+    if (!status) status = run(&r, upscaler, &err);
+    if (upscaler) summarize(&r, upscaler);
+    kiln_upscaler_release(upscaler);
+    if (status && program) cli_prefix_error(&err, "Error: upscaling failed"); /* the words that front ends watch for */
+    const int exit_status = cli_finish(status, &err);
+    if (caught) raise(caught);
+    return exit_status;
+}
+
+int cli_upscale(int argc, char **argv) { return upscale(argc, argv, NULL); }
+
+bool cli_is_upscaler_link(const char *program) {
+    const char *name = basename(program);
+    return !strncmp(name, "realesrgan", strlen("realesrgan")) || !strncmp(name, "upscayl", strlen("upscayl"));
+}
+
+int cli_upscale_as_link(int argc, char **argv) {
+    const char *program = argv[0];
+    argv[0] = "upscale";
+    return upscale(argc, argv, program);
+}

@@ -1,0 +1,37 @@
+/* The parts of `kiln upscale`. */
+#pragma once
+
+#include "cli.h"
+
+#include <kiln/upscale.h>
+
+/* ---- upscale_model.c ---- */
+
+typedef struct cli_model_choice {
+    const char *path, *name; /* -m and -n; either may be NULL */
+    int scale;               /* picks among a name's files; 0 if none was given */
+    const char *program;     /* the link that kiln was started by, if it acts as another program; else NULL */
+} cli_model_choice;
+
+/* Gives NULL for the built-in model. */
+kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err);
+
+/* ---- upscale_progress.c ---- */
+
+enum { CLI_PROGRESS_AUTO, CLI_PROGRESS_BAR, CLI_PROGRESS_LINES, CLI_PROGRESS_JSON, CLI_PROGRESS_NONE };
+
+typedef struct cli_progress {
+    int style;
+    FILE *json_file;
+    bool verbose, is_folder, as_upscayl;
+    double start_ms, work_start_ms, first_result_ms, drawn_ms;
+    size_t counts[KILN_UPSCALE_FAILED + 1]; /* by kind of event */
+    char line[16];                          /* the latest percentage */
+} cli_progress;
+
+/* `user` is a cli_progress. */
+void cli_progress_report(void *user, const kiln_upscale_event *event);
+/* Makes way for other text. */
+void cli_progress_clear(const cli_progress *progress);
+/* Prints a value on one line, and releases it. */
+void cli_print_json_line(json_t *value, FILE *to);

@@ -1,0 +1,102 @@
+/* Finds the model that -m and -n mean, by the conventions of the programs whose model folders people have. */
+#include "upscale.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool is_kind(const char *path, mode_t kind) {
+    struct stat file;
+    return !stat(path, &file) && (file.st_mode & S_IFMT) == kind;
+}
+
+/* Takes over `stem`. The result is released with free(). */
+static char *find_stem(const char *folder, char *stem) {
+    static const char *const endings[] = {".param", ".onnx", ".mnn", ""};
+    char *path = NULL;
+    for (size_t i = 0; i < CLI_COUNT(endings) && !path; i++) {
+        path = cli_format("%s/%s%s", folder, stem, endings[i]);
+        if (is_kind(path, S_IFREG)) break;
+        free(path);
+        path = NULL;
+    }
+    free(stem);
+    return path;
+}
+
+/* waifu2x and Real-CUGAN take a noise level for -n. */
+static char *find_by_noise(const char *folder, long noise, int scale) {
+    char *path = noise < 0    ? find_stem(folder, cli_format("scale2.0x_model"))
+                 : scale == 1 ? find_stem(folder, cli_format("noise%ld_model", noise))
+                              : find_stem(folder, cli_format("noise%ld_scale2.0x_model", noise));
+    if (path) return path;
+    return find_stem(folder, noise > 0 ? cli_format("up%dx-denoise%ldx", scale, noise)
+                                       : cli_format("up%dx-%s", scale, noise ? "conservative" : "no-denoise"));
+}
+
+static char *find_named(const char *folder, const char *name, int scale) {
+    char *end, *path = find_stem(folder, cli_format("%s", name));
+    if (!path && scale) path = find_stem(folder, cli_format("%s-x%d", name, scale));
+    if (!path) path = find_stem(folder, cli_format("%s-x4", name));
+    const long noise = strtol(name, &end, 10);
+    return path || *end || end == name ? path : find_by_noise(folder, noise, scale ? scale : 2);
+}
+
+static char *find_default(const char *folder, int scale) {
+    static const char *const names[] = {"realesr-animevideov3", "realesrgan-x4plus", "-1", "0"};
+    char *path = NULL;
+    for (size_t i = 0; i < CLI_COUNT(names) && !path; i++) path = find_named(folder, names[i], scale);
+    return path;
+}
+
+static int is_model_file(const struct dirent *entry) {
+    const char *ending = strrchr(entry->d_name, '.');
+    return *entry->d_name != '.' && ending &&
+           (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn"));
+}
+
+/* With no name, a folder's only model is meant. Otherwise the error lists what there is. */
+static kiln_status find_only(const char *folder, const char *name, char **path, kiln_error *err) {
+    struct dirent **entries = NULL;
+    const int count = scandir(folder, &entries, is_model_file, alphasort);
+    if (count < 0) return cli_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
+    if (count == 1 && !name) *path = cli_format("%s/%s", folder, entries[0]->d_name);
+    char *list = cli_format("%s", count ? "" : " none");
+    for (int i = 0; i < count; i++) {
+        char *longer = cli_format("%s%s %s", list, i ? "," : "", entries[i]->d_name);
+        free(list);
+        free(entries[i]);
+        list = longer;
+    }
+    if (name) cli_set_error(err, KILN_IO_ERROR, "\"%s\" has no model \"%s\"; it has%s", folder, name, list);
+    if (!name && !*path) cli_set_error(err, KILN_IO_ERROR, "choose a model of \"%s\" with -n; it has%s", folder, list);
+    free(list);
+    free(entries);
+    return *path ? KILN_OK : KILN_IO_ERROR;
+}
+
+/* realesrgan-ncnn-vulkan also looks for a relative folder beside itself. */
+static char *locate_folder(const cli_model_choice *choice) {
+    const char *folder = choice->path ? choice->path : "models";
+    const char *slash = choice->program ? strrchr(choice->program, '/') : NULL;
+    const bool beside = slash && *folder != '/' && !is_kind(folder, S_IFDIR);
+    return cli_format("%.*s%s", beside ? (int)(slash + 1 - choice->program) : 0, beside ? choice->program : "", folder);
+}
+
+kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err) {
+    *out = NULL;
+    if (!choice->path && !choice->name && !choice->program) return KILN_OK;
+    char *folder = locate_folder(choice), *path = NULL;
+    kiln_status status = KILN_OK;
+    if (choice->path && !choice->name && !is_kind(folder, S_IFDIR))
+        path = cli_format("%s", choice->path);
+    else
+        path = choice->name ? find_named(folder, choice->name, choice->scale) : find_default(folder, choice->scale);
+    if (!path && (choice->path || choice->name)) status = find_only(folder, choice->name, &path, err);
+    if (path) status = kiln_model_load(path, out, err);
+    free(path);
+    free(folder);
+    return status;
+}
