@@ -167,7 +167,7 @@ kiln_status kiln_registry_find(const char *id, kiln_device_address *out, kiln_er
     if (digits && (!*digits || strlen(digits) > 6 || digits[strspn(digits, "0123456789")]))
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "a device's number must follow the colon, as in vulkan:0");
     if (!copy_name(out->backend_name, id, name_length)) return fail_unknown(err);
-    int count;
+    int count = 0;
     KILN_TRY(load_backend(out, &count, err));
     out->index = digits ? (int)strtol(digits, NULL, 10) : best_index(*out, count);
     if (out->index < count) return KILN_OK;
@@ -179,7 +179,7 @@ bool kiln_registry_open_best(kiln_device **out) {
         for (size_t row = 0; row < KILN_COUNT(known); row++) {
             kiln_device_address address = {0};
             snprintf(address.backend_name, NAME_BYTES, "%s", known[row].name);
-            int count;
+            int count = 0;
             if (load_backend(&address, &count, NULL)) continue;
             for (; address.index < count; address.index++)
                 if (rank_of(&address) == rank && !kiln_device_open_at(&address, out, NULL)) return true;
@@ -201,7 +201,7 @@ static void visit_backend(const char *name, device_visitor *visit, void *user) {
     kiln_device_address address = {0};
     memcpy(address.backend_name, name, NAME_BYTES);
     kiln_error err = {0};
-    int count;
+    int count = 0;
     if (load_backend(&address, &count, &err)) {
         visit_absent(name, &err, visit, user);
         return;

@@ -1,4 +1,4 @@
-"""Models on the back ends that KILN_BACKEND_PATH adds: the example, built outside the tree, and CUDA's stand-in."""
+"""Modules as the program loads them: the example, built outside the tree, CUDA's stand-in, and the compilers."""
 
 import json
 import os
@@ -48,7 +48,10 @@ def check_on(kiln, device, folder, case):
     assert listed[f"{device}:0"]["software"]
     options = ("--device", device, "--tune", "off")
     assert "1 passed, 0 failed" in kiln("check", case, *options, env=settings).stdout
+    settings["LD_DEBUG"] = "files"
     warm = kiln("bench", MODEL, "--shape", "1x3x9x11", "--runs", 1, "--json", *options, env=settings)
+    assert f"kiln_{device}.so" in warm.stderr
+    assert "libnvrtc" not in warm.stderr
     figures = json.loads(warm.stdout)
     assert (figures["host_steps"], figures["kernels_compiled"]) == (0, 0)
     assert figures["cache_hits"] > 0
@@ -65,3 +68,10 @@ def test_the_cuda_stand_in_runs_a_model(kiln, program, case):
     if not (folder / "libcuda.so.1").exists():
         pytest.skip("for want of the CUDA stand-in")
     check_on(kiln, "cuda", folder, case)
+
+
+def test_a_warm_start_on_vulkan_loads_no_compiler(kiln, need_device, case):
+    options = ("--device", need_device("vulkan"), "--tune", "off", "--cache", case / "cache")
+    cold, warm = (kiln("check", case, *options, env={"LD_DEBUG": "files"}).stderr for _ in range(2))
+    assert "kiln-glsl.so" in cold
+    assert "kiln-glsl.so" not in warm

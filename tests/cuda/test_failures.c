@@ -32,7 +32,7 @@ static kiln_status add_five(kiln_bytes binary, int32_t *numbers, kiln_error *err
 
 static void every_failure_is_survived(void **state) {
     (void)state;
-    kiln_device *device;
+    kiln_device *device = NULL;
     if (!getenv("KILN_BACKEND_PATH") || kiln_device_open("cuda", &device, NULL)) {
         printf("SKIPPED for want of the CUDA stand-in\n");
         skip();
