@@ -56,7 +56,7 @@ static kiln_view gemm_operand(kiln_builder *b, int index, const char *transposed
 static void lower_gemm(kiln_builder *b) {
     const kiln_view product = kiln_integer_matmul(b, gemm_operand(b, 0, "transA"), kiln_input(b, 2),
                                                   gemm_operand(b, 3, "transB"), kiln_input(b, 5));
-    const kiln_view sums = kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 6));
+    const kiln_view sums = kiln_add_integer_bias(b, product, kiln_optional_input(b, 6));
     const kiln_view unit =
         kiln_mul(b, kiln_scaled(b, kiln_input(b, 1), kiln_attr_float(b, "alpha", 1)), kiln_input(b, 4));
     kiln_output(b, 0,

@@ -5,6 +5,8 @@
 
 static kiln_view to_f32(kiln_builder *b, kiln_view x) { return kiln_encode(b, x, KILN_F32); }
 
+static kiln_view to_i32(kiln_builder *b, kiln_view x) { return kiln_cast(b, x, KILN_I32); }
+
 kiln_quantizer kiln_quantizer_input(kiln_builder *b, int index) {
     return (kiln_quantizer){kiln_input(b, index), kiln_optional_input(b, index + 1)};
 }
@@ -147,6 +149,10 @@ typedef struct product {
     uint32_t summed;
 } product;
 
+static double largest(kiln_builder *b, kiln_view constant) {
+    return kiln_read_double(b, kiln_reduce(b, KILN_MAXIMUM, constant, (1U << constant.rank) - 1));
+}
+
 /* Whether every partial sum is an integer that f32 holds, for any x of up to 255 either way. */
 static bool fits_f32(kiln_builder *b, const product *p, kiln_view weights) {
     const double limit = 0x1p24 / UINT8_MAX;
@@ -154,8 +160,7 @@ static bool fits_f32(kiln_builder *b, const product *p, kiln_view weights) {
     for (int axis = 0; axis < weights.rank; axis++)
         if (p->summed >> axis & 1) worst *= (double)weights.shape[axis];
     if (worst <= limit || !kiln_is_constant(b, weights)) return worst <= limit;
-    const kiln_view totals = kiln_reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_ABS, weights), p->summed);
-    return kiln_read_double(b, kiln_reduce(b, KILN_MAXIMUM, totals, (1U << totals.rank) - 1)) <= limit;
+    return largest(b, kiln_reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_ABS, weights), p->summed)) <= limit;
 }
 
 /* The fast kernels are those for f32, so the sum is halved until they give each part exactly. */
@@ -163,16 +168,24 @@ static kiln_view sum_exactly(kiln_builder *b, const product *p, kiln_view x, kil
     if (fits_f32(b, p, weights)) {
         const kiln_view sums = p->multiply(b, x, weights);
         kiln_keep_exact(b, sums);
-        return kiln_cast(b, sums, KILN_I32);
+        return sums;
     }
     const int64_t depth = weights.shape[p->weights_axis], half = depth / 2;
-    if (!half || x.shape[p->x_axis] != depth)
-        return p->multiply(b, kiln_cast(b, x, KILN_I32), kiln_cast(b, weights, KILN_I32));
-    const kiln_view first =
-        sum_exactly(b, p, kiln_slice(b, x, p->x_axis, 0, half), kiln_slice(b, weights, p->weights_axis, 0, half));
-    return kiln_add(b, first,
-                    sum_exactly(b, p, kiln_slice(b, x, p->x_axis, half, depth - half),
-                                kiln_slice(b, weights, p->weights_axis, half, depth - half)));
+    if (!half || x.shape[p->x_axis] != depth) return p->multiply(b, to_i32(b, x), to_i32(b, weights));
+    kiln_view parts[2];
+    for (int i = 0; i < 2; i++) {
+        const int64_t start = i * half, count = i ? depth - half : half;
+        parts[i] = to_i32(b, sum_exactly(b, p, kiln_slice(b, x, p->x_axis, start, count),
+                                         kiln_slice(b, weights, p->weights_axis, start, count)));
+    }
+    return kiln_add(b, parts[0], parts[1]);
+}
+
+/* An addition in f32 rounds as converting the integer sum would, and fuses better, provided that f32 holds the bias. */
+kiln_view kiln_add_integer_bias(kiln_builder *b, kiln_view sums, kiln_view bias) {
+    if (!bias.block) return sums;
+    const bool fits = kiln_is_constant(b, bias) && largest(b, kiln_unary(b, KILN_OP_ABS, to_f32(b, bias))) < 0x1p24;
+    return kiln_affine(b, fits ? sums : to_i32(b, sums), KILN_NO_VIEW, bias);
 }
 
 static kiln_view integer_product(kiln_builder *b, const product *p, kiln_view x, kiln_view x_zero, kiln_view w,
@@ -194,9 +207,8 @@ kiln_view kiln_integer_matmul(kiln_builder *b, kiln_view x, kiln_view x_zero, ki
 }
 
 static void lower_matmul_integer(kiln_builder *b) {
-    kiln_output(b, 0,
-                kiln_integer_matmul(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1),
-                                    kiln_optional_input(b, 3)));
+    const kiln_view x = kiln_input(b, 0), y = kiln_input(b, 1);
+    kiln_output(b, 0, to_i32(b, kiln_integer_matmul(b, x, kiln_optional_input(b, 2), y, kiln_optional_input(b, 3))));
 }
 
 static void lower_qlinear_matmul(kiln_builder *b) {
@@ -219,13 +231,13 @@ static kiln_view integer_conv(kiln_builder *b, kiln_view x, kiln_view x_zero, ki
     kiln_require(b, x.rank > 2 && w.rank > 2, "the input and the weights need a spatial axis");
     const product p = {convolve, 1, 1, (1U << w.rank) - 2};
     const kiln_view sums = integer_product(b, &p, x, per_axis(b, x_zero, x, 1), w, per_axis(b, w_zero, w, 0));
-    return kiln_affine(b, sums, KILN_NO_VIEW, kiln_per_channel(b, bias, sums, "B"));
+    return kiln_add_integer_bias(b, sums, kiln_per_channel(b, bias, sums, "B"));
 }
 
 static void lower_conv_integer(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0), w = kiln_input(b, 1);
     kiln_output(b, 0,
-                integer_conv(b, kiln_input(b, 0), kiln_optional_input(b, 2), kiln_input(b, 1),
-                             kiln_optional_input(b, 3), KILN_NO_VIEW));
+                to_i32(b, integer_conv(b, x, kiln_optional_input(b, 2), w, kiln_optional_input(b, 3), KILN_NO_VIEW)));
 }
 
 static void lower_qlinear_conv(kiln_builder *b) {
