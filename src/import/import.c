@@ -11,6 +11,7 @@ static const struct format {
     kiln_status (*import)(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
 } formats[] = {
     {".onnx", kiln_import_onnx_file},
+    {".param", kiln_import_ncnn_file},
 };
 
 #define EXPORT_IT "; export it to ONNX first"

@@ -31,3 +31,4 @@ kiln_status kiln_refuse_foreign(const uint8_t *bytes, size_t size, kiln_error *e
 
 /* One for each format: `model` is the file at `path`. */
 kiln_status kiln_import_onnx_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
+kiln_status kiln_import_ncnn_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
