@@ -73,6 +73,7 @@ static const struct {
     kiln_pass *run;
     kiln_optimization least; /* the lowest level that has it */
 } passes[] = {
+    {kiln_divide_large_weights, KILN_OPTIMIZE_NONE},
     {kiln_simplify, KILN_OPTIMIZE_NONE},
     {kiln_remove_copies, KILN_OPTIMIZE_NO_FUSION},
     {kiln_find_normalizations, KILN_OPTIMIZE_ALL},

@@ -21,6 +21,8 @@ bool kiln_device_runs(const kiln_capabilities *device, const kiln_step *step);
 
 typedef kiln_status kiln_pass(kiln_program *program, const kiln_target *target, kiln_error *err);
 
+/* On a GPU, weights that a kernel cannot reach at once are used a part at a time. */
+kiln_pass kiln_divide_large_weights;
 /* f16 temporaries become f32 and constants of one element become literals. */
 kiln_pass kiln_simplify;
 /* A block that is only copied into another is made to live there instead. */
