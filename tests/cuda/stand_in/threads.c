@@ -1,5 +1,5 @@
-/* Each warp runs for as long as it can before the next has a turn, and odd blocks take their warps in reverse. So a
- * missing barrier gives a wrong result on every run. */
+/* Each warp, and each warpgroup, runs for as long as it can before the next has a turn, and odd blocks take their warps
+ * in reverse. So a missing barrier gives a wrong result on every run. */
 #include "threads.h"
 
 #include <stdbool.h>
@@ -11,7 +11,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { STACK_BYTES = 256 << 10, WARP = 32 };
+enum { STACK_BYTES = 256 << 10, WARP = 32, WARPGROUP = 4 /* warps */ };
 
 typedef struct fibre {
     void *resume[5]; /* __builtin_setjmp() switches stacks with no system call, and unseen by sanitizers */
@@ -121,10 +121,12 @@ static void run_block(bool reversed) {
     memset(machine.shared, 0xff, machine.shared_bytes);
     if (kernel->static_shared) memset(kernel->static_shared, 0xff, kernel->static_shared_end - kernel->static_shared);
     for (unsigned thread = 0; thread < running->threads; thread++) fibres[thread].state = READY;
-    for (bool progressed = true; progressed;) {
-        progressed = false;
-        for (unsigned warp = 0; warp < warps; warp++)
-            progressed |= run_warp((reversed ? warps - 1 - warp : warp) * WARP);
+    /* After any progress, the turn goes back to the start of the warpgroup; after a round with none, the block is over.
+     */
+    for (unsigned turn = 0, idle = 0; idle < warps;) {
+        const bool progressed = run_warp((reversed ? warps - 1 - turn : turn) * WARP);
+        idle = progressed ? 0 : idle + 1;
+        turn = progressed ? turn - turn % WARPGROUP : (turn + 1) % warps;
     }
     for (unsigned thread = 0; thread < running->threads; thread++)
         if (fibres[thread].state != DONE) stand_in_fault("a thread waits for others that never come");
