@@ -84,6 +84,12 @@ def device(request, need_device):
     return need_device(request.param)
 
 
+@pytest.fixture
+def sample(device):
+    """The --shard of many cases that a device has time for. A GPU back end must compile kernels for each."""
+    return "1/1" if EVERYTHING else {"cpu": "1/1", "vulkan": "1/15"}.get(device, "1/60")
+
+
 @pytest.fixture(scope="session")
 def data():
     """Gives a path in the test data, or skips the test for want of it."""

@@ -4,16 +4,18 @@ import fcntl
 import fnmatch
 import json
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
 
+import cases
+import mutations
 import pytest
 
 HERE = Path(__file__).parent
 KNOWN_FAILURES = [line.split("\t") for line in (HERE / "known_failures.tsv").read_text().splitlines()[1:]]
 SUITE_SIZE = 1818
-GPU_SHARE = 25  # each of their kernels must be compiled, so they take one case in this many
 REAL_MODELS = [
     "espcn_x3",
     "go_0_dim_output",
@@ -77,12 +79,12 @@ def check_suite(kiln, suite, device, shard, env=None):
     assert report["passed_without_host_steps"] >= len(report["cases"]) * 2 / 3
 
 
-def test_suite(kiln, suite, device, everything):
-    check_suite(kiln, suite, device, "1/1" if everything or device == "cpu" else f"1/{GPU_SHARE}")
+def test_suite(kiln, suite, device, sample):
+    check_suite(kiln, suite, device, sample)
 
 
 def test_suite_at_vulkans_minimum_limits(kiln, suite, need_device, everything):
-    shard = "1/1" if everything else f"{GPU_SHARE // 2}/{GPU_SHARE}"
+    shard = "1/1" if everything else "8/15"
     check_suite(kiln, suite, need_device("vulkan"), shard, {"KILN_DEVICE_LIMITS": "minimum"})
 
 
@@ -107,3 +109,14 @@ def test_large_model(kiln, store, device, everything, name):
     command = [sys.executable, HERE.parent.parent / "tools/models/make_large.py", store, name]
     subprocess.run(command, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}, check=True)  # its idle threads spin
     assert check_model(kiln, store / name, device) == 0
+
+
+def test_mutated_cases_give_a_result_or_a_message(kiln, suite, tmp_path, everything):
+    rng = random.Random(1)
+    folders = [path.parent for path in sorted(suite.glob("*/*/model.onnx")) if "expanded" not in path.parent.name]
+    for number, folder in enumerate(rng.choices(folders, k=10000 if everything else 600)):
+        if case := mutations.mutated_case(rng, folder):
+            cases.save(tmp_path / f"{number}_{folder.name}", case, [])
+    report = json.loads(kiln("check", tmp_path, "--device", "cpu", "--json", status=1).stdout)
+    ran = [case for case in report["cases"] if "output_0.pb" in case["reason"]]  # it looked for the expected result
+    assert 0.2 < len(ran) / len(report["cases"]) < 0.8

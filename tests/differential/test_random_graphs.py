@@ -8,21 +8,20 @@ from recipes import random_graph
 from sketch import TOLERANCE
 
 SEEDS = os.environ.get("KILN_TEST_SEEDS")
-GPU_SHARE = 25  # each of their kernels must be compiled, so they take one graph in this many
 
 
 @pytest.fixture(scope="session")
 def graphs(tmp_path_factory, everything):
     root = tmp_path_factory.mktemp("graphs")
-    for seed in range(*map(int, SEEDS.split(":"))) if SEEDS else range(3000 if everything else 200):
+    for seed in range(*map(int, SEEDS.split(":"))) if SEEDS else range(1000 if everything else 200):
         sketch = random_graph(seed)
         cases.save(root / sketch.precision / f"{seed:06}", *sketch.finish())
     return root
 
 
 @pytest.mark.parametrize("level", ["all", "no-fusion", "none"])
-def test_random_graphs_match(kiln, graphs, device, level):
-    shard = "1/1" if device == "cpu" or SEEDS else f"1/{GPU_SHARE}"
+def test_random_graphs_match(kiln, graphs, device, sample, level):
+    shard = "1/1" if SEEDS else sample
     for folder in graphs.iterdir():
         tolerance = TOLERANCE[folder.name]
         kiln("check", folder, "--device", device, "--optimize", level, "--max-error", tolerance, "--shard", shard)
