@@ -12,7 +12,7 @@ enum {
     STAMP_SECONDS = 3600, /* a use is recorded only this often, so that most warm starts write nothing */
 };
 
-/* An entry of the file's that this session has used or written. */
+/* An entry of the file's that this session has used. */
 typedef struct use {
     kiln_hash topic, key;
     bool stale; /* its time of use is to be written */
@@ -24,7 +24,7 @@ struct kiln_cache {
     const void *shipped_bytes;
     size_t shipped_size;
     kiln_store unsaved, file, shipped;
-    bool opened, has_unsaved, has_stale, wrote, warned, warned_of_shipped;
+    bool opened, has_unsaved, has_stale, inspected, warned, warned_of_shipped;
     bool writable;        /* as far as is known */
     kiln_error misplaced; /* why there is no path */
     kiln_table uses;
@@ -75,7 +75,7 @@ static void open_files(kiln_cache *cache) {
 static void note_use(kiln_cache *cache, const kiln_cache_entry *entry) {
     kiln_hash id = entry->topic;
     kiln_hash_add(&id, &entry->key, sizeof entry->key);
-    use *note = entry->kind == KILN_CACHE_ATTEMPT || kiln_table_find(&cache->uses, id) ? NULL : malloc(sizeof *note);
+    use *note = kiln_table_find(&cache->uses, id) ? NULL : malloc(sizeof *note);
     if (!note) return;
     const int64_t now = time(NULL);
     *note = (use){entry->topic, entry->key, entry->used < now - STAMP_SECONDS || entry->used > now + STAMP_SECONDS};
@@ -121,8 +121,6 @@ void kiln_cache_put(kiln_cache *cache, const kiln_cache_entry *entry) {
     if (!cache || (entry->kind == KILN_CACHE_CODE && !cache->writable) || !open_unsaved(cache)) return;
     kiln_cache_entry stamped = *entry;
     stamped.used = time(NULL);
-    note_use(cache, &stamped);
-    cache->wrote = true;
     kiln_store_put(&cache->unsaved, &stamped, KILN_IF_AS_THOROUGH, NULL);
 }
 
@@ -157,6 +155,10 @@ static kiln_status heal(kiln_cache *cache, kiln_error *err) {
 static kiln_status write_changes(kiln_cache *cache, kiln_error *err) {
     kiln_store *file = &cache->file;
     if (!file->db) KILN_TRY(kiln_store_open(&cache->place, KILN_STORE_CREATE, file, err));
+    /* New entries could overwrite sound ones, or be lost, where there is damage that no read has met. */
+    if (cache->has_unsaved && !cache->inspected && !file->blank && !file->damaged)
+        KILN_TRY(kiln_store_inspect(file, err));
+    cache->inspected |= cache->has_unsaved;
     if (file->damaged) KILN_TRY(heal(cache, err));
     KILN_TRY(kiln_store_begin(file, err));
     kiln_status status = kiln_store_copy(&cache->unsaved, NULL, file, KILN_IF_AS_THOROUGH, err);
@@ -183,25 +185,8 @@ void kiln_cache_save(kiln_cache *cache) {
         cache->has_unsaved = kiln_store_run(&cache->unsaved, NULL, NULL, "DELETE FROM " KILN_STORE_TABLE) != KILN_OK;
 }
 
-static bool cross_off(void *user, const kiln_cache_entry *entry) {
-    const use **wanted = user;
-    if (*wanted && kiln_hash_equal((*wanted)->key, entry->key)) *wanted = NULL;
-    return true;
-}
-
-/* A damaged index may lose entries with no error, and would then do so at every start. */
-static void read_back(kiln_cache *cache) {
-    const use *wanted = NULL;
-    for (size_t i = 0; i < cache->uses.capacity && !wanted; i++)
-        if ((wanted = cache->uses.slots[i].value))
-            kiln_store_visit(&cache->file, &wanted->topic, cross_off, &wanted, NULL);
-    if (wanted) kiln_store_inspect(&cache->file, NULL);
-}
-
 void kiln_cache_close(kiln_cache *cache) {
     if (!cache) return;
-    kiln_cache_save(cache);
-    if (cache->wrote && cache->writable && cache->file.db) read_back(cache);
     kiln_cache_save(cache);
     kiln_store_close(&cache->unsaved);
     kiln_store_close(&cache->file);

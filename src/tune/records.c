@@ -21,14 +21,22 @@ static kiln_hash fault_topic(const kiln_records *records) {
     return topic;
 }
 
-/* A mark with this process's own number is from an earlier one that had it too, as in a container. */
-static bool is_under_way(int64_t process) {
-    return process > 0 && process != getpid() && (kill((pid_t)process, 0) == 0 || errno == EPERM);
+/* Tells this process from an earlier one with the same id, as in a container. It is half of each attempt's key. */
+static uint64_t process_token(void) {
+    static atomic_uint_fast64_t token;
+    uint_fast64_t unset = 0;
+    atomic_compare_exchange_strong(&token, &unset, (uint64_t)(kiln_seconds() * 1e9) | 1);
+    return token;
+}
+
+static bool is_under_way(const kiln_cache_entry *attempt) {
+    if (attempt->detail == getpid()) return attempt->key.high == process_token();
+    return attempt->detail > 0 && (kill((pid_t)attempt->detail, 0) == 0 || errno == EPERM);
 }
 
 static bool take_fault(void *user, const kiln_cache_entry *entry) {
     kiln_records *records = user;
-    if (entry->kind == KILN_CACHE_ATTEMPT && is_under_way(entry->detail)) return false;
+    if (entry->kind == KILN_CACHE_ATTEMPT && is_under_way(entry)) return false;
     for (size_t i = 0; i < records->faults.count; i++)
         if (kiln_hash_equal(records->faults.items[i].key, entry->key)) return false;
     return KILN_APPEND(records->faults, (kiln_fault){kernel_of(entry), entry->key, entry->kind == KILN_CACHE_WRONG});
@@ -141,27 +149,32 @@ bool kiln_faults_bar(const kiln_records *records, const kiln_candidate *candidat
 }
 
 static kiln_fault store_fault(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate,
-                              bool wrong) {
-    kiln_fault fault = {.kernel = kiln_candidate_text(candidate), .wrong = wrong};
-    kiln_hash_add_text(&fault.key, fault.kernel.text);
-    if (!wrong) kiln_hash_add(&fault.key, (double[]){getpid(), kiln_seconds()}, 2 * sizeof(double));
-    put(records, step,
-        (kiln_cache_entry){.topic = fault_topic(records),
-                           .key = fault.key,
-                           .kind = wrong ? KILN_CACHE_WRONG : KILN_CACHE_ATTEMPT,
-                           .kernel = fault.kernel.text,
-                           .detail = wrong ? 0 : getpid()});
+                              kiln_cache_entry entry) {
+    const kiln_fault fault = {kiln_candidate_text(candidate), entry.key, entry.kind == KILN_CACHE_WRONG};
+    entry.topic = fault_topic(records);
+    entry.kernel = fault.kernel.text;
+    put(records, step, entry);
     kiln_cache_save(records->cache);
     return fault;
 }
 
 void kiln_faults_add_wrong(kiln_records *records, const kiln_step *step, const kiln_candidate *candidate) {
-    const kiln_fault fault = store_fault(records, step, candidate, true);
+    kiln_cache_entry entry = {.kind = KILN_CACHE_WRONG};
+    kiln_hash_add_text(&entry.key, kiln_candidate_text(candidate).text);
+    const kiln_fault fault = store_fault(records, step, candidate, entry);
     (void)KILN_APPEND(records->faults, fault); /* the search has dropped it from this problem in any case */
 }
 
 kiln_hash kiln_attempt_begin(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate) {
-    return store_fault(records, step, candidate, false).key;
+    const kiln_hash key = {kiln_hash_unique().low + (uint64_t)getpid(), process_token()};
+    store_fault(records, step, candidate,
+                (kiln_cache_entry){.key = key, .kind = KILN_CACHE_ATTEMPT, .detail = getpid()});
+    return key;
+}
+
+void kiln_attempt_fail(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate,
+                       kiln_hash attempt) {
+    store_fault(records, step, candidate, (kiln_cache_entry){.key = attempt, .kind = KILN_CACHE_ATTEMPT});
 }
 
 void kiln_attempt_end(const kiln_records *records, kiln_hash attempt) {

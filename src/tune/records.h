@@ -41,8 +41,11 @@ bool kiln_faults_wrong(const kiln_records *records, const kiln_candidate *candid
 bool kiln_faults_bar(const kiln_records *records, const kiln_candidate *candidate);
 void kiln_faults_add_wrong(kiln_records *records, const kiln_step *step, const kiln_candidate *candidate);
 
-/* Leaves a mark in the file, which counts as a crash unless the attempt is ended. */
+/* Leaves a mark in the file, which counts as a crash if the process ends before the attempt does. */
 kiln_hash kiln_attempt_begin(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate);
 void kiln_attempt_end(const kiln_records *records, kiln_hash attempt);
+/* Makes it count at once. */
+void kiln_attempt_fail(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate,
+                       kiln_hash attempt);
 /* For a candidate that has now run to the end: an earlier crash was not its doing. */
 void kiln_faults_forgive(kiln_records *records, const kiln_candidate *candidate);

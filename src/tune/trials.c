@@ -187,7 +187,7 @@ static kiln_status challenge(contest *c, kiln_option *option) {
     return KILN_OK;
 }
 
-/* False if the option could not be run. A failure of the device leaves the attempt's mark, as a crash would. */
+/* False if the option could not be run. A failure of the device counts as a crash. */
 static bool attempt(contest *c, kiln_option *option) {
     kiln_search *search = c->search;
     const kiln_step *step = c->problem->task->step;
@@ -201,7 +201,10 @@ static bool attempt(contest *c, kiln_option *option) {
         search->broken = status == KILN_DEVICE_ERROR;
     }
     kiln_rig_withdraw(c->rig, c->challenger);
-    if (!search->broken) kiln_attempt_end(&search->records, mark);
+    if (search->broken)
+        kiln_attempt_fail(&search->records, step, &option->candidate, mark);
+    else
+        kiln_attempt_end(&search->records, mark);
     if (!status) kiln_faults_forgive(&search->records, &option->candidate);
 
     const kiln_logger *logger = &search->options->logger;

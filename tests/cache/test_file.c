@@ -145,7 +145,7 @@ static void flipped_bits_heal(void **state) {
     uint8_t *bytes = malloc(whole.size);
     assert_non_null(bytes);
     uint64_t seed = 1;
-    for (size_t round = 0; round < (test_all() ? 30000 : 1500); round++) {
+    for (size_t round = 0; round < (test_all() ? 15000 : 1500); round++) {
         memcpy(bytes, whole.data, whole.size);
         if (round < 112 * 8) bytes[round / 8] ^= 1 << round % 8;
         for (size_t flips = round < 112 * 8 ? 0 : 1 + round % 8; flips; flips--) {

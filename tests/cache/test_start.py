@@ -2,6 +2,7 @@
 
 import json
 import random
+import resource
 import signal
 import subprocess
 import time
@@ -150,6 +151,17 @@ def test_a_file_that_is_no_cache_is_kept(kiln, case, cache):
     for command in ["tune", case.model], ["cache", "clear"], ["cache", "prune"], ["cache", "list"]:
         assert "not a kiln cache" in kiln(*command, "--cache", cache, status=1).stderr
     assert cache.read_text() == "my notes\n"
+
+
+def test_tune_fails_on_a_full_disk(kiln, need_device, case, cache):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (18000, 18000))
+
+    gpu = need_device("vulkan")
+    arguments = ["tune", case.model, "-i", case.input, "--device", gpu, "--tune", "off", "--cache", cache]
+    result = kiln(*arguments, status=1, preexec_fn=limit_files, env={"MESA_SHADER_CACHE_DISABLE": "true"})
+    assert result.stderr.count("warning") == 1
+    assert "did not all reach" in result.stderr
 
 
 def test_tune_merge_list_prune_and_clear(kiln, case, cache, tmp_path):

@@ -1,6 +1,7 @@
 /* What the tuner tries, chooses and remembers. */
 #include "base/math.h"
 #include "support/testing.h"
+#include "tune/records.h"
 #include "tune/world.h"
 
 #include <stdio.h>
@@ -190,6 +191,22 @@ static void one_crash_is_forgiven(void **state) {
     assert_int_equal(items, 1); /* the choice, and no mark */
 }
 
+static void attempts_by_other_sessions_are_no_crashes(void **state) {
+    (void)state;
+    kiln_cache *shared;
+    kiln_runtime *runtime;
+    kiln_records records;
+    assert_ok(kiln_cache_open(&(kiln_session_options){.cache = cache.text}, &shared, &err));
+    assert_ok(kiln_runtime_create(cpu, shared, NULL, 1, &runtime, &err));
+    kiln_records_open(&records, runtime);
+    const kiln_candidate candidate = {&(kiln_family){"made_up"}, {2}};
+    for (int i = 0; i < 3; i++) kiln_attempt_begin(&records, &(kiln_step){0}, &candidate);
+    assert_int_equal(start_on(cpu, KILN_TUNE_FAST, second_is_faster).chosen, 1);
+    kiln_records_close(&records);
+    kiln_runtime_destroy(runtime);
+    kiln_cache_close(shared);
+}
+
 static void a_kernel_that_twice_loses_the_device_is_not_tried_again(void **state) {
     (void)state;
     const test_variant variants[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, TEST_LOSES_DEVICE}, {0}};
@@ -221,6 +238,7 @@ int main(void) {
                                         TEST(other_sizes_need_no_trial),
                                         TEST(a_kernel_that_twice_ends_the_process_is_not_tried_again),
                                         TEST(one_crash_is_forgiven),
+                                        TEST(attempts_by_other_sessions_are_no_crashes),
                                         TEST(a_kernel_that_twice_loses_the_device_is_not_tried_again),
                                         TEST(a_shipped_cache_serves_and_the_faster_choice_wins_a_merge)};
     const struct CMUnitTest everywhere[] = {TEST(the_fastest_wins_and_a_new_driver_starts_from_it),

@@ -46,8 +46,19 @@ static kiln_status tune_shapes(cli_job *job, const cli_list *shapes, const cli_l
     return KILN_OK;
 }
 
-/* A run goes on without its cache, but here the file is the whole point. */
-static kiln_status check_writable(const char *cache, kiln_error *err) { return kiln_cache_merge(cache, NULL, 0, err); }
+/* A run goes on without its cache, but here the file is the whole point: a new session must find the last shapes. */
+static kiln_status check_kept(const cli_job *job, kiln_session_options options, const char *path, kiln_error *err) {
+    kiln_session *session;
+    options.tuning = KILN_TUNE_OFF;
+    options.logger.write = NULL;
+    CLI_TRY(kiln_session_create(job->model, kiln_session_device(job->session), &options, &session, err));
+    kiln_status status = kiln_session_prepare(session, job->inputs, job->input_count, err);
+    const kiln_session_figures tuned = kiln_session_get_figures(job->session);
+    if (!status && tuned.tuning_trials + tuned.kernels_compiled && kiln_session_get_figures(session).cache_misses)
+        status = cli_fail(err, KILN_IO_ERROR, "the results did not all reach the cache \"%s\"", path);
+    kiln_session_release(session);
+    return status;
+}
 
 int cli_tune(int argc, char **argv) {
     cli_engine engine = {.options.tuning = KILN_TUNE_FULL};
@@ -73,13 +84,14 @@ int cli_tune(int argc, char **argv) {
     kiln_error err;
     kiln_status status = kiln_cache_locate(engine.options.cache, path, sizeof path, &err);
     if (!status) status = cli_job_open(&job, argv[operand], NULL, &engine, &err);
-    if (!status) status = check_writable(engine.options.cache, &err);
+    if (!status) status = kiln_cache_merge(engine.options.cache, NULL, 0, &err); /* a bad place fails early */
     for (size_t done = 0; !status && (!done || done < shapes.count);) {
         cli_list set = {done ? shapes.items + done : shapes.items};
         set.count = set_length(set.items, shapes.count - done, job.input_count - files.count);
         status = tune_shapes(&job, &set, &files, &err);
         done += set.count ? set.count : 1;
     }
+    if (!status) status = check_kept(&job, engine.options, path, &err);
     if (!status) printf("the cache is %s\n", path);
     cli_job_close(&job);
     free(shapes.items);
