@@ -9,7 +9,6 @@
 #include <zlib.h>
 
 enum { STRIP_BYTES = 256 << 10, STRIPS_AT_ONCE = 64 };
-enum { SUB = 1, UP, AVERAGE, PAETH };
 
 typedef struct strip {
     uint8_t *compressed; /* NULL if memory ran out */
@@ -40,23 +39,25 @@ static kiln_status write_chunk(FILE *file, const char *type, const void *data, s
     return up_write(file, tail, sizeof tail, err);
 }
 
-static inline uint8_t paeth(int16_t left, int16_t up, int16_t corner) {
-    const int16_t a = (int16_t)abs(up - corner), b = (int16_t)abs(left - corner);
-    const int16_t c = (int16_t)abs(up + left - 2 * corner);
-    return (uint8_t)((a <= b) & (a <= c) ? left : b <= c ? up : corner);
+static inline uint8_t distance(uint8_t a, uint8_t b) { return (uint8_t)((a > b ? a : b) - (a < b ? a : b)); }
+
+/* In bytes throughout, for the widest vectors. The corner can win only if it lies between the other two. */
+static inline uint8_t paeth(uint8_t left, uint8_t up, uint8_t corner) {
+    const uint8_t from_left = distance(up, corner), from_up = distance(left, corner);
+    const uint8_t nearer = from_left <= from_up ? left : up, least = from_left < from_up ? from_left : from_up;
+    return ((left < corner) != (up < corner)) & (distance(from_left, from_up) < least) ? corner : nearer;
 }
 
-static void filter_row(int filter, const uint8_t *row, const uint8_t *above, int64_t size, int pixel,
-                       uint8_t *restrict to) {
-    for (int i = 0; i < pixel; i++) to[i] = row[i] - (filter == SUB ? 0 : above[i] >> (filter == AVERAGE));
-    if (filter == SUB)
-        for (int64_t i = pixel; i < size; i++) to[i] = row[i] - row[i - pixel];
-    if (filter == UP)
-        for (int64_t i = pixel; i < size; i++) to[i] = row[i] - above[i];
-    if (filter == AVERAGE)
-        for (int64_t i = pixel; i < size; i++) to[i] = row[i] - ((row[i - pixel] + above[i]) >> 1);
-    if (filter == PAETH)
-        for (int64_t i = pixel; i < size; i++) to[i] = row[i] - paeth(row[i - pixel], above[i], above[i - pixel]);
+/* Paeth's filter gives the smallest files from a fast compressor, on nearly all pictures. Yields the filter's number. */
+static uint8_t filter_row(const uint8_t *row, const uint8_t *above, int64_t size, int pixel, uint8_t *restrict to) {
+    enum { UP = 2, PAETH = 4 };
+    if (!memcmp(row, above, (size_t)size)) {
+        memset(to, 0, (size_t)size);
+        return UP;
+    }
+    for (int i = 0; i < pixel; i++) to[i] = row[i] - above[i];
+    for (int64_t i = pixel; i < size; i++) to[i] = row[i] - paeth(row[i - pixel], above[i], above[i - pixel]);
+    return PAETH;
 }
 
 static void swap_bytes(uint8_t *bytes, int64_t size) {
@@ -79,8 +80,7 @@ static void compress_strip(void *user, size_t index) {
     if (!raw) return;
     for (int64_t y = first; y < first + count; y++, to += size + 1) {
         const uint8_t *row = up_row(rows, y), *above = y ? up_row(rows, y - 1) : w->above;
-        to[0] = UP;
-        filter_row(to[0], row, above, size, pixel, to + 1);
+        to[0] = filter_row(row, above, size, pixel, to + 1);
         if (rows->type == KILN_U16) swap_bytes(to + 1, size); /* filters treat the two bytes apart */
     }
     s->adler = up_adler32(raw, s->raw_size);

@@ -1,0 +1,5 @@
+# It links the shared libraries, and not the engine's archive, in order to stand between them.
+add_executable(test_upscale_library upscale/library.c)
+target_link_libraries(test_upscale_library PRIVATE kiln_upscale PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
+set_target_properties(test_upscale_library PROPERTIES ENABLE_EXPORTS ON)
+add_test(NAME upscale/library COMMAND test_upscale_library)
