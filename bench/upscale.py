@@ -1,6 +1,6 @@
 """Measures the upscaler on the CPU, beside its peers.
 
-    pip install numpy pillow ncnn
+    apt-get install time; pip install numpy pillow ncnn
     python bench/upscale.py [folder] [png] [large] [many]
 
 folder  50 photos of mixed sizes through Real-ESRGAN's Compact, against upscale_peer.py, in alternating rounds
@@ -80,20 +80,20 @@ def bytes_in(folder: Path) -> int:
 def folder_to_folder(work: Path) -> None:
     source = write_crops(work / "in", 50, 120, 400)
     peer = (sys.executable, Path(__file__).with_name("upscale_peer.py"), COMPACT, source, work / "theirs")
-    times: dict[str, list[float]] = {}
+    costs: dict[str, list[Cost]] = {}
     for _ in range(ROUNDS):
         (work / "cache").unlink(missing_ok=True)
-        times.setdefault("kiln, with no cache", []).append(kiln(source, work / "ours", "-m", COMPACT).seconds)
+        costs.setdefault("kiln, with no cache", []).append(kiln(source, work / "ours", "-m", COMPACT))
         for processes, threads in {(CORES, 1), (1, CORES)}:
             name = f"ncnn, {processes} processes of {threads} threads"
-            times.setdefault(name, []).append(measure(*peer, processes, threads).seconds)
+            costs.setdefault(name, []).append(measure(*peer, processes, threads))
     for path in (work / "ours").iterdir():
         ours, theirs = (np.asarray(Image.open(work / side / path.name), int) for side in ("ours", "theirs"))
         if np.abs(ours - theirs).max() > 1:
             sys.exit(f"{path.name} differs from ncnn's")
-    medians = [statistics.median(seconds) for seconds in times.values()]
-    for name, seconds in zip(times, medians, strict=True):
-        print(f"folder: {name}: {seconds:.2f} s")
+    medians = [statistics.median(cost.seconds for cost in rounds) for rounds in costs.values()]
+    for (name, rounds), seconds in zip(costs.items(), medians, strict=True):
+        print(f"folder: {name}: {seconds:.2f} s ({rounds[-1].processor_seconds:.2f} s of processor time)")
     sizes = bytes_in(work / "ours") / bytes_in(work / "theirs")
     print(f"folder: kiln is {min(medians[1:]) / medians[0]:.2f}x as fast as the best, in {sizes:.2f}x the bytes")
 
@@ -134,7 +134,7 @@ def png_rate(work: Path) -> None:
         megapixels = sum(result.width * result.height for result in results) / 1e6
         own, peer = (megapixels / statistics.median(seconds) for seconds in (ours, theirs))
         size = bytes_in(work / "out") / copies / bytes_in(work / "libpng")
-        print(f"png: {name}: kiln {own:.1f}, libpng {peer:.1f} Mpixel/s a core: {own / peer:.1f}x, in {size:.2f}x the bytes")
+        print(f"png: {name}: {own:.1f} Mpixel/s a core, libpng {peer:.1f}: {own / peer:.1f}x, {size:.2f}x the bytes")
 
 
 def large_photo(work: Path) -> None:

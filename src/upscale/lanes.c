@@ -102,7 +102,7 @@ double up_tile_limit(kiln_upscaler *u, bool generous) {
         const kiln_device_info *info = kiln_device_describe(lane->device);
         double bytes = info->memory_bytes ? (double)info->memory_bytes / 4 : HOST_BYTES;
         if (is_cpu(lane) || info->software) bytes = fmin(bytes, generous ? GENEROUS_HOST_BYTES : HOST_BYTES);
-        if (u->options.tile) bytes = INFINITY;
+        if (u->options.tile) bytes = fmax(bytes, (double)info->memory_bytes * 3 / 4);
         limit = fmin(limit, bytes / u->geometry.memory_bytes);
         if (info->max_tensor_bytes)
             limit = fmin(limit, (double)info->max_tensor_bytes / u->geometry.largest_tensor_bytes);

@@ -48,7 +48,8 @@ static inline uint8_t paeth(uint8_t left, uint8_t up, uint8_t corner) {
     return ((left < corner) != (up < corner)) & (distance(from_left, from_up) < least) ? corner : nearer;
 }
 
-/* Paeth's filter gives the smallest files from a fast compressor, on nearly all pictures. Yields the filter's number. */
+/* Paeth's filter gives the smallest files from a fast compressor, on nearly all pictures. Yields the filter's number.
+ */
 static uint8_t filter_row(const uint8_t *row, const uint8_t *above, int64_t size, int pixel, uint8_t *restrict to) {
     enum { UP = 2, PAETH = 4 };
     if (!memcmp(row, above, (size_t)size)) {

@@ -7,6 +7,7 @@ enum {
     EXACT_MARGIN = 64,   /* any margin up to this is worth its cost */
     BLENDED_MARGIN = 32, /* of which the outer half is dropped */
     LEAST_STEP = 16,
+    TILE_OVERHEAD = 1024, /* what a run costs by itself, in pixels */
     BAND_BYTES = 96 << 20,
 };
 
@@ -54,7 +55,9 @@ static up_axis divide(const kiln_picture_geometry *g, int axis, int64_t length, 
 }
 
 static double area_of(const up_tiling *t) { return (double)t->rows.tile * (double)t->columns.tile; }
-static double work_of(const up_tiling *t) { return area_of(t) * (double)t->rows.count * (double)t->columns.count; }
+static double work_of(const up_tiling *t) {
+    return (area_of(t) + TILE_OVERHEAD) * (double)t->rows.count * (double)t->columns.count;
+}
 
 /* The least work within the limits on a tile and on a band; failing that, the smallest tiles. */
 static up_tiling search(const kiln_picture_geometry *g, const kiln_pixels *picture, double limit) {
@@ -62,13 +65,14 @@ static up_tiling search(const kiln_picture_geometry *g, const kiln_pixels *pictu
     const int64_t band_row = picture->width * g->scale * g->scale * g->channels * up_sample_bytes(picture);
     const int64_t most_rows = up_max(BAND_BYTES / band_row, 2 * (int64_t)EXACT_MARGIN);
     up_tiling best = {cover(g, 0, picture->height, LEAST_STEP, side), cover(g, 1, picture->width, LEAST_STEP, side)};
-    for (int64_t bands = up_ceil_div(picture->height, most_rows); bands <= best.rows.count; bands += 1 + bands / 32) {
+    const int64_t most_bands = up_ceil_div(picture->height, LEAST_STEP);
+    for (int64_t bands = up_ceil_div(picture->height, most_rows); bands <= most_bands; bands += 1 + bands / 32) {
         up_tiling t = {divide(g, 0, picture->height, bands, side)};
         int64_t across = (int64_t)ceil((double)picture->width * (double)t.rows.tile / limit);
         for (; across <= up_ceil_div(picture->width, LEAST_STEP); across += 1 + across / 32) {
             t.columns = divide(g, 1, picture->width, across, side);
             if (area_of(&t) > limit) continue;
-            if (work_of(&t) <= work_of(&best)) best = t;
+            if (work_of(&t) < work_of(&best)) best = t;
             break;
         }
     }

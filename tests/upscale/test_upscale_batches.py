@@ -229,7 +229,15 @@ def test_model_folders(kiln, tmp_path, stem, options):
 
 
 FFMPEG = ["ffmpeg", "-v", "error"]
-CLIP = [*FFMPEG, "-f", "lavfi", "-i", "testsrc=size=66x50:rate=10:duration=1.2,gblur=sigma=2", "-strict", "-1"]
+CLIP = [
+    *FFMPEG,
+    "-f",
+    "lavfi",
+    "-i",
+    "testsrc=size=66x50:rate=10:duration=1.2,format=gbrp,gblur=sigma=3",
+    "-strict",
+    "-1",
+]
 
 
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="for want of ffmpeg")
@@ -265,9 +273,7 @@ def test_video_between_two_ffmpegs(program, tmp_path, form):
     ):
         frames = subprocess.check_output([*FFMPEG, *reading, "-i", "-", *as_rgb], stdin=middle.stdout)
     assert (first.returncode, middle.returncode) == (0, 0)
-    wanted = subprocess.check_output(
-        [*CLIP[:-3], f"{CLIP[-3]},format={form}", *as_rgb]
-    )
+    wanted = subprocess.check_output([*CLIP[:-3], f"{CLIP[-3]},format={form}", *as_rgb])
     wanted = np.frombuffer(wanted, np.uint8).reshape(12, 50, 66, 3)
     for got, frame in zip(np.frombuffer(frames, np.uint8).reshape(12, 100, 132, 3), wanted, strict=True):
         assert psnr(got, repeat(frame)) > (45 if raw or form in ("yuv444p", "gray") else 30)

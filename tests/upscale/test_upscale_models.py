@@ -6,8 +6,20 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from upscaling import Net, distance, load, nearest_model, noise, psnr, reference, repeat, run_floats, save
-from upscaling import upscale, upscaled
+from upscaling import (
+    Net,
+    distance,
+    load,
+    nearest_model,
+    noise,
+    psnr,
+    reference,
+    repeat,
+    run_floats,
+    save,
+    upscale,
+    upscaled,
+)
 
 
 @pytest.mark.parametrize("tile", [0, 32])
