@@ -33,7 +33,9 @@ enum { LANES = 4, PANEL_VECTORS = 2 };
 
 /* Arrays of vectors stay in registers only if every loop over them is unrolled, which needs constant bounds. */
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED /* instrumented, unrolled code is slow to compile */
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
