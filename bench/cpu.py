@@ -31,7 +31,8 @@ DATA = Path(os.environ.get("KILN_TEST_DATA", ROOT.parent / "shared"))
 PUBLISHED_COMPACT = DATA / "models/upscalers/realesr-animevideov3-x4.onnx"
 DEFAULT_MODELS = ["compact:1x3x256x256", "compact:1x3x203x317", "rrdb:1x3x64x64", "resnet50", "mobilenetv2"]
 REFERENCE = "onnxruntime"
-TOLERANCE = 1e-3  # of the output's largest magnitude
+# Of the output's largest magnitude. A peer's is loose: it only has to be computing the same thing.
+TOLERANCE, PEER_TOLERANCE = 1e-3, 1e-2
 
 Figures = dict[str, float]
 
@@ -125,7 +126,8 @@ def measure(engine: str, model: str, case: Case, runs: int, args: argparse.Names
 
 def check_output(engine: str, case: Case) -> None:
     found, wanted = (np.load(case.folder / e / "output_0.npy").ravel().astype(float) for e in (engine, REFERENCE))
-    if found.size != wanted.size or not np.abs(found - wanted).max() <= TOLERANCE * np.abs(wanted).max():
+    allowed = (TOLERANCE if engine == "kiln" else PEER_TOLERANCE) * np.abs(wanted).max()
+    if found.size != wanted.size or not np.abs(found - wanted).max() <= allowed:
         raise EngineError("its output differs from ONNX Runtime's")
 
 

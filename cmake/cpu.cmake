@@ -10,7 +10,8 @@ set(avx512_options ${avx2_options} -mavx512f -mavx512vl -mavx512bw -mavx512dq -m
 # None of these gives up infinities, NaN or the order of operations. They let loops with conditions become vector code.
 set(vector_options -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math)
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-  list(APPEND vector_options --param=vect-epilogues-nomask=0 -fno-thread-jumps -fno-tree-loop-distribute-patterns)
+  list(APPEND vector_options --param=vect-epilogues-nomask=0 -fno-thread-jumps -fno-tree-loop-distribute-patterns
+       -fno-schedule-insns) # on Arm, scheduling before registers are allocated spills sums
 endif()
 
 file(GLOB vector_sources CONFIGURE_DEPENDS src/kernels/cpu/vector/*.c)

@@ -9,7 +9,8 @@ enum {
     CHUNK = 512,                                 /* elements */
     SLOT_BYTES = CHUNK * 8 + KILN_ALIGNMENT,     /* the extra line spreads the slots over the cache's sets */
     MAX_ACTIONS = 2 * KILN_MAX_INSTRUCTIONS + 2, /* an instruction takes up to two */
-    TRANSPOSING_ROWS = 16,                       /* use all of a cache line that lies across them */
+    MIN_COLUMN_RUN = 12,
+    TRANSPOSING_ROWS = 16, /* use all of a cache line that lies across them */
 };
 
 /* An instruction becomes up to two actions. Each has a slot in the workspace for its values. */
@@ -116,7 +117,7 @@ static int add_instruction(translation *t, const kiln_instruction *instruction, 
 static kiln_status translate(translation *t, kiln_error *err) {
     const kiln_step *step = t->step;
     const uint64_t live = kiln_live_instructions(step);
-    int values[KILN_MAX_INSTRUCTIONS];
+    int values[KILN_MAX_INSTRUCTIONS] = {0};
     int last = step->instruction_count ? 0 : add_result(t);
     for (int i = 0; i < step->instruction_count; i++) {
         const kiln_instruction *instruction = &step->instructions[i];
@@ -173,7 +174,7 @@ static bool describe_columns(kiln_view view, int first_axis, kiln_arena *arena, 
 }
 
 static bool describe_operands(const kiln_step *step, int64_t columns, kiln_arena *arena, kiln_expression *e) {
-    kiln_view copies[KILN_MAX_INPUTS + 1], *views[KILN_MAX_INPUTS + 1];
+    kiln_view copies[KILN_MAX_INPUTS + 1] = {0}, *views[KILN_MAX_INPUTS + 1] = {copies};
     const uint64_t live = kiln_live_instructions(step);
     uint32_t loaded = 0;
     for (int i = 0; i < step->instruction_count; i++)
@@ -207,6 +208,8 @@ static bool describe_operands(const kiln_step *step, int64_t columns, kiln_arena
         kiln_operand *operand = &e->operands[i];
         memcpy(operand->row_strides, copies[i].stride, (size_t)rank * sizeof(int64_t));
         if (!describe_columns(copies[i], rank, arena, operand)) return false;
+        const int64_t run = operand->columns ? copies[i].shape[copies[i].rank - 1] : 0;
+        if (run >= MIN_COLUMN_RUN) e->column_run = run;
         if (operand->row_strides[e->row_rank - 1] == 1 && llabs(operand->column_stride) > 1 && !operand->columns)
             e->chunk_width =
                 kiln_min(columns, CHUNK / kiln_min(e->row_shape[e->row_rank - 1], TRANSPOSING_ROWS) & -KILN_MAX_LANES);
@@ -218,10 +221,7 @@ kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, cons
                                     kiln_expression *out, kiln_error *err) {
     *out = (kiln_expression){.isa = isa};
     if (!describe_operands(step, columns, arena, out)) return kiln_out_of_memory(err);
-    translation t;
-    t.step = step;
-    t.expression = out;
-    t.count = 0;
+    translation t = {step, out};
     KILN_TRY(translate(&t, err));
     out->action_count = t.count;
     out->actions = kiln_arena_copy(arena, t.actions, (size_t)t.count, sizeof(action));
@@ -334,12 +334,16 @@ void kiln_expression_run(const kiln_expression *e, const kiln_host_call *call, k
         for (int64_t done = 0; done < r.width; done += s.width) {
             s.width = kiln_min(e->chunk_width, r.width - done);
             const int64_t column = r.column + done;
+            if (e->column_run) s.width = kiln_min(s.width, e->column_run - column % e->column_run);
             for (int i = 0; i < e->operand_count; i++) {
                 const kiln_operand *o = &e->operands[i];
-                const int64_t offset = offsets[i] + (o->columns ? 0 : column * o->column_stride);
+                const bool tabled = o->columns && !e->column_run;
+                const int64_t offset = offsets[i] + (tabled       ? 0
+                                                     : o->columns ? o->columns[column]
+                                                                  : column * o->column_stride);
                 s.grids[i] =
                     (kiln_grid){(char *)call->buffers[o->binding] + offset * o->size, o->row_strides[e->row_rank - 1],
-                                o->column_stride, o->columns ? o->columns + column : NULL};
+                                o->column_stride, tabled ? o->columns + column : NULL};
             }
             if (result)
                 s.result = kiln_grid_rows((char *)result + (row * result_stride + done) * result_size, result_stride);

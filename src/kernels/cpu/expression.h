@@ -24,6 +24,7 @@ typedef struct kiln_expression {
     int action_count;
     struct kiln_action *actions;
     int64_t chunk_width;
+    int64_t column_run; /* if not 0, chunks stay within runs of this many columns, where tables are not needed */
     size_t workspace_bytes;
 } kiln_expression;
 

@@ -26,7 +26,8 @@ static inline uint64_t load_index(const char *at, bool wide, int64_t limit) {
     return (uint64_t)(index + (index < 0 ? limit : 0));
 }
 
-/* Each element has an index of its own. A `size` of 0 combines them. False if an index was out of range. */
+/* Each element has an index of its own. A `size` of 0 means that they are combined. False if an index was out of range.
+ */
 static inline __attribute__((always_inline)) bool transfer_each(const indexing_plan *p, line l, bool wide,
                                                                 size_t size) {
     const int64_t limit = p->limit, step = p->stride * p->size;
@@ -42,7 +43,7 @@ static inline __attribute__((always_inline)) bool transfer_each(const indexing_p
         const char *in = l.at[VALUES] + (i * l.steps[VALUES] + (int64_t)index * from_step);
         if (size)
             memcpy(out, in, size);
-        else
+        else if (p->combine)
             p->combine(out, out, in, in, 1);
     }
     return in_range;

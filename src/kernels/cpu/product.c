@@ -86,38 +86,42 @@ static product_shape shape_of(const kiln_step *step, const kiln_capabilities *de
     const kiln_isa *isa = kiln_isa_of(device);
     /* Dot products fill their vectors, but each ends with a sum across one. */
     const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
-    s.weights = kiln_weights_of(step, narrow ? isa : kiln_isa_for(device, s.columns), narrow);
+    if (!narrow) isa = kiln_isa_for(device, s.columns);
+    s.weights = (kiln_weights){isa, kiln_weights_of(step, isa, narrow).count, s.depth, s.columns, narrow};
     return s;
 }
 
-static blocking try_blocking(product_shape s, int64_t down, int64_t across, const kiln_capabilities *device) {
-    const kiln_isa *isa = s.weights.isa;
-    blocking b = {{kiln_ceil_div(s.rows, KILN_TILE_ROWS), down}, {kiln_ceil_div(s.columns, isa->panel_width), across}};
-    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s.rows);
-    b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s.columns);
-    const double a = (double)s.rows * (double)s.depth, weights = (double)kiln_weights_offset(&s.weights, 1);
+static blocking try_blocking(const product_shape *s, int64_t down, int64_t across, const kiln_capabilities *device) {
+    const kiln_isa *isa = s->weights.isa;
+    blocking b = {{kiln_ceil_div(s->rows, KILN_TILE_ROWS), down},
+                  {kiln_ceil_div(s->columns, isa->panel_width), across}};
+    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s->rows);
+    b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s->columns);
+    const double a = (double)s->rows * (double)s->depth, weights = (double)kiln_weights_offset(&s->weights, 1);
     const double threads = device->compute_units, blocks = (double)down * (double)across;
     const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
-    const double work = (double)s.rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
-                        (a * (double)across * (s.in_place ? 1 : 2) + (double)s.rows * (double)s.columns) * COPY_SECONDS;
+    const double work =
+        (double)s->rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
+        (a * (double)across * (s->in_place ? 1 : 2) + (double)s->rows * (double)s->columns) * COPY_SECONDS;
     const double average = work / blocks + BLOCK_SECONDS;
     const double largest =
-        average * blocks * (double)b.max_rows / (double)s.rows * (double)b.max_width / (double)s.columns;
+        average * blocks * (double)b.max_rows / (double)s->rows * (double)b.max_width / (double)s->columns;
     /* Threads end at different times, by a part of the largest block. */
-    b.seconds = fmax(ceil(blocks * (double)s.count / threads) * average, largest) + (threads > 1 ? largest / 8 : 0);
+    b.seconds = fmax(ceil(blocks * (double)s->count / threads) * average, largest) + (threads > 1 ? largest / 8 : 0);
     return b;
 }
 
-static blocking choose_blocking(product_shape s, const kiln_capabilities *device) {
-    const int64_t tiles = kiln_ceil_div(s.rows, KILN_TILE_ROWS);
-    const int64_t panels = kiln_ceil_div(s.columns, s.weights.isa->panel_width);
+static blocking choose_blocking(const product_shape *s, const kiln_capabilities *device) {
+    const int64_t tiles = kiln_ceil_div(s->rows, KILN_TILE_ROWS);
+    const int64_t panels = kiln_ceil_div(s->columns, s->weights.isa->panel_width);
     /* With few weights, a taller block would only push its rows further from the core. */
-    const int64_t max_rows = s.depth * s.columns > FEW_WEIGHTS ? MAX_BLOCK_ROWS
-                                                               : kiln_clamp(SMALL_BLOCK_FLOATS / (s.depth + s.columns),
-                                                                            4 * KILN_TILE_ROWS, MAX_BLOCK_ROWS);
+    const int64_t max_rows =
+        s->depth * s->columns > FEW_WEIGHTS
+            ? MAX_BLOCK_ROWS
+            : kiln_clamp(SMALL_BLOCK_FLOATS / (s->depth + s->columns), 4 * KILN_TILE_ROWS, MAX_BLOCK_ROWS);
     blocking best = {.seconds = HUGE_VAL};
-    for (int64_t down = kiln_ceil_div(s.rows, max_rows), i = 0; down <= tiles && i < 16; down += 1 + down / 8, i++) {
-        for (int64_t across = kiln_ceil_div(s.columns, MAX_BLOCK_WIDTH), j = 0; across <= panels && j < 12;
+    for (int64_t down = kiln_ceil_div(s->rows, max_rows), i = 0; down <= tiles && i < 16; down += 1 + down / 8, i++) {
+        for (int64_t across = kiln_ceil_div(s->columns, MAX_BLOCK_WIDTH), j = 0; across <= panels && j < 12;
              across += 1 + across / 8, j++) {
             const blocking next = try_blocking(s, down, across, device);
             if (next.seconds < best.seconds) best = next;
@@ -231,8 +235,8 @@ static void run_product(const kiln_host_call *call, size_t task) {
 static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                             kiln_candidates *out) {
     if (!kiln_has_f32_operands(step)) return;
-    kiln_candidates_offer(
-        out, (kiln_candidate){self, .seconds = (float)choose_blocking(shape_of(step, device), device).seconds});
+    const product_shape shape = shape_of(step, device);
+    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)choose_blocking(&shape, device).seconds});
 }
 
 static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_step *step,
@@ -240,7 +244,7 @@ static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_s
                                    kiln_error *err) {
     (void)candidate;
     const product_shape s = shape_of(step, device);
-    product_plan p = {step, s.weights.isa, s, choose_blocking(s, device)};
+    product_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
     KILN_TRY(kiln_epilogue_prepare(step, step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3], p.isa, arena,
                                    &p.epilogue, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);

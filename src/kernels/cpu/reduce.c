@@ -97,7 +97,7 @@ static void run_reduce(const kiln_host_call *call, size_t task) {
                     x + i * in_stride, p->reduced.stride[0], p->count, p->reduction == KILN_ARG_MAXIMUM ? 1 : -1);
             continue;
         }
-        float totals[ACROSS_WIDTH];
+        float totals[ACROSS_WIDTH] = {0};
         if (goes_along(p))
             for (int64_t i = 0; i < width; i++) totals[i] = reduce_along(p, x + i * in_stride);
         else

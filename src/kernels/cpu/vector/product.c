@@ -1,7 +1,7 @@
 /* The matrix product that convolutions and attention are also made of. A is read where it lies, a number at a time. */
 #include "kernels/cpu/vector/sink.h"
 
-enum { LINE_BYTES = 64 };
+enum { LINE_BYTES = 64, MAX_SETS = 4 };
 
 typedef struct progress {
     int64_t row;
@@ -23,27 +23,47 @@ INLINE void prefetch_sink(const kiln_sink *sink, int64_t row, int64_t column, in
             prefetch_tile(stage->data + row * stage->row_stride + column, stage->row_stride, rows, vectors);
 }
 
+/* Adds a column of A times a row of B. */
+INLINE void add_products(vec *sums, const float *a, int64_t a_stride, const float *b, uintptr_t ahead,
+                         tile_shape shape) {
+    vec columns[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < shape.vectors; v++) columns[v] = vec_load(b + v * LANES);
+    prefetch(ahead);
+    if (shape.vectors * sizeof(vec) > 2 * LINE_BYTES) prefetch(ahead + LINE_BYTES);
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        const vec factor = vec_splat(a[r * a_stride]);
+        UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r * shape.vectors + v] += factor * columns[v];
+    }
+}
+
 INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progress *at, int64_t tiles, int rows,
                            int vectors) {
     const tile_shape shape = {rows, vectors, rows, (int)p->width - (vectors - 1) * LANES};
-    const int64_t a_stride = p->a_stride;
+    /* A small tile keeps several sets of sums, so that one addition need not wait for the last. */
+    const int size = rows * vectors, sets = size <= 2 ? MAX_SETS : size <= 4 ? 2 : 1;
+    const int64_t a_stride = p->a_stride, depth = p->depth;
     const uintptr_t ahead_step = at->ahead_step;
     uintptr_t ahead = at->ahead;
     for (; tiles; tiles--, at->row += rows) {
         prefetch_sink(sink, at->row, p->column, rows, vectors);
         vec sums[KILN_TILE_ROWS * PANEL_VECTORS];
-        UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (vec){0};
+        UNROLLED for (int i = 0; i < KILN_TILE_ROWS * PANEL_VECTORS; i++) sums[i] = (vec){0};
         const float *a = p->a + at->row * a_stride, *b = p->b;
-        for (int64_t k = 0, depth = p->depth; k < depth; k++, b += vectors * LANES, ahead += ahead_step) {
-            vec columns[PANEL_VECTORS];
-            UNROLLED for (int v = 0; v < vectors; v++) columns[v] = vec_load(b + v * LANES);
-            prefetch(ahead);
-            if (vectors * sizeof(vec) > 2 * LINE_BYTES) prefetch(ahead + LINE_BYTES);
-            UNROLLED for (int r = 0; r < rows; r++) {
-                const vec factor = vec_splat(a[r * a_stride + k]);
-                UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] += factor * columns[v];
+        int64_t k = 0;
+        if (sets > 1) {
+            for (; k + sets <= depth; k += sets, b += sets * vectors * LANES, ahead += sets * ahead_step) {
+                UNROLLED for (int set = 0; set < MAX_SETS; set++) {
+                    if (set < sets)
+                        add_products(sums + set * size, a + k + set, a_stride, b + set * vectors * LANES,
+                                     ahead + set * ahead_step, shape);
+                }
             }
         }
+        UNROLLED for (int set = 1; set < MAX_SETS; set++) {
+            UNROLLED for (int i = 0; i < size; i++) if (set < sets) sums[i] += sums[set * size + i];
+        }
+        for (; k < depth; k++, b += vectors * LANES, ahead += ahead_step)
+            add_products(sums, a + k, a_stride, b, ahead, shape);
         finish_tile(sums, shape, sink, at->row, p->column, sink->out + at->row * sink->row_stride + p->column);
     }
     at->ahead = ahead;

@@ -12,7 +12,8 @@ INLINE void add_line(vec *sums, const kiln_stencil *s, int64_t line, int64_t cha
     const float *const *sources = s->sources + line * span;
     const int64_t offset = s->offset + channel;
     vec weights[MAX_TAPS];
-    UNROLLED for (int t = 0; t < taps && kind == WEIGHTED; t++) {
+    UNROLLED for (int t = 0; t < taps; t++) {
+        if (kind != WEIGHTED) continue;
         const float *from = s->weights[line] + t * s->channels + channel;
         weights[t] = taps > 1 ? vec_load(from) : vec_load_first(from, lanes);
     }
