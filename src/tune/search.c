@@ -76,7 +76,8 @@ static bool is_usable(const kiln_search *search, const kiln_option *option) {
 }
 
 static bool may_be_timed(const kiln_search *search, const kiln_problem *problem) {
-    return problem->leader && !problem->untimed && (search->full || problem->work >= KILN_TINY_STEP);
+    if (!problem->leader || problem->untimed || !is_usable(search, problem->leader)) return false;
+    return search->full || problem->work >= KILN_TINY_STEP;
 }
 
 void kiln_search_store(const kiln_search *search, kiln_problem *problem) {
@@ -147,7 +148,7 @@ static void settle(kiln_search *search) {
         for (size_t i = 0; i < search->problems.count; i++) {
             kiln_problem *problem = search->problems.items[i];
             if (!may_be_timed(search, problem) || problem->checked || problem->option_count < 2) continue;
-            if (!is_usable(search, problem->leader) || same_code_is_checked(search, problem->leader)) continue;
+            if (same_code_is_checked(search, problem->leader)) continue;
             const double scale = calibration(search);
             if (trial_seconds(problem, step_seconds(problem, scale), 0) < seconds_left(search, CHECK_SECONDS))
                 run_trials(search, problem, scale);
