@@ -12,6 +12,8 @@ set(vector_options -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trappin
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
   list(APPEND vector_options --param=vect-epilogues-nomask=0 -fno-thread-jumps -fno-tree-loop-distribute-patterns
        -fno-schedule-insns) # on Arm, scheduling before registers are allocated spills sums
+else()
+  list(APPEND vector_options -Wno-pass-failed) # loops that call libm stay scalar
 endif()
 
 file(GLOB vector_sources CONFIGURE_DEPENDS src/kernels/cpu/vector/*.c)

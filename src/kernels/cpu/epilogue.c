@@ -4,9 +4,10 @@
 #include <string.h>
 
 typedef struct kiln_planned_stage {
-    kiln_stage stage; /* with no data if it reads an input */
+    kiln_stage stage; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
     int binding;
     int64_t offset;
+    float constant[KILN_MAX_LANES];
 } planned_stage;
 
 /* Whether each row is contiguous and one stride from the last. */
@@ -16,17 +17,19 @@ static bool is_matrix(const kiln_expression *e, const kiln_operand *operand) {
     return !operand->columns && operand->column_stride == 1;
 }
 
-/* The one instruction that reads `value`, and reads it once; else -1. */
+/* Bit i: instruction i reads `value`, and is needed. */
+static uint64_t readers_of(const kiln_step *step, int value) {
+    uint64_t readers = 0;
+    for (int i = value + 1; i < step->instruction_count; i++)
+        for (int a = 0; a < kiln_scalar_arity(step->instructions[i].op); a++)
+            if (step->instructions[i].arguments[a] == value) readers |= (uint64_t)1 << i;
+    return readers & kiln_live_instructions(step);
+}
+
+/* -1 unless there is exactly one. */
 static int sole_reader(const kiln_step *step, int value) {
-    int reader = -1;
-    for (int i = value + 1; i < step->instruction_count; i++) {
-        for (int a = 0; a < kiln_scalar_arity(step->instructions[i].op); a++) {
-            if (step->instructions[i].arguments[a] != value) continue;
-            if (reader >= 0) return -1;
-            reader = i;
-        }
-    }
-    return reader;
+    const uint64_t readers = readers_of(step, value);
+    return __builtin_popcountll(readers) == 1 ? __builtin_ctzll(readers) : -1;
 }
 
 static int stage_kind(const kiln_instruction *reader, int value) {
@@ -80,7 +83,7 @@ static int harmless_casts(const chain *c, int first) {
 }
 
 static void note_effect(chain *c, const kiln_stage *stage, float number) {
-    const bool whole_number = stage->data && rintf(number) == number;
+    const bool whole_number = !stage->column_stride && rintf(number) == number;
     if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) {
         c->low = stage->kind == KILN_STAGE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
         c->high = stage->kind == KILN_STAGE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
@@ -100,7 +103,6 @@ static bool plan_binary(const chain *c, const kiln_instruction *reader, float *n
     out->stage.kind = kind;
     if (other->type != KILN_F32) return false;
     if (other->op == KILN_OP_LOAD && reader->op != KILN_OP_SUB) {
-        out->stage.data = NULL;
         return c->step->inputs[other->arguments[0]].type == KILN_F32 && plan_load(c->whole, other->arguments[0], out);
     }
     if (other->op != KILN_OP_CONSTANT) return false;
@@ -108,12 +110,21 @@ static bool plan_binary(const chain *c, const kiln_instruction *reader, float *n
     return !isnan(*number);
 }
 
-/* Adds a stage if one can stand for what happens to the value next. `constant` is room for its operand. */
-static bool extend(chain *c, float *constant) {
-    int reader = sole_reader(c->step, c->value);
+/* Adds a stage, with `number` in every lane of its operand if it reads no input. */
+static bool append(chain *c, planned_stage next, float number, int value) {
+    if (c->count == KILN_MAX_STAGES - 1) return false;
+    for (int i = 0; i < KILN_MAX_LANES; i++) next.constant[i] = number;
+    note_effect(c, &next.stage, number);
+    c->stages[c->count++] = next;
+    c->value = value;
+    return true;
+}
+
+/* Adds a stage for `reader`, if one can stand for it. */
+static bool extend(chain *c, int reader) {
     if (reader < 0) return false;
     const kiln_instruction *instruction = &c->step->instructions[reader];
-    planned_stage next = {.stage.data = constant};
+    planned_stage next = {0};
     float number = 0;
     if (instruction->op == KILN_OP_ROUND) {
         next.stage.kind = KILN_STAGE_ROUND;
@@ -123,11 +134,22 @@ static bool extend(chain *c, float *constant) {
     } else if (!plan_binary(c, instruction, &number, &next)) {
         return false;
     }
-    if (reader < 0 || !(kiln_live_instructions(c->step) >> reader & 1)) return false;
-    for (int i = 0; i < KILN_MAX_LANES; i++) constant[i] = number;
-    note_effect(c, &next.stage, number);
-    c->stages[c->count++] = next;
-    c->value = reader;
+    return reader >= 0 && append(c, next, number, reader);
+}
+
+/* Adds the stages of x * f(x), as in hard swish, or none. */
+static bool extend_with_gate(chain *c) {
+    const uint64_t readers = readers_of(c->step, c->value);
+    if (__builtin_popcountll(readers) != 2) return false;
+    const int product = 63 - __builtin_clzll(readers);
+    chain gated = *c;
+    if (c->step->instructions[product].op != KILN_OP_MUL ||
+        !append(&gated, (planned_stage){.stage.kind = KILN_STAGE_KEEP}, 0, c->value))
+        return false;
+    for (int reader = __builtin_ctzll(readers); reader != product; reader = sole_reader(c->step, gated.value))
+        if (!extend(&gated, reader)) return false;
+    if (!append(&gated, (planned_stage){.stage.kind = KILN_STAGE_MUL_KEPT}, 0, product)) return false;
+    *c = gated;
     return true;
 }
 
@@ -147,11 +169,7 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
     *out = (kiln_epilogue){0};
     KILN_TRY(kiln_expression_prepare(step, columns, isa, arena, &out->rest, err));
     chain c = {step, &out->rest, find_result(step), .low = -INFINITY, .high = INFINITY};
-    while (c.value >= 0 && c.count < KILN_MAX_STAGES - 1) {
-        float *constant = kiln_arena_allocate(arena, KILN_MAX_LANES, sizeof *constant);
-        if (!constant) return kiln_out_of_memory(err);
-        if (!extend(&c, constant)) break;
-    }
+    for (bool grew = c.value >= 0; grew;) grew = extend(&c, sole_reader(step, c.value)) || extend_with_gate(&c);
     out->stage_count = c.count;
     if (out->stage_count) {
         kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
@@ -182,7 +200,8 @@ void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *ca
         const planned_stage *planned = &epilogue->stages[i];
         kiln_stage *stage = &sink->stages[i];
         *stage = planned->stage;
-        if (stage->data) continue;
+        stage->data = planned->constant;
+        if (!stage->column_stride) continue;
         stage->data = (float *)call->buffers[planned->binding] + planned->offset + r.row * stage->row_stride + r.column;
     }
 }

@@ -43,6 +43,8 @@ typedef struct kiln_stage {
         /* With none. */
         KILN_STAGE_ROUND,
         KILN_STAGE_NAN_TO_ZERO,
+        KILN_STAGE_KEEP,     /* sets the values aside, */
+        KILN_STAGE_MUL_KEPT, /* and multiplies by those: x * f(x) */
         /* With one for each element. */
         KILN_STAGE_ADD_MATRIX,
         KILN_STAGE_MUL_MATRIX,

@@ -85,14 +85,14 @@ INLINE float fast_pow(float a, float b) {
     y = base == 1 ? 1 : y;
     const bool whole = rintf(b) == b, odd = whole & (rintf(b / 2) != b / 2);
     y = odd ? copysignf(y, a) : y;
-    y = (!whole & (a < 0) & (base < INFINITY)) | isunordered(a, b) ? NAN : y;
-    return (b == 0) | (a == 1) ? 1 : y;
+    y = ((!whole & (a < 0) & (base < INFINITY)) | isunordered(a, b)) ? NAN : y;
+    return ((b == 0) | (a == 1)) ? 1 : y;
 }
 
 /* An odd function that is x * ratio below `limit`, and rounds to 1 from there on. */
 INLINE float saturate(float x, float ratio, float limit) {
     const float y = fabsf(x) * ratio;
-    return copysignf((fabsf(x) >= limit) | (y > 1) ? 1 : y, x);
+    return copysignf(((fabsf(x) >= limit) | (y > 1)) ? 1 : y, x);
 }
 
 INLINE float fast_tanh(float x) {

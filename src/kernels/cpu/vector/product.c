@@ -46,8 +46,8 @@ INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progres
     uintptr_t ahead = at->ahead;
     for (; tiles; tiles--, at->row += rows) {
         prefetch_sink(sink, at->row, p->column, rows, vectors);
-        vec sums[KILN_TILE_ROWS * PANEL_VECTORS];
-        UNROLLED for (int i = 0; i < KILN_TILE_ROWS * PANEL_VECTORS; i++) sums[i] = (vec){0};
+        vec sums[MAX_TILE_VECTORS];
+        UNROLLED for (int i = 0; i < MAX_TILE_VECTORS; i++) sums[i] = (vec){0};
         const float *a = p->a + at->row * a_stride, *b = p->b;
         int64_t k = 0;
         if (sets > 1) {

@@ -3,6 +3,8 @@
 
 #include "kernels/cpu/vector/vector.h"
 
+enum { MAX_TILE_VECTORS = KILN_TILE_ROWS * PANEL_VECTORS };
+
 /* The tile is `rows` by `vectors`, which are constants. Only `live_rows` exist, and `last_lanes` of the last vector. */
 typedef struct tile_shape {
     int rows, vectors, live_rows, last_lanes;
@@ -55,6 +57,8 @@ INLINE void store_tile(const vec *tile, tile_shape shape, float *out, int64_t st
 
 /* The tile is at (`row`, `column`) of the stages' operands, and its rows go to `out`. */
 INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column, float *out) {
+    vec kept[MAX_TILE_VECTORS];
+    __asm__("" : "=m"(kept)); /* the array lives in memory, and leaves the registers to the tile */
     for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
         const int64_t down = stage->row_stride, across = stage->column_stride;
         const float *data = stage->data + row * down + column * across;
@@ -67,6 +71,10 @@ INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int6
         case KILN_STAGE_DIV: apply_to_columns(KILN_STAGE_DIV, tile, shape, data, across); break;
         case KILN_STAGE_ROUND: apply_to_columns(KILN_STAGE_ROUND, tile, shape, data, across); break;
         case KILN_STAGE_NAN_TO_ZERO: apply_to_columns(KILN_STAGE_NAN_TO_ZERO, tile, shape, data, across); break;
+        case KILN_STAGE_KEEP: UNROLLED for (int i = 0; i < shape.rows * shape.vectors; i++) kept[i] = tile[i]; break;
+        case KILN_STAGE_MUL_KEPT:
+            UNROLLED for (int i = 0; i < shape.rows * shape.vectors; i++) tile[i] *= kept[i];
+            break;
         case KILN_STAGE_ADD_MATRIX: apply_to_elements(KILN_STAGE_ADD, tile, shape, data, down); break;
         case KILN_STAGE_MUL_MATRIX: apply_to_elements(KILN_STAGE_MUL, tile, shape, data, down); break;
         }
