@@ -1,14 +1,15 @@
 #include "ops/forest.h"
 
+#include "host/trees.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-/* Every test becomes "is the feature within [low, high]?", with three ways on. A leaf's all lead to itself. */
-enum { WITHIN, OUTSIDE, NOT_A_NUMBER, WAYS };
-
 typedef struct tables {
-    kiln_view roots, features, low, high, next; /* `low` is left out if it is minus infinity throughout */
+    kiln_trees trees;
     int64_t depth;
+    bool any_equality;                          /* else every `low` is minus infinity */
+    kiln_view roots, features, low, high, next; /* the trees as constants */
     /* [leaves, width]. With no `targets`, a leaf's row has a weight for each target in order. */
     kiln_view weights, targets;
     kiln_view leaf_rows; /* each node's row in those */
@@ -60,30 +61,37 @@ static kiln_view real_table(kiln_builder *b, kiln_type type, kiln_ints shape, co
 
 static void tabulate_tests(kiln_builder *b, const kiln_forest *f, kiln_view x, tables *t) {
     const int64_t count = f->node_count;
-    int32_t *features = kiln_scratch(b, count, sizeof *features), *next = kiln_scratch(b, count, WAYS * sizeof *next);
+    int32_t *features = kiln_scratch(b, count, sizeof *features),
+            *next = kiln_scratch(b, count, KILN_WAYS * sizeof *next);
     double *low = kiln_scratch(b, count, sizeof *low), *high = kiln_scratch(b, count, sizeof *high);
-    bool any_equality = false;
     for (int32_t i = 0; i < count; i++) {
         const kiln_tree_node *node = &f->nodes[i];
-        int32_t *ways = next + (int64_t)i * WAYS;
-        ways[WITHIN] = ways[OUTSIDE] = ways[NOT_A_NUMBER] = i;
+        int32_t *ways = next + (int64_t)i * KILN_WAYS;
+        ways[KILN_WITHIN] = ways[KILN_OUTSIDE] = ways[KILN_NOT_A_NUMBER] = i;
         if (node->test == KILN_BRANCH_NONE) continue;
         require_index(b, node->feature, x.shape[1], "feature");
         const kiln_branch_test test = node->test;
         const bool equality = test == KILN_BRANCH_EQ || test == KILN_BRANCH_NEQ;
         const bool negated = test == KILN_BRANCH_GTE || test == KILN_BRANCH_GT || test == KILN_BRANCH_NEQ;
-        any_equality |= equality;
+        t->any_equality |= equality;
         features[i] = (int32_t)node->feature;
         high[i] = greatest(x.type, node->threshold, test == KILN_BRANCH_LT || test == KILN_BRANCH_GTE);
         low[i] = equality ? -greatest(x.type, -node->threshold, false) : -INFINITY;
-        ways[WITHIN] = (int32_t)(negated ? node->if_false : node->if_true);
-        ways[OUTSIDE] = (int32_t)(negated ? node->if_true : node->if_false);
-        ways[NOT_A_NUMBER] = (int32_t)(node->nan_passes || test == KILN_BRANCH_NEQ ? node->if_true : node->if_false);
+        ways[KILN_WITHIN] = (int32_t)(negated ? node->if_false : node->if_true);
+        ways[KILN_OUTSIDE] = (int32_t)(negated ? node->if_true : node->if_false);
+        ways[KILN_NOT_A_NUMBER] =
+            (int32_t)(node->nan_passes || test == KILN_BRANCH_NEQ ? node->if_true : node->if_false);
     }
-    t->features = kiln_constant(b, KILN_I32, KILN_INTS(count), features);
-    t->next = kiln_constant(b, KILN_I32, KILN_INTS(count * WAYS), next);
-    t->high = real_table(b, x.type, KILN_INTS(count), high);
-    if (any_equality) t->low = real_table(b, x.type, KILN_INTS(count), low);
+    t->trees = (kiln_trees){features, next, low, high, f->roots.at, f->roots.count};
+}
+
+static void make_constants(kiln_builder *b, const kiln_forest *f, kiln_type type, tables *t) {
+    const kiln_ints nodes = KILN_INTS(f->node_count);
+    t->roots = kiln_cast(b, kiln_int_vector(b, f->roots), KILN_I32);
+    t->features = kiln_constant(b, KILN_I32, nodes, t->trees.features);
+    t->next = kiln_constant(b, KILN_I32, KILN_INTS(f->node_count * KILN_WAYS), t->trees.next);
+    t->low = real_table(b, type, nodes, t->trees.low);
+    t->high = real_table(b, type, nodes, t->trees.high);
 }
 
 static double no_vote(kiln_reduction aggregate) {
@@ -126,15 +134,29 @@ static kiln_view descend(kiln_builder *b, const tables *t, kiln_view x) {
     for (int64_t level = 0; level < t->depth; level++) {
         const kiln_view value = kiln_gather(b, x, kiln_take(b, t->features, at, 0), 1);
         kiln_view within = kiln_binary(b, KILN_OP_LESS_EQUAL, value, kiln_take(b, t->high, at, 0));
-        if (t->low.block)
+        if (t->any_equality)
             within = kiln_binary(b, KILN_OP_AND, within,
                                  kiln_binary(b, KILN_OP_LESS_EQUAL, kiln_take(b, t->low, at, 0), value));
-        const kiln_view otherwise =
-            kiln_select(b, kiln_is_nan(b, value), kiln_number(b, at, NOT_A_NUMBER), kiln_number(b, at, OUTSIDE));
-        const kiln_view way = kiln_select(b, within, kiln_number(b, at, WITHIN), otherwise);
-        at = kiln_take(b, t->next, kiln_add(b, kiln_times(b, at, WAYS), way), 0);
+        const kiln_view otherwise = kiln_select(b, kiln_is_nan(b, value), kiln_number(b, at, KILN_NOT_A_NUMBER),
+                                                kiln_number(b, at, KILN_OUTSIDE));
+        const kiln_view way = kiln_select(b, within, kiln_number(b, at, KILN_WITHIN), otherwise);
+        at = kiln_take(b, t->next, kiln_add(b, kiln_times(b, at, KILN_WAYS), way), 0);
     }
     return at;
+}
+
+static kiln_view descend_on_host(kiln_builder *b, const tables *t, kiln_view x) {
+    const int64_t examples = x.shape[0];
+    const kiln_ints shape = KILN_INTS(t->trees.count, examples);
+    int32_t *leaves = kiln_scratch(b, kiln_size_mul(b, t->trees.count, examples), sizeof *leaves);
+    kiln_find_leaves(&t->trees, kiln_read(b, kiln_cast(b, x, KILN_F64)), examples, x.shape[1], leaves);
+    return kiln_transposed(b, kiln_constant(b, KILN_I32, shape, leaves));
+}
+
+/* The host takes a step down a tree several times faster than the gathers do, but reads the forest anew on each run. */
+static bool pays_on_host(const kiln_forest *f, int64_t depth, int64_t examples) {
+    const double steps = (double)examples * f->roots.count * (double)depth;
+    return steps > 20 * (double)(f->node_count + f->vote_count) + 1e5;
 }
 
 static kiln_view count_votes(kiln_builder *b, const kiln_forest *f, const tables *t, kiln_view leaves) {
@@ -150,20 +172,23 @@ static kiln_view count_votes(kiln_builder *b, const kiln_forest *f, const tables
 kiln_view kiln_forest_scores(kiln_builder *b, const kiln_forest *forest, kiln_view x) {
     enum { BATCH_ELEMENTS = 1 << 18, MAX_BATCHES = 64 }; /* batches stay in cache, and the program stays short */
     kiln_require(b, forest->roots.count && forest->targets > 0, "it needs trees and targets");
-    if (forest->node_count > INT32_MAX / WAYS || forest->targets > INT32_MAX)
+    if (forest->node_count > INT32_MAX / KILN_WAYS || forest->targets > INT32_MAX)
         kiln_unsupported(b, "the trees are too large");
     for (int i = 0; i < forest->roots.count; i++) require_index(b, forest->roots.at[i], forest->node_count, "root");
-    tables t = {.roots = kiln_cast(b, kiln_int_vector(b, forest->roots), KILN_I32), .depth = depth_of(b, forest)};
+    tables t = {.depth = depth_of(b, forest)};
+    const int64_t examples = x.shape[0];
+    const bool on_host = pays_on_host(forest, t.depth, examples);
+    if (on_host) kiln_on_host(b);
     tabulate_tests(b, forest, x, &t);
     tabulate_votes(b, forest, x.type, &t);
+    if (!on_host) make_constants(b, forest, x.type, &t);
 
-    const int64_t examples = x.shape[0];
     const int64_t batch =
         kiln_max(kiln_ceil_div(BATCH_ELEMENTS, forest->roots.count), kiln_ceil_div(examples, MAX_BATCHES));
     kiln_view scores = kiln_new(b, x.type, KILN_INTS(examples, forest->targets));
     for (int64_t first = 0; first < examples; first += batch) {
         const int64_t count = kiln_min(batch, examples - first);
-        const kiln_view leaves = descend(b, &t, kiln_slice(b, x, 0, first, count));
+        const kiln_view leaves = (on_host ? descend_on_host : descend)(b, &t, kiln_slice(b, x, 0, first, count));
         kiln_assign(b, kiln_slice(b, scores, 0, first, count), count_votes(b, forest, &t, leaves));
     }
     if (forest->aggregate == KILN_SUM) return scores;

@@ -1,4 +1,5 @@
-/* Decision trees as gathers: all examples go down all trees together, a level at a time, on any device. */
+/* Decision trees as gathers: all examples go down all trees together, a level at a time, on any device. Large
+ * batches are walked on the host instead. */
 #pragma once
 
 #include "ops/expression.h"

@@ -41,6 +41,8 @@ kiln_view kiln_ml_labels(kiln_builder *b) {
     const kiln_view labels =
         kiln_ml_first_list(b, KILN_CHOICES("classlabels_strings", "classlabels_ints", "classlabels_int64s"));
     kiln_require(b, labels.block, "it has no class labels");
+    if (kiln_has_attr(b, "label_positions")) return kiln_iota(b, KILN_I64, labels.shape[0]);
+    if (labels.type == KILN_STRING) kiln_on_host(b);
     return labels;
 }
 

@@ -23,7 +23,7 @@ kiln_view kiln_ml_first_list(kiln_builder *b, const char *const *names);
 /* An attribute that must have `count` numbers, in `type`. */
 kiln_view kiln_ml_numbers(kiln_builder *b, const char *name, int64_t count, kiln_type type);
 
-/* The node's class labels, which must be there. */
+/* The node's class labels, which must be there; or their positions, if the importer left the naming to another node. */
 kiln_view kiln_ml_labels(kiln_builder *b);
 /* Sets output 0 to each example's label with the highest merit, and output 1 to the scores. */
 void kiln_ml_classify(kiln_builder *b, kiln_view labels, kiln_view merits, kiln_view scores);

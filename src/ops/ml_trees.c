@@ -49,6 +49,7 @@ static kiln_tree_node *read_nodes(kiln_builder *b, const char *thresholds_name, 
 typedef struct directory {
     kiln_rows names;
     int64_t *order;
+    int64_t latest_start; /* where the latest tree that was searched begins, if its nodes are in order */
 } directory;
 
 static directory list_nodes(kiln_builder *b, const int64_t *trees, int64_t count) {
@@ -56,13 +57,22 @@ static directory list_nodes(kiln_builder *b, const int64_t *trees, int64_t count
     int64_t *names = kiln_scratch(b, count, 2 * sizeof *names);
     for (int64_t i = 0; i < count; i++) names[2 * i] = trees[i], names[2 * i + 1] = numbers[i];
     const directory d = {{names, KILN_I64, count, 2}, kiln_scratch(b, count, sizeof(int64_t))};
-    kiln_rows_sort(&d.names, d.order);
+    bool sorted = true;
+    for (int64_t i = 0; i < count; i++) {
+        d.order[i] = i;
+        sorted &= !i || trees[i - 1] < trees[i] || (trees[i - 1] == trees[i] && numbers[i - 1] < numbers[i]);
+    }
+    if (!sorted) kiln_rows_sort(&d.names, d.order);
     return d;
 }
 
-static int64_t find_node(kiln_builder *b, const directory *d, int64_t tree, int64_t number) {
+static int64_t find_node(kiln_builder *b, directory *d, int64_t tree, int64_t number) {
+    const int64_t *names = d->names.data, count = d->names.count;
+    const int64_t guess = number >= 0 && number < count - d->latest_start ? d->latest_start + number : 0;
+    if (names[2 * guess] == tree && names[2 * guess + 1] == number) return guess;
     const int64_t found = kiln_rows_find(&d->names, d->order, (int64_t[]){tree, number});
     kiln_require(b, found >= 0, "tree %" PRId64 " has no node %" PRId64, tree, number);
+    if (number >= 0 && number <= found) d->latest_start = found - number;
     return found;
 }
 
@@ -70,7 +80,7 @@ static kiln_branch_test test_named(kiln_builder *b, const char *name) {
     static const char *const names[] = {"BRANCH_LEQ", "BRANCH_LT",  "BRANCH_GTE", "BRANCH_GT",
                                         "BRANCH_EQ",  "BRANCH_NEQ", "LEAF"};
     for (size_t i = 0; i < KILN_COUNT(names); i++)
-        if (!strcmp(name, names[i])) return (kiln_branch_test)i;
+        if (*name == *names[i] && !strcmp(name, names[i])) return (kiln_branch_test)i;
     kiln_reject(b, KILN_INVALID_ARGUMENT, "nodes_modes has \"%s\", which is no test", name);
 }
 
@@ -79,7 +89,7 @@ typedef struct vote_names {
     const char *trees, *nodes, *targets, *weights;
 } vote_names;
 
-static void read_named_votes(kiln_builder *b, const directory *d, vote_names names, kiln_forest *forest) {
+static void read_named_votes(kiln_builder *b, directory *d, vote_names names, kiln_forest *forest) {
     const int64_t count = kiln_attr_ints(b, names.trees).count;
     const int64_t *trees = integers(b, names.trees, count), *numbers = integers(b, names.nodes, count);
     const int64_t *targets = integers(b, names.targets, count);
@@ -94,7 +104,7 @@ static void read_named_votes(kiln_builder *b, const directory *d, vote_names nam
 static kiln_forest read_named_forest(kiln_builder *b, vote_names names) {
     const kiln_attribute *modes = kiln_required_attr(b, "nodes_modes", KILN_ATTRIBUTE_STRINGS);
     const int64_t count = (int64_t)modes->count, *trees = integers(b, "nodes_treeids", count);
-    const directory d = list_nodes(b, trees, count);
+    directory d = list_nodes(b, trees, count);
     kiln_tree_node *nodes = read_nodes(b, "nodes_values", count, 0);
     bool *is_child = kiln_scratch(b, count, sizeof *is_child);
     for (int64_t i = 0; i < count; i++) {

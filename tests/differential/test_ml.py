@@ -1,5 +1,7 @@
 """The operators of ai.onnx.ml against ONNX Runtime."""
 
+import json
+
 import cases
 import numpy as np
 import pytest
@@ -93,6 +95,13 @@ def tree_cases():
     yield ml("TreeEnsemble", cases.integers(0, 5, 37, 4).astype(np.float32), version=5, n_targets=2, **listed)
 
 
+def large_batch_cases():
+    """These are walked on the host."""
+    many = np.tile(COARSE, (999, 1))
+    yield ml("TreeEnsembleRegressor", many, **forest("target", lambda _: [0], trees=9), n_targets=1)
+    yield ml("TreeEnsembleClassifier", many, **forest("class", lambda tree: [tree]), classlabels_int64s=range(5))
+
+
 def linear_cases():
     for transform in ("NONE", "SOFTMAX", "LOGISTIC"):
         weights = {"coefficients": numbers(12), "intercepts": numbers(3), "post_transform": transform}
@@ -138,7 +147,7 @@ def feature_cases():
     yield ml("LabelEncoder", counts, keys_int64s=[1, 2], values_floats=[0.5, 2.5], default_float=9.0)
 
 
-@pytest.mark.parametrize("make", [tree_cases, linear_cases, feature_cases])
+@pytest.mark.parametrize("make", [tree_cases, large_batch_cases, linear_cases, feature_cases])
 def test_family(kiln, device, everything, tmp_path, make):
     for number, case in enumerate(make()):
         cases.save(tmp_path / f"{number:02}_{case.model.graph.node[0].op_type}", case, cases.runtime(case))
@@ -152,6 +161,13 @@ def test_family(kiln, device, everything, tmp_path, make):
         "--shard",
         "1/1" if everything or device == "cpu" else "1/8",
     )
+
+
+def test_text_labels_leave_the_model_on_the_device(kiln, device, tmp_path):
+    case = ml("LinearClassifier", X, coefficients=numbers(8), intercepts=numbers(2), classlabels_strings=["no", "yes"])
+    cases.save(tmp_path, case, cases.runtime(case))
+    report = json.loads(kiln("check", tmp_path, "--device", device, "--json").stdout)
+    assert report["cases"][0]["host_steps"] == (device != "cpu")
 
 
 def test_zip_map_gives_the_scores(kiln, tmp_path):

@@ -69,6 +69,20 @@ static const char *name_of(const onnx_node *proto) {
     return *proto->name || !proto->n_outputs ? proto->name : proto->outputs[0];
 }
 
+/* Strings keep a node on the host, where a model would be read anew on each run. So a classifier gives only its label's
+ * position, and a LabelEncoder names it. */
+static void name_labels_apart(kiln_editor *e) {
+    kiln_node *classifier = &e->graph->nodes.items[e->graph->nodes.count - 1];
+    const kiln_attribute *found = kiln_node_attribute(classifier, "classlabels_strings");
+    if (!found || found->kind != KILN_ATTRIBUTE_STRINGS || !found->count || !classifier->output_count) return;
+    const kiln_attribute labels = {"classes_strings", found->kind, found->count, .strings = found->strings};
+    int label = classifier->outputs[0], position = classifier->outputs[0] = kiln_edit_value(e, NULL);
+    kiln_edit_int(e, "label_positions", 1);
+    kiln_edit_node(e, &(kiln_node){classifier->name, "LabelEncoder", classifier->domain, .opset = 1, .input_count = 1,
+                                   .inputs = &position, .output_count = 1, .outputs = &label});
+    kiln_edit_attribute(e, labels);
+}
+
 static kiln_status import_node(onnx_importer *in, onnx_scope *scope, const onnx_node *proto) {
     if (!*proto->op) return kiln_fail(in->err, KILN_INVALID_FILE, "it has no operator");
     kiln_node node = {.name = name_of(proto),
@@ -88,7 +102,9 @@ static kiln_status import_node(onnx_importer *in, onnx_scope *scope, const onnx_
         return kiln_onnx_constant(in, scope, proto, node.output_count ? node.outputs[0] : KILN_NO_VALUE);
     kiln_edit_node(&in->edit, &node);
     KILN_TRY(in->edit.status);
-    return kiln_onnx_attributes(in, scope, proto);
+    KILN_TRY(kiln_onnx_attributes(in, scope, proto));
+    if (!strcmp(node.domain, "ai.onnx.ml") && strstr(node.op, "Classifier")) name_labels_apart(&in->edit);
+    return in->edit.status;
 }
 
 kiln_status kiln_onnx_nodes(onnx_importer *in, onnx_scope *scope, const onnx_bytes *nodes, size_t count) {
