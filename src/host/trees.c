@@ -6,14 +6,14 @@
 
 /* Several examples go down a tree side by side, with no branch on their data, so that their loads overlap. */
 static void walk(kiln_trees t, const double *x, int64_t count, int64_t width, int32_t *restrict at) {
-    for (int32_t moved = 1; moved;) {
+    for (int64_t level = 0, moved = 1; moved && level < t.depth; level++) {
         moved = 0;
         for (int64_t i = 0; i < count; i++) {
             const int64_t node = at[i];
             const double value = x[i * width + t.features[node]];
             const int way = !((value >= t.low[node]) & (value <= t.high[node])) + !!isnan(value);
             at[i] = t.next[node * KILN_WAYS + way];
-            moved |= at[i] ^ (int32_t)node;
+            moved |= at[i] ^ node;
         }
     }
 }

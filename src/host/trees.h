@@ -10,7 +10,7 @@ typedef struct kiln_trees {
     const int32_t *features, *next;
     const double *low, *high;
     const int64_t *roots;
-    int64_t count; /* of trees */
+    int64_t count, depth; /* of the trees */
 } kiln_trees;
 
 /* Stores the leaf that each example reaches in each tree, as [trees, examples]. `x` is [examples, width]. */

@@ -82,7 +82,7 @@ static void tabulate_tests(kiln_builder *b, const kiln_forest *f, kiln_view x, t
         ways[KILN_NOT_A_NUMBER] =
             (int32_t)(node->nan_passes || test == KILN_BRANCH_NEQ ? node->if_true : node->if_false);
     }
-    t->trees = (kiln_trees){features, next, low, high, f->roots.at, f->roots.count};
+    t->trees = (kiln_trees){features, next, low, high, f->roots.at, f->roots.count, t->depth};
 }
 
 static void make_constants(kiln_builder *b, const kiln_forest *f, kiln_type type, tables *t) {
