@@ -9,12 +9,14 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import onnxruntime
 
 Array = NDArray[Any]
 MODEL = "model.onnx"
@@ -26,7 +28,9 @@ class CaseError(Exception):
     """A case cannot be written, or would prove nothing."""
 
 
-def open_session(model: Path) -> onnxruntime.InferenceSession:
+def open_session(model: Path) -> "onnxruntime.InferenceSession":
+    import onnxruntime  # only here, so that models can be built where it is absent
+
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -40,7 +44,7 @@ def require_variation(what: str, variation: Array, output: Array) -> None:
 
 
 def write_data_set(
-    folder: Path, index: int, session: onnxruntime.InferenceSession, feeds: Mapping[str, Array]
+    folder: Path, index: int, session: "onnxruntime.InferenceSession", feeds: Mapping[str, Array]
 ) -> list[Array]:
     """Write test_data_set_INDEX and return its outputs."""
     inputs = {entry.name: feeds[entry.name] for entry in session.get_inputs()}

@@ -1,0 +1,119 @@
+"""Makes the folder that bench/gpu runs from on a host with no network, and finds kiln in that folder or in a build."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from gpu_cases import ROOT
+
+LIMIT_MIB = 60
+PROGRAMS = ("kiln", "gpu_kernels")
+WHEELS = ("ncnn", "onnx", "protobuf", "ml_dtypes")  # PyTorch brings what else they need
+SCRIPTS = ("bench/gpu", "bench/gpu_*.py", "bench/cpu_peers.py", "docs/gpu-benchmark.md", "tools/models/*.py")
+LIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
+# The host's own are preferred, since its drivers may need newer ones.
+SPARE = re.compile(r"libstdc\+\+|libgcc_s")
+BUNDLED = (ROOT / "wheels").is_dir()
+
+
+def dependencies(files: list[Path], environment: dict[str, str] | None = None) -> str:
+    listing = subprocess.run(["ldd", *files], env=environment, capture_output=True, text=True, check=False)
+    return listing.stdout + listing.stderr
+
+
+def copy_stripped(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["strip", "--strip-unneeded", "-o", target, source], check=True)
+
+
+def copy_binaries(build: Path, target: Path) -> None:
+    programs, modules = [build / name for name in PROGRAMS], sorted(build.glob("kiln[_-]*.so"))
+    known = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=True).stdout
+    # NVIDIA's Vulkan driver opens libEGL, which a host with no display often lacks.
+    egl = [Path(path) for path in re.findall(r"=> (\S+/libEGL\.so\.1)$", known, re.MULTILINE)[:1]]
+    if not egl:
+        print("warning: no libEGL.so.1 to carry (Debian: libegl1); NVIDIA's Vulkan needs one on the host")
+    listing = dependencies(programs + modules + egl)
+    if "not found" in listing:
+        raise SystemExit(f"a library is missing:\n{listing}")
+    libraries = {file.name: file for file in modules + egl}
+    # Of two versions the newer is kept: a shaderc from conda-forge needs its own libstdc++.
+    found = re.findall(r"^\s*(\S+) => (.+) \(0x", listing, re.MULTILINE)
+    for name, path in sorted(found, key=lambda entry: Path(entry[1]).resolve().name):
+        if not LIBC.match(name):
+            libraries[name] = Path(path)
+    for file in programs:
+        copy_stripped(file, target / "bin" / file.name)
+    for name, file in libraries.items():
+        copy_stripped(file, target / ("lib/spare" if SPARE.match(name) else "lib") / name)
+
+
+def fetch_wheels(python: str, target: Path) -> None:
+    tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--dest={target}"]
+    options += [f"--platform={tag}_{platform.machine()}" for tag in tags]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, *WHEELS], check=True)
+    (target / "python").write_text(python)
+
+
+def make_bundle(build: Path, target: Path, python: str) -> None:
+    if missing := [name for name in PROGRAMS if not (build / name).exists()]:
+        raise SystemExit(f"{build} lacks {' and '.join(missing)}: build kiln with -DKILN_BUILD_TESTS=ON")
+    if target.exists() and any(target.iterdir()):
+        raise SystemExit(f"{target} is not empty: remove it, or name another --bundle")
+    if "KILN_SHADERC_HAS_MATRICES" not in (build / "compile_commands.json").read_text():
+        print("warning: this build has no cooperative matrices on Vulkan; see docs/backends.md")
+    copy_binaries(build, target)
+    for file in (file for pattern in SCRIPTS for file in ROOT.glob(pattern)):
+        (target / file.parent.relative_to(ROOT)).mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, target / file.relative_to(ROOT))
+    fetch_wheels(python, target / "wheels")
+    size = sum(file.stat().st_size for file in target.rglob("*") if file.is_file()) / 2**20
+    print(f"{target}: {size:.1f} MiB, for Python {python}")
+    if size >= LIMIT_MIB:
+        raise SystemExit(f"that is over the limit of {LIMIT_MIB} MiB")
+
+
+def python_environment(work: Path) -> dict[str, str]:
+    """For the scripts that build models and run ncnn. The wheels are unpacked on first use."""
+    paths = [ROOT / "tools/models"]
+    if BUNDLED:
+        wanted, running = (ROOT / "wheels/python").read_text(), "{}.{}".format(*sys.version_info)
+        if wanted != running:
+            raise SystemExit(f"this bundle is for Python {wanted}: make one with `bench/gpu bundle --python {running}`")
+        paths.append(work / f"python{running}")
+        if not paths[-1].exists():
+            for wheel in (ROOT / "wheels").glob("*.whl"):
+                with zipfile.ZipFile(wheel) as archive:
+                    archive.extractall(work / "unpacking", [n for n in archive.namelist() if "/test/" not in n])
+            (work / "unpacking").rename(paths[-1])
+    return prepend(dict(os.environ), "PYTHONPATH", *paths)
+
+
+def prepend(environment: dict[str, str], name: str, *paths: Path) -> dict[str, str]:
+    return environment | {name: ":".join(filter(None, [*map(str, paths), environment.get(name)]))}
+
+
+def device_environment(environment: dict[str, str]) -> dict[str, str]:
+    """For kiln and ncnn. PyTorch never sees the bundle's libraries."""
+    container = Path("/usr/local/nvidia/share")  # where GPU containers mount the driver's manifests
+    if container.is_dir():
+        environment = prepend(
+            {"XDG_DATA_DIRS": "/usr/local/share:/usr/share"} | environment, "XDG_DATA_DIRS", container
+        )
+        environment.setdefault(
+            "__EGL_VENDOR_LIBRARY_DIRS", f"{container}/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d"
+        )
+    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
+        environment = {"OCL_ICD_VENDORS": "libnvidia-opencl.so.1"} | environment
+    if not BUNDLED:
+        return environment
+    environment = prepend(prepend(environment, "LD_LIBRARY_PATH", ROOT / "lib"), "KILN_BACKEND_PATH", ROOT / "lib")
+    if "not found" in dependencies([ROOT / "bin/kiln", *(ROOT / "lib").glob("kiln*.so")], environment):
+        return prepend(environment, "LD_LIBRARY_PATH", ROOT / "lib/spare")
+    return environment
