@@ -38,6 +38,9 @@ foreach(folder base tensor graph device kernels kernels/cpu kernels/portable hos
         import/ncnn cache exec tune passes session)
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.c)
   target_sources(kiln_objects PRIVATE ${sources})
+  if(folder MATCHES "^(ops|import|cache|tune)") # large, and never where the time goes
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+  endif()
 endforeach()
 target_include_directories(kiln_objects PUBLIC include src)
 target_compile_definitions(kiln_objects PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -1,11 +1,13 @@
 #include "base/memory.h"
 
+#include "base/math.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-enum { BLOCK_BYTES = 32 * 1024, GRANULE = 16, HUGE_PAGE_BYTES = 2 << 20 };
+enum { FIRST_BLOCK_BYTES = 512, LARGEST_BLOCK_BYTES = 32 << 10, GRANULE = 16, HUGE_PAGE_BYTES = 2 << 20 };
 
 struct kiln_arena_block {
     struct kiln_arena_block *next;
@@ -30,8 +32,10 @@ void *kiln_arena_allocate(kiln_arena *arena, size_t count, size_t size) {
         arena->used += bytes;
         return arena->blocks->bytes + arena->used - bytes;
     }
-    const bool alone = bytes > BLOCK_BYTES / 4;
-    const size_t capacity = alone ? bytes : BLOCK_BYTES;
+    /* Blocks grow, as most arenas stay small and there is one for each step. */
+    const size_t usual = (size_t)kiln_clamp(2 * (int64_t)arena->capacity, FIRST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
+    const bool alone = bytes > usual / 2;
+    const size_t capacity = alone ? bytes : usual;
     struct kiln_arena_block *block = calloc(1, sizeof *block + capacity);
     if (!block) return NULL;
     if (alone && arena->blocks) { /* the first block still has room for small things */
