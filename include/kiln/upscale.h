@@ -36,6 +36,8 @@ KILN_API const kiln_picture_geometry *kiln_upscaler_geometry(const kiln_upscaler
 KILN_API kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *upscaler);
 /** Makes present and later work end with KILN_CANCELLED after the current tile. A signal handler may call it. */
 KILN_API void kiln_upscaler_cancel(kiln_upscaler *upscaler);
+/** Lets a cancelled upscaler work again, once the cancelled calls have returned. */
+KILN_API void kiln_upscaler_uncancel(kiln_upscaler *upscaler);
 
 /* ---- Pixels in memory ---- */
 

@@ -85,6 +85,7 @@ void kiln_upscaler_release(kiln_upscaler *u) {
 const kiln_picture_geometry *kiln_upscaler_geometry(const kiln_upscaler *u) { return &u->geometry; }
 
 void kiln_upscaler_cancel(kiln_upscaler *u) { u->cancelled = true; }
+void kiln_upscaler_uncancel(kiln_upscaler *u) { u->cancelled = false; }
 
 kiln_status kiln_upscaler_output_size(const kiln_upscaler *u, int64_t *width, int64_t *height, kiln_error *err) {
     const kiln_upscaler_options *o = &u->options;

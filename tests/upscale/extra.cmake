@@ -2,4 +2,4 @@
 add_executable(test_upscale_library upscale/library.c)
 target_link_libraries(test_upscale_library PRIVATE kiln_upscale PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 set_target_properties(test_upscale_library PROPERTIES ENABLE_EXPORTS ON)
-add_test(NAME upscale/library COMMAND test_upscale_library)
+add_test(NAME upscale/library COMMAND test_upscale_library WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -8,6 +8,7 @@
 #include <cmocka.h>
 #include <dlfcn.h>
 #include <kiln/upscale.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,12 +113,42 @@ static void rows_may_run_upward(void **state) {
     kiln_upscaler_release(upscaler);
 }
 
+static void note_event(void *user, const kiln_upscale_event *event) { *(kiln_upscale_event_kind *)user = event->kind; }
+
+static void note_output(void *user, const char *source, const char *target) {
+    (void)source;
+    snprintf(user, PATH_MAX, "%s", target);
+}
+
+static void a_listed_file_is_cancelled_done_and_skipped(void **state) {
+    (void)state;
+    char folder[] = "/tmp/kiln-upscale-XXXXXX", target[PATH_MAX];
+    assert_non_null(mkdtemp(folder));
+    assert_int_equal(kiln_upscale_list(&(kiln_upscale_job){"samples", folder, "jpg"}, note_output, target, NULL), 0);
+    assert_string_equal(target + strlen(folder), "/cat.jpg");
+
+    kiln_upscale_event_kind latest;
+    const kiln_upscale_job job = {"samples/cat.png", target, .resume = true, .report = note_event, .user = &latest};
+    kiln_upscaler *upscaler = create("cpu");
+    kiln_upscaler_cancel(upscaler);
+    assert_int_equal(kiln_upscale_files(upscaler, &job, NULL), KILN_CANCELLED);
+    kiln_upscaler_uncancel(upscaler);
+    for (int again = 0; again < 2; again++) {
+        assert_int_equal(kiln_upscale_files(upscaler, &job, NULL), KILN_OK);
+        assert_int_equal(latest, again ? KILN_UPSCALE_UP_TO_DATE : KILN_UPSCALE_DONE);
+    }
+    kiln_upscaler_release(upscaler);
+    assert_int_equal(remove(target), 0);
+    assert_int_equal(remove(folder), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(smaller_tiles_follow_a_lack_of_memory),
         cmocka_unit_test(the_cpu_follows_a_lost_auto_device),
         cmocka_unit_test(a_named_device_is_not_replaced),
         cmocka_unit_test(rows_may_run_upward),
+        cmocka_unit_test(a_listed_file_is_cancelled_done_and_skipped),
     };
     return cmocka_run_group_tests(tests, make_picture, NULL) != 0;
 }

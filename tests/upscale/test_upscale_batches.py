@@ -228,6 +228,10 @@ def test_model_folders(kiln, tmp_path, stem, options):
     assert distance(load(tmp_path / "out.png"), repeat(noise(8, 8))) == 0
 
 
+def video_command(program, model, *options):
+    return [program, "upscale", "-i", "-", "-o", "-", "-m", model, "--device", "cpu", "--cache", "none", *options]
+
+
 FFMPEG = ["ffmpeg", "-v", "error"]
 CLIP = [
     *FFMPEG,
@@ -247,20 +251,7 @@ CLIP = [
 def test_video_between_two_ffmpegs(program, tmp_path, form):
     raw = form.startswith("rgb")
     container = ["-f", "rawvideo" if raw else "yuv4mpegpipe"]
-    command = [
-        program,
-        "upscale",
-        "-i",
-        "-",
-        "-o",
-        "-",
-        "-m",
-        nearest_model(tmp_path),
-        "--device",
-        "cpu",
-        "--cache",
-        "none",
-    ]
+    command = video_command(program, nearest_model(tmp_path))
     reading = [*container, "-pix_fmt", form, "-s", "132x100"] if raw else container
     as_rgb = ["-sws_flags", "accurate_rnd+full_chroma_int", "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
     with (
@@ -281,31 +272,16 @@ def test_video_between_two_ffmpegs(program, tmp_path, form):
 
 def test_video_keeps_its_order_up_to_a_truncated_frame(program, tmp_path):
     frames = [noise(6, 5, seed=i) for i in range(40)]
-    command = [
-        program,
-        "upscale",
-        "-i",
-        "-",
-        "-o",
-        "-",
-        "-m",
-        nearest_model(tmp_path),
-        "--size",
-        "5x6",
-        "--device",
-        "cpu,cpu",
-    ]
-    result = subprocess.run(
-        [*command, "--cache", "none"], input=np.array(frames).tobytes() + b"abc", capture_output=True, check=False
-    )
+    command = video_command(program, nearest_model(tmp_path), "--size", "5x6", "--device", "cpu,cpu")
+    result = subprocess.run(command, input=np.array(frames).tobytes() + b"abc", capture_output=True, check=False)
     assert result.returncode == 1
     assert b"frame 41: it is truncated" in result.stderr
     assert result.stdout == np.array([repeat(frame) for frame in frames]).tobytes()
 
 
 def test_y4m_of_odd_size(program, tmp_path):
-    command = [program, "upscale", "-i", "-", "-o", "-", "-m", nearest_model(tmp_path, 3), "--cache", "none"]
+    command = video_command(program, nearest_model(tmp_path, 3))
     luma = noise(3, 5, 1) // 4 + 100
     video = b"YUV4MPEG2 W5 H3 F25:1 C420mpeg2\nFRAME\n" + luma.tobytes() + b"\x70" * 6 + b"\x90" * 6
     wanted = b"YUV4MPEG2 W15 H9 F25:1 C420mpeg2\nFRAME\n" + repeat(luma, 3).tobytes() + b"\x70" * 40 + b"\x90" * 40
-    assert subprocess.check_output([*command, "--device", "cpu"], input=video) == wanted
+    assert subprocess.check_output(command, input=video) == wanted
