@@ -184,6 +184,8 @@ static const char *const written[] = {
     "conv/gate f32[1,1,8,9,16] f32[21,1,3,3,16]! f32[21]! -> f32[1,1,8,9,21] pad=1,1"
         " | $ #2 ADD dup 3 ADD 0 MAX 6 MIN MUL 6 DIV dup MUL",
     "conv/depthwise_gate f32[1,1,8,9,19] f32[19,1,3,3,1]! -> f32[1,1,8,9,19] pad=1,1 | $ dup 0.5 ADD 0 MAX MUL",
+    "conv/3x3_shuffle_fours f32[1,1,7,9,16] f32[48,1,3,3,16]! f32[7,9,3,1,1]@20134 -> f32[1,1,7,9,3,4,4]@0142536"
+        " pad=1,1 | $ #2 ADD",
     "conv/divisors f32[1,1,5,7,8] f32[21,1,1,1,8]! f32[21]<1,2>! f32[5,7,21]<1,2> -> f32[1,1,5,7,21] | $ #2 DIV #3 DIV",
     "conv/3x3_strided f32[1,1,15,18,24] f32[40,1,3,3,24]! -> f32[1,1,8,9,40] stride=2,2 pad=1,1",
     "conv/3x3_dilated f32[1,1,14,15,16] f32[17,1,3,3,16]! -> f32[1,1,14,15,17] dilation=2,3 pad=2,3",

@@ -97,13 +97,16 @@ INLINE void copy_line(char *to, int64_t to_stride, const char *from, int64_t fro
         memcpy(to + i * to_stride * size, from + i * from_stride * size, (size_t)size);
 }
 
+INLINE int64_t column_offset(const kiln_grid *grid, int64_t column) {
+    return grid->columns ? grid->columns[column] : column * grid->column_stride;
+}
+
 /* The longer side is the inner loop. */
 INLINE void copy_elements(kiln_grid to, kiln_grid from, int64_t rows, int64_t width, int64_t size) {
     if (rows >= width || (to.columns && from.columns)) {
         for (int64_t c = 0; c < width; c++)
-            copy_line((char *)to.data + (to.columns ? to.columns[c] : c * to.column_stride) * size, to.row_stride,
-                      (char *)from.data + (from.columns ? from.columns[c] : c * from.column_stride) * size,
-                      from.row_stride, rows, size);
+            copy_line((char *)to.data + column_offset(&to, c) * size, to.row_stride,
+                      (char *)from.data + column_offset(&from, c) * size, from.row_stride, rows, size);
         return;
     }
     for (int64_t r = 0; r < rows; r++) {
@@ -140,8 +143,35 @@ static bool move_vectors(const kiln_grid *to, const kiln_grid *from, int64_t row
     return true;
 }
 
+/* Whether the columns come in fours, within which they are `step` apart. */
+static bool in_fours(const kiln_grid *grid, int64_t width, int64_t step) {
+    if (!grid->columns) return grid->column_stride == step;
+    for (int64_t c = 0; c < width; c++)
+        if (grid->columns[c] != grid->columns[c & ~3] + (c & 3) * step) return false;
+    return true;
+}
+
+/* A pixel shuffle by a multiple of 4 stores in fours, and what it adds is often the same within them. */
+static bool move_fours(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
+    if (size != 4 || width % 4 || rows < 2 || !in_fours(to, width, 1)) return false;
+    const bool repeats = in_fours(from, width, 0);
+    if (!repeats && !in_fours(from, width, 1)) return false;
+    const int64_t to_stride = to->row_stride, from_stride = from->row_stride;
+    for (int64_t c = 0; c < width; c += 4) {
+        word *out = (word *)to->data + column_offset(to, c);
+        const word *in = (const word *)from->data + column_offset(from, c);
+        for (int64_t r = 0; r < rows; r++) {
+            if (repeats)
+                *(quad *)(out + r * to_stride) = (quad){0} + in[r * from_stride];
+            else
+                *(quad *)(out + r * to_stride) = *(const quad *)(in + r * from_stride);
+        }
+    }
+    return true;
+}
+
 void PER_ISA(move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
-    if (!to->columns && !from->columns && move_vectors(to, from, rows, width, size)) return;
+    if ((to->columns || from->columns ? move_fours : move_vectors)(to, from, rows, width, size)) return;
     switch (size) {
     case 1: copy_elements(*to, *from, rows, width, 1); break;
     case 2: copy_elements(*to, *from, rows, width, 2); break;
