@@ -21,10 +21,10 @@ DATA = Path(os.environ.get("KILN_TEST_DATA") or ROOT.parent / "shared").resolve(
 EVERYTHING = os.environ.get("KILN_TEST_ALL", "0") not in ("", "0")
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("slow") and not EVERYTHING:
-            item.add_marker(pytest.mark.skip(reason="slow: set KILN_TEST_ALL=1"))
+def pytest_collection_modifyitems(config, items):
+    if not EVERYTHING:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 @pytest.fixture(scope="session")
