@@ -133,7 +133,10 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
     if (!choice->cost || !(search->may_time || kiln_size_distance(choice->size, signature.size) <= NEAR))
         *choice->kernel.text = '\0';
     if (choice->cost && choice->same_problem) problem->gain = (double)choice->first_cost / (double)choice->cost;
-    if (!choice->same_problem) choice->effort = *choice->tried = 0;
+    if (!choice->same_problem) {
+        choice->effort = 0;
+        *choice->tried = '\0';
+    }
     choice->size = signature.size;
     return open_problem(search, problem, &candidates);
 }

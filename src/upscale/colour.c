@@ -12,7 +12,8 @@ static bool has_profile_for(const up_picture *picture, const char *space) {
 }
 
 static cmsUInt32Number layout_of(const kiln_pixels *p, int space, int colours) {
-    return COLORSPACE_SH(space) | CHANNELS_SH(colours) | EXTRA_SH(p->channels - colours) | BYTES_SH(up_sample_bytes(p));
+    const int alpha = p->channels > colours;
+    return COLORSPACE_SH(space) | CHANNELS_SH(colours) | EXTRA_SH(alpha) | BYTES_SH(up_sample_bytes(p));
 }
 
 /* False if the picture has no usable profile. */

@@ -142,7 +142,7 @@ static void flipped_bits_heal(void **state) {
     (void)state;
     start(0, KERNELS);
     const kiln_bytes whole = read_file(path.text);
-    uint8_t *bytes = malloc(whole.size);
+    uint8_t *bytes = malloc(whole.size + 1);
     assert_non_null(bytes);
     uint64_t seed = 1;
     for (size_t round = 0; round < (test_all() ? 15000 : 1500); round++) {
@@ -182,7 +182,8 @@ static void a_killed_writer_leaves_a_sound_file(void **state) {
         if (round % 3 == 0) remove(path.text);
         fflush(NULL);
         const pid_t child = fork();
-        for (int first = (int)round * 100000; !child; first += KERNELS) start(first, KERNELS);
+        if (!child)
+            for (int first = (int)round * 100000;; first += KERNELS) start(first, KERNELS);
         usleep(kiln_random(&seed) % 8000);
         kill(child, SIGKILL);
         assert_int_equal(waitpid(child, NULL, 0), child);
