@@ -4,20 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-static int times(ncnn_importer *n, int x, float factor) {
-    return factor == 1 ? x : NCNN_OP(n, "Mul", x, ncnn_scalar(n, factor));
-}
-
-static int leaky(ncnn_importer *n, int x, float slope) {
-    x = NCNN_OP(n, slope ? "LeakyRelu" : "Relu", x);
-    if (slope) kiln_edit_float(&n->e, "alpha", slope);
-    return x;
-}
-
-static int clip(ncnn_importer *n, int x, float low, float high) {
-    return NCNN_OP(n, "Clip", x, ncnn_scalar(n, low), ncnn_scalar(n, high));
-}
-
 static int hard_sigmoid(ncnn_importer *n, int x, float alpha, float beta) {
     x = NCNN_OP(n, "HardSigmoid", x);
     kiln_edit_float(&n->e, "alpha", alpha);
@@ -34,9 +20,9 @@ int ncnn_fused_activation(ncnn_importer *n, int x) {
     const float a = given.count ? (float)given.at[0] : 0, b = given.count > 1 ? (float)given.at[1] : 0;
     switch (kind) {
     case NONE: return x;
-    case RELU: return leaky(n, x, 0);
-    case LEAKY: return leaky(n, x, a);
-    case CLIP: return clip(n, x, a, b);
+    case RELU: return kiln_edit_leaky(&n->e, x, 0);
+    case LEAKY: return kiln_edit_leaky(&n->e, x, a);
+    case CLIP: return kiln_edit_clip(&n->e, x, a, b);
     case SIGMOID: return NCNN_OP(n, "Sigmoid", x);
     case MISH: return NCNN_OP(n, "Mish", x);
     case HARD_SWISH: return NCNN_OP(n, "Mul", x, hard_sigmoid(n, x, a, b));
@@ -45,12 +31,12 @@ int ncnn_fused_activation(ncnn_importer *n, int x) {
 }
 
 static void import_plain(ncnn_importer *n) { OUTPUT = NCNN_OP(n, ncnn_type_of(n->layer)->op, INPUT); }
-static void import_relu(ncnn_importer *n) { OUTPUT = leaky(n, INPUT, ncnn_float(n, 0, 0)); }
+static void import_relu(ncnn_importer *n) { OUTPUT = kiln_edit_leaky(&n->e, INPUT, ncnn_float(n, 0, 0)); }
 static void import_swish(ncnn_importer *n) { OUTPUT = NCNN_OP(n, "Mul", INPUT, NCNN_OP(n, "Sigmoid", INPUT)); }
-static void import_dropout(ncnn_importer *n) { OUTPUT = times(n, INPUT, ncnn_float(n, 0, 1)); }
+static void import_dropout(ncnn_importer *n) { OUTPUT = kiln_edit_times(&n->e, INPUT, ncnn_float(n, 0, 1)); }
 
 static void import_clip(ncnn_importer *n) {
-    OUTPUT = clip(n, INPUT, ncnn_float(n, 0, -FLT_MAX), ncnn_float(n, 1, FLT_MAX));
+    OUTPUT = kiln_edit_clip(&n->e, INPUT, ncnn_float(n, 0, -FLT_MAX), ncnn_float(n, 1, FLT_MAX));
 }
 
 static void import_hard_sigmoid(ncnn_importer *n) {
@@ -83,8 +69,9 @@ static void import_prelu(ncnn_importer *n) {
 }
 
 static void import_power(ncnn_importer *n) {
-    const int base = NCNN_OP(n, "Add", times(n, INPUT, ncnn_float(n, 1, 1)), ncnn_scalar(n, ncnn_float(n, 2, 0)));
-    OUTPUT = NCNN_OP(n, "Pow", base, ncnn_scalar(n, ncnn_float(n, 0, 1)));
+    const int base = NCNN_OP(n, "Add", kiln_edit_times(&n->e, INPUT, ncnn_float(n, 1, 1)),
+                             kiln_edit_scalar(&n->e, ncnn_float(n, 2, 0)));
+    OUTPUT = NCNN_OP(n, "Pow", base, kiln_edit_scalar(&n->e, ncnn_float(n, 0, 1)));
 }
 
 /* Parameter 0, as a position in a list of `count`. */
@@ -102,7 +89,7 @@ static void import_unary(ncnn_importer *n) {
     const int64_t kind = operation(n, KILN_COUNT(ops));
     OUTPUT = kiln_edit_op(&n->e, NULL, ops[kind], kind == SQUARE ? 2 : 1, (int[]){INPUT, INPUT});
     if (kind == RSQRT) OUTPUT = NCNN_OP(n, "Reciprocal", OUTPUT);
-    if (kind == LOG10) OUTPUT = times(n, OUTPUT, (float)M_LOG10E);
+    if (kind == LOG10) OUTPUT = kiln_edit_times(&n->e, OUTPUT, (float)M_LOG10E);
     if (kind == TRUNCATE) OUTPUT = NCNN_OP(n, "Mul", NCNN_OP(n, "Floor", OUTPUT), NCNN_OP(n, "Sign", INPUT));
 }
 
@@ -111,11 +98,12 @@ static int broadcast(ncnn_importer *n, const ncnn_blob *blob, const ncnn_blob *o
     if (blob->rank >= other->rank) return blob->value;
     int64_t outer[] = {0, 0, 0, 0, 0}, inner[] = {0, 1, 1, 1, 1};
     for (int axis = blob->rank + 1; axis <= other->rank; axis++) outer[axis] = 1;
-    int shape = ncnn_list(n, other->rank + 1, outer);
+    int shape = kiln_edit_list(&n->e, other->rank + 1, outer);
     if (blob->rank == 1) {
         inner[other->rank] = -1;
-        const int matches = NCNN_OP(n, "Equal", ncnn_sizes(n, blob->value, 1, 1), ncnn_sizes(n, other->value, 1, 1));
-        shape = NCNN_OP(n, "Where", matches, shape, ncnn_list(n, other->rank + 1, inner));
+        const int matches =
+            NCNN_OP(n, "Equal", kiln_edit_sizes(&n->e, blob->value, 1, 1), kiln_edit_sizes(&n->e, other->value, 1, 1));
+        shape = NCNN_OP(n, "Where", matches, shape, kiln_edit_list(&n->e, other->rank + 1, inner));
     }
     return NCNN_OP(n, "Reshape", blob->value, shape);
 }
@@ -126,7 +114,7 @@ static void import_binary(ncnn_importer *n) {
     const int64_t kind = operation(n, KILN_COUNT(ops));
     int a = INPUT, b;
     if (ncnn_int(n, 1, 0)) {
-        b = ncnn_scalar(n, ncnn_float(n, 2, 0));
+        b = kiln_edit_scalar(&n->e, ncnn_float(n, 2, 0));
     } else {
         if (n->layer->input_count != 2) ncnn_fail(n, KILN_INVALID_FILE, "it needs two inputs, or a scalar");
         if (n->e.status) return;
@@ -145,7 +133,7 @@ static void import_eltwise(ncnn_importer *n) {
     if (factors.count && factors.count < n->layer->input_count)
         ncnn_fail(n, KILN_INVALID_FILE, "it lacks coefficients");
     for (int i = 0; i < n->layer->input_count; i++) {
-        const int term = times(n, n->inputs[i].value, i < factors.count ? (float)factors.at[i] : 1);
+        const int term = kiln_edit_times(&n->e, n->inputs[i].value, i < factors.count ? (float)factors.at[i] : 1);
         OUTPUT = i ? NCNN_OP(n, ops[kind], OUTPUT, term) : term;
     }
 }
@@ -153,7 +141,7 @@ static void import_eltwise(ncnn_importer *n) {
 static void import_scale(ncnn_importer *n) {
     const int64_t count = ncnn_int(n, 0, 0);
     if (count == NCNN_UNSET && n->layer->input_count == 2) {
-        const int shape = ncnn_list(n, RANK + 1, (int64_t[]){0, -1, 1, 1, 1});
+        const int shape = kiln_edit_list(&n->e, RANK + 1, (int64_t[]){0, -1, 1, 1, 1});
         OUTPUT = NCNN_OP(n, "Mul", INPUT, NCNN_OP(n, "Reshape", n->inputs[1].value, shape));
         return;
     }
@@ -236,11 +224,11 @@ static void import_reduction(ncnn_importer *n) {
     if (n->e.status) return;
     int64_t axes[NCNN_MAX_RANK];
     for (int i = 0; i < count; i++) axes[i] = ncnn_axis(n, all ? i : (int64_t)given.at[i], RANK);
-    OUTPUT = NCNN_OP(n, ops[operation(n, KILN_COUNT(ops))], INPUT, ncnn_list(n, count, axes));
+    OUTPUT = NCNN_OP(n, ops[operation(n, KILN_COUNT(ops))], INPUT, kiln_edit_list(&n->e, count, axes));
     kiln_edit_int(&n->e, "keepdims", keep);
     if (!keep && count == RANK) OUTPUT = NCNN_OP(n, "Unsqueeze", OUTPUT, NCNN_INTS(n, 1));
     if (!keep) n->outputs[0].rank = (int)kiln_max(RANK - count, 1);
-    OUTPUT = times(n, OUTPUT, ncnn_float(n, 2, 1));
+    OUTPUT = kiln_edit_times(&n->e, OUTPUT, ncnn_float(n, 2, 1));
 }
 
 /* A matrix is taken row by row; anything else is flattened. */
@@ -260,7 +248,7 @@ static int swap_last_axes(ncnn_importer *n, int x, int rank, bool wanted) {
     int64_t order[] = {0, 1, 2, 3, 4};
     order[rank] = rank - 1;
     order[rank - 1] = rank;
-    return wanted ? ncnn_transpose(n, x, rank + 1, order) : x;
+    return wanted ? kiln_edit_transpose(&n->e, x, rank + 1, order) : x;
 }
 
 static void import_matmul(ncnn_importer *n) {
@@ -280,8 +268,9 @@ static void import_gemm(ncnn_importer *n) {
     const int64_t columns = ncnn_positive(n, 8, 0), depth = ncnn_positive(n, 9, 0);
     const int b = ncnn_weights(n, true, 3, (int64_t[]){1, transposed ? columns : depth, transposed ? depth : columns});
     int y = NCNN_OP(n, "MatMul", swap_last_axes(n, INPUT, 2, ncnn_int(n, 2, 0)), swap_last_axes(n, b, 2, transposed));
-    if (bias == ROW_BIAS) y = NCNN_OP(n, "Add", y, times(n, ncnn_weights(n, true, 1, &columns), ncnn_float(n, 1, 1)));
-    OUTPUT = swap_last_axes(n, times(n, y, ncnn_float(n, 0, 1)), 2, ncnn_int(n, 14, 0));
+    if (bias == ROW_BIAS)
+        y = NCNN_OP(n, "Add", y, kiln_edit_times(&n->e, ncnn_weights(n, true, 1, &columns), ncnn_float(n, 1, 1)));
+    OUTPUT = swap_last_axes(n, kiln_edit_times(&n->e, y, ncnn_float(n, 0, 1)), 2, ncnn_int(n, 14, 0));
 }
 
 const ncnn_layer_type ncnn_arithmetic_layers[] = {

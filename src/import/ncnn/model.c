@@ -4,20 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void ncnn_fail(ncnn_importer *n, kiln_status status, const char *format, ...) {
-    if (n->e.status) return;
-    va_list arguments;
-    va_start(arguments, format);
-    kiln_error_set_v(n->e.err, n->e.status = status, format, arguments);
-    va_end(arguments);
-}
-
-void *ncnn_allocate(ncnn_importer *n, size_t count, size_t size) {
-    void *memory = n->e.status ? NULL : kiln_arena_allocate(&n->scratch, count, size);
-    if (!memory) ncnn_fail(n, KILN_OUT_OF_MEMORY, "out of memory");
-    return memory;
-}
-
 const ncnn_layer_type *ncnn_type_of(const ncnn_layer *layer) {
     const ncnn_layer_type *const families[] = {ncnn_arithmetic_layers, ncnn_movement_layers, ncnn_window_layers};
     for (size_t i = 0; i < KILN_COUNT(families); i++)
@@ -63,9 +49,7 @@ static void name_results(ncnn_importer *n, size_t first_node, kiln_table *blobs)
             blob->value = kiln_edit_op(&n->e, blob->name, "Identity", 1, &blob->value);
         if (!kiln_table_put(blobs, key_of(blob->name), blob)) ncnn_fail(n, KILN_OUT_OF_MEMORY, "out of memory");
     }
-    const char *name = kiln_arena_string(&n->e.network->arena, n->layer->name);
-    if (!name) ncnn_fail(n, KILN_OUT_OF_MEMORY, "out of memory");
-    for (size_t i = first_node; name && i < n->e.graph->nodes.count; i++) n->e.graph->nodes.items[i].name = name;
+    kiln_edit_name_nodes(&n->e, first_node, n->layer->name);
 }
 
 static void import_layer(ncnn_importer *n, kiln_table *blobs) {

@@ -43,14 +43,14 @@ static void import_copies(ncnn_importer *n) {
 static void import_concat(ncnn_importer *n) {
     int *values = ncnn_allocate(n, n->layer->input_count, sizeof *values);
     for (int i = 0; values && i < n->layer->input_count; i++) values[i] = n->inputs[i].value;
-    OUTPUT = ncnn_concat(n, n->layer->input_count, values, ncnn_axis(n, ncnn_int(n, 0, 0), RANK));
+    OUTPUT = kiln_edit_concat(&n->e, n->layer->input_count, values, ncnn_axis(n, ncnn_int(n, 0, 0), RANK));
 }
 
 /* Pieces end at given positions, or have given lengths, or share what is left evenly. */
 static void import_slice(ncnn_importer *n) {
     const ncnn_array lengths = ncnn_ints(n, 0), positions = ncnn_ints(n, 2);
     const int64_t axis = ncnn_axis(n, ncnn_int(n, 1, 0), RANK);
-    const int count = n->layer->output_count, size = ncnn_sizes(n, INPUT, (int)axis, 1);
+    const int count = n->layer->output_count, size = kiln_edit_sizes(&n->e, INPUT, (int)axis, 1);
     if (positions.count ? positions.count < count - 1 : lengths.count < count)
         ncnn_fail(n, KILN_INVALID_FILE, "it has fewer slices than outputs");
     for (int i = 0, start = NCNN_INTS(n, 0), end; i < count && !n->e.status; i++, start = end) {
@@ -83,7 +83,7 @@ static void import_reshape(ncnn_importer *n) {
         sizes[i] = expression ? items[rank - i]
                    : shape[i] ? NCNN_INTS(n, shape[i])
                               : ncnn_named_size(n, n->inputs, axis_name(i, rank));
-    OUTPUT = NCNN_OP(n, "Reshape", INPUT, ncnn_concat(n, rank + 1, sizes, 0));
+    OUTPUT = NCNN_OP(n, "Reshape", INPUT, kiln_edit_concat(&n->e, rank + 1, sizes, 0));
     n->outputs[0].rank = rank;
 }
 
@@ -104,7 +104,7 @@ static void import_permute(ncnn_importer *n) {
             order[j - 1] = chosen;
         }
     }
-    OUTPUT = ncnn_transpose(n, INPUT, RANK + 1, order);
+    OUTPUT = kiln_edit_transpose(&n->e, INPUT, RANK + 1, order);
 }
 
 /* Parameter `id` as a list of the graph's axes, for blobs of `rank`. Yields how many. */
@@ -123,7 +123,7 @@ static void import_squeeze(ncnn_importer *n) {
         if (ncnn_int(n, name == 'w' ? 0 : name == 'h' ? 1 : name == 'c' ? 2 : 11, 0)) axes[count++] = i;
     }
     count -= count == RANK; /* a blob keeps one axis */
-    OUTPUT = count ? NCNN_OP(n, "Squeeze", INPUT, ncnn_list(n, count, axes)) : INPUT;
+    OUTPUT = count ? NCNN_OP(n, "Squeeze", INPUT, kiln_edit_list(&n->e, count, axes)) : INPUT;
     n->outputs[0].rank = RANK - count;
 }
 
@@ -131,7 +131,7 @@ static void import_expand_dims(ncnn_importer *n) {
     int64_t axes[NCNN_MAX_RANK];
     const int count = read_axes(n, 3, n->outputs[0].rank = RANK + ncnn_ints(n, 3).count, axes);
     if (!count) ncnn_fail(n, KILN_UNSUPPORTED, "it lists no axes");
-    OUTPUT = NCNN_OP(n, "Unsqueeze", INPUT, ncnn_list(n, count, axes));
+    OUTPUT = NCNN_OP(n, "Unsqueeze", INPUT, kiln_edit_list(&n->e, count, axes));
 }
 
 /* A list that is given as an expression or as an array. Yields its length in `count`. */
@@ -142,7 +142,7 @@ static int read_bounds(ncnn_importer *n, int expression_id, int array_id, int *c
     *count = expression ? ncnn_expressions(n, expression, items) : (int)kiln_min(given.count, NCNN_MAX_RANK);
     for (int i = 0; !expression && i < *count; i++)
         items[i] = NCNN_INTS(n, given.at[i] == NCNN_UNSET ? 0 : (int64_t)given.at[i]);
-    return *count ? ncnn_concat(n, *count, items, 0) : KILN_NO_VALUE;
+    return *count ? kiln_edit_concat(&n->e, *count, items, 0) : KILN_NO_VALUE;
 }
 
 /* As in NumPy, except that an end of 0 is the axis's own. */
@@ -151,7 +151,7 @@ static bool crop_by_bounds(ncnn_importer *n) {
     const int starts = read_bounds(n, 19, 9, &count), ends = read_bounds(n, 20, 10, &end_count);
     if (!count || !end_count) return false;
     int axes = read_bounds(n, 21, 11, &axis_count);
-    if (!axis_count) axes = ncnn_list(n, count, (int64_t[]){0, 1, 2, 3});
+    if (!axis_count) axes = kiln_edit_list(&n->e, count, (int64_t[]){0, 1, 2, 3});
     axes = NCNN_OP(n, "Add", NCNN_OP(n, "Mod", axes, NCNN_INTS(n, RANK)), NCNN_INTS(n, 1));
     const int is_open = NCNN_OP(n, "Equal", ends, NCNN_INTS(n, 0));
     OUTPUT = NCNN_OP(n, "Slice", INPUT, starts, NCNN_OP(n, "Where", is_open, NCNN_INTS(n, INT32_MAX), ends), axes);
@@ -172,7 +172,7 @@ static void import_crop(ncnn_importer *n) {
         const int64_t offset = ncnn_int(n, ids[0], 0), length = ncnn_int(n, ids[1], 0);
         if (offset < 0) ncnn_fail(n, KILN_UNSUPPORTED, "its offsets come from a blob");
         const int start = NCNN_INTS(n, offset);
-        int end = NCNN_OP(n, "Sub", ncnn_sizes(n, INPUT, axis, 1), NCNN_INTS(n, ncnn_int(n, ids[2], 0)));
+        int end = NCNN_OP(n, "Sub", kiln_edit_sizes(&n->e, INPUT, axis, 1), NCNN_INTS(n, ncnn_int(n, ids[2], 0)));
         if (reference && (name != 'c' || reference->rank == RANK))
             end = NCNN_OP(n, "Add", start, ncnn_named_size(n, reference, name));
         if (!reference && length > 0) end = NCNN_OP(n, "Min", end, NCNN_INTS(n, offset + length));
@@ -190,13 +190,14 @@ static void import_padding(ncnn_importer *n) {
             ncnn_fail(n, KILN_UNSUPPORTED, "its pads are negative, or come from a blob");
     if (mode < 0 || mode > 2) ncnn_fail(n, KILN_INVALID_FILE, "it has no type %d", (int)mode);
     if (n->e.status) return;
-    const int amounts = ncnn_list(n, 2 * ((size_t)RANK + 1), pads);
-    OUTPUT = NCNN_OP(n, "Pad", INPUT, amounts, ncnn_scalar(n, value_count ? 0 : ncnn_float(n, 5, 0)));
+    const int amounts = kiln_edit_list(&n->e, 2 * ((size_t)RANK + 1), pads);
+    OUTPUT = NCNN_OP(n, "Pad", INPUT, amounts, kiln_edit_scalar(&n->e, value_count ? 0 : ncnn_float(n, 5, 0)));
     kiln_edit_string(&n->e, "mode", modes[mode]);
     const int values = value_count ? ncnn_channel_weights(n, value_count, RANK) : KILN_NO_VALUE;
     if (!value_count || mode) return;
     const int zeros = NCNN_OP(n, "ConstantOfShape", NCNN_OP(n, "Shape", INPUT));
-    OUTPUT = NCNN_OP(n, "Add", OUTPUT, NCNN_OP(n, "Mul", NCNN_OP(n, "Pad", zeros, amounts, ncnn_scalar(n, 1)), values));
+    OUTPUT = NCNN_OP(n, "Add", OUTPUT,
+                     NCNN_OP(n, "Mul", NCNN_OP(n, "Pad", zeros, amounts, kiln_edit_scalar(&n->e, 1)), values));
 }
 
 static void import_pixel_shuffle(ncnn_importer *n) {
@@ -208,19 +209,21 @@ static void import_pixel_shuffle(ncnn_importer *n) {
 /* Mode 0 is PyTorch's pixel_unshuffle, and mode 1 is SpaceToDepth. */
 static void import_reorg(ncnn_importer *n) {
     const int stride = NCNN_INTS(n, ncnn_positive(n, 0, 1));
-    const int rows = NCNN_OP(n, "Div", ncnn_sizes(n, INPUT, 2, 1), stride);
-    const int columns = NCNN_OP(n, "Div", ncnn_sizes(n, INPUT, 3, 1), stride);
-    int x =
-        NCNN_OP(n, "Reshape", INPUT, ncnn_concat(n, 5, (int[]){NCNN_INTS(n, 0, 0), rows, stride, columns, stride}, 0));
-    x = ncnn_transpose(n, x, 6, ncnn_int(n, 1, 0) ? (int64_t[]){0, 3, 5, 1, 2, 4} : (int64_t[]){0, 1, 3, 5, 2, 4});
-    OUTPUT = NCNN_OP(n, "Reshape", x, ncnn_concat(n, 3, (int[]){NCNN_INTS(n, 0, -1), rows, columns}, 0));
+    const int rows = NCNN_OP(n, "Div", kiln_edit_sizes(&n->e, INPUT, 2, 1), stride);
+    const int columns = NCNN_OP(n, "Div", kiln_edit_sizes(&n->e, INPUT, 3, 1), stride);
+    int x = NCNN_OP(n, "Reshape", INPUT,
+                    kiln_edit_concat(&n->e, 5, (int[]){NCNN_INTS(n, 0, 0), rows, stride, columns, stride}, 0));
+    x = kiln_edit_transpose(&n->e, x, 6,
+                            ncnn_int(n, 1, 0) ? (int64_t[]){0, 3, 5, 1, 2, 4} : (int64_t[]){0, 1, 3, 5, 2, 4});
+    OUTPUT = NCNN_OP(n, "Reshape", x, kiln_edit_concat(&n->e, 3, (int[]){NCNN_INTS(n, 0, -1), rows, columns}, 0));
 }
 
 static void import_shuffle_channel(ncnn_importer *n) {
     const int64_t groups = ncnn_positive(n, 0, 1);
     const int split = ncnn_int(n, 1, 0) ? NCNN_INTS(n, 0, -1, groups) : NCNN_INTS(n, 0, groups, -1);
-    const int x = NCNN_OP(n, "Reshape", INPUT, ncnn_concat(n, 2, (int[]){split, ncnn_sizes(n, INPUT, 2, RANK - 1)}, 0));
-    const int swapped = ncnn_transpose(n, x, RANK + 2, (int64_t[]){0, 2, 1, 3, 4, 5});
+    const int x = NCNN_OP(n, "Reshape", INPUT,
+                          kiln_edit_concat(&n->e, 2, (int[]){split, kiln_edit_sizes(&n->e, INPUT, 2, RANK - 1)}, 0));
+    const int swapped = kiln_edit_transpose(&n->e, x, RANK + 2, (int64_t[]){0, 2, 1, 3, 4, 5});
     OUTPUT = NCNN_OP(n, "Reshape", swapped, NCNN_OP(n, "Shape", INPUT));
 }
 

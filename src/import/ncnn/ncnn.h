@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/math.h"
-#include "graph/edit.h"
 #include "import/import.h"
+#include "import/pieces.h"
 
 #include <locale.h>
 
@@ -44,9 +44,8 @@ typedef struct ncnn_importer {
     ncnn_blob *inputs, *outputs;
 } ncnn_importer;
 
-void ncnn_fail(ncnn_importer *n, kiln_status status, const char *format, ...) KILN_PRINTF(3, 4);
-/* Zeroed; NULL after a failure. */
-void *ncnn_allocate(ncnn_importer *n, size_t count, size_t size);
+#define ncnn_fail(n, ...) kiln_edit_fail(&(n)->e, __VA_ARGS__)
+#define ncnn_allocate(n, count, size) kiln_edit_allocate(&(n)->e, &(n)->scratch, count, size)
 
 /* ---- text.c ---- */
 
@@ -76,16 +75,8 @@ int ncnn_channel_weights(ncnn_importer *n, int64_t count, int rank);
 /* ---- shapes.c ---- */
 
 #define NCNN_OP(n, ...) KILN_EDIT_OP(&(n)->e, __VA_ARGS__)
-#define NCNN_LIST(...) sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), ((int64_t[]){__VA_ARGS__})
-#define NCNN_INTS(n, ...) ncnn_list(n, NCNN_LIST(__VA_ARGS__))
+#define NCNN_INTS(n, ...) kiln_edit_list(&(n)->e, KILN_LIST(__VA_ARGS__))
 
-int ncnn_list(ncnn_importer *n, size_t count, const int64_t *values);
-int ncnn_scalar(ncnn_importer *n, float value);
-int ncnn_cast(ncnn_importer *n, int x, kiln_type type);
-int ncnn_concat(ncnn_importer *n, int count, const int *values, int64_t axis);
-int ncnn_transpose(ncnn_importer *n, int x, size_t count, const int64_t *order);
-/* The sizes of a value's axes [first, first + count), as a list. */
-int ncnn_sizes(ncnn_importer *n, int x, int first, int count);
 /* The size that ncnn calls 'w', 'h', 'd' or 'c', as a list of one; 1 if the blob lacks that axis. */
 int ncnn_named_size(ncnn_importer *n, const ncnn_blob *blob, char name);
 /* One of ncnn's axis numbers as the graph's. */

@@ -81,7 +81,7 @@ static void import_convolution(ncnn_importer *n) {
     if (pad_value) {
         if (w.pads[1] < 0) ncnn_fail(n, KILN_UNSUPPORTED, "it pads automatically with a value other than 0");
         const int pads = NCNN_INTS(n, 0, 0, w.pads[0], w.pads[1], 0, 0, w.pads[2], w.pads[3]);
-        x = NCNN_OP(n, "Pad", x, pads, ncnn_scalar(n, pad_value));
+        x = NCNN_OP(n, "Pad", x, pads, kiln_edit_scalar(&n->e, pad_value));
         memset(w.pads, 0, sizeof w.pads);
     }
     x = NCNN_OP(n, "Conv", x, weights, bias);
@@ -99,7 +99,7 @@ static void import_deconvolution(ncnn_importer *n) {
     const int64_t groups = read_weight_shape(n, &w, shape);
     /* ONNX has each group's inputs before its outputs. */
     int weights = ncnn_weights(n, true, 5, (int64_t[]){groups, shape[0] / groups, shape[1], shape[2], shape[3]});
-    weights = NCNN_OP(n, "Reshape", ncnn_transpose(n, weights, NCNN_LIST(0, 2, 1, 3, 4)),
+    weights = NCNN_OP(n, "Reshape", kiln_edit_transpose(&n->e, weights, KILN_LIST(0, 2, 1, 3, 4)),
                       NCNN_INTS(n, -1, shape[0] / groups, shape[2], shape[3]));
     const int64_t right = ncnn_int(n, 18, 0), width = ncnn_int(n, 20, 0);
     const bool is_sized = w.pads[1] < 0 && width > 0;
@@ -107,8 +107,8 @@ static void import_deconvolution(ncnn_importer *n) {
     const int bias = read_bias(n, shape[0]), y = NCNN_OP(n, "ConvTranspose", as_picture(n), weights, bias);
     add_window(n, &w);
     kiln_edit_int(&n->e, "group", groups);
-    kiln_edit_ints(&n->e, "output_padding", NCNN_LIST(ncnn_int(n, 19, right), right));
-    if (is_sized) kiln_edit_ints(&n->e, "output_shape", NCNN_LIST(ncnn_int(n, 21, width), width));
+    kiln_edit_ints(&n->e, "output_padding", KILN_LIST(ncnn_int(n, 19, right), right));
+    if (is_sized) kiln_edit_ints(&n->e, "output_shape", KILN_LIST(ncnn_int(n, 21, width), width));
     OUTPUT = ncnn_fused_activation(n, y);
 }
 
@@ -121,7 +121,7 @@ static int averaging_matrix(ncnn_importer *n, int size, int64_t count) {
     const int gap = NCNN_OP(n, "Sub", NCNN_OP(n, "Mul", j, rows), NCNN_OP(n, "Mul", i, size));
     const int spans =
         NCNN_OP(n, "And", NCNN_OP(n, "Less", gap, size), NCNN_OP(n, "Greater", gap, NCNN_INTS(n, -count)));
-    const int ones = ncnn_cast(n, spans, KILN_F32);
+    const int ones = kiln_edit_cast(&n->e, spans, KILN_F32);
     return NCNN_OP(n, "Div", ones, NCNN_OP(n, "ReduceSum", ones, one));
 }
 
@@ -132,9 +132,10 @@ static void pool_adaptively(ncnn_importer *n, int x, bool is_average) {
         return;
     }
     if (!is_average) ncnn_fail(n, KILN_UNSUPPORTED, "it is adaptive max pooling to more than one pixel");
-    if (height != NCNN_UNSET) x = NCNN_OP(n, "MatMul", averaging_matrix(n, ncnn_sizes(n, x, 2, 1), height), x);
+    if (height != NCNN_UNSET) x = NCNN_OP(n, "MatMul", averaging_matrix(n, kiln_edit_sizes(&n->e, x, 2, 1), height), x);
     if (width != NCNN_UNSET)
-        x = NCNN_OP(n, "MatMul", x, NCNN_OP(n, "Transpose", averaging_matrix(n, ncnn_sizes(n, x, 3, 1), width)));
+        x = NCNN_OP(n, "MatMul", x,
+                    NCNN_OP(n, "Transpose", averaging_matrix(n, kiln_edit_sizes(&n->e, x, 3, 1), width)));
     OUTPUT = x;
 }
 
@@ -176,7 +177,7 @@ static int read_target_size(ncnn_importer *n) {
         const int64_t height = ncnn_int(n, 3, 0), width = ncnn_int(n, 4, 0);
         return height && width ? NCNN_INTS(n, height, width) : KILN_NO_VALUE;
     }
-    return ncnn_concat(n, 2, (int[]){items[1], items[0]}, 0);
+    return kiln_edit_concat(&n->e, 2, (int[]){items[1], items[0]}, 0);
 }
 
 static void import_interp(ncnn_importer *n) {
@@ -191,7 +192,7 @@ static void import_interp(ncnn_importer *n) {
     const int scales = kiln_edit_array(&n->e, NULL, KILN_F32, 1, (int64_t[]){2}, factors);
     const int sizes = read_target_size(n);
     OUTPUT = NCNN_OP(n, "Resize", x, KILN_NO_VALUE, sizes == KILN_NO_VALUE ? scales : KILN_NO_VALUE, sizes);
-    kiln_edit_ints(&n->e, "axes", NCNN_LIST(2, 3));
+    kiln_edit_ints(&n->e, "axes", KILN_LIST(2, 3));
     kiln_edit_string(&n->e, "mode", modes[mode]);
     kiln_edit_string(&n->e, "nearest_mode", "floor");
     kiln_edit_string(&n->e, "coordinate_transformation_mode",
