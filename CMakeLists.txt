@@ -35,7 +35,7 @@ pkg_check_modules(ENGINE REQUIRED IMPORTED_TARGET libprotobuf-c libxxhash sqlite
 # The engine's objects make the shared library, and an archive through which tests reach internal functions.
 add_library(kiln_objects OBJECT)
 foreach(folder base tensor graph device kernels kernels/cpu kernels/portable host backends/cpu ops import import/onnx
-        import/ncnn cache exec tune passes session)
+        import/ncnn import/mnn cache exec tune passes session)
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.c)
   target_sources(kiln_objects PRIVATE ${sources})
   if(folder MATCHES "^(ops|import|cache|tune)") # large, and never where the time goes

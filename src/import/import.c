@@ -11,6 +11,7 @@ static const struct format {
     kiln_status (*import)(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
 } formats[] = {
     {".onnx", kiln_import_onnx_file},
+    {".mnn", kiln_import_mnn_file},
     {".param", kiln_import_ncnn_file},
 };
 

@@ -8,6 +8,11 @@
 kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
                              kiln_network *network, kiln_error *err);
 
+/* The same for MNN, whose one external file is its .weight file. */
+kiln_status kiln_import_mnn(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
+                            kiln_network *network, kiln_error *err);
+bool kiln_is_mnn(const uint8_t *bytes, size_t size);
+
 /* Chooses the importer for the file at `path`. Large weights stay in the mapped file. */
 kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error *err);
 
@@ -32,3 +37,4 @@ kiln_status kiln_refuse_foreign(const uint8_t *bytes, size_t size, kiln_error *e
 /* One for each format: `model` is the file at `path`. */
 kiln_status kiln_import_onnx_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
 kiln_status kiln_import_ncnn_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);
+kiln_status kiln_import_mnn_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err);

@@ -114,9 +114,13 @@ kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln_error *e
 kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_external_file *files, size_t file_count,
                                    kiln_model **out, kiln_error *err) {
     KILN_TRY(create(out, err));
-    return complete(out,
-                    kiln_import_onnx(bytes, bytes ? size : 0, files, files ? file_count : 0, &(*out)->network, err),
-                    true, err);
+    if (!bytes) size = 0;
+    if (!files) file_count = 0;
+    kiln_network *network = &(*out)->network;
+    const kiln_status status = kiln_is_mnn(bytes, size)
+                                   ? kiln_import_mnn(bytes, size, files, file_count, network, err)
+                                   : kiln_import_onnx(bytes, size, files, file_count, network, err);
+    return complete(out, status, true, err);
 }
 
 #define COPY_ARRAY(to, from)                                                                                           \

@@ -1,0 +1,275 @@
+/* Convolution, pooling and interpolation. */
+#include "import/mnn/mnn.h"
+
+#include <string.h>
+
+enum { EXPLICIT, VALID, SAME }; /* ways to pad */
+
+/* Pairs are height and width, and pads are top, left, bottom and right. */
+typedef struct convolution {
+    int64_t kernel[2], strides[2], dilations[2], pads[4], outputs, groups;
+    int padding;
+    bool has_relu, has_relu6, has_output_shape;
+    mnn_list output_pads;
+} convolution;
+
+static convolution read_convolution(mnn_importer *m) {
+    enum {
+        PAD_Y = 1,
+        KERNEL_Y = 3,
+        STRIDE_Y = 5,
+        DILATION_Y = 7,
+        PADDING,
+        GROUPS,
+        OUTPUTS,
+        RELU = 12,
+        RELU6,
+        PADS,
+        OUTPUT_PADS,
+        HAS_SHAPE
+    };
+    const mnn_table common = mnn_child(m, m->op.parameters, 0);
+    convolution c = {.outputs = mnn_int(m, common, OUTPUTS, 0),
+                     .padding = mnn_byte(m, common, PADDING, EXPLICIT),
+                     .has_relu = mnn_byte(m, common, RELU, 0),
+                     .has_relu6 = mnn_byte(m, common, RELU6, 0),
+                     .has_output_shape = mnn_byte(m, common, HAS_SHAPE, 0),
+                     .output_pads = mnn_list_of(m, common, OUTPUT_PADS)};
+    c.groups = strstr(m->op.type->name, "Depthwise") && c.outputs ? c.outputs : mnn_int(m, common, GROUPS, 1);
+    const mnn_list pads = mnn_list_of(m, common, PADS);
+    for (int i = 0; i < 2; i++) { /* each X comes just before its Y */
+        c.kernel[i] = mnn_int(m, common, KERNEL_Y - i, 1);
+        c.strides[i] = mnn_int(m, common, STRIDE_Y - i, 1);
+        c.dilations[i] = mnn_int(m, common, DILATION_Y - i, 1);
+        if (c.padding != EXPLICIT) continue;
+        c.pads[i] = pads.count >= 2 ? pads.at[i] : mnn_int(m, common, PAD_Y - i, 0);
+        c.pads[2 + i] = pads.count >= 4 ? pads.at[2 + i] : c.pads[i];
+    }
+    if (c.groups < 1) mnn_damaged(m, "it has no groups");
+    c.groups = kiln_max(c.groups, 1);
+    OUT.rank = 4;
+    return c;
+}
+
+static void add_padding(mnn_importer *m, int padding, size_t count, const int64_t *pads) {
+    if (padding == SAME)
+        kiln_edit_string(E, "auto_pad", "SAME_UPPER");
+    else
+        kiln_edit_ints(E, "pads", count, pads);
+}
+
+static void add_window(mnn_importer *m, const convolution *c) {
+    kiln_edit_ints(E, "strides", 2, c->strides);
+    kiln_edit_ints(E, "dilations", 2, c->dilations);
+    kiln_edit_int(E, "group", c->groups);
+    add_padding(m, c->padding, 4, c->pads);
+}
+
+static int activate(mnn_importer *m, const convolution *c, int y) {
+    return c->has_relu6 ? kiln_edit_clip(E, y, 0, 6) : c->has_relu ? OP("Relu", y) : y;
+}
+
+/* Weights and bias are stored, or are the inputs after the first. */
+static int convolve(mnn_importer *m, const char *op, const convolution *c, int x, const int64_t shape[4]) {
+    const int given = m->op.input_count - c->has_output_shape;
+    const int weights = given > 1 ? IN(1).value : mnn_convolution_weights(m, shape);
+    const int bias = given > 2 ? IN(2).value : given > 1 ? KILN_NO_VALUE : mnn_convolution_bias(m);
+    x = OP(op, x, weights, bias);
+    add_window(m, c);
+    return x;
+}
+
+enum { PACKING = 3, INT8 }; /* fields of a convolution, and then of its INT8 table */
+enum { INT8_WEIGHTS, INT8_BIAS, INT8_SCALES, INPUT_ZERO = 6, OUTPUT_ZERO, LOW, HIGH };
+
+static mnn_scale int8_scale(mnn_importer *m, bool of_output) {
+    enum { INPUT_SCALE = 5 };
+    const mnn_table q = mnn_child(m, m->op.parameters, INT8);
+    const float scale = mnn_float(m, mnn_child(m, m->op.parameters, PACKING), INPUT_SCALE + of_output, 0);
+    if (!scale) mnn_refuse(m, "on int8 with no scale");
+    return (mnn_scale){scale, (float)mnn_byte(m, q, INPUT_ZERO + of_output, 0), (float)mnn_byte(m, q, LOW, INT8_MIN),
+                       (float)mnn_byte(m, q, HIGH, INT8_MAX)};
+}
+
+/* The oldest int8 form: integer sums, and one factor for each output channel. */
+static void convolve_integers(mnn_importer *m, const convolution *c, mnn_table q, const int64_t shape[4]) {
+    if (mnn_byte(m, q, INPUT_ZERO, 0) || mnn_byte(m, q, OUTPUT_ZERO, 0))
+        mnn_refuse(m, "with integer biases and zero points");
+    const int one = kiln_edit_scalar(E, 1), zero = mnn_number(m, 0, KILN_I8);
+    const int weights = mnn_constant(m, mnn_vector_of(m, q, INT8_WEIGHTS, KILN_I8), 4, shape);
+    const int scales = mnn_constant(m, mnn_vector_of(m, q, INT8_SCALES, KILN_F32), KILN_LIST(c->outputs));
+    const int bias = mnn_constant(m, mnn_vector_of(m, q, INT8_BIAS, KILN_I32), KILN_LIST(c->outputs));
+    const int y = OP("QLinearConv", X, one, zero, weights, scales, zero, one, zero, bias);
+    add_window(m, c);
+    const int low = c->has_relu || c->has_relu6 ? 0 : mnn_byte(m, q, LOW, INT8_MIN);
+    OUT.value = OP("Clip", y, mnn_number(m, low, KILN_I8), mnn_number(m, mnn_byte(m, q, HIGH, INT8_MAX), KILN_I8));
+}
+
+static void import_convolution(mnn_importer *m) {
+    const convolution c = read_convolution(m);
+    const int64_t shape[] = {c.outputs, -1, c.kernel[0], c.kernel[1]};
+    const mnn_table q = mnn_child(m, m->op.parameters, INT8);
+    if (mnn_vector_of(m, q, INT8_BIAS, KILN_I32).count) {
+        convolve_integers(m, &c, q, shape);
+        return;
+    }
+    const bool is_int8 = IN(0).type == KILN_I8;
+    const int x = is_int8 ? mnn_dequantise(m, X, int8_scale(m, false)) : X;
+    OUT.value = activate(m, &c, convolve(m, "Conv", &c, x, shape));
+    if (is_int8) OUT.value = mnn_quantise(m, OUT.value, int8_scale(m, true));
+}
+
+/* As from TensorFlow: the last input is the result's shape, in NHWC order. */
+static int deconvolve_to_shape(mnn_importer *m, const convolution *c, const int64_t shape[4]) {
+    convolution whole = *c;
+    whole.padding = VALID;
+    memset(whole.pads, 0, sizeof whole.pads);
+    const int y = convolve(m, "ConvTranspose", &whole, X, shape);
+    const int64_t spare[] = {c->strides[0] - 1, c->strides[1] - 1};
+    kiln_edit_ints(E, "output_padding", 2, spare);
+    const int wanted = OP("Slice", mnn_indices(m, m->op.input_count - 1), INTS(1), INTS(3));
+    const int excess = OP("Sub", OP("Sub", kiln_edit_sizes(E, y, 2, 2), kiln_edit_list(E, 2, spare)), wanted);
+    const int start =
+        c->padding == SAME ? OP("Div", OP("Max", excess, INTS(0)), INTS(2)) : kiln_edit_list(E, 2, c->pads);
+    return OP("Slice", y, start, OP("Add", start, wanted), INTS(2, 3));
+}
+
+static void import_deconvolution(mnn_importer *m) {
+    const convolution c = read_convolution(m);
+    const int64_t shape[] = {-1, c.outputs / c.groups, c.kernel[0], c.kernel[1]};
+    if (c.has_output_shape && m->op.input_count < 2) mnn_damaged(m, "it has too few inputs");
+    const int y = c.has_output_shape ? deconvolve_to_shape(m, &c, shape) : convolve(m, "ConvTranspose", &c, X, shape);
+    if (!c.has_output_shape && c.padding != SAME) kiln_edit_ints(E, "output_padding", 2, c.output_pads.at);
+    OUT.value = activate(m, &c, y);
+}
+
+static void pool_globally(mnn_importer *m, bool is_average) {
+    OUT.value = OP(is_average ? "GlobalAveragePool" : "GlobalMaxPool", X);
+}
+
+static void import_pooling(mnn_importer *m) {
+    enum {
+        PAD_X,
+        PAD_Y,
+        IS_GLOBAL,
+        KERNEL_X,
+        KERNEL_Y,
+        STRIDE_X,
+        STRIDE_Y,
+        IS_AVERAGE,
+        PADDING,
+        CEILS = 10,
+        PADS,
+        COUNTING
+    };
+    enum { BY_DEFAULT, WITH_PADDING };
+    const bool is_average = BYTE(IS_AVERAGE, 0);
+    if (is_average && IN(0).type != KILN_F32) mnn_refuse(m, "that averages integers");
+    if (BYTE(IS_GLOBAL, 0)) {
+        pool_globally(m, is_average);
+        return;
+    }
+    const int padding = BYTE(PADDING, EXPLICIT), counting = BYTE(COUNTING, BY_DEFAULT);
+    mnn_list pads = LIST(PADS);
+    const bool counts_padding =
+        counting == WITH_PADDING || (counting == BY_DEFAULT && padding == EXPLICIT && !pads.count);
+    if (!pads.count) pads = (mnn_list){4, {INT(PAD_Y, 0), INT(PAD_X, 0), INT(PAD_Y, 0), INT(PAD_X, 0)}};
+    if (pads.count == 2) pads = (mnn_list){4, {pads.at[0], 0, pads.at[1], 0}};
+    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", X);
+    kiln_edit_ints(E, "kernel_shape", KILN_LIST(INT(KERNEL_Y, 0), INT(KERNEL_X, 0)));
+    kiln_edit_ints(E, "strides", KILN_LIST(INT(STRIDE_Y, 0), INT(STRIDE_X, 0)));
+    kiln_edit_int(E, "ceil_mode", padding == EXPLICIT && BYTE(CEILS, 1));
+    add_padding(m, padding, pads.count, pads.at);
+    if (is_average) kiln_edit_int(E, "count_include_pad", counts_padding);
+}
+
+static void import_pooling_3d(mnn_importer *m) {
+    enum { STRIDES, KERNEL, PADS, IS_AVERAGE, PADDING, IS_GLOBAL };
+    const bool is_average = BYTE(IS_AVERAGE, 0);
+    if (BYTE(IS_GLOBAL, 0)) {
+        pool_globally(m, is_average);
+        return;
+    }
+    const mnn_list kernel = LIST(KERNEL), strides = LIST(STRIDES);
+    mnn_list pads = LIST(PADS);
+    if (kernel.count != 3) mnn_refuse(m, "on other than three axes");
+    if (pads.count == 3) memcpy(pads.at + 3, pads.at, 3 * sizeof *pads.at);
+    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", X);
+    kiln_edit_ints(E, "kernel_shape", 3, kernel.at);
+    if (strides.count) kiln_edit_ints(E, "strides", strides.count, strides.at);
+    add_padding(m, BYTE(PADDING, EXPLICIT), 6, pads.at);
+}
+
+static int scaled_size(mnn_importer *m, float height, float width) {
+    const int factors = kiln_edit_array(E, NULL, KILN_F32, 1, (int64_t[]){2}, (float[]){height, width});
+    return kiln_edit_cast(E, OP("Mul", kiln_edit_cast(E, kiln_edit_sizes(E, X, 2, 2), KILN_F32), factors), KILN_I64);
+}
+
+/* `sizes` are those of the last axes. */
+static int resize_to(mnn_importer *m, int sizes) {
+    const int kept = OP("Slice", OP("Shape", X), INTS(0), OP("Neg", OP("Shape", sizes)));
+    return OP("Resize", X, KILN_NO_VALUE, KILN_NO_VALUE, kiln_edit_concat(E, 2, (int[]){kept, sizes}, 0));
+}
+
+static void import_interp(mnn_importer *m) {
+    enum { X_SCALE, Y_SCALE, WIDTH, HEIGHT, MODE, ALIGNS_CORNERS, HAS_HALF_PIXELS, CUBIC_A = 9, TRANSFORM };
+    enum { FLOOR = 1, LINEAR, CUBIC, ROUND };
+    enum { UNSET, CORNERS, HALF_PIXEL, ASYMMETRIC = 4 };
+    static const char *const transforms[] = {NULL,         "align_corners",       "half_pixel", "pytorch_half_pixel",
+                                             "asymmetric", "tf_half_pixel_for_nn"};
+    const int mode = INT(MODE, 0);
+    int transform = BYTE(TRANSFORM, UNSET);
+    if (transform == UNSET)
+        transform = BYTE(HAS_HALF_PIXELS, 0) && mode != FLOOR ? HALF_PIXEL
+                    : BYTE(ALIGNS_CORNERS, 0)                 ? CORNERS
+                                                              : ASYMMETRIC;
+    if (mode < FLOOR || mode > ROUND || transform < 0 || transform >= (int)KILN_COUNT(transforms))
+        mnn_refuse(m, "in this mode");
+    if (m->op.input_count == 1 && IN(0).rank >= 0 && IN(0).rank != 4) mnn_refuse(m, "on other than two axes");
+    if (m->e.status) return;
+    if (m->op.input_count > 1)
+        OUT.value =
+            IN(1).type == KILN_F32 ? OP("Resize", X, KILN_NO_VALUE, IN(1).value) : resize_to(m, mnn_indices(m, 1));
+    else if (INT(HEIGHT, 0) && INT(WIDTH, 0))
+        OUT.value = resize_to(m, INTS(INT(HEIGHT, 0), INT(WIDTH, 0)));
+    else
+        OUT.value = resize_to(m, scaled_size(m, FLOAT(Y_SCALE, 0), FLOAT(X_SCALE, 0)));
+    kiln_edit_string(E, "mode", mode == LINEAR ? "linear" : mode == CUBIC ? "cubic" : "nearest");
+    kiln_edit_string(E, "nearest_mode", mode == FLOOR ? "floor" : "round_prefer_floor");
+    kiln_edit_string(E, "coordinate_transformation_mode", transforms[transform]);
+    kiln_edit_float(E, "cubic_coeff_a", FLOAT(CUBIC_A, -0.75F));
+}
+
+static void import_resize(mnn_importer *m) {
+    enum { X_SCALE, Y_SCALE };
+    OUT.value = resize_to(m, scaled_size(m, FLOAT(Y_SCALE, 0), FLOAT(X_SCALE, 0)));
+    kiln_edit_string(E, "mode", "linear");
+    kiln_edit_string(E, "coordinate_transformation_mode", "asymmetric");
+}
+
+static void import_grid_sample(mnn_importer *m) {
+    enum { IS_NEAREST, BORDER, ALIGNS_CORNERS, IS_BACKWARD };
+    static const char *const borders[] = {"zeros", "border", "reflection"};
+    const unsigned border = (unsigned)BYTE(BORDER, 0), mode = (unsigned)BYTE(IS_NEAREST, 0);
+    if (border >= KILN_COUNT(borders) || mode > 1 || BYTE(IS_BACKWARD, 0)) mnn_refuse(m, "in this mode");
+    if (m->e.status) return;
+    OUT.value = OP("GridSample", X, IN(1).value);
+    kiln_edit_string(E, "mode", mode ? "nearest" : "linear");
+    kiln_edit_string(E, "padding_mode", borders[border]);
+    kiln_edit_int(E, "align_corners", BYTE(ALIGNS_CORNERS, 0));
+}
+
+const mnn_op_type mnn_window_ops[] = {
+    {"ConvInt8", 1, import_convolution, MNN_CHANNELS_FIRST | MNN_ROUNDS},
+    {"Convolution", 1, import_convolution, MNN_CHANNELS_FIRST | MNN_ROUNDS},
+    {"ConvolutionDepthwise", 1, import_convolution, MNN_CHANNELS_FIRST | MNN_ROUNDS},
+    {"Deconvolution", 1, import_deconvolution, MNN_CHANNELS_FIRST},
+    {"DeconvolutionDepthwise", 1, import_deconvolution, MNN_CHANNELS_FIRST},
+    {"DepthwiseConvInt8", 1, import_convolution, MNN_CHANNELS_FIRST | MNN_ROUNDS},
+    {"GridSample", 2, import_grid_sample, MNN_CHANNELS_FIRST},
+    {"Interp", 1, import_interp, MNN_CHANNELS_FIRST | MNN_KEEPS_SCALE},
+    {"Pooling", 1, import_pooling, MNN_CHANNELS_FIRST | MNN_KEEPS_SCALE},
+    {"Pooling3D", 1, import_pooling_3d, MNN_CHANNELS_FIRST | MNN_KEEPS_SCALE},
+    {"Resize", 1, import_resize, MNN_CHANNELS_FIRST | MNN_KEEPS_SCALE},
+    {0},
+};
