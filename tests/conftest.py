@@ -7,6 +7,7 @@ KILN_TEST_DATA     the folder of models and suites that are not part of the proj
 KILN_TEST_ALL      1 adds the slow tests
 """
 
+import fcntl
 import json
 import os
 import subprocess
@@ -100,3 +101,23 @@ def data():
         return DATA / relative
 
     return find
+
+
+@pytest.fixture(scope="session")
+def store(program):
+    """For what is slow to make. It lasts between runs."""
+    folder = program.parent / "test-models"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def suite(data, store):
+    archive = data("suites/onnx-1.21.0.tar.xz")
+    with open(store / "suite.state", "a+") as state:
+        fcntl.flock(state, fcntl.LOCK_EX)  # tests may run in parallel
+        state.seek(0)
+        if not state.read():
+            subprocess.run(["tar", "-xf", archive, "-C", store], check=True)
+            state.write("unpacked")
+    return store / "onnx-1.21.0"

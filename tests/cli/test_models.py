@@ -1,6 +1,5 @@
 """Whole models: ONNX's conformance suite, real models from many exporters, and the large generated ones."""
 
-import fcntl
 import fnmatch
 import json
 import os
@@ -37,26 +36,6 @@ QUICK_TO_COMPILE = ("espcn_x3", "go_0_dim_output", "go_float16", "go_multitype",
 # An error's share of the output's largest magnitude. A step of 8-bit quantisation is at most 1/127 of that.
 TOLERANCES = {"go_float16": 2e-2, "squeezenet_fp16": 2e-2, "stdc_int8_qdq": 2 / 127}
 ONLY_CONVOLUTIONAL = ("espcn_x3", "mnist_cntk", "ppocr_v3_det", "squeezenet_fp16", "ultraface_slim320", "yunet_n")
-
-
-@pytest.fixture(scope="session")
-def store(program):
-    """For what is slow to make. It lasts between runs."""
-    folder = program.parent / "test-models"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def suite(data, store):
-    archive = data("suites/onnx-1.21.0.tar.xz")
-    with open(store / "suite.state", "a+") as state:
-        fcntl.flock(state, fcntl.LOCK_EX)  # tests may run in parallel
-        state.seek(0)
-        if not state.read():
-            subprocess.run(["tar", "-xf", archive, "-C", store], check=True)
-            state.write("unpacked")
-    return store / "onnx-1.21.0"
 
 
 def expected_outcome(name):

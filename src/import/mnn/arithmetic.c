@@ -68,7 +68,8 @@ static int binary(mnn_importer *m, int32_t kind, int a, int b) {
     case OR: return from_bool(m, OP("Or", as_bool(m, a), as_bool(m, b)));
     case XOR: return from_bool(m, OP("Xor", as_bool(m, a), as_bool(m, b)));
     case FLOOR_DIV: return is_float ? OP("Floor", OP("Div", a, b)) : OP("Div", OP("Sub", a, OP("Mod", a, b)), b);
-    case FLOOR_MOD: return is_float ? OP("Sub", a, OP("Mul", OP("Floor", OP("Div", a, b)), b)) : OP("Mod", a, b);
+    case FLOOR_MOD: /* on integers MNN truncates, and its converter counts on that */
+        return OP("Sub", a, OP("Mul", is_float ? OP("Floor", OP("Div", a, b)) : OP("Div", a, b), b));
     case SQUARED_DIFFERENCE: a = OP("Sub", a, b); return OP("Mul", a, a);
     case MUL_SILU: return OP("Mul", a, OP("Mul", b, OP("Sigmoid", b)));
     default: break;
@@ -153,7 +154,8 @@ static void import_scale(mnn_importer *m) {
 }
 
 static void import_cast(mnn_importer *m) {
-    enum { TO = 1, BOOL = 10 };
+    enum { TO = 1, BOOL = 10, BF16 = 14 };
+    if (INT(TO, 0) == BF16) X = kiln_edit_cast(E, X, KILN_BF16);
     OUT.type = mnn_type(m, INT(TO, 0));
     OUT.value = kiln_edit_cast(E, INT(TO, 0) == BOOL ? as_bool(m, X) : X, OUT.type);
 }

@@ -116,10 +116,29 @@ static void import_reverse_sequence(mnn_importer *m) {
 
 static bool stores_axis(mnn_importer *m) { return mnn_byte(m, m->op.table, MNN_OP_KIND, 0) == KIND_AXIS; }
 
-static void import_gather(mnn_importer *m) {
-    const int64_t axis = stores_axis(m) ? INT(0, 0) : axis_input(m, 2);
-    OUT.value = OP("Gather", X, IN(1).value);
+static int gather(mnn_importer *m, int x, int64_t axis) {
+    x = OP("Gather", x, IN(1).value);
     kiln_edit_int(E, "axis", axis);
+    return x;
+}
+
+/* The converter often computes the axis from the rank, so those before and after it are merged. */
+static int gather_on_computed_axis(mnn_importer *m) {
+    const int shape = OP("Shape", X), axis = OP("Mod", mnn_indices(m, 2), OP("Shape", shape));
+    const int before = OP("Slice", shape, INTS(0), axis);
+    const int after = OP("Slice", shape, OP("Add", axis, INTS(1)), INTS(KILN_MAX_RANK));
+    const int merged[] = {OP("ReduceProd", before), OP("Gather", shape, axis), OP("ReduceProd", after)};
+    const int y = gather(m, mnn_reshape(m, X, kiln_edit_concat(E, 3, merged, 0), true), 1);
+    return mnn_reshape(m, y, kiln_edit_concat(E, 3, (int[]){before, OP("Shape", IN(1).value), after}, 0), true);
+}
+
+static void import_gather(mnn_importer *m) {
+    if (stores_axis(m))
+        OUT.value = gather(m, X, INT(0, 0));
+    else if (m->op.input_count > 2 && mnn_constant_length(m, 2) < 0)
+        OUT.value = gather_on_computed_axis(m);
+    else
+        OUT.value = gather(m, X, axis_input(m, 2));
     OUT.rank = IN(0).rank < 0 || IN(1).rank < 0 ? MNN_UNKNOWN_RANK : IN(0).rank + IN(1).rank - 1;
 }
 

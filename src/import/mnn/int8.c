@@ -47,6 +47,7 @@ static void import_to_int8(mnn_importer *m) {
 }
 
 static void import_to_float(mnn_importer *m) {
+    if (IN(0).type != KILN_I8) mnn_refuse(m, "on other than int8");
     OUT.value = OP("Mul", OP("Sub", kiln_edit_cast(E, X, KILN_F32), zeros(m)), scales_in(m, m->op.parameters));
     OUT.type = KILN_F32;
 }

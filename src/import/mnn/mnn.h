@@ -111,6 +111,7 @@ int mnn_indices(mnn_importer *m, int input);
 mnn_list mnn_constant_list(mnn_importer *m, int input);
 int mnn_constant_length(const mnn_importer *m, int input); /* or MNN_UNKNOWN_RANK */
 int mnn_number(mnn_importer *m, double value, kiln_type type);
+int mnn_reshape(mnn_importer *m, int x, int shape, bool allows_zero);
 int mnn_size_of(mnn_importer *m, int x, int64_t axis); /* as a list of one */
 /* The vector, shaped to broadcast along the channels of the first input. */
 int mnn_per_channel(mnn_importer *m, mnn_vector vector);

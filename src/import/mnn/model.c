@@ -93,7 +93,7 @@ static void import_known(mnn_importer *m) {
 }
 
 /* A node in a domain of its own, so that the model's check lists all of them at once. */
-static void import_unknown(mnn_importer *m, const char *type) {
+static void import_unknown(mnn_importer *m, const char *type, const int *inputs) {
     enum { EXTRA_TYPE };
     if (m->op.refusal) m->e.status = KILN_OK;
     const char *detail = m->op.refusal           ? m->op.refusal
@@ -102,7 +102,7 @@ static void import_unknown(mnn_importer *m, const char *type) {
     const char *op = kiln_arena_format(&m->scratch, "%s%s%s", type, *detail ? " " : "", detail);
     if (!op) kiln_edit_fail(E, KILN_OUT_OF_MEMORY, "out of memory");
     for (int i = 0; i < m->op.output_count; i++) m->op.outputs[i] = no_tensor;
-    mnn_node(m, "mnn", op, 0, NULL);
+    mnn_node(m, "mnn", op, m->op.input_count, inputs);
 }
 
 static void import_op(mnn_importer *m, const mnn_graph *graph, const char *type) {
@@ -128,8 +128,9 @@ static void import_op(mnn_importer *m, const mnn_graph *graph, const char *type)
         m->op.outputs[i] = no_tensor;
         if (slot) m->op.outputs[i].quantised = slot->declared;
     }
+    const int *values = mnn_input_values(m);
     if ((m->op.type = mnn_op_type_called(type))) import_known(m);
-    if (!m->op.type || m->op.refusal) import_unknown(m, type);
+    if (!m->op.type || m->op.refusal) import_unknown(m, type, values);
     for (size_t i = 0; i < outputs.count; i++) {
         struct mnn_slot *slot = mnn_slot_at(m, graph, mnn_number_at(m, outputs, i));
         if (slot) *slot = (struct mnn_slot){m->op.outputs[i], slot->declared, true, inputs.count > 0};

@@ -21,6 +21,11 @@ static void import_identity(mnn_importer *m) {
     for (int i = 0; i < m->op.input_count && i < m->op.output_count; i++) m->op.outputs[i] = IN(i);
 }
 
+static void import_dropout(mnn_importer *m) {
+    if (m->op.input_count > 2) mnn_refuse(m, "with a training mode");
+    OUT = IN(0);
+}
+
 static void import_conversion(mnn_importer *m) {
     enum { TO = 1 };
     const mnn_scale own = OUT.quantised;
@@ -49,12 +54,6 @@ static void import_shape(mnn_importer *m) {
 static void import_size(mnn_importer *m) { give_integers(m, OP("Size", X), 0); }
 static void import_rank(mnn_importer *m) { give_integers(m, OP("Size", OP("Shape", X)), 0); }
 
-static int reshape(mnn_importer *m, int x, int shape, bool allows_zero) {
-    x = OP("Reshape", x, shape);
-    kiln_edit_int(E, "allowzero", allows_zero);
-    return x;
-}
-
 static void import_reshape(mnn_importer *m) {
     enum { SHAPE, LAYOUT };
     const mnn_list stored = LIST(SHAPE);
@@ -62,11 +61,11 @@ static void import_reshape(mnn_importer *m) {
     int shape = is_given ? mnn_indices(m, 1) : kiln_edit_list(E, stored.count, stored.at);
     OUT.rank = is_given ? mnn_constant_length(m, 1) : (int)stored.count;
     if (OUT.rank > KILN_MAX_RANK) mnn_refuse(m, "with too many axes");
-    OUT.value = reshape(m, X, shape, allows_zero);
+    OUT.value = mnn_reshape(m, X, shape, allows_zero);
     if (IN(0).layout != MNN_NC4HW4 || mnn_layout_in(m, m->op.parameters, LAYOUT, MNN_NCHW) != MNN_NHWC) return;
     /* The elements are counted in NHWC order. A shape that is an input is in that order too; a stored one is not. */
     if (!is_given) shape = OP("Shape", mnn_in_layout(m, OUT, MNN_NHWC).value);
-    OUT.value = reshape(m, mnn_in_layout(m, IN(0), MNN_NHWC).value, shape, allows_zero);
+    OUT.value = mnn_reshape(m, mnn_in_layout(m, IN(0), MNN_NHWC).value, shape, allows_zero);
     OUT.layout = MNN_NHWC;
     OUT = mnn_in_layout(m, OUT, MNN_NC4HW4);
 }
@@ -191,7 +190,7 @@ const mnn_op_type mnn_movement_ops[] = {
     {"Const", 0, import_constant},
     {"ConvertTensor", 1, import_conversion, MNN_KEEPS_SCALE},
     {"DepthToSpace", 1, import_depth_to_space, MNN_CHANNELS_FIRST | MNN_KEEPS_SCALE},
-    {"Dropout", 1, import_identity},
+    {"Dropout", 1, import_dropout},
     {"ExpandDims", 1, import_expand_dims, MNN_KEEPS_SCALE},
     {"Fill", 2, import_fill},
     {"Flatten", 1, import_flatten, MNN_KEEPS_SCALE},

@@ -81,6 +81,12 @@ int mnn_number(mnn_importer *m, double value, kiln_type type) {
     return kiln_edit_array(E, NULL, type, 0, NULL, element);
 }
 
+int mnn_reshape(mnn_importer *m, int x, int shape, bool allows_zero) {
+    x = OP("Reshape", x, shape);
+    kiln_edit_int(E, "allowzero", allows_zero);
+    return x;
+}
+
 int mnn_size_of(mnn_importer *m, int x, int64_t axis) { return OP("Gather", OP("Shape", x), INTS(axis)); }
 
 int mnn_per_channel(mnn_importer *m, mnn_vector vector) {

@@ -175,12 +175,17 @@ static void import_pooling(mnn_importer *m) {
         counting == WITH_PADDING || (counting == BY_DEFAULT && padding == EXPLICIT && !pads.count);
     if (!pads.count) pads = (mnn_list){4, {INT(PAD_Y, 0), INT(PAD_X, 0), INT(PAD_Y, 0), INT(PAD_X, 0)}};
     if (pads.count == 2) pads = (mnn_list){4, {pads.at[0], 0, pads.at[1], 0}};
-    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", X);
+    const bool may_lack_width =
+        IN(0).rank != 4 && INT(KERNEL_X, 0) == 1 && INT(STRIDE_X, 0) < 2 && !pads.at[1] && !pads.at[3];
+    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", may_lack_width ? OP("Reshape", X, INTS(0, 0, 0, -1)) : X);
     kiln_edit_ints(E, "kernel_shape", KILN_LIST(INT(KERNEL_Y, 0), INT(KERNEL_X, 0)));
-    kiln_edit_ints(E, "strides", KILN_LIST(INT(STRIDE_Y, 0), INT(STRIDE_X, 0)));
+    kiln_edit_ints(E, "strides", KILN_LIST(INT(STRIDE_Y, 1), INT(STRIDE_X, 1)));
     kiln_edit_int(E, "ceil_mode", padding == EXPLICIT && BYTE(CEILS, 1));
     add_padding(m, padding, pads.count, pads.at);
     if (is_average) kiln_edit_int(E, "count_include_pad", counts_padding);
+    if (!may_lack_width) return;
+    const int sizes[] = {kiln_edit_sizes(E, OUT.value, 0, 3), kiln_edit_sizes(E, X, 3, 1)};
+    OUT.value = OP("Reshape", OUT.value, kiln_edit_concat(E, 2, sizes, 0));
 }
 
 static void import_pooling_3d(mnn_importer *m) {
