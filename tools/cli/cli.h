@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 #include <kiln/kiln.h>
+#include <kiln/pull.h>
 #include <stdio.h>
 
 #define CLI_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
@@ -16,6 +17,7 @@ int cli_cache(int argc, char **argv);
 int cli_check(int argc, char **argv);
 int cli_devices(int argc, char **argv);
 int cli_info(int argc, char **argv);
+int cli_pull(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_tune(int argc, char **argv);
 int cli_upscale(int argc, char **argv);
@@ -101,6 +103,11 @@ typedef struct cli_syntax {
 /* Gives the index in argv of the first operand. Ends the program after --help, or on wrong usage. */
 int cli_parse(const cli_syntax *syntax, int argc, char **argv);
 _Noreturn void cli_usage_error(const char *command, const char *format, ...) CLI_PRINTF(2, 3);
+
+/* ---- pull.c ---- */
+
+/* If `*model` is an address or a well-known name, pulls it and points `*model` at its path, in `storage`. */
+kiln_status cli_find_model(const char **model, kiln_path *storage, kiln_error *err);
 
 /* ---- job.c ---- */
 

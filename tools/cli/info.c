@@ -101,7 +101,10 @@ int cli_info(int argc, char **argv) {
     const char *path = argv[operand];
     kiln_error err;
     kiln_model *model;
-    kiln_status status = kiln_model_inspect(path, &model, &err);
+    kiln_path pulled;
+    kiln_status status = cli_find_model(&path, &pulled, &err);
+    if (status) return cli_finish(status, &err);
+    status = kiln_model_inspect(path, &model, &err);
     if (!status && json) status = cli_print_json(model_json(model), &err);
     if (!status && !json) print_model(model);
     const int result = status ? cli_finish(status, &err) : report_unsupported(model, path);

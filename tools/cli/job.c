@@ -4,6 +4,8 @@
 
 static kiln_status open_on(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
                            kiln_error *err) {
+    kiln_path pulled;
+    CLI_TRY(cli_find_model(&model, &pulled, err));
     const double start = cli_milliseconds();
     CLI_TRY(kiln_model_load(model, &job->model, err));
     job->load_ms = cli_milliseconds() - start;

@@ -9,6 +9,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
 } commands[] = {
     {"upscale", "enlarge a picture, a folder of them or video", cli_upscale},
+    {"pull", "download a model, and print its path", cli_pull},
     {"devices", "list the devices, and say why a back end has none", cli_devices},
     {"info", "describe a model's inputs, outputs and operators", cli_info},
     {"run", "run a model on .npy files", cli_run},

@@ -85,6 +85,12 @@ static char *locate_folder(const cli_model_choice *choice) {
     return cli_format("%.*s%s", beside ? (int)(slash + 1 - choice->program) : 0, beside ? choice->program : "", folder);
 }
 
+static kiln_status load(const char *model, kiln_model **out, kiln_error *err) {
+    kiln_path pulled;
+    CLI_TRY(cli_find_model(&model, &pulled, err));
+    return kiln_model_load(model, out, err);
+}
+
 kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err) {
     *out = NULL;
     if (!choice->path && !choice->name && !choice->program) return KILN_OK;
@@ -94,8 +100,9 @@ kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model 
         path = cli_format("%s", choice->path);
     else
         path = choice->name ? find_named(folder, choice->name, choice->scale) : find_default(folder, choice->scale);
+    if (!path && !choice->path && kiln_pull_is_source(choice->name)) path = cli_format("%s", choice->name);
     if (!path && (choice->path || choice->name)) status = find_only(folder, choice->name, &path, err);
-    if (path) status = kiln_model_load(path, out, err);
+    if (path) status = load(path, out, err);
     free(path);
     free(folder);
     return status;

@@ -1,0 +1,10 @@
+# libkiln_pull, which sees only the engine's public API. It loads libcurl for the first download, so needs only its headers.
+pkg_check_modules(CURL REQUIRED libcurl>=7.66)
+pkg_check_modules(DIGESTS REQUIRED IMPORTED_TARGET libmd)
+file(GLOB pull_sources CONFIGURE_DEPENDS src/pull/*.c)
+add_library(kiln_pull SHARED ${pull_sources})
+add_library(kiln::pull ALIAS kiln_pull)
+target_include_directories(kiln_pull PRIVATE src ${CURL_INCLUDE_DIRS})
+target_link_libraries(kiln_pull PUBLIC kiln PRIVATE PkgConfig::DIGESTS Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(kiln_pull PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME pull INSTALL_RPATH "$ORIGIN")
+install(TARGETS kiln_pull EXPORT kiln-targets)
