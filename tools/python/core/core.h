@@ -1,0 +1,52 @@
+/* kiln._core: kiln's C calls as plain functions on Python's stable ABI. The package around it gives them their form,
+ * and _core.pyi their types. */
+#ifndef KILN_PYTHON_CORE_H
+#define KILN_PYTHON_CORE_H
+
+#include <Python.h>
+#include <kiln/kiln.h>
+#include <string.h>
+
+#define MODEL_CAPSULE "kiln.model"
+
+/* Lets other Python threads run during a statement. Whatever may log or call back must be called so. */
+#define WITHOUT_GIL(statement)                                                                                         \
+    do {                                                                                                               \
+        PyThreadState *saved_thread = PyEval_SaveThread();                                                             \
+        statement;                                                                                                     \
+        PyEval_RestoreThread(saved_thread);                                                                            \
+    } while (0)
+
+/** Raises kiln's message as the exception for its status, and gives NULL. */
+PyObject *py_raise(const kiln_error *err);
+/** None, or that exception. */
+PyObject *py_result(kiln_status status, const kiln_error *err);
+/** A str, in which bytes that are not UTF-8 survive as in file names; None for NULL. */
+PyObject *py_text(const char *text);
+/** The converter for "O&" from bytes or None to a `const char *`. */
+int py_to_text(PyObject *object, void *text);
+/** The strings of a tuple of bytes, in an array for PyMem_Free(). */
+const char **py_to_texts(PyObject *tuple);
+/** Consumes `item`. If that or the list is NULL, or memory runs out, `*list` becomes NULL with an exception set. */
+void py_append(PyObject **list, PyObject *item);
+/** Takes the GIL and calls back with Py_BuildValue's arguments, which make a tuple. False if it gave False or failed.
+ */
+bool py_call_back(PyObject *function, const char *format, ...);
+/** The converter for "O&" from the tuple of _options.py. The options borrow from it. */
+int py_to_options(PyObject *tuple, void *options);
+PyObject *py_figures(kiln_session_figures figures);
+
+int py_add_tensor_type(PyObject *module);
+/** The converter for "O&" from a Tensor to a borrowed `kiln_tensor *`. */
+int py_to_tensor(PyObject *object, void *tensor);
+/** The same for each item of a list, in an array for PyMem_Free() that ends with `spare` NULLs. */
+kiln_tensor **py_to_tensors(PyObject *list, size_t spare);
+/** None, a list for a sequence, or (type, shape, elements). Unless `copy` is set, an array must be dense and the
+ * host's, and is shared. */
+PyObject *py_from_tensor(kiln_tensor *tensor, bool copy);
+PyObject *py_from_tensors(kiln_tensor *const *tensors, size_t count, bool copy);
+
+extern PyMethodDef py_tensor_functions[], py_model_functions[], py_session_functions[], py_upscale_functions[],
+    py_cache_functions[];
+
+#endif

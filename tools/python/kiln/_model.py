@@ -1,0 +1,56 @@
+"""Models and devices."""
+
+import os
+from typing import Any, NamedTuple
+
+from . import _core
+from ._arrays import TYPE_NAMES
+from ._options import StrPath
+
+
+class Device(NamedTuple):
+    id: str
+    name: str
+    driver: str
+    absent: str  # why a back end has no device; empty for a usable one
+    software: bool
+    fast_fp16: bool
+    memory_bytes: int
+    max_tensor_bytes: int
+
+
+def devices(*, absent: bool = False) -> list[Device]:
+    """The usable devices. With `absent`, also an entry for each back end that has none."""
+    return [device for device in map(Device._make, _core.devices()) if absent or not device.absent]
+
+
+class Port(NamedTuple):
+    """An input or output. A dimension is a size, a name such as "4*height", or None if unknown."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+    sequence: bool
+    optional: bool
+
+
+def _port(name: str, number: int, shape: Any, sequence: bool, optional: bool) -> Port:
+    return Port(name, TYPE_NAMES.get(number, ""), None if shape is None else tuple(shape), sequence, optional)
+
+
+class Model:
+    """A model from a file, or from the bytes of an ONNX file. Sessions and threads may share one."""
+
+    def __init__(self, source: StrPath | bytes) -> None:
+        self._handle = _core.load(None, source) if isinstance(source, bytes) else _core.load(os.fsencode(source))
+        inputs, outputs, metadata = _core.describe(self._handle)
+        self.inputs = tuple(_port(*row) for row in inputs)
+        self.outputs = tuple(_port(*row) for row in outputs)
+        self.metadata = dict(metadata)
+
+
+ModelSource = Model | StrPath | bytes
+
+
+def as_model(source: ModelSource) -> Model:
+    return source if isinstance(source, Model) else Model(source)

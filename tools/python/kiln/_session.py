@@ -1,0 +1,189 @@
+"""Running models."""
+
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
+
+from . import _core
+from ._arrays import from_result, to_sequence, to_shared_tensor, to_tensor
+from ._errors import CancelledError, Error, InvalidArgumentError
+from ._model import ModelSource, Port, as_model
+from ._options import Options, pack
+
+Feeds = Mapping[str, Any]
+
+
+class Figures(NamedTuple):
+    """The first four are of the latest run; the rest count from the start."""
+
+    flops: int
+    memory_bytes: int
+    steps: int
+    host_steps: int
+    steps_planned: int
+    kernels_compiled: int
+    tuning_trials: int
+    cache_hits: int
+    cache_misses: int
+
+
+class Step(NamedTuple):
+    node: str
+    op: str
+    kernel: str
+    shape: str
+    on_host: bool
+    flops: int
+    milliseconds: float
+
+
+class Operator(NamedTuple):
+    """What a callback sees. The arrays are copies, and there are no outputs before the operator has run."""
+
+    name: str
+    op: str
+    flops: int
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def _text(text: bytes | None) -> str:
+    return os.fsdecode(text or b"")
+
+
+def _check_names(role: str, names: Iterable[str], known: Mapping[str, int]) -> None:
+    for name in names:
+        if name not in known:
+            raise InvalidArgumentError(f'there is no {role} "{name}"; the model has: {", ".join(known)}')
+
+
+def _input_tensor(port: Port, value: Any, bound: bool = False) -> _core.Tensor:
+    try:
+        if value is None:
+            if not port.optional:
+                raise InvalidArgumentError("it is missing")
+            return _core.absent()
+        if bound:
+            return to_shared_tensor(value, writable=False)
+        return to_sequence(value, port.dtype) if port.sequence else to_tensor(value, port.dtype)
+    except (Error, ValueError, OverflowError, BufferError) as error:
+        raise InvalidArgumentError(f'input "{port.name}": {error}') from None
+
+
+class Session:
+    """A model prepared for a device. Threads that share a session take turns; give each its own to run at once."""
+
+    def __init__(
+        self, model: ModelSource, device: str = "auto", *, debug: bool = False, **options: Unpack[Options]
+    ) -> None:
+        packed = pack(options, debug)
+        self.model = as_model(model)
+        self.inputs, self.outputs = self.model.inputs, self.model.outputs
+        self._handle, self.device = _core.create_session(self.model._handle, device, packed)
+        self._options = packed
+        self._lock = threading.RLock()
+        self._input_index = {port.name: i for i, port in enumerate(self.inputs)}
+        self._output_index = {port.name: i for i, port in enumerate(self.outputs)}
+        self._output_names = [port.name for port in self.outputs]
+        self._bound: dict[tuple[bool, int], _core.Tensor] = {}  # keeps the arrays alive
+        self._bound_outputs: Feeds | None = None
+
+    def _tensors(self, feeds: Feeds, bound: bool = False) -> list[_core.Tensor]:
+        if not feeds.keys() <= self._input_index.keys():
+            _check_names("input", feeds, self._input_index)
+        return [_input_tensor(port, feeds.get(port.name), bound) for port in self.inputs]
+
+    def _run(self, feeds: Feeds, names: Sequence[str] | None) -> list[Any]:
+        tensors, wanted = self._tensors(feeds), None
+        if names is not None and names != self._output_names:
+            _check_names("output", names, self._output_index)
+            wanted = struct.pack(f"{len(names)}N", *map(self._output_index.get, names))
+        with self._lock:
+            return _core.run(self._handle, tensors, wanted, len(self.outputs))
+
+    def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """New arrays for all outputs in the model's order, or for the named ones, which alone are then computed."""
+        results = self._run(feeds, outputs)
+        return {name: from_result(results[i]) for i, name in enumerate(outputs or self._output_names)}
+
+    def prepare(self, feeds: Feeds) -> None:
+        """Plans, tunes and compiles for inputs of these shapes, as the first run would."""
+        with self._lock:
+            _core.rehearse(self._handle, self._tensors(feeds))
+
+    def bind(self, inputs: Feeds, outputs: Feeds | None = None) -> None:
+        """Attaches arrays for `run_bound`: all inputs, and any outputs. One array may be both, as a state is."""
+        outputs = dict(outputs or {})
+        _check_names("output", outputs, self._output_index)
+        tensors = {(False, i): tensor for i, tensor in enumerate(self._tensors(inputs, bound=True))}
+        tensors |= {(True, self._output_index[name]): to_shared_tensor(outputs[name], True) for name in outputs}
+        with self._lock:
+            self._bound_outputs = None
+            for place in self._bound.keys() - tensors.keys():
+                _core.bind(self._handle, *place)
+                del self._bound[place]
+            for place, tensor in tensors.items():
+                _core.bind(self._handle, *place, tensor)
+                self._bound[place] = tensor
+            self._bound_outputs = outputs
+
+    def run_bound(self) -> dict[str, Any]:
+        """Runs on what the bound arrays hold now. The next bound run writes over the results."""
+        with self._lock:
+            if (given := self._bound_outputs) is None:
+                raise InvalidArgumentError("no arrays are bound: call bind() first")
+            _core.run_bound(self._handle)
+            return {
+                name: given[name] if name in given else from_result(_core.bound_output(self._handle, i))
+                for name, i in self._output_index.items()
+            }
+
+    def trace(
+        self,
+        feeds: Feeds,
+        *,
+        before: Callable[[Operator], bool | None] | None = None,
+        after: Callable[[Operator], bool | None] | None = None,
+    ) -> dict[str, Any]:
+        """Runs a `debug` session with callbacks. False from `before` skips the operator, and from `after` cancels."""
+        raised: list[BaseException] = []
+
+        def visit(is_after: int, name: bytes, op: bytes, flops: int, inputs: list[Any], outputs: list[Any]) -> bool:
+            try:
+                if (callback := after if is_after else before) and not raised:
+                    call = Operator(_text(name), _text(op), flops, from_result(inputs), from_result(outputs))
+                    return (answer := callback(call)) is None or bool(answer)
+            except BaseException as error:
+                raised.append(error)
+            return not raised
+
+        with self._lock:
+            _core.observe(self._handle, visit)
+            try:
+                return self.run(feeds)
+            except CancelledError as cancelled:
+                raise (raised[0] if raised else cancelled) from None
+            finally:
+                _core.observe(self._handle)
+
+    def profile(self, feeds: Feeds) -> list[Step]:
+        """Runs once, timing each step alone."""
+        rows: list[tuple[Any, ...]] = []
+        with self._lock:
+            _core.rehearse(self._handle, self._tensors(feeds), lambda *row: rows.append(row))
+        return [Step._make((*map(_text, row[:4]), bool(row[4]), *row[5:])) for row in rows]
+
+    def cancel(self) -> None:
+        """From any thread: the run that is under way ends soon with CancelledError."""
+        _core.cancel(self._handle)
+
+    def save_cache(self) -> None:
+        with self._lock:
+            _core.save_cache(self._handle)
+
+    @property
+    def figures(self) -> Figures:
+        with self._lock:
+            return Figures(*_core.figures(self._handle))
