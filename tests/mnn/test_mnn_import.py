@@ -20,7 +20,8 @@ SAMPLE = 40
 REFUSAL = re.compile(r'unsupported operators: mnn\.|node "|operator "|no operator gives the output "')
 # The converter drops an attribute of these, or changes an operator or a constant, and MNN does not run them as written.
 MISCONVERTED = re.compile(
-    r"pool_3d_dilations|cubic_A_n0p5_exclude_outside|mean_two_inputs|attention_(3d_gqa_scaled|4d|4d_fp16|4d_gqa_scaled)_expanded"
+    r"pool_3d_dilations|cubic_A_n0p5_exclude_outside|mean_two_inputs|onehot_without_axis|"
+    r"attention_(3d_gqa_scaled|4d|4d_fp16|4d_gqa_scaled)_expanded"
 )
 
 

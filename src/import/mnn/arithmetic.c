@@ -167,12 +167,20 @@ static void import_softmax(mnn_importer *m) {
     kiln_edit_int(E, "axis", INT(0, 0));
 }
 
+static bool is_known_empty(const mnn_importer *m, int input) {
+    if (input >= m->op.input_count) return false;
+    const kiln_port *port = &m->e.network->values.items[IN(input).value].port;
+    return !mnn_constant_length(m, input) || (port->rank == 1 && !port->dimensions[0].size);
+}
+
 static void import_reduction(mnn_importer *m) {
     enum { KIND, AXES, KEEPS_AXES = 3 };
     static const char *const ops[] = {"ReduceSum", "ReduceL1",   "ReduceSumSquare", "ReduceMean", "ReduceMax",
                                       "ReduceMin", "ReduceProd", "ReduceMax",       "ReduceMin"};
     const unsigned kind = (unsigned)BYTE(KIND, 0);
     const mnn_list axes = LIST(AXES);
+    /* The converter writes the same for "all axes" and for "none". */
+    if (!axes.count && is_known_empty(m, 1)) mnn_refuse(m, "with an empty list of axes");
     if (kind >= KILN_COUNT(ops)) mnn_refuse(m, "of this kind");
     if (m->e.status) return;
     OUT.value = OP(ops[kind], X, axes.count ? kiln_edit_list(E, axes.count, axes.at) : mnn_indices(m, 1));
