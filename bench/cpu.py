@@ -101,7 +101,10 @@ def convert(engine: str, case: Case) -> str:
         package = importlib.util.find_spec("pnnx")
         if not package or not package.origin:
             raise EngineError("pnnx is not installed")
-        execute([Path(package.origin).with_name("pnnx"), "model.onnx", "fp16=0"], case.folder)
+        # On some graphs, RRDB among them, its memory keeps growing; with a limit it fails and spares the machine.
+        limit = 2**31 + 8 * (case.folder / "model.onnx").stat().st_size
+        pnnx = Path(package.origin).with_name("pnnx")
+        execute(["prlimit", f"--as={limit}", pnnx, "model.onnx", "fp16=0"], case.folder)
         return "model.ncnn.param"
     return "model.onnx"
 
