@@ -56,7 +56,7 @@ set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 add_library(kiln_internal STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(kiln_internal PUBLIC kiln_objects)
 
-foreach(part onnx regex cpu portable backends upscale pull cli python install)
+foreach(part onnx regex cpu portable backends upscale pull cli python install package)
   include(cmake/${part}.cmake OPTIONAL)
 endforeach()
 

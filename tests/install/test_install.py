@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "models" / "builtin-x4.onnx"
@@ -64,7 +65,9 @@ def test_headers_are_valid_cxx(prefix):
 
 def test_exports_are_what_the_headers_declare(prefix):
     exported = set(output_of("nm", "--dynamic", "--defined-only", "--just-symbols", library_of(prefix)).split())
-    headers = [path for path in (prefix / "include" / "kiln").iterdir() if path.stem not in ("backend", "upscale", "pull")]
+    headers = [
+        path for path in (prefix / "include" / "kiln").iterdir() if path.stem not in ("backend", "upscale", "pull")
+    ]
     declared = {name for path in headers for name in re.findall(r"KILN_API[^;(]*?\b(kiln_\w+)\(", path.read_text())}
     assert exported == declared
 
@@ -78,3 +81,15 @@ def test_no_gpu_or_image_library_is_needed(prefix):
 def test_the_program_finds_its_modules(prefix):
     listed = output_of(prefix / "bin" / "kiln", "devices")
     assert listed == output_of(os.environ.get("KILN_PROGRAM", ROOT / "build" / "kiln"), "devices")
+
+
+def test_the_c_example_classifies_photos(prefix, data, tmp_path):
+    output_of("cmake", "-S", ROOT / "examples/c", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", tmp_path)
+    Image.open(data("images/photos/chelsea.png")).save(tmp_path / "cat.jpg")
+    Image.open(data("images/photos/coffee.png")).save(tmp_path / "coffee.jpg")
+    cats, espresso_or_cup = range(281, 286), (967, 968)  # ImageNet's classes
+    for photo, classes in (("cat.jpg", cats), ("coffee.jpg", espresso_or_cup)):
+        model = data("models/onnx/squeezenet_fp16/model.onnx")
+        printed = output_of(tmp_path / "classify", model, tmp_path / photo, KILN_CACHE="none")
+        assert int(re.match(r"class (\d+):", printed)[1]) in classes, printed

@@ -1,0 +1,57 @@
+# CPack runs this on the installed tree, before it packs that.
+cmake_minimum_required(VERSION 3.22)
+set(root ${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX})
+
+function(run)
+  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+# Copies the notices of the Debian packages that own the files which match.
+function(carry_notices)
+  list(TRANSFORM ARGN PREPEND "*/")
+  execute_process(COMMAND dpkg-query --search ${ARGN} OUTPUT_VARIABLE owners ERROR_QUIET)
+  string(REGEX MATCHALL "[^\n]+" owners "${owners}")
+  list(TRANSFORM owners REPLACE ":.*" "")
+  if(NOT owners)
+    message(WARNING "The licences of these are not in the package, as dpkg does not know them: ${ARGN}")
+  endif()
+  foreach(package ${owners})
+    configure_file(/usr/share/doc/${package}/copyright ${root}/${CPACK_KILN_DOCDIR}/licences/${package} COPYONLY)
+  endforeach()
+endfunction()
+
+# Each carried library gets a name of its own. Otherwise a GPU driver or libcurl, which are the system's, would be given
+# the carried zlib, say, in place of the newer one that they were built for.
+function(carry_libraries)
+  find_program(patchelf patchelf REQUIRED)
+  set(lib ${root}/${CPACK_KILN_LIBDIR})
+  file(GLOB own ${root}/bin/kiln ${lib}/libkiln*.so.*.* ${lib}/kiln/*.so)
+  file(GET_RUNTIME_DEPENDENCIES MODULES ${own} RESOLVED_DEPENDENCIES_VAR needed PRE_EXCLUDE_REGEXES
+       "^libkiln" "^ld-" "^lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\\+\\+|vulkan|OpenCL)\\.so")
+  file(MAKE_DIRECTORY ${lib}/kiln/carried)
+  foreach(library ${needed})
+    cmake_path(GET library FILENAME name)
+    set(copy ${lib}/kiln/carried/kiln-${name})
+    file(COPY_FILE ${library} ${copy})
+    run(${patchelf} --set-soname kiln-${name} ${copy})
+    list(APPEND names ${name})
+    list(APPEND copies ${copy})
+    list(APPEND renamings --replace-needed ${name} kiln-${name})
+  endforeach()
+  foreach(binary ${own} ${copies})
+    cmake_path(GET binary PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH lib BASE_DIRECTORY ${folder} OUTPUT_VARIABLE to_lib)
+    run(${patchelf} ${renamings} ${binary})
+    run(${patchelf} --set-rpath $ORIGIN/${to_lib}:$ORIGIN/${to_lib}/kiln/carried ${binary})
+  endforeach()
+  carry_notices(${names})
+endfunction()
+
+if(EXISTS ${root}/${CPACK_KILN_LIBDIR}/kiln/kiln-glsl.so) # the GLSL compiler is linked into it
+  carry_notices(shaderc.pc libglslang.a libSPIRV-Tools.a)
+endif()
+if(CPACK_GENERATOR STREQUAL "TGZ")
+  carry_libraries()
+elseif(EXISTS ${root}/share/man/man1/kiln.1)
+  run(gzip -9 --no-name ${root}/share/man/man1/kiln.1)
+endif()
