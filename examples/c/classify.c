@@ -33,7 +33,8 @@ static void fit(JSAMPARRAY rows, size_t width, size_t height, float planes[3][SI
             for (size_t x = 0; x < SIDE; x++) {
                 const size_t top = (height - side) / 2 + y * side / SIDE, left = (width - side) / 2 + x * side / SIDE;
                 float sum = 0;
-                for (size_t i = 0; i < box * box; i++) sum += rows[top + i / box][3 * (left + i % box) + 2 - c];
+                for (size_t row = top; row < top + box; row++)
+                    for (size_t column = left; column < left + box; column++) sum += rows[row][3 * column + 2 - c];
                 planes[c][y][x] = sum / (float)(box * box) - means[c];
             }
 }

@@ -84,9 +84,10 @@ def test_without_nvrtc_vulkan_is_left(kiln, program, need_device, tmp_path):
         pytest.skip("for want of the CUDA stand-in")
     shutil.copy(driver, tmp_path)
     settings = {"KILN_BACKEND_PATH": tmp_path, "LD_LIBRARY_PATH": "", "CUDA_HOME": ""}
+    settings["CUDA_STAND_IN_ARCHITECTURE"] = 70  # an installed NVRTC 13 is of no use for this one
     listed = kiln("devices", env=settings).stdout
     if not re.search(r"^cuda\S* +absent", listed, re.MULTILINE):
-        pytest.skip("this system has NVRTC")
+        pytest.skip("this system has NVRTC 11 or 12")
     assert re.search(r"^cuda.*libnvrtc.*not installed.*toolkit.*nvidia-cuda-nvrtc", listed, re.MULTILINE)
     assert re.search(r"^vulkan:0 +(?!absent)\S", listed, re.MULTILINE)
     for device in ("auto", "vulkan"):
