@@ -17,8 +17,9 @@ unsanitised = pytest.mark.skipif("LSAN_OPTIONS" in os.environ, reason="a sanitis
 
 
 def run(*command, home, **settings):
-    """Runs a command with nothing of this process's environment, and gives all that it prints."""
+    """Runs a command in a clean environment, and gives all that it prints."""
     environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": home, **settings}
+    environment["LSAN_OPTIONS"] = os.environ.get("LSAN_OPTIONS", "")  # the drivers' leaks are not kiln's
     done = subprocess.run(
         command,
         cwd=home,
