@@ -5,6 +5,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import ml_dtypes
@@ -236,3 +238,22 @@ def test_cache_control(tmp_path):
     upscaler = kiln.Upscaler(device="cpu", shipped_cache=(tmp_path / "copy").read_bytes())
     upscaler(np.zeros((48, 48, 3), np.uint8))
     assert upscaler.figures.cache_hits > 0 and upscaler.figures.tuning_trials == 0
+
+
+def test_models_by_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_MODELS", str(tmp_path / "store"))
+    monkeypatch.setenv("no_proxy", "*")
+    (tmp_path / "m.onnx").write_bytes(SUMS)
+    seen = []
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/m.onnx"
+        with pytest.raises(ZeroDivisionError):
+            kiln.pull(address, progress=lambda *_: 1 / 0)
+        with pytest.raises(kiln.Error, match="SHA-256"):
+            kiln.pull(address, sha256="0" * 64)
+        path = kiln.pull(address, folder=tmp_path / "other", progress=lambda *row: seen.append(row))
+        assert path.read_bytes() == SUMS and path.is_relative_to(tmp_path / "other") and seen
+        kiln.Model(address)
+        server.shutdown()
+    assert list(kiln.Session(address, "cpu").run(feeds())) == ["y", "next"]

@@ -1,5 +1,6 @@
-/* Models: loading and describing them. */
+/* Models: downloading, loading and describing them. */
 #include "core.h"
+#include <kiln/pull.h>
 
 static void release(PyObject *capsule) { kiln_model_release(PyCapsule_GetPointer(capsule, MODEL_CAPSULE)); }
 
@@ -43,4 +44,36 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return Py_BuildValue("NNN", ports(model, kiln_model_input), ports(model, kiln_model_output), metadata);
 }
 
-PyMethodDef py_model_functions[] = {{"load", load, METH_VARARGS}, {"describe", describe, METH_O}, {0}};
+/* It runs on the caller's thread, so an exception, or Ctrl-C, stays set until the pull has ended. */
+static bool report_download(void *function, const char *file, uint64_t bytes, uint64_t total) {
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    if (!PyErr_Occurred() && !PyErr_CheckSignals() && function != Py_None)
+        Py_XDECREF(PyObject_CallFunction(function, "NKK", py_text(file), bytes, total));
+    const bool go_on = !PyErr_Occurred();
+    PyGILState_Release(gil);
+    return go_on;
+}
+
+static PyObject *pull(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *source;
+    kiln_pull_options options = {.progress = report_download};
+    if (!PyArg_ParseTuple(args, "yO&zO", &source, py_to_text, &options.folder, &options.sha256, &options.user))
+        return NULL;
+    kiln_path path;
+    kiln_error err;
+    kiln_status status;
+    WITHOUT_GIL(status = kiln_pull(source, &options, &path, &err));
+    if (PyErr_Occurred()) return NULL;
+    return status ? py_raise(&err) : PyUnicode_DecodeFSDefault(path.text);
+}
+
+static PyObject *is_source(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *text;
+    return PyArg_ParseTuple(args, "y", &text) ? PyBool_FromLong(kiln_pull_is_source(text)) : NULL;
+}
+
+PyMethodDef py_model_functions[] = {{"pull", pull, METH_VARARGS},
+                                    {"is_source", is_source, METH_VARARGS},
+                                    {"load", load, METH_VARARGS},
+                                    {"describe", describe, METH_O},
+                                    {0}};

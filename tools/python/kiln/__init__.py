@@ -12,7 +12,7 @@ from ._errors import (
     UnavailableError,
     UnsupportedError,
 )
-from ._model import Device, Model, Port, devices
+from ._model import Device, Model, Port, devices, pull
 from ._onnxruntime import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -59,5 +59,6 @@ __all__ = [
     "disable_telemetry_events",
     "get_available_providers",
     "get_device",
+    "pull",
     "set_default_logger_severity",
 ]

@@ -1,11 +1,13 @@
 """Models and devices."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _core
 from ._arrays import TYPE_NAMES
-from ._options import StrPath
+from ._options import StrPath, encode_path
 
 
 class Device(NamedTuple):
@@ -38,10 +40,26 @@ def _port(name: str, number: int, shape: Any, sequence: bool, optional: bool) ->
     return Port(name, TYPE_NAMES.get(number, ""), None if shape is None else tuple(shape), sequence, optional)
 
 
+def pull(
+    source: str,
+    *,
+    folder: StrPath | None = None,
+    sha256: str | None = None,
+    progress: Callable[[str, int, int], object] | None = None,
+) -> Path:
+    """The path of a well-known model, or of one at an https:// or hf:// address, which is downloaded unless stored.
+
+    `progress` gets the file, the bytes that have arrived, and their total, or 0 if that is unknown.
+    """
+    return Path(_core.pull(os.fsencode(source), encode_path(folder), sha256, progress))
+
+
 class Model:
-    """A model from a file, or from the bytes of an ONNX file. Sessions and threads may share one."""
+    """A model from a file, from what `pull` takes, or from an ONNX file's bytes. Sessions and threads may share one."""
 
     def __init__(self, source: StrPath | bytes) -> None:
+        if isinstance(source, str) and _core.is_source(os.fsencode(source)):
+            source = pull(source)
         self._handle = _core.load(None, source) if isinstance(source, bytes) else _core.load(os.fsencode(source))
         inputs, outputs, metadata = _core.describe(self._handle)
         self.inputs = tuple(_port(*row) for row in inputs)
