@@ -214,8 +214,8 @@ typedef struct kiln_port {
     const kiln_dimension *dimensions;
 } kiln_port;
 
-/** Loads an ONNX file, or an ncnn `.param` with its `.bin` beside it. A model with operators that kiln lacks is
- *  refused with KILN_UNSUPPORTED, and the message lists them all. */
+/** Loads an ONNX or MNN file, or an ncnn `.param`, with any files of weights beside it. A model with operators that
+ * kiln lacks is refused with KILN_UNSUPPORTED, and the message lists them all. */
 KILN_API kiln_status kiln_model_load(const char *path, kiln_model **out, kiln_error *err);
 
 /** The contents of a file of external weights, under the name that the model gives it. */
@@ -225,7 +225,8 @@ typedef struct kiln_external_file {
     size_t size;
 } kiln_external_file;
 
-/** The same for an ONNX file in memory, with its external files if it has any. No bytes are needed afterwards. */
+/** The same for an ONNX or MNN file in memory, with its external files if it has any; an MNN model has at most one.
+ *  No bytes are needed afterwards. */
 KILN_API kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_external_file *files,
                                             size_t file_count, kiln_model **out, kiln_error *err);
 KILN_API void kiln_model_release(kiln_model *model);
