@@ -1,5 +1,6 @@
 """Folders, interruptions, front ends and video."""
 
+import contextlib
 import json
 import os
 import pty
@@ -176,10 +177,14 @@ def test_bar_on_a_terminal(program, tmp_path):
     fill(tmp_path / "in", 4, 200)
     ours, theirs = pty.openpty()
     command = [program, "upscale", "-i", tmp_path / "in", "-o", tmp_path / "out", "--device", "cpu", "--cache", "none"]
-    subprocess.run([*command, "-t", "16", "--threads", "1", "--tune", "off"], stderr=theirs, check=True, timeout=600)
-    shown = os.read(ours, 1 << 16).decode()
-    os.close(ours)
+    process = subprocess.Popen([*command, "-t", "16", "--threads", "1", "--tune", "off"], stderr=theirs)
     os.close(theirs)
+    shown = ""
+    with contextlib.suppress(OSError):  # a terminal's end reads as an error
+        while chunk := os.read(ours, 1 << 16):
+            shown += chunk.decode()
+    os.close(ours)
+    assert process.wait() == 0
     assert re.search(r"\[#*-+\] +\d+% +\d/4 +[\d.]+ pictures/s +0:\d\d:\d\d left", shown)
 
 
