@@ -7,12 +7,14 @@ converter behind it, and does neither.
 import json
 import multiprocessing
 import os
+import resource
 
 import _tools
 import MNN
 import numpy as np
 
 TYPES = {MNN.expr.float: np.float32, MNN.expr.int: np.int32, MNN.expr.uint8: np.uint8, MNN.expr.int8: np.int8}
+MOST_BYTES = 6 << 30  # some converted models make MNN ask for all the memory there is
 CONTEXT = multiprocessing.get_context("fork")
 
 
@@ -21,6 +23,7 @@ def apart(function, *arguments):
     reader, writer = CONTEXT.Pipe(duplex=False)
 
     def work():
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         writer.send(function(*arguments))
