@@ -21,7 +21,7 @@ size_t up_deflate_piece(const uint8_t *bytes, size_t size, int level, uint8_t *o
     struct workspace {
         struct isal_zstream z;
         uint8_t tables[ISAL_DEF_LVL1_DEFAULT];
-    } *w = malloc(sizeof *w);
+    } *w = calloc(1, sizeof *w); /* what ISA-L writes depends on what was here */
     if (!w) return 0;
     isal_deflate_stateless_init(&w->z);
     w->z.level = 1;
