@@ -1,4 +1,4 @@
-"""Ranks sentences by how near their meaning is to the first one's. It needs tokenizers>=1 and huggingface_hub.
+"""Ranks sentences by how near their meaning is to the first one's. It needs the packages of requirements.txt.
 
 python embed_sentences.py "A cat sits on the mat." "Stocks fell today." "A kitten rests on a rug."
 """
