@@ -4,6 +4,7 @@ MNN.tools is never imported: it installs a logging package and reports each use 
 converter behind it, and does neither.
 """
 
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -23,6 +24,7 @@ def apart(function, *arguments):
     reader, writer = CONTEXT.Pipe(duplex=False)
 
     def work():
+        faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -67,7 +67,7 @@ static void import_input(mnn_importer *m, const mnn_graph *graph, struct mnn_slo
 static bool runs_in_int8(mnn_importer *m) {
     bool all = m->op.type->flags & MNN_ROUNDS && OUT.quantised.scale;
     for (int i = 0; i < m->op.input_count; i++) all &= IN(i).quantised.scale && IN(i).type == KILN_F32;
-    return all && (strncmp(m->op.type->name, "Conv", 4) || mnn_has_integer_weights(m));
+    return all && (strncmp(m->op.type->name, "Conv", 4) != 0 || mnn_has_integer_weights(m));
 }
 
 static void import_known(mnn_importer *m) {
