@@ -101,7 +101,7 @@ def measure_nearby(subject: Subject) -> Figures:
 
 def measure_against_full(subject: Subject) -> Figures:
     subject.work_for_shapes("full", [], "full")
-    rounds = [[subject.bench(cache, 3, driver_caches=True) for cache in ("fast", "full")] for _ in range(ROUNDS)]
+    rounds = [[subject.bench(cache, 5, driver_caches=True) for cache in ("fast", "full")] for _ in range(2 * ROUNDS)]
     fast, full = (min(pair[side]["min_ms"] for pair in rounds) for side in (0, 1))
     return {"a run after fast, over one after full": fast / full}
 

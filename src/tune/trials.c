@@ -163,18 +163,21 @@ static kiln_status start_leader(contest *c) {
     return KILN_OK;
 }
 
-/* The two take turns, and each is judged by its best time. The bar for staying in rises with each turn, and to win
- * takes a clear gain, since timing is noisy. */
+/* The two take turns, and each is judged by its best time in them: the leader's earlier times may be from a quieter
+ * moment. The bar for staying in rises with each turn, and to win takes a clear gain, since timing is noisy. On a GPU a
+ * turn costs little beside the compilation that went before, so there are more. */
 static kiln_status challenge(contest *c, kiln_option *option) {
-    static const double quick[] = {1.5, 1.15, 1.02, 0.93}, thorough[] = {2, 1.4, 1.2, 1.1, 1.05, 1, 1, 0.97};
-    const double *bars = c->search->full ? thorough : quick;
-    const size_t turns = c->search->full ? KILN_COUNT(thorough) : KILN_COUNT(quick);
+    static const double quick[] = {1.5, 1.15, 1.02}, thorough[] = {2.2, 1.6, 1.3, 1.15, 1.05, 1, 1};
+    const bool brief = !c->search->full && c->search->records.device->language == KILN_LANGUAGE_HOST;
+    const double *bars = brief ? quick : thorough, winning = c->search->full ? 0.97 : 0.93;
+    const size_t turns = brief ? KILN_COUNT(quick) : KILN_COUNT(thorough);
     kiln_problem *problem = c->problem;
     KILN_TRY(warm_up(c, c->challenger, option));
-    for (size_t turn = 0; turn < turns; turn++) {
+    problem->leader->seconds = 0;
+    for (size_t turn = 0; turn <= turns; turn++) {
         if (turn) KILN_TRY(time_again(c, c->challenger, option));
-        if (turn) KILN_TRY(time_again(c, c->leader, problem->leader));
-        if (option->seconds > bars[turn] * problem->leader->seconds) return KILN_OK;
+        KILN_TRY(time_again(c, c->leader, problem->leader));
+        if (option->seconds > (turn < turns ? bars[turn] : winning) * problem->leader->seconds) return KILN_OK;
     }
     KILN_TRY(check(c, c->challenger, option));
     if (option->failed) return KILN_OK;
