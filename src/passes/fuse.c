@@ -157,26 +157,29 @@ static kiln_status join_producer(const fusion *f, kiln_step *map) {
     return KILN_OK;
 }
 
-/* From the end, so that the branches of a diamond have met by the time that their source is looked at. */
-static kiln_status fuse_each_map(kiln_program *program, const kiln_target *target,
+/* From the end, so that the branches of a diamond have met by the time that their source is looked at. `roots` is NULL
+ * for a pass that does not ask about them. */
+static kiln_status fuse_each_map(kiln_program *program, const kiln_target *target, int *roots,
                                  kiln_status (*fuse)(const fusion *, kiln_step *), kiln_error *err) {
-    const fusion f = {program, kiln_uses_find(program), (int)target->device->max_bindings - 1,
-                      calloc(program->steps.count + 1, sizeof(int)), err};
-    kiln_status status = f.uses && f.roots ? KILN_OK : kiln_out_of_memory(err);
-    if (!status) find_roots(&f);
+    const fusion f = {program, kiln_uses_find(program), (int)target->device->max_bindings - 1, roots, err};
+    kiln_status status = f.uses ? KILN_OK : kiln_out_of_memory(err);
+    if (!status && roots) find_roots(&f);
     for (size_t i = program->steps.count; i-- && !status;) {
         kiln_step *step = &program->steps.items[i];
         if (step->primitive == KILN_MAP && !kiln_step_is_removed(step)) status = fuse(&f, step);
     }
-    free(f.roots);
     free(f.uses);
     return status;
 }
 
 kiln_status kiln_fuse_maps(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    return fuse_each_map(program, target, absorb_producers, err);
+    int *roots = calloc(program->steps.count + 1, sizeof *roots);
+    const kiln_status status =
+        roots ? fuse_each_map(program, target, roots, absorb_producers, err) : kiln_out_of_memory(err);
+    free(roots);
+    return status;
 }
 
 kiln_status kiln_fuse_epilogues(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    return fuse_each_map(program, target, join_producer, err);
+    return fuse_each_map(program, target, NULL, join_producer, err);
 }
