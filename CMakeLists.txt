@@ -51,8 +51,11 @@ find_package(Threads REQUIRED)
 
 # The engine's objects make the library, and an archive through which tests reach internal functions.
 add_library(kiln_objects OBJECT)
-set(folders base tensor graph device kernels kernels/cpu kernels/portable kernels/cuda host backends/cpu ops import cache
-            exec tune passes session)
+set(folders base tensor ir device kernels kernels/cpu kernels/gpu kernels/gpu/portable kernels/gpu/cuda backends/cpu ops
+            ops/algorithms import model cache task tune compile compile/passes analysis runtime)
+foreach(subject gemm conv attention quantized elementwise reduce)
+  list(APPEND folders kernels/cpu/${subject})
+endforeach()
 foreach(format onnx ncnn mnn)
   string(TOUPPER KILN_${format} wanted)
   if(${wanted})
@@ -60,8 +63,8 @@ foreach(format onnx ncnn mnn)
   endif()
 endforeach()
 # Large, and never where the time goes. Built for size, code that passes views by value shrinks to a third.
-string(JOIN | cold ops/ import/ cache/ tune/ graph/build passes/ kernels/portable/ kernels/cuda/ device/registry
-       "session/(geometry|model|reach|shapes|slice|stage)")
+string(JOIN | cold "ops/[^/]*$" import/ model/ cache/ tune/ ir/build compile/passes/ compile/memory_plan compile/stage
+       analysis/ kernels/gpu/ device/registry)
 foreach(folder ${folders})
   file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.c)
   target_sources(kiln_objects PRIVATE ${sources})

@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "base/math.h"
 #include "base/module.h"
-#include "device/host.h"
+#include "device/cpu.h"
 #include "device/registry.h"
 
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* Mapping tensors: in place where the elements already lie as they are wanted, else through a rearranged copy. */
 #include "base/math.h"
 #include "device/device.h"
-#include "graph/view.h"
+#include "ir/view.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * failure. Errors say what is wrong; the caller names the file. */
 #pragma once
 
-#include "graph/graph.h"
+#include "ir/graph.h"
 
 typedef kiln_status kiln_memory_importer(const uint8_t *bytes, size_t size, const kiln_external_file *files,
                                          size_t file_count, kiln_network *network, kiln_error *err);

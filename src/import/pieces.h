@@ -1,7 +1,7 @@
 /* Small pieces of graph, for importers that put another format's operators in ONNX's terms. */
 #pragma once
 
-#include "graph/edit.h"
+#include "ir/edit.h"
 
 /* The two arguments that give a list of integers: its length and its items. */
 #define KILN_LIST(...) sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), ((int64_t[]){__VA_ARGS__})

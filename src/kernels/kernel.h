@@ -2,8 +2,8 @@
  * they bind. Both are pure functions of the step and the device's capabilities. */
 #pragma once
 
-#include "device/host.h"
-#include "graph/step.h"
+#include "device/cpu.h"
+#include "ir/step.h"
 
 #define KILN_VARIANT_PARAMETERS 8
 #define KILN_MAX_CANDIDATES 96

@@ -1,6 +1,6 @@
 #include "ops/cast.h"
 
-#include "host/text.h"
+#include "tensor/text.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 /* Detectors' operators on boxes, which run on the host. */
-#include "host/regions.h"
-#include "ops/hosted.h"
+#include "ops/algorithms/regions.h"
+#include "ops/cpu_fallback.h"
 
 #include <math.h>
 

@@ -1,6 +1,6 @@
 #include "ops/forest.h"
 
-#include "host/trees.h"
+#include "ops/algorithms/trees.h"
 
 #include <inttypes.h>
 #include <math.h>

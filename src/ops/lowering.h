@@ -1,7 +1,7 @@
 /* Lowering nodes, for whoever plans a run. */
 #pragma once
 
-#include "graph/builder_state.h"
+#include "ir/builder_state.h"
 #include "ops/op.h"
 
 typedef struct kiln_lowering kiln_lowering;

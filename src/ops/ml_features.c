@@ -1,5 +1,5 @@
 /* The operators of ai.onnx.ml that prepare features and labels. */
-#include "ops/hosted.h"
+#include "ops/cpu_fallback.h"
 #include "ops/ml.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* Linear models and support vector machines. */
 #include "ops/ml.h"
 
-#include "host/coupling.h"
+#include "ops/algorithms/coupling.h"
 
 /* The attribute as `rows` vectors of x's features. */
 static kiln_view feature_rows(kiln_builder *b, const char *name, int64_t rows, kiln_view x) {

@@ -1,7 +1,7 @@
 /* The operator table, and what a lowering may ask about its node. */
 #pragma once
 
-#include "graph/builder.h"
+#include "ir/builder.h"
 
 #define KILN_ANY_COUNT INT32_MAX
 #define KILN_MAX_ITERATIONS 100000 /* so that a loop that never ends is stopped */

@@ -1,5 +1,5 @@
 /* Operators that read a picture at positions which are themselves data, and Col2Im. */
-#include "host/samples.h"
+#include "ops/algorithms/samples.h"
 #include "ops/expression.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Operators whose result's size depends on their input's values. */
-#include "ops/hosted.h"
+#include "ops/cpu_fallback.h"
 
-#include "host/nonzero.h"
+#include "ops/algorithms/nonzero.h"
 
 #include <inttypes.h>
 

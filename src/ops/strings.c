@@ -1,8 +1,8 @@
 /* Operators on text, all of which run on the host. */
-#include "ops/hosted.h"
+#include "ops/cpu_fallback.h"
 
-#include "host/regex.h"
-#include "host/text.h"
+#include "ops/algorithms/regex.h"
+#include "tensor/text.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* Random inputs for a step, and the right output for them at a sample of places. */
 #pragma once
 
-#include "exec/runtime.h"
-#include "tune/slice.h"
+#include "task/loader.h"
+#include "tune/sample.h"
 
 /* Fills `count` elements of the block behind kiln_step_view(task->step, index), as `type`. The values depend only on
  * the step and the index. Integer constants, which may be tables, keep their real values. */

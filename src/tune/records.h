@@ -1,7 +1,7 @@
 /* What the tuner keeps in the cache about one device: its choices, and the kernels that went wrong on it. */
 #pragma once
 
-#include "exec/runtime.h"
+#include "task/loader.h"
 #include "tune/signature.h"
 
 typedef struct kiln_fault {

@@ -4,7 +4,7 @@
 #include "tune/search.h"
 
 #include "base/math.h"
-#include "tune/rig.h"
+#include "tune/harness.h"
 
 #include <math.h>
 #include <stdio.h>

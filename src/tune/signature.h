@@ -1,7 +1,7 @@
 /* What a choice is stored under. Steps with one kind and size are one problem, whatever model they come from. */
 #pragma once
 
-#include "graph/step.h"
+#include "ir/step.h"
 
 typedef struct kiln_signature {
     kiln_hash kind; /* all that does not change with the input's shape: types, weights' shapes, taps, the epilogue */

@@ -1,6 +1,6 @@
 /* Compiles, times and checks options. Each such attempt is marked in the cache first, in case it ends the process. */
 #include "base/math.h"
-#include "tune/rig.h"
+#include "tune/harness.h"
 #include "tune/search.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Chooses each step's kernel: from the cache, by timing candidates, or by their estimates. */
 #pragma once
 
-#include "exec/runtime.h"
+#include "task/loader.h"
 
 /* Sets `choice` for each task, whose `step` and `constants` are set and whose step has a candidate on the runtime's
  * device. A candidate wins on time only if its output matches the plain kernel's. docs/cache.md describes the search.

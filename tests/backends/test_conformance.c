@@ -2,7 +2,7 @@
 #include "base/math.h"
 #include "base/system.h"
 #include "device/device.h"
-#include "device/host.h"
+#include "device/cpu.h"
 #include "support/testing.h"
 
 #include <pthread.h>

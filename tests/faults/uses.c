@@ -3,7 +3,7 @@
 #include "base/math.h"
 #include "base/module.h"
 #include "device/registry.h"
-#include "exec/runtime.h"
+#include "task/loader.h"
 #include "kernels/cases.h"
 #include "support/models.h"
 

@@ -11,14 +11,14 @@ function(fuzz_options paths)
 endfunction()
 
 # Loops over elements tell the fuzzer nothing, and comparisons only tell it much where they are with a file's own bytes.
-fuzz_options("/src/base/|/src/tensor/type|/vector/" -fno-sanitize=fuzzer-no-link)
-fuzz_options("/src/(backends|device|exec|graph|host|kernels|ops|passes|session|tensor|tune)/" -fno-sanitize-coverage=trace-cmp)
+fuzz_options("/src/base/|/src/tensor/type|/simd/" -fno-sanitize=fuzzer-no-link)
+fuzz_options("/src/(analysis|backends|compile|device|ir|kernels|model|ops|runtime|task|tensor|tune)/" -fno-sanitize-coverage=trace-cmp)
 # With UBSan, clang takes minutes for one vector kernel.
-fuzz_options("/vector/" -fno-sanitize=undefined)
+fuzz_options("/simd/" -fno-sanitize=undefined)
 # These never run: common.sh asks for AVX2.
-fuzz_options("/src/kernels/(portable|cuda)/|/vector/.*(avx512|vnni)" -O0 -fno-sanitize=all)
+fuzz_options("/src/kernels/gpu/|/simd/.*(avx512|vnni)" -O0 -fno-sanitize=all)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  fuzz_options("/vector/.*baseline" -O0)
+  fuzz_options("/simd/.*baseline" -O0)
 endif()
 # support.c lets NULL + 0 pass, and no other such finding.
 target_compile_options(kiln_objects PRIVATE -fsanitize-recover=pointer-overflow)

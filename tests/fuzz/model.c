@@ -1,6 +1,6 @@
 /* All that a user can do with a model once it is loaded. */
 #include "fuzz/fuzz.h"
-#include "session/plan.h"
+#include "compile/plan.h"
 #include "tensor/type.h"
 #include "tune/signature.h"
 

@@ -1,4 +1,4 @@
-#include "graph/edit.h"
+#include "ir/edit.h"
 #include "support/testing.h"
 
 static void add_node(kiln_editor *e, int input, int output) {

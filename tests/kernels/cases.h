@@ -1,7 +1,7 @@
 /* The table of steps that every kernel is tested on. Other test programs link `test_kernel_cases` to use it. */
 #pragma once
 
-#include "graph/step.h"
+#include "ir/step.h"
 
 /* Each row of the table is run in these forms, where they differ from the row as it is written. */
 typedef enum test_form {

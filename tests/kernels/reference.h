@@ -1,7 +1,7 @@
 /* What a step should give, by plain loops in double precision that share nothing with the kernels. */
 #pragma once
 
-#include "graph/step.h"
+#include "ir/step.h"
 
 /* A float is in `real`, give or take `error`; anything else is in `integer`. */
 typedef struct test_number {

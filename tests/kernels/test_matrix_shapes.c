@@ -1,7 +1,7 @@
 /* The cooperative families with real GPUs' matrices and subgroups, which no software driver has: matrix_model.glsl
  * computes those in plain GLSL. Each row runs two more variants. It is slow, so it needs KILN_TEST_ALL. */
 #include "base/math.h"
-#include "kernels/portable/sources.h"
+#include "kernels/gpu/portable/sources.h"
 #include "kernels/trial.h"
 #include "support/testing.h"
 

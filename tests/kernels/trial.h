@@ -1,7 +1,7 @@
 /* A case with its data and its right answer, on which candidates are run. */
 #pragma once
 
-#include "exec/runtime.h"
+#include "task/loader.h"
 #include "kernels/cases.h"
 #include "kernels/reference.h"
 

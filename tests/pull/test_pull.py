@@ -306,7 +306,7 @@ def test_external_weights_come_too(kiln, refusal, server, tmp_path):
 
 @pytest.mark.parametrize("options", [(), ("--saveExternalData",)], ids=["inside", "outside"])
 def test_an_mnn_models_weights_come_too(kiln, refusal, server, tmp_path, monkeypatch, options):
-    monkeypatch.syspath_prepend(ROOT / "tests/mnn")
+    monkeypatch.syspath_prepend(ROOT / "tests/import/mnn")
     peer = pytest.importorskip("mnn_peer", reason="for want of the MNN package")
     assert peer.convert(ROOT / "models/builtin-x4.onnx", tmp_path / "m.mnn", *options)
     server.files = {f"/{path.name}": path.read_bytes() for path in tmp_path.glob("m.mnn*") if path.stat().st_size}

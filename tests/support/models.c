@@ -1,7 +1,7 @@
 #include "support/models.h"
 
 #include "base/math.h"
-#include "session/model.h"
+#include "model/model.h"
 
 #include <math.h>
 #include <stdlib.h>

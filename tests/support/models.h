@@ -1,7 +1,7 @@
 /* Small models and tensors for tests of sessions. */
 #pragma once
 
-#include "graph/edit.h"
+#include "ir/edit.h"
 #include "support/testing.h"
 
 #define TEST_SHAPE(...)                                                                                                \

@@ -1,4 +1,4 @@
-target_link_libraries(test_tune_rig PRIVATE test_kernel_cases)
+target_link_libraries(test_tune_harness PRIVATE test_kernel_cases)
 
 # The search is tested on made-up kernels and a made-up clock, so that no result depends on the machine's speed.
 target_sources(test_tune_search PRIVATE tune/world.c)

@@ -3,7 +3,7 @@
 #include "base/math.h"
 #include "base/pool.h"
 #include "base/system.h"
-#include "device/host.h"
+#include "device/cpu.h"
 #include "kernels/cpu/isa.h"
 #include "tensor/tensor.h"
 

@@ -1,7 +1,7 @@
 /* What the parts of the ONNX importer share. */
 #pragma once
 
-#include "graph/edit.h"
+#include "ir/edit.h"
 #include "import/import.h"
 
 #include <onnx.pb-c.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/math.h"
-#include "graph/step.h"
+#include "ir/step.h"
 
 typedef struct kiln_span {
     int64_t first, end;

@@ -1,4 +1,4 @@
-/* The inner loops for quantised data. The files in vector/dot/ are built once for each instruction that sums the
+/* The inner loops for quantised data. The files in simd/dot/ are built once for each instruction that sums the
  * products of neighbouring codes, and fill a kiln_dot_isa. On Arm, the product is built for f16 too. */
 #pragma once
 

@@ -1,9 +1,9 @@
-/* The inner loops of the fast kernels, which work on f32. The files in vector/ are built once for each instruction set,
+/* The inner loops of the fast kernels, which work on f32. The files in simd/ are built once for each instruction set,
  * and fill a kiln_isa. Strides count elements. */
 #pragma once
 
-#include "graph/step.h"
-#include "kernels/cpu/loops.h"
+#include "ir/step.h"
+#include "kernels/cpu/elementwise/loops.h"
 
 #include <kiln/backend.h>
 

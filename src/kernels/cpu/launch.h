@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/axes.h"
-#include "kernels/cpu/expression.h"
+#include "kernels/cpu/elementwise/evaluator.h"
 
 /* Items, dealt out evenly to tasks. */
 typedef struct kiln_split {

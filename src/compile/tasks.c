@@ -1,0 +1,142 @@
+/* Tasks that plans share, so that a resize gives kernels only to the steps that it changes. */
+#include "compile/passes/fold.h"
+#include "compile/passes/passes.h"
+#include "compile/engine.h"
+#include "tune/tune.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { GROUP_BYTES = 2 << 20 };
+
+/* It owns all that its task points to, as it may outlive the plan that it was made for. */
+typedef struct shared_task {
+    kiln_task task; /* first, so that a plan's pointer to it finds the rest */
+    size_t references;
+    kiln_hash key;
+    kiln_tensor *constants[KILN_MAX_INPUTS];
+    kiln_step step;
+    kiln_view inputs[]; /* and then the instructions */
+} shared_task;
+
+static kiln_hash key_of(const kiln_program *program, const kiln_step *step) {
+    kiln_hash facts[KILN_MAX_INPUTS + 1] = {0}; /* each view's constant, or the first view in its block */
+    for (int i = 0; i <= step->input_count; i++) {
+        const int block = kiln_step_view(step, i)->block;
+        while (kiln_step_view(step, (int)facts[i].low)->block != block) facts[i].low++;
+        if (step->constant_inputs >> i & 1) facts[i] = program->blocks.items[block].identity;
+    }
+    kiln_hash key = kiln_hash_bytes(facts, (size_t)(step->input_count + 1) * sizeof *facts);
+    kiln_step_hash(&key, step);
+    return key;
+}
+
+static kiln_status hold_constant(kiln_block *block, kiln_tensor **out, kiln_error *err) {
+    if (!block->holder) { /* it lies in the program's arena */
+        KILN_TRY(
+            kiln_tensor_create_from(block->data, KILN_U8, 1, &(int64_t){(int64_t)block->bytes}, &block->holder, err));
+        block->data = block->holder->data;
+    }
+    *out = kiln_tensor_retain(block->holder);
+    return KILN_OK;
+}
+
+static kiln_status create_task(kiln_program *program, const kiln_step *step, kiln_hash key, kiln_task **out,
+                               kiln_error *err) {
+    const size_t input_bytes = (size_t)step->input_count * sizeof *step->inputs;
+    const size_t instruction_bytes = (size_t)step->instruction_count * sizeof *step->instructions;
+    shared_task *shared = calloc(1, sizeof *shared + input_bytes + instruction_bytes);
+    if (!shared) return kiln_out_of_memory(err);
+    *shared = (shared_task){.references = 1, .key = key, .step = *step};
+    *out = &shared->task;
+    shared->step.inputs = memcpy(shared->inputs, step->inputs, input_bytes);
+    shared->step.instructions = (kiln_instruction *)(shared->inputs + step->input_count);
+    if (instruction_bytes) memcpy(shared->step.instructions, step->instructions, instruction_bytes);
+    for (int i = 0; i < step->input_count; i++)
+        if (step->constant_inputs >> i & 1)
+            KILN_TRY(hold_constant(&program->blocks.items[step->inputs[i].block], &shared->constants[i], err));
+    shared->task = kiln_task_for(program, &shared->step);
+    return KILN_OK;
+}
+
+/* Folded weights are of no use once they are packed or uploaded. */
+static void release_constants(shared_task *shared, uint32_t kept) {
+    for (int i = 0; i < KILN_MAX_INPUTS; i++) {
+        if (kept >> i & 1) continue;
+        kiln_tensor_release(shared->constants[i]);
+        shared->constants[i] = NULL;
+    }
+}
+
+/* Keeps only the constants that steps on the host read. Tasks hold on to what they need themselves. */
+static void forget_constants(kiln_program *program, kiln_task *const *tasks) {
+    const size_t mark = ++program->visits;
+    for (size_t i = 0; i < program->steps.count; i++)
+        for (int input = 0; !tasks[i] && input < program->steps.items[i].input_count; input++)
+            program->blocks.items[program->steps.items[i].inputs[input].block].visit = mark;
+    for (size_t i = 0; i < program->blocks.count; i++)
+        if (program->blocks.items[i].visit != mark) kiln_block_forget(&program->blocks.items[i]);
+}
+
+/* Tasks are prepared a few at a time, so that the folded weights and their packs are not all in memory together. */
+static size_t end_of_group(const kiln_task *tasks, size_t first, size_t count) {
+    size_t end = first;
+    for (size_t bytes = 0; end < count && bytes < GROUP_BYTES; end++)
+        for (int i = 0; i < tasks[end].step->input_count; i++)
+            bytes += tasks[end].constants[i].file ? 0 : tasks[end].constants[i].bytes;
+    return end;
+}
+
+/* The tuner and the runtime work on tasks side by side in one list. */
+static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_t count, kiln_error *err) {
+    kiln_task *tasks = calloc(count, sizeof *tasks);
+    if (!tasks) return kiln_out_of_memory(err);
+    for (size_t i = 0; i < count; i++) tasks[i] = fresh[i]->task;
+    kiln_status status = kiln_tune(engine->runtime, engine->options, tasks, count, err);
+    if (!status) kiln_tasks_load(engine->runtime, tasks, count);
+    kiln_tasks_expect(engine->runtime, tasks, count);
+    for (size_t done = 0; done < count && !status;) {
+        const size_t end = end_of_group(tasks, done, count);
+        status = kiln_tasks_prepare(engine->runtime, tasks + done, end - done, err);
+        for (; done < end; done++) release_constants(fresh[done], tasks[done].constants_bound);
+    }
+    kiln_tasks_expect(engine->runtime, NULL, 0);
+    kiln_cache_save(kiln_runtime_cache(engine->runtime));
+    for (size_t i = 0; i < count; i++) {
+        fresh[i]->task = tasks[i];
+        if (!status && !kiln_table_put(&engine->tasks, fresh[i]->key, fresh[i])) status = kiln_out_of_memory(err);
+    }
+    free(tasks);
+    engine->steps_planned += count;
+    return status;
+}
+
+kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, kiln_task **tasks, kiln_error *err) {
+    KILN_ARRAY_OF(shared_task *) fresh = {0};
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < program->steps.count && !status; i++) {
+        const kiln_step *step = &program->steps.items[i];
+        const kiln_hash key = key_of(program, step);
+        shared_task *known = kiln_table_find(&engine->tasks, key);
+        if (known) {
+            known->references++;
+            tasks[i] = &known->task;
+        } else if (kiln_device_has_kernel(kiln_device_capabilities(engine->device), step)) {
+            status = create_task(program, step, key, &tasks[i], err);
+            if (!status && !KILN_APPEND(fresh, (shared_task *)tasks[i])) status = kiln_out_of_memory(err);
+        }
+    }
+    if (!status) forget_constants(program, tasks);
+    if (!status && fresh.count) status = prepare(engine, fresh.items, fresh.count, err);
+    free(fresh.items);
+    return status;
+}
+
+void kiln_engine_release_task(kiln_engine *engine, kiln_task *task) {
+    shared_task *shared = (shared_task *)task;
+    if (!shared || --shared->references) return;
+    if (kiln_table_find(&engine->tasks, shared->key) == shared) kiln_table_remove(&engine->tasks, shared->key);
+    kiln_task_release(engine->runtime, task);
+    release_constants(shared, 0);
+    free(shared);
+}

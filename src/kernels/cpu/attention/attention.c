@@ -1,0 +1,332 @@
+/* Attention, a panel of queries at a time, so that the scores never leave the cache. All is transposed: with a query in
+ * each lane, softmax never looks across a vector, and the scores are already packed for the second product. Queries
+ * that are too few to fill a vector, as in decoding, read the keys and values where they lie instead. */
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/layers.h"
+#include "kernels/cpu/gemm/panels.h"
+
+#include <math.h>
+
+enum { QUERIES, KEYS, VALUES, MASK, OUTPUT, VIEW_COUNT };
+enum { ARCHITECTURE, GROUPED }; /* a pack's layout */
+enum {
+    RANGE_FLOATS = KILN_MAX_LANES, /* the room for a kiln_span before a panel of the mask */
+    FAR_KEYS = 32 * 1024,          /* with this many numbers in them, the operands come from a further cache */
+    UPCOMING = 4,
+    PIECE_PRODUCTS = 384, /* keys times depth */
+    CACHED_FLOATS = 4096, /* of keys or values, while one query after another reads them */
+};
+/* A key that is masked by HIDDEN or less has no weight beside one that is masked by more than VISIBLE. */
+#define HIDDEN (-1e30F)
+#define VISIBLE (-1e20F)
+
+typedef struct matrices {
+    int binding;
+    int64_t offset, stride[4];
+} matrices;
+
+typedef struct attention_plan {
+    const kiln_step *step;
+    const kiln_isa *isa;
+    matrices views[VIEW_COUNT];
+    int64_t batch[2], queries, keys, depth, width;
+    int64_t panels, values_stride;
+    int64_t piece_rows; /* of keys between two rounds of prefetching, or 0 for none */
+    bool masked, mask_is_packed;
+    int64_t mask_shape[3], mask_stride;       /* how many panels differ along each axis, and their width */
+    int64_t values_at, scores_at, staging_at; /* in the workspace, after the keys */
+    float scale;
+    kiln_split split;
+} attention_plan;
+
+/* With `grouped`, the single queries of heads that share keys and values become one head's queries. */
+static attention_plan shape_of(const kiln_step *step, const kiln_isa *isa, bool grouped) {
+    const int64_t *q = step->inputs[QUERIES].shape, *v = step->inputs[VALUES].shape;
+    attention_plan p = {step, isa, .batch = {q[0], grouped ? 1 : q[1]}, q[grouped ? 1 : 2], v[2], q[3], v[3]};
+    p.masked = step->operand_count > MASK;
+    for (int i = 0; i < VIEW_COUNT; i++) {
+        matrices *m = &p.views[i];
+        const kiln_view *view = kiln_step_view(step, m->binding = (int)kiln_min(i, step->input_count));
+        m->offset = view->offset;
+        for (int axis = 0; axis < 4; axis++) m->stride[axis] = view->shape[axis] > 1 ? view->stride[axis] : axis == 3;
+        if (grouped && i != KEYS && i != VALUES) m->stride[2] = m->stride[1];
+    }
+    p.panels = kiln_ceil_div(p.queries, isa->panel_width);
+    for (int axis = 0; axis < 3; axis++)
+        p.mask_shape[axis] = !p.views[MASK].stride[axis] ? 1 : axis < 2 ? p.batch[axis] : p.panels;
+    p.mask_stride = kiln_panel_at(isa, 0, p.queries, 0).padded_width;
+    return p;
+}
+
+static kiln_grid matrix_of(const attention_plan *p, const void *const *blocks, int index, int64_t head) {
+    const matrices *m = &p->views[index];
+    const int64_t offset = m->offset + head / p->batch[1] * m->stride[0] + head % p->batch[1] * m->stride[1];
+    return (kiln_grid){(float *)blocks[m->binding] + offset, m->stride[2], m->stride[3]};
+}
+
+static kiln_grid transposed(kiln_grid matrix) {
+    return (kiln_grid){matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+static kiln_grid from_element(kiln_grid matrix, int64_t row, int64_t column) {
+    matrix.data = (float *)matrix.data + row * matrix.row_stride + column * matrix.column_stride;
+    return matrix;
+}
+
+static void copy_matrix(const attention_plan *p, kiln_grid to, kiln_grid from, int64_t rows, int64_t width) {
+    p->isa->move(&to, &from, rows, width, sizeof(float));
+}
+
+/* ---- Masks ---- */
+
+static bool all_at_most(const float *x, int64_t stride, int64_t count, float bound) {
+    int64_t i = 0;
+    while (i < count && x[i * stride] <= bound) i++;
+    return i == count;
+}
+
+/* The keys that can have any weight, under a mask of [keys, queries]. */
+static kiln_span keys_in_sight(kiln_grid mask, int64_t keys, int64_t queries) {
+    const float *x = mask.data;
+    const int64_t down = mask.row_stride, across = mask.column_stride;
+    kiln_span range = {0, keys};
+    while (range.end > 1 && all_at_most(x + (range.end - 1) * down, across, queries, HIDDEN)) range.end--;
+    while (range.first + 1 < range.end && all_at_most(x + range.first * down, across, queries, HIDDEN)) range.first++;
+    for (int64_t query = 0; query < queries && range.end - range.first < keys; query++)
+        if (all_at_most(x + range.first * down + query * across, down, range.end - range.first, VISIBLE))
+            return (kiln_span){0, keys};
+    return range;
+}
+
+static int64_t mask_panel_floats(const attention_plan *p) { return RANGE_FLOATS + p->keys * p->mask_stride; }
+
+/* Writes the range of keys in sight, and after it the panel, in rows `stride` apart. */
+static void lay_out_mask(const attention_plan *p, kiln_grid mask, kiln_panel panel, float *to, int64_t stride) {
+    kiln_panel_fill(p->isa, panel, to + RANGE_FLOATS, stride, transposed(mask), p->keys);
+    const kiln_span range = keys_in_sight(kiln_grid_rows(to + RANGE_FLOATS, stride), p->keys, panel.width);
+    memcpy(to, &range, sizeof range);
+}
+
+/* A part is one of the panels that differ. */
+static void fill_mask(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                      void *packed) {
+    const attention_plan p = shape_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]), layout[GROUPED]);
+    const int64_t index = (int64_t)part, matrix = index / p.mask_shape[2];
+    const int64_t head = matrix / p.mask_shape[1] * p.batch[1] + matrix % p.mask_shape[1];
+    const kiln_panel panel = kiln_panel_at(p.isa, 0, p.queries, index % p.mask_shape[2] * p.isa->panel_width);
+    lay_out_mask(&p, matrix_of(&p, blocks, MASK, head), panel, (float *)packed + index * mask_panel_floats(&p),
+                 p.mask_stride);
+}
+
+/* The stage that adds a panel of the mask, from the first key in `range` on. */
+static kiln_stage find_mask(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
+                            float *scores, kiln_span *range) {
+    const int64_t *shape = p->mask_shape, stride = p->mask_is_packed ? p->mask_stride : panel.padded_width;
+    const float *found = scores - RANGE_FLOATS;
+    if (p->mask_is_packed) {
+        const int64_t matrix = head / p->batch[1] % shape[0] * shape[1] + head % shape[1];
+        found = (const float *)blocks[MASK] +
+                (matrix * shape[2] + panel.column / p->isa->panel_width % shape[2]) * mask_panel_floats(p);
+    } else {
+        lay_out_mask(p, matrix_of(p, blocks, MASK, head), panel, scores - RANGE_FLOATS, stride);
+    }
+    memcpy(range, found, sizeof *range);
+    return (kiln_stage){KILN_STAGE_ADD_MATRIX, found + RANGE_FLOATS + range->first * stride, stride, 1};
+}
+
+/* ---- Panels of queries ---- */
+
+/* Rows that will be needed soon. They lie too far apart for the processor to foresee them. */
+typedef struct upcoming {
+    kiln_grid matrix;
+    int64_t rows, width;
+} upcoming;
+
+/* This panel's part of the output, the next one's queries, and a share of the next head's keys and values. */
+static void list_upcoming(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
+                          upcoming *list) {
+    const int64_t next_head = kiln_min(head + 1, p->batch[0] * p->batch[1] - 1), end = panel.column + panel.width;
+    const int64_t key = p->keys * panel.column / p->queries,
+                  keys = next_head > head ? p->keys * end / p->queries - key : 0;
+    const int64_t query = end < p->queries ? end : 0;
+    list[0] = (upcoming){from_element(matrix_of(p, blocks, OUTPUT, head), panel.column, 0), panel.width, p->width};
+    list[1] = (upcoming){from_element(matrix_of(p, blocks, QUERIES, query ? head : next_head), query, 0),
+                         kiln_min(p->isa->panel_width, p->queries - query), p->depth};
+    list[2] = (upcoming){from_element(matrix_of(p, blocks, KEYS, next_head), key, 0), keys, p->depth};
+    list[3] = (upcoming){from_element(matrix_of(p, blocks, VALUES, next_head), key, 0), keys, p->width};
+}
+
+/* Multiplies a few rows at a time, and in between asks for no more lines than can be on their way at once. */
+static void multiply_and_fetch(const attention_plan *p, kiln_product product, kiln_sink *sink, upcoming *list) {
+    const int64_t rows = product.rows, pieces = kiln_max(rows / p->piece_rows, 1);
+    int64_t each[UPCOMING];
+    for (int i = 0; i < UPCOMING; i++)
+        each[i] = list[i].matrix.column_stride == 1 ? kiln_ceil_div(list[i].rows, pieces) : 0;
+    for (int64_t piece = 0; piece < pieces; piece++) {
+        for (int i = 0; i < UPCOMING; i++)
+            for (int64_t r = piece * each[i]; r < kiln_min((piece + 1) * each[i], list[i].rows); r++)
+                for (int64_t c = 0; c < list[i].width; c += KILN_ALIGNMENT / sizeof(float))
+                    __builtin_prefetch(from_element(list[i].matrix, r, c).data, 0, 2);
+        product.rows = piece + 1 < pieces ? p->piece_rows : rows - piece * p->piece_rows;
+        p->isa->multiply(&product, sink);
+        if (piece + 1 == pieces) return;
+        product.a += product.rows * product.a_stride;
+        sink->out += product.rows * sink->row_stride;
+        if (p->masked) sink->stages->data += product.rows * sink->stages->row_stride;
+    }
+}
+
+static void attend_panel(const attention_plan *p, const void *const *blocks, float *workspace, int64_t head,
+                         kiln_panel panel) {
+    const kiln_isa *isa = p->isa;
+    const int64_t stride = panel.padded_width;
+    float *staging = workspace + p->staging_at, *scores = workspace + p->scores_at, scales[KILN_MAX_PANEL_WIDTH];
+    kiln_panel_fill(isa, panel, staging, stride, transposed(matrix_of(p, blocks, QUERIES, head)), p->depth);
+    kiln_multiply_by(isa, staging, &p->scale, 0, staging, p->depth * stride);
+    kiln_span range = {0, p->keys};
+    kiln_sink sink = {.row_stride = stride, .stage_count = p->masked};
+    if (p->masked) sink.stages[0] = find_mask(p, blocks, head, panel, scores, &range);
+    const int64_t keys = range.end - range.first;
+    sink.out = scores += range.first * stride;
+    const kiln_product product = {workspace + range.first * p->depth, staging, p->depth, keys, p->depth, stride};
+    if (p->piece_rows) {
+        upcoming list[UPCOMING];
+        list_upcoming(p, blocks, head, panel, list);
+        multiply_and_fetch(p, product, &sink, list);
+    } else {
+        isa->multiply(&product, &sink);
+    }
+
+    isa->softmax_panel(scores, keys, stride, scales);
+    sink.out = staging;
+    sink.stage_count = 1;
+    sink.stages[0] = (kiln_stage){KILN_STAGE_MUL, scales, 0, 1};
+    const float *values = workspace + p->values_at + range.first;
+    isa->multiply(&(kiln_product){values, scores, p->values_stride, p->width, keys, stride}, &sink);
+    for (int64_t query = 0; query < panel.width && p->step->attention.zero_nan_rows; query++)
+        for (int64_t e = 0; isnan(scales[query]) && e < p->width; e++) staging[e * stride + query] = 0;
+    copy_matrix(p, from_element(matrix_of(p, blocks, OUTPUT, head), panel.column, 0), (kiln_grid){staging, 1, stride},
+                panel.width, p->width);
+}
+
+static void run_panels(const kiln_host_call *call, size_t task) {
+    const attention_plan *p = call->parameters;
+    const void *const *blocks = (const void *const *)call->buffers;
+    float *workspace = call->workspace;
+    const kiln_span panels = kiln_split_span(p->split, task);
+    for (int64_t i = panels.first; i < panels.end; i++) {
+        const int64_t head = i / p->panels;
+        const kiln_panel panel = kiln_panel_at(p->isa, 0, p->queries, i % p->panels * p->isa->panel_width);
+        if (i == panels.first || !panel.column) {
+            copy_matrix(p, kiln_grid_rows(workspace, p->depth), matrix_of(p, blocks, KEYS, head), p->keys, p->depth);
+            copy_matrix(p, kiln_grid_rows(workspace + p->values_at, p->values_stride),
+                        transposed(matrix_of(p, blocks, VALUES, head)), p->width, p->keys);
+        }
+        attend_panel(p, blocks, workspace, head, panel);
+    }
+}
+
+static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_capabilities *device, kiln_arena *arena,
+                                  kiln_recipe *recipe, kiln_error *err) {
+    const kiln_step *step = p.step;
+    p.values_stride = kiln_round_up(p.keys, KILN_MAX_LANES) | KILN_MAX_LANES; /* an odd number of cache lines */
+    const bool scattered = p.views[KEYS].stride[2] > p.depth && p.depth >= KILN_MAX_LANES;
+    if (scattered && kiln_view_count(&step->inputs[KEYS]) >= FAR_KEYS)
+        p.piece_rows = kiln_round_up(kiln_ceil_div(PIECE_PRODUCTS, p.depth), KILN_TILE_ROWS);
+    p.values_at = kiln_round_up(p.keys * p.depth, KILN_MAX_LANES);
+    p.scores_at = p.values_at + p.width * p.values_stride + RANGE_FLOATS;
+    p.staging_at = p.scores_at + kiln_round_up(p.keys * p.mask_stride, KILN_MAX_LANES);
+    const int64_t heads = p.batch[0] * p.batch[1], threads = device->compute_units;
+    const int64_t floats = p.staging_at + kiln_max(p.depth, p.width) * p.mask_stride;
+    p.split = kiln_split_items(heads * p.panels, kiln_vector_seconds(step) / 4, device);
+    /* A head that one task has to itself is copied only once. */
+    if (heads >= 2 * threads) p.split.tasks = kiln_min(p.split.tasks, kiln_round_up(heads, threads));
+    const int64_t parts = p.mask_shape[0] * p.mask_shape[1] * p.mask_shape[2];
+    p.mask_is_packed = p.masked && (step->constant_inputs >> MASK & 1 || parts < heads * p.panels);
+    KILN_TRY(kiln_add_launch(step, run_panels, p.split.tasks, &p, sizeof p, (size_t)floats * sizeof(float), arena,
+                             recipe, err));
+    if (!p.mask_is_packed) return KILN_OK;
+    const kiln_pack pack = {1U << MASK,
+                            (size_t)(parts * mask_panel_floats(&p)) * sizeof(float),
+                            (size_t)parts,
+                            fill_mask,
+                            {[ARCHITECTURE] = p.isa->architecture, [GROUPED] = grouped}};
+    return kiln_bind_packed(step, pack, device, arena, recipe, err);
+}
+
+/* ---- A few queries ---- */
+
+/* Turns the mask in `scores`, a row for each query, into the weights of the keys in `range`. */
+static void weigh_keys(const attention_plan *p, kiln_grid keys, kiln_span range, const float *queries, float *scores) {
+    const int64_t block = p->queries > 1 && keys.column_stride == 1 ? (CACHED_FLOATS / p->depth | 3) + 1 : p->keys;
+    for (int64_t key = range.first; key < range.end; key += block) {
+        const kiln_grid part = from_element(keys, key, 0);
+        for (int64_t q = 0; q < p->queries; q++)
+            p->isa->layers->add_matrix_vector(&part, kiln_min(block, range.end - key), p->depth, queries + q * p->depth,
+                                              scores + q * p->keys + key);
+    }
+    scores += range.first;
+    p->isa->normalize(KILN_SOFTMAX, 0, scores, p->keys, p->queries, range.end - range.first,
+                      &(kiln_sink){.out = scores, .row_stride = p->keys});
+}
+
+static void sum_values(const attention_plan *p, kiln_grid values, kiln_span range, const float *weights, float *sums) {
+    const int64_t block = values.column_stride == 1 ? CACHED_FLOATS / p->width + 1 : p->keys;
+    memset(sums, 0, (size_t)(p->queries * p->width) * sizeof *sums);
+    for (int64_t key = range.first; key < range.end; key += block) {
+        const kiln_grid part = transposed(from_element(values, key, 0));
+        for (int64_t q = 0; q < p->queries; q++) {
+            const float *row = weights + q * p->keys;
+            if (p->step->attention.zero_nan_rows && isnan(row[range.first])) continue;
+            p->isa->layers->add_matrix_vector(&part, p->width, kiln_min(block, range.end - key), row + key,
+                                              sums + q * p->width);
+        }
+    }
+}
+
+static void run_few(const kiln_host_call *call, size_t task) {
+    const attention_plan *p = call->parameters;
+    const void *const *blocks = (const void *const *)call->buffers;
+    float *scores = call->workspace, *staging = scores + p->staging_at;
+    const kiln_span heads = kiln_split_span(p->split, task);
+    for (int64_t head = heads.first; head < heads.end; head++) {
+        copy_matrix(p, kiln_grid_rows(staging, p->depth), matrix_of(p, blocks, QUERIES, head), p->queries, p->depth);
+        kiln_multiply_by(p->isa, staging, &p->scale, 0, staging, p->queries * p->depth);
+        kiln_span range = {0, p->keys};
+        if (p->masked) {
+            copy_matrix(p, kiln_grid_rows(scores, p->keys), matrix_of(p, blocks, MASK, head), p->queries, p->keys);
+            range = keys_in_sight((kiln_grid){scores, 1, p->keys}, p->keys, p->queries);
+        } else {
+            memset(scores, 0, (size_t)(p->queries * p->keys) * sizeof *scores);
+        }
+        weigh_keys(p, matrix_of(p, blocks, KEYS, head), range, staging, scores);
+        sum_values(p, matrix_of(p, blocks, VALUES, head), range, scores, staging);
+        copy_matrix(p, matrix_of(p, blocks, OUTPUT, head), kiln_grid_rows(staging, p->width), p->queries, p->width);
+    }
+}
+
+static bool has_few_queries(const attention_plan *p) {
+    for (int i = KEYS; i <= VALUES; i++)
+        if (p->views[i].stride[2] != 1 && p->views[i].stride[3] != 1) return false;
+    return p->queries <= 2 || (p->queries <= 8 && p->depth >= 8 * p->queries);
+}
+
+static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln_step *step,
+                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                     kiln_error *err) {
+    (void)candidate;
+    const int64_t *q = step->inputs[QUERIES].shape;
+    const bool grouped = q[2] == 1 && !step->inputs[KEYS].stride[1] && !step->inputs[VALUES].stride[1];
+    attention_plan p = shape_of(step, kiln_isa_for(device, q[grouped ? 1 : 2]), grouped);
+    p.scale = (float)step->attention.scale;
+    if (!has_few_queries(&p)) return prepare_panels(p, grouped, device, arena, recipe, err);
+    p.isa = kiln_isa_for(device, p.depth);
+    p.staging_at = kiln_round_up(p.queries * p.keys, KILN_MAX_LANES);
+    p.split = kiln_split_items(p.batch[0] * p.batch[1], kiln_vector_seconds(step), device);
+    const int64_t floats = p.staging_at + p.queries * kiln_max(p.depth, p.width);
+    return kiln_add_launch(step, run_few, p.split.tasks, &p, sizeof p, (size_t)floats * sizeof(float), arena, recipe,
+                           err);
+}
+
+const kiln_family kiln_cpu_attention_fused = {"attention_fused", KILN_ATTENTION, .propose = kiln_propose_vector,
+                                              .prepare = prepare_attention};

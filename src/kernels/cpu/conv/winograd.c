@@ -1,0 +1,330 @@
+/* Winograd's convolution, for windows of 3x3 and 5x5. A batch of a few tiles goes through the input transform,
+ * one matrix product for each point of the transform, and the output transform, so that nothing between them leaves the
+ * cache.
+ *
+ * The variant's parameter is the width of an output tile. */
+#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/gemm/panels.h"
+
+#include <math.h>
+
+enum {
+    MIN_CHANNELS = 8,
+    BATCH_TILES = 4 * KILN_TILE_ROWS,
+    LONGEST_BATCH = 11 * KILN_TILE_ROWS,
+    LARGE_WEIGHTS = 512 * 1024, /* floats, for which a batch is made twice as long */
+    PACK_ROWS = 100,            /* of a panel, transformed at a time */
+    /* Transformed weights take up to seven times the memory. With this many tiles to use them, making them anew on each
+     * run adds only a few per cent to the time. */
+    MANY_TILES = 300,
+    /* With this many for each thread, that holds for the second half of the transform, done for each long batch. It is
+     * left undone for weights that would not stay in the cache anyway. */
+    SOME_TILES = 40,
+    UNCACHED_WEIGHTS = 256 * 1024,
+};
+#define TRANSFORM_SECONDS 1.7e-10 /* for one channel at one point */
+#define STREAM_SECONDS 4e-11      /* what prefetching leaves of the wait for a weight */
+#define MEMORY_SECONDS 2.4e-10    /* to read a weight from memory */
+
+typedef struct tiling {
+    const kiln_isa *isa;
+    const kiln_winograd_transforms *form, *input_form; /* the second has the lanes that suit the channels */
+    int64_t width;                                     /* of an output tile */
+    int64_t side, points;                              /* of the transform: along one axis, and in all */
+    int64_t channels, filters;
+    int64_t across;             /* tiles in a line of them */
+    kiln_split batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
+    int64_t tiles, max_tiles, max_width;
+    int64_t tile_stride, point_stride, floats;
+    bool halfway; /* the weights are transformed along one axis only */
+} tiling;
+
+typedef struct winograd_plan {
+    const kiln_step *step;
+    tiling t;
+    kiln_epilogue epilogue;
+} winograd_plan;
+
+/* NULL if there is none for the step's window and tiles of this width. */
+static const kiln_winograd_transforms *find_form(const kiln_isa *isa, const kiln_step *step, int width) {
+    for (const kiln_winograd_transforms *form = isa->winograd; form < isa->winograd + KILN_WINOGRAD_FORMS; form++)
+        if (form->input && form->side == width && form->taps == step->conv.taps.size[2]) return form;
+    return NULL;
+}
+
+/* Its `form` is NULL if there is no such tiling. */
+static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width) {
+    const kiln_isa *isa = kiln_isa_for(device, step->inputs[1].shape[0]);
+    const int64_t *shape = step->output.shape, threads = device->compute_units;
+    tiling t = {isa, find_form(isa, step, width), .width = width};
+    if (!t.form) return t;
+    t.side = width + t.form->taps - 1;
+    t.points = t.side * t.side;
+    t.channels = step->inputs[1].shape[4];
+    t.filters = step->inputs[1].shape[0];
+    t.input_form = find_form(kiln_isa_for(device, t.channels), step, width);
+    t.across = kiln_ceil_div(shape[3], width);
+    t.tiles = shape[0] * shape[1] * kiln_ceil_div(shape[2], width) * t.across;
+    const int64_t all_weights = t.points * t.channels * t.filters;
+    t.halfway = t.form->finish_weights && all_weights >= UNCACHED_WEIGHTS && kiln_has_constant_weights(step) &&
+                t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
+    const int64_t batch_tiles = t.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
+    t.batches = (kiln_split){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
+    t.panels = (kiln_split){kiln_ceil_div(t.filters, isa->panel_width), 1};
+    /* With too few batches for the threads, each takes some of the filters, and transforms the input for itself. */
+    if (t.batches.tasks < threads) t.panels.tasks = kiln_min(threads / t.batches.tasks, t.panels.items);
+    if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
+    t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * KILN_TILE_ROWS, t.tiles);
+    t.max_width = kiln_min(kiln_ceil_div(t.panels.items, t.panels.tasks) * isa->panel_width, t.filters);
+    t.point_stride = kiln_round_up(kiln_max(t.channels, t.max_width), KILN_MAX_LANES);
+    t.tile_stride = (t.points + 1) * t.point_stride | KILN_MAX_LANES; /* an odd number of cache lines */
+    t.floats = t.max_tiles * t.tile_stride;
+    return t;
+}
+
+static double tiling_seconds(const tiling *t, int64_t threads) {
+    const double tiles = (double)t->tiles / (double)t->batches.tasks, points = (double)t->points;
+    const double weights = points * (double)kiln_packed_count(t->isa, t->channels, t->max_width);
+    const double products = weights * (tiles * t->isa->seconds_per_multiply + STREAM_SECONDS);
+    const double transforms = tiles * points * (double)(t->channels + t->max_width) * TRANSFORM_SECONDS;
+    const double turns = (double)kiln_ceil_div(t->batches.tasks * t->panels.tasks, threads);
+    return turns * (products + transforms) + fmax(weights * MEMORY_SECONDS - products, 0);
+}
+
+/* An odd number of cache lines. */
+static int64_t matrix_stride(const kiln_isa *isa, int64_t channels, int64_t filters) {
+    return kiln_round_up(kiln_packed_count(isa, channels, filters), KILN_MAX_LANES) | KILN_MAX_LANES;
+}
+
+/* Transformed weights are a packed [channels, filters] matrix for each point. A part is a few channels of one panel.
+ * They are made from the step's own weights, or from kiln_weights_pack()'s. */
+enum { ARCHITECTURE, FORM, FROM_PANELS, HALFWAY };
+
+static int64_t channels_in_part(const kiln_view *weights) {
+    return kiln_min(PACK_ROWS / kiln_axes_count(weights, 2, 4) & -4, 16);
+}
+
+static void transform_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                              void *packed) {
+    const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
+    const kiln_view *w = &step->inputs[1];
+    const int64_t channels = w->shape[4], filters = w->shape[0], tap_count = kiln_axes_count(w, 2, 4);
+    const int64_t at_once = channels_in_part(w), runs = kiln_ceil_div(channels, at_once);
+    const kiln_panel panel = kiln_panel_at(isa, channels, filters, (int64_t)part / runs * isa->panel_width);
+    const int64_t channel = (int64_t)part % runs * at_once, count = kiln_min(at_once, channels - channel);
+    float copy[PACK_ROWS * KILN_MAX_PANEL_WIDTH];
+    const float *taps = copy;
+    int64_t tap_stride = count * panel.padded_width;
+    if (layout[FROM_PANELS]) {
+        taps = (const float *)blocks[1] + tap_count * panel.offset + channel * panel.padded_width;
+        tap_stride = channels * panel.padded_width;
+    } else {
+        float *from = (float *)blocks[1] + w->offset + channel * w->stride[4];
+        for (int64_t tap = 0; tap < tap_count; tap++)
+            kiln_panel_fill(isa, panel, copy + tap * tap_stride, panel.padded_width,
+                            (kiln_grid){from + kiln_axes_offset(w, 2, 4, tap), w->stride[4], w->stride[0]}, count);
+    }
+    isa->winograd[layout[FORM]].weights(taps, tap_stride, count * panel.padded_width,
+                                        (float *)packed + panel.offset + channel * panel.padded_width,
+                                        matrix_stride(isa, channels, filters), layout[HALFWAY]);
+}
+
+/* The same lines of some pictures, cut into tiles. */
+typedef struct region {
+    int64_t picture;
+    kiln_span lines;
+} region;
+
+typedef struct tile_place {
+    int64_t picture, y, x; /* of its first output pixel */
+    int64_t lines;         /* of it that are in the region */
+} tile_place;
+
+static tile_place place_of(const tiling *t, region r, int64_t tile) {
+    const int64_t down = kiln_ceil_div(r.lines.end - r.lines.first, t->width), row = tile / t->across;
+    const int64_t y = r.lines.first + row % down * t->width;
+    return (tile_place){r.picture + row / down, y, tile % t->across * t->width, kiln_min(t->width, r.lines.end - y)};
+}
+
+static void transform_inputs(const winograd_plan *p, const kiln_host_call *call, region r, kiln_span tiles,
+                             float *points) {
+    const kiln_view *x = &p->step->inputs[0];
+    const int64_t *pad = p->step->conv.taps.pad, side = p->t.side, lines_below = p->t.form->taps - 1;
+    kiln_winograd_tile tile = {points, p->t.point_stride, p->t.channels, .line_stride = x->stride[2],
+                               .pixel_stride = x->stride[3]};
+    for (int64_t i = tiles.first; i < tiles.end; i++, tile.points += p->t.tile_stride) {
+        const tile_place at = place_of(&p->t, r, i);
+        const int64_t top = at.y - pad[1], left = at.x - pad[2];
+        tile.top = (int)kiln_clamp(-top, 0, side);
+        tile.bottom = (int)kiln_clamp(x->shape[2] - top, 0, at.lines + lines_below);
+        tile.left = (int)kiln_clamp(-left, 0, side);
+        tile.right = (int)kiln_clamp(x->shape[3] - left, 0, side);
+        tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
+                      kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
+                      kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
+        p->t.input_form->input(&tile);
+    }
+}
+
+/* A point's packed weights, and those to fetch meanwhile, or NULL. */
+typedef struct point_weights {
+    const float *own, *next;
+} point_weights;
+
+/* Weights that are transformed halfway are finished two points at a time, in `pair`. */
+static point_weights weights_at(const tiling *t, const float *weights, int64_t point, float *pair) {
+    const int64_t matrix = matrix_stride(t->isa, t->channels, t->filters), side = t->side;
+    if (!t->halfway) return (point_weights){weights + point * matrix, weights + (point + 1) % t->points * matrix};
+    const int64_t line = point / side, y = point % side;
+    const float *rows = weights + 3 * line * matrix, *next_rows = weights + 3 * ((line + 1) % side) * matrix;
+    const float *next = y >= side - 3 ? next_rows + (side - 1 - y) * matrix : NULL;
+    if (!y || y == side - 1) return (point_weights){rows + (y ? 2 * matrix : 0), next};
+    if (y % 2)
+        t->form->finish_weights(rows, matrix, kiln_packed_count(t->isa, t->channels, t->filters), (int)y / 2, pair);
+    return (point_weights){pair + (y % 2 ? 0 : matrix), next};
+}
+
+/* Each point's results take the place of the previous point's inputs. */
+static void multiply_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
+                            float *points) {
+    const tiling *t = &p->t;
+    kiln_product product = {.a_stride = t->tile_stride, .rows = tiles, .depth = t->channels};
+    kiln_sink sink;
+    sink.row_stride = t->tile_stride;
+    sink.stage_count = 0;
+    for (int64_t point = 0; point < t->points; point++) {
+        const point_weights b = weights_at(t, weights, point, points + t->floats);
+        sink.out = points + point * t->point_stride;
+        product.a = sink.out + t->point_stride;
+        for (int64_t filter = filters.first; filter < filters.end; filter += product.width) {
+            const kiln_panel panel = kiln_panel_at(t->isa, t->channels, t->filters, filter);
+            product.b = b.own + panel.offset;
+            product.width = panel.padded_width;
+            product.column = filter - filters.first;
+            product.next = b.next ? b.next + panel.offset : NULL;
+            t->isa->multiply(&product, &sink);
+        }
+    }
+}
+
+/* Tiles side by side. If the evaluator has work to do on them, their lines wait for it in `lines`. */
+static void transform_outputs(const winograd_plan *p, const kiln_host_call *call, tile_place at, int64_t tiles,
+                              kiln_span filters, float *points, float *lines) {
+    const int64_t height = p->step->output.shape[2], width = p->step->output.shape[3], side = p->t.width;
+    kiln_rectangle r = {(at.picture * height + at.y) * width + at.x, kiln_min(tiles * side, width - at.x),
+                        filters.first, filters.end - filters.first};
+    kiln_sink sink;
+    kiln_epilogue_begin(&p->epilogue, call, r, lines, &sink);
+    kiln_winograd_tile tile = {points,
+                               p->t.point_stride,
+                               r.width,
+                               .bottom = (int)at.lines,
+                               .line_rows = width,
+                               .out_line_stride = (p->epilogue.direct ? width : r.rows) * sink.row_stride};
+    for (; tile.row < r.rows; tile.row += side, tile.points += p->t.tile_stride) {
+        tile.right = (int)kiln_min(side, r.rows - tile.row);
+        p->t.form->output(&tile, &sink);
+    }
+    for (int y = 0; y < tile.bottom && !p->epilogue.direct; y++, r.row += width)
+        kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
+}
+
+static void run_batch(const winograd_plan *p, const kiln_host_call *call, region r, kiln_span tiles,
+                      kiln_span filters) {
+    const tiling *t = &p->t;
+    float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + t->floats;
+    transform_inputs(p, call, r, tiles, points + t->point_stride);
+    multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
+    for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
+        run = kiln_min(kiln_min(tiles.end - tile, t->across - tile % t->across), KILN_TILE_ROWS);
+        transform_outputs(p, call, place_of(t, r, tile), run, filters, points + (tile - tiles.first) * t->tile_stride,
+                          lines);
+    }
+}
+
+/* The `task`-th part of `count` things, which `split` deals out in groups of `size`. */
+static kiln_span part_of(kiln_split split, int64_t task, int64_t size, int64_t count) {
+    const kiln_span groups = kiln_split_span(split, (size_t)task);
+    return (kiln_span){groups.first * size, kiln_min(groups.end * size, count)};
+}
+
+static void run_winograd(const kiln_host_call *call, size_t task) {
+    const winograd_plan *p = call->parameters;
+    const tiling *t = &p->t;
+    run_batch(p, call, (region){0, {0, p->step->output.shape[2]}},
+              part_of(t->batches, (int64_t)task % t->batches.tasks, KILN_TILE_ROWS, t->tiles),
+              part_of(t->panels, (int64_t)task / t->batches.tasks, t->isa->panel_width, t->filters));
+}
+
+static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+    const winograd_plan *p = call->parameters;
+    const tiling *t = &p->t;
+    const int64_t height = p->step->output.shape[2];
+    for (int64_t picture = first / height; picture * height < end; picture++) {
+        const region r = {picture, {kiln_max(first - picture * height, 0), kiln_min(end - picture * height, height)}};
+        const int64_t tiles = kiln_ceil_div(r.lines.end - r.lines.first, t->width) * t->across;
+        const kiln_split batches = {kiln_ceil_div(tiles, KILN_TILE_ROWS), kiln_ceil_div(tiles, t->max_tiles)};
+        for (int64_t batch = 0; batch < batches.tasks; batch++)
+            run_batch(p, call, r, part_of(batches, batch, KILN_TILE_ROWS, tiles), (kiln_span){0, t->filters});
+    }
+}
+
+static bool suits(const kiln_step *step) {
+    const kiln_taps *taps = &step->conv.taps;
+    for (int axis = 1; axis < 3; axis++)
+        if (taps->size[axis] != taps->size[1] || taps->stride[axis] != 1 || taps->dilation[axis] != 1) return false;
+    const bool flat = taps->size[0] == 1 && taps->stride[0] == 1 && !taps->pad[0] &&
+                      step->output.shape[1] == step->inputs[0].shape[1];
+    return flat && kiln_has_f32_operands(step) && step->conv.groups == 1 && step->inputs[1].shape[4] >= MIN_CHANNELS;
+}
+
+static void propose_winograd(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                             kiln_candidates *out) {
+    if (!suits(step) || step->exact) return;
+    for (int width = 2; width <= 6; width += 2) {
+        const tiling t = tiling_of(step, device, width);
+        if (!t.form) continue;
+        double seconds = tiling_seconds(&t, device->compute_units);
+        if (!kiln_has_constant_weights(step))
+            seconds += (double)(t.points * t.channels * t.filters) * 2 * MEMORY_SECONDS / device->compute_units;
+        kiln_candidates_offer(out, (kiln_candidate){self, {width}, (float)seconds});
+    }
+}
+
+static kiln_status bind_weights(const kiln_step *step, const tiling *t, const kiln_capabilities *device,
+                                kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
+    const bool from_panels = kiln_has_constant_weights(step) && t->tiles >= MANY_TILES && t->form->finish_weights;
+    const int64_t matrices = t->halfway ? 3 * t->side : t->points;
+    const kiln_pack pack = {
+        .bytes = (size_t)(matrices * matrix_stride(t->isa, t->channels, t->filters)) * sizeof(float),
+        .parts = (size_t)(t->panels.items * kiln_ceil_div(t->channels, channels_in_part(&step->inputs[1]))),
+        .fill = transform_weights,
+        .any_alignment = true,
+        .layout = {t->isa->architecture, (int32_t)(t->form - t->isa->winograd), from_panels, t->halfway},
+    };
+    if (!from_panels) return kiln_bind_packed(step, pack, device, arena, recipe, err);
+    KILN_TRY(kiln_pack_on_each_run(step, pack, device, arena, recipe, err));
+    return kiln_bind_packed(step, kiln_weights_pack(kiln_weights_of(step, t->isa, false)), device, arena, recipe, err);
+}
+
+static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_step *step,
+                                    const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                    kiln_error *err) {
+    const tiling t = tiling_of(step, device, candidate->parameters[0]);
+    winograd_plan p = {step, t};
+    KILN_TRY(kiln_epilogue_prepare(step, t.filters, t.isa, arena, &p.epilogue, err));
+    const int64_t matrix = matrix_stride(t.isa, t.channels, t.filters);
+    const int64_t lines = p.epilogue.direct ? 0 : KILN_TILE_ROWS * t.width * t.width * t.max_width;
+    const size_t workspace =
+        kiln_epilogue_workspace(&p.epilogue, t.floats + kiln_max(lines, t.halfway ? 2 * matrix : 0));
+    KILN_TRY(kiln_add_launch(step, run_winograd, t.batches.tasks * t.panels.tasks, &p, sizeof p, workspace, arena,
+                             recipe, err));
+    if (t.panels.tasks == 1 && !t.halfway)
+        recipe->lines =
+            (kiln_lines){run_lines, t.width, tiling_seconds(&t, 1), (double)(t.points * matrix) * sizeof(float)};
+    return bind_weights(step, &t, device, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose = propose_winograd,
+                                            .prepare = prepare_winograd};

@@ -1,0 +1,232 @@
+#include "kernels/cpu/gemm/epilogue.h"
+
+#include "kernels/cpu/elementwise/readers.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct kiln_planned_stage {
+    kiln_stage stage; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
+    int binding;
+    int64_t offset;
+    float constant[KILN_MAX_LANES];
+} planned_stage;
+
+static int stage_kind(const kiln_instruction *reader, int value) {
+    switch (reader->op) {
+    case KILN_OP_ADD: return KILN_STAGE_ADD;
+    case KILN_OP_MUL: return KILN_STAGE_MUL;
+    case KILN_OP_MAX: return KILN_STAGE_MAX;
+    case KILN_OP_MIN: return KILN_STAGE_MIN;
+    case KILN_OP_PRELU: return reader->arguments[0] == value ? KILN_STAGE_PRELU : -1;
+    case KILN_OP_DIV: return reader->arguments[0] == value ? KILN_STAGE_DIV : -1;
+    case KILN_OP_SUB: return reader->arguments[0] == value ? KILN_STAGE_ADD : -1; /* of a constant */
+    default: return -1;
+    }
+}
+
+static bool plan_load(const kiln_expression *whole, int input, planned_stage *out) {
+    const kiln_operand *operand = kiln_operand_of(whole, input);
+    kiln_stage *stage = &out->stage;
+    if (!kiln_is_matrix(whole, operand) || stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) return false;
+    out->binding = input;
+    out->offset = operand->offset;
+    stage->column_stride = 1;
+    stage->row_stride = operand->row_strides[whole->row_rank - 1];
+    if (!stage->row_stride) return true;
+    if (stage->kind != KILN_STAGE_ADD && stage->kind != KILN_STAGE_MUL) return false;
+    stage->kind = stage->kind == KILN_STAGE_ADD ? KILN_STAGE_ADD_MATRIX : KILN_STAGE_MUL_MATRIX;
+    return true;
+}
+
+/* The stages so far, and what is known of their result unless it is NaN. */
+typedef struct chain {
+    const kiln_step *step;
+    const kiln_expression *whole;
+    int value, count; /* the instruction that the last stage stands for */
+    planned_stage stages[KILN_MAX_STAGES];
+    float low, high;
+    bool rounded;
+} chain;
+
+/* Quantising ends with a cast to a narrow integer, and the next step's work begins with one back. Of a whole number
+ * that was clamped to the type's range, the pair changes nothing but NaN. Returns the second cast, or -1. */
+static int harmless_casts(const chain *c, int first) {
+    const kiln_instruction *instructions = c->step->instructions;
+    const kiln_type type = instructions[first].type;
+    const int second = kiln_sole_reader(c->step, first);
+    if (second < 0 || instructions[second].op != KILN_OP_CAST || instructions[second].type != KILN_F32) return -1;
+    if (!kiln_type_is_integer(type) || !c->rounded) return -1;
+    const float count = ldexpf(1, kiln_type_bits(type)), lowest = kiln_type_is_signed(type) ? -count / 2 : 0;
+    return c->low >= lowest && c->high < lowest + count ? second : -1;
+}
+
+static void note_effect(chain *c, const kiln_stage *stage, float number) {
+    const bool whole_number = !stage->column_stride && rintf(number) == number;
+    if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) {
+        c->low = stage->kind == KILN_STAGE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
+        c->high = stage->kind == KILN_STAGE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
+        c->rounded &= whole_number;
+        return;
+    }
+    c->low = stage->kind == KILN_STAGE_ROUND ? rintf(c->low) : -INFINITY;
+    c->high = stage->kind == KILN_STAGE_ROUND ? rintf(c->high) : INFINITY;
+    c->rounded = stage->kind == KILN_STAGE_ROUND || (c->rounded && stage->kind == KILN_STAGE_ADD && whole_number);
+}
+
+/* Plans a stage for an instruction of two arguments. `number` receives the other one, if that is a constant. */
+static bool plan_binary(const chain *c, const kiln_instruction *reader, float *number, planned_stage *out) {
+    const int kind = stage_kind(reader, c->value);
+    if (kind < 0) return false;
+    const kiln_instruction *other = &c->step->instructions[reader->arguments[reader->arguments[0] == c->value]];
+    out->stage.kind = kind;
+    if (other->type != KILN_F32) return false;
+    if (other->op == KILN_OP_LOAD && reader->op != KILN_OP_SUB) {
+        return c->step->inputs[other->arguments[0]].type == KILN_F32 && plan_load(c->whole, other->arguments[0], out);
+    }
+    if (other->op != KILN_OP_CONSTANT) return false;
+    *number = (float)(reader->op == KILN_OP_SUB ? -other->real : other->real);
+    return !isnan(*number);
+}
+
+/* Adds a stage, with `number` in every lane of its operand if it reads no input. */
+static bool append(chain *c, planned_stage next, float number, int value) {
+    if (c->count == KILN_MAX_STAGES - 1) return false;
+    for (int i = 0; i < KILN_MAX_LANES; i++) next.constant[i] = number;
+    note_effect(c, &next.stage, number);
+    c->stages[c->count++] = next;
+    c->value = value;
+    return true;
+}
+
+/* Adds a stage for `reader`, if one can stand for it. */
+static bool extend(chain *c, int reader) {
+    if (reader < 0) return false;
+    const kiln_instruction *instruction = &c->step->instructions[reader];
+    planned_stage next = {0};
+    float number = 0;
+    if (instruction->op == KILN_OP_ROUND) {
+        next.stage.kind = KILN_STAGE_ROUND;
+    } else if (instruction->op == KILN_OP_CAST) {
+        next.stage.kind = KILN_STAGE_NAN_TO_ZERO;
+        reader = harmless_casts(c, reader);
+    } else if (!plan_binary(c, instruction, &number, &next)) {
+        return false;
+    }
+    return reader >= 0 && append(c, next, number, reader);
+}
+
+/* Folds `reader` into a gate that stands for `value`, if it scales, shifts or bounds it by a number. */
+static bool widen_gate(const kiln_step *step, int reader, int value, float *gate) {
+    if (reader < 0 || kiln_scalar_arity(step->instructions[reader].op) != 2) return false;
+    const kiln_instruction *instruction = &step->instructions[reader];
+    const kiln_instruction *other = &step->instructions[instruction->arguments[instruction->arguments[0] == value]];
+    if (other->op != KILN_OP_CONSTANT || other->type != KILN_F32 || !(fabs(other->real) < 1e6)) return false;
+    const bool bounded = gate[KILN_GATE_LOW] > -INFINITY || gate[KILN_GATE_HIGH] < INFINITY;
+    float number = (float)(instruction->op == KILN_OP_SUB ? -other->real : other->real);
+    switch (stage_kind(instruction, value)) {
+    case KILN_STAGE_DIV: number = 1 / number; /* fall through */
+    case KILN_STAGE_MUL:
+        if (!(number > 1e-6F && number < 1e6F)) return false;
+        for (int i = 0; i <= KILN_GATE_HIGH; i++) gate[i] *= number;
+        return true;
+    case KILN_STAGE_ADD:
+        if (!bounded) gate[KILN_GATE_SHIFT] += number;
+        return !bounded;
+    case KILN_STAGE_MAX:
+        for (int i = KILN_GATE_LOW; i <= KILN_GATE_HIGH; i++) gate[i] = fmaxf(gate[i], number);
+        return true;
+    case KILN_STAGE_MIN:
+        for (int i = KILN_GATE_LOW; i <= KILN_GATE_HIGH; i++) gate[i] = fminf(gate[i], number);
+        return true;
+    default: return false;
+    }
+}
+
+static bool is_scaling(const kiln_step *step, int index) {
+    return index >= 0 && (step->instructions[index].op == KILN_OP_MUL || step->instructions[index].op == KILN_OP_DIV);
+}
+
+/* Adds one stage for a sigmoid, a swish or a hard swish, however it is spelled. */
+static bool extend_with_gate(chain *c) {
+    const kiln_step *step = c->step;
+    const uint64_t readers = kiln_readers_of(step, c->value);
+    const int count = __builtin_popcountll(readers);
+    if (count < 1 || count > 2) return false;
+    float gate[] = {1, 0, -INFINITY, INFINITY};
+    int value = c->value, reader = __builtin_ctzll(readers), kind = KILN_STAGE_HARD_SWISH;
+    for (; widen_gate(step, reader, value, gate); reader = kiln_sole_reader(step, value)) value = reader;
+    if (reader >= 0 && step->instructions[reader].op == KILN_OP_SIGMOID) {
+        if (gate[KILN_GATE_LOW] > -INFINITY || gate[KILN_GATE_HIGH] < INFINITY) return false;
+        kind = count == 2 ? KILN_STAGE_SWISH : KILN_STAGE_SIGMOID;
+        reader = kiln_sole_reader(step, value = reader);
+    }
+    if (kind != KILN_STAGE_SIGMOID) {
+        if (count != 2 || reader != 63 - __builtin_clzll(readers) || step->instructions[reader].op != KILN_OP_MUL)
+            return false;
+        reader = kiln_sole_reader(step, value = reader);
+    }
+    if (kind == KILN_STAGE_HARD_SWISH && !step->exact && is_scaling(step, reader) &&
+        widen_gate(step, reader, value, gate))
+        value = reader;
+    if (!append(c, (planned_stage){.stage.kind = kind}, 0, value)) return false;
+    memcpy(c->stages[c->count - 1].constant, gate, sizeof gate);
+    return true;
+}
+
+/* Makes the stages that only bound the results part of those before them. `constants` outlives the epilogue. */
+static void join_bounds(kiln_epilogue *epilogue, const chain *c, float *constants) {
+    for (int i = 0; i < c->count; i++) {
+        const enum kiln_stage_kind kind = c->stages[i].stage.kind;
+        const kiln_stage *last = epilogue->stage_count ? &epilogue->stages[epilogue->stage_count - 1].stage : NULL;
+        const bool joins = last && !last->high && (kind == KILN_STAGE_MIN || (kind == KILN_STAGE_MAX && !last->low));
+        if (!joins) epilogue->stages[epilogue->stage_count++] = c->stages[i];
+        kiln_stage *stage = &epilogue->stages[epilogue->stage_count - 1].stage;
+        constants[i] = c->stages[i].constant[0];
+        if (kind == KILN_STAGE_MAX) stage->low = &constants[i];
+        if (kind == KILN_STAGE_MIN) stage->high = &constants[i];
+    }
+}
+
+kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const kiln_isa *isa, kiln_arena *arena,
+                                  kiln_epilogue *out, kiln_error *err) {
+    *out = (kiln_epilogue){0};
+    KILN_TRY(kiln_expression_prepare(step, columns, isa, arena, &out->rest, err));
+    chain c = {step, &out->rest, kiln_find_result(step), .low = -INFINITY, .high = INFINITY};
+    for (bool grew = c.value >= 0; grew;) grew = extend(&c, kiln_sole_reader(step, c.value)) || extend_with_gate(&c);
+    if (c.count) {
+        kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
+        memcpy(instructions, step->instructions, (size_t)step->instruction_count * sizeof *instructions);
+        instructions[c.value] = (kiln_instruction){KILN_OP_RESULT, KILN_F32};
+        kiln_step rest = *step;
+        rest.instructions = instructions;
+        KILN_TRY(kiln_expression_prepare(&rest, columns, isa, arena, &out->rest, err));
+        float *constants = kiln_arena_allocate(arena, (size_t)c.count, sizeof *constants);
+        out->stages = kiln_arena_allocate(arena, (size_t)c.count, sizeof *out->stages);
+        if (!constants || !out->stages) return kiln_out_of_memory(err);
+        join_bounds(out, &c, constants);
+    }
+    out->direct = c.value == step->instruction_count - 1 && step->output.type == KILN_F32 &&
+                  kiln_is_matrix(&out->rest, &out->rest.operands[0]);
+    return KILN_OK;
+}
+
+void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *call, kiln_rectangle r, float *tile,
+                         kiln_sink *sink) {
+    sink->out = tile;
+    sink->row_stride = r.width;
+    if (epilogue->direct) {
+        const kiln_operand *output = &epilogue->rest.operands[0];
+        sink->row_stride = output->row_strides[epilogue->rest.row_rank - 1];
+        sink->out = (float *)call->buffers[output->binding] + output->offset + r.row * sink->row_stride + r.column;
+    }
+    sink->stage_count = epilogue->stage_count;
+    for (int i = 0; i < epilogue->stage_count; i++) {
+        const planned_stage *planned = &epilogue->stages[i];
+        kiln_stage *stage = &sink->stages[i];
+        *stage = planned->stage;
+        stage->data = planned->constant;
+        if (!stage->column_stride) continue;
+        stage->data = (float *)call->buffers[planned->binding] + planned->offset + r.row * stage->row_stride + r.column;
+    }
+}

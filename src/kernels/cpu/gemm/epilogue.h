@@ -1,0 +1,35 @@
+/* The end of a fast kernel. The first operations of the step's epilogue become stages, which work in registers. If they
+ * are all of it and the output is a plain matrix, results go straight there. Otherwise they go to a tile in the
+ * workspace, and the evaluator takes them on. */
+#pragma once
+
+#include "kernels/cpu/elementwise/evaluator.h"
+
+typedef struct kiln_epilogue {
+    kiln_expression rest;
+    bool direct;
+    int stage_count;
+    struct kiln_planned_stage *stages;
+} kiln_epilogue;
+
+/* For a result of f32, as kiln_expression_prepare(). It leaves room in the sink for one more stage. */
+kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const kiln_isa *isa, kiln_arena *arena,
+                                  kiln_epilogue *out, kiln_error *err);
+
+/* The sink for a rectangle. Unless the epilogue is direct, it fills `tile`, in rows of the rectangle's width. */
+void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *call, kiln_rectangle rectangle,
+                         float *tile, kiln_sink *sink);
+
+static inline void kiln_epilogue_end(const kiln_epilogue *epilogue, const kiln_host_call *call,
+                                     kiln_rectangle rectangle, const float *tile) {
+    if (!epilogue->direct) kiln_expression_run(&epilogue->rest, call, rectangle, tile, rectangle.width);
+}
+
+/* The kernel's own part of the workspace, which follows the evaluator's. */
+static inline float *kiln_epilogue_spare(const kiln_epilogue *epilogue, const kiln_host_call *call) {
+    return (float *)((char *)call->workspace + epilogue->rest.workspace_bytes);
+}
+
+static inline size_t kiln_epilogue_workspace(const kiln_epilogue *epilogue, int64_t spare_floats) {
+    return epilogue->rest.workspace_bytes + (size_t)spare_floats * sizeof(float);
+}

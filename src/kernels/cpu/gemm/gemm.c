@@ -1,0 +1,285 @@
+/* Matrix products, and convolutions as the product of their patches with their weights. A block of the result is made
+ * a slice of the depth at a time, so that its part of A stays in the second-level cache while the panels of B pass. */
+#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/gemm/patches.h"
+
+#include <math.h>
+
+enum {
+    MAX_BLOCK_ROWS = 216,
+    MAX_LIGHT_ROWS = 4 * MAX_BLOCK_ROWS,
+    MAX_BLOCK_WIDTH = 512,
+    MAX_SLICE_DEPTH = 384,
+    EPILOGUE_DEPTH = 4, /* that takes as long as finishing a result */
+    FEW_WEIGHTS = 32 * 1024,
+    SMALL_BLOCK_FLOATS = 16 * 1024,
+    CACHED_BYTES = 384 * 1024, /* that stay in the second-level cache from one block to the next */
+};
+#define COPY_SECONDS 7e-11   /* for a float that comes from another cache */
+#define STREAM_SECONDS 1e-10 /* what prefetching leaves of the wait for a weight */
+#define BLOCK_SECONDS 1e-7
+
+typedef struct blocking {
+    kiln_split rows, panels; /* in tiles and in panels */
+    int64_t max_rows, max_width;
+    double seconds;
+} blocking;
+
+typedef struct product_plan {
+    const kiln_step *step;
+    const kiln_isa *isa;
+    kiln_product_shape shape;
+    blocking blocks;
+    int64_t max_rows, slice_depth, copy_stride, copy_floats;
+    kiln_bordered bordered;
+    kiln_epilogue epilogue;
+    kiln_split split;
+} product_plan;
+
+/* ---- Shapes ---- */
+
+static kiln_product_shape shape_of(const kiln_step *step, const kiln_capabilities *device) {
+    kiln_product_shape s = kiln_product_shape_of(step);
+    const kiln_isa *isa = kiln_isa_of(device);
+    /* Dot products fill their vectors, but each ends with a sum across one. */
+    const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
+    if (!narrow) isa = kiln_isa_for(device, s.columns);
+    s.weights = (kiln_weights){isa, kiln_weights_of(step, isa, narrow).count, s.depth, s.columns, narrow};
+    s.bordered = step->primitive == KILN_CONV && !s.in_place && !narrow && kiln_bordered_suits(step) &&
+                 (s.depth <= MAX_SLICE_DEPTH || s.depth * s.columns <= FEW_WEIGHTS);
+    return s;
+}
+
+static blocking try_blocking(const kiln_product_shape *s, int64_t down, int64_t across,
+                             const kiln_capabilities *device) {
+    const kiln_isa *isa = s->weights.isa;
+    blocking b = {{kiln_ceil_div(s->rows, KILN_TILE_ROWS), down},
+                  {kiln_ceil_div(s->columns, isa->panel_width), across}};
+    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s->rows);
+    b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s->columns);
+    const double a = (double)s->rows * (double)s->depth, weights = (double)kiln_weights_offset(&s->weights, 1);
+    const double threads = device->compute_units, blocks = (double)down * (double)across;
+    const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
+    const double work = (double)s->rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
+                        (a * (double)across *
+                             (s->bordered   ? 0.25
+                              : s->in_place ? 1
+                                            : 2) +
+                         (double)s->rows * (double)s->columns) *
+                            COPY_SECONDS;
+    const double average = work / blocks + BLOCK_SECONDS;
+    const double largest =
+        average * blocks * (double)b.max_rows / (double)s->rows * (double)b.max_width / (double)s->columns;
+    /* Threads end at different times, by a part of the largest block. */
+    b.seconds = fmax(ceil(blocks * (double)s->count / threads) * average, largest) + (threads > 1 ? largest / 8 : 0);
+    return b;
+}
+
+/* With few weights, a taller block would only push its rows further from the core. */
+static int64_t tallest_block(const kiln_product_shape *s) {
+    if (s->weights.narrow && s->in_place) return MAX_LIGHT_ROWS; /* each row is read only once */
+    if (s->depth * s->columns > FEW_WEIGHTS) return MAX_BLOCK_ROWS;
+    const int64_t rows = SMALL_BLOCK_FLOATS / ((s->bordered ? s->depth / 4 : s->depth) + s->columns);
+    return kiln_clamp(rows - rows % KILN_TILE_ROWS, 4 * KILN_TILE_ROWS, MAX_LIGHT_ROWS);
+}
+
+static blocking choose_blocking(const kiln_product_shape *s, const kiln_capabilities *device) {
+    const int64_t tiles = kiln_ceil_div(s->rows, KILN_TILE_ROWS);
+    const int64_t panels = kiln_ceil_div(s->columns, s->weights.isa->panel_width);
+    const int64_t max_rows = tallest_block(s);
+    blocking best = {.seconds = HUGE_VAL};
+    for (int64_t down = kiln_ceil_div(s->rows, max_rows), i = 0; down <= tiles && i < 16; down += 1 + down / 8, i++) {
+        for (int64_t across = kiln_ceil_div(s->columns, MAX_BLOCK_WIDTH), j = 0; across <= panels && j < 12;
+             across += 1 + across / 8, j++) {
+            const blocking next = try_blocking(s, down, across, device);
+            if (next.seconds < best.seconds) best = next;
+        }
+    }
+    return best;
+}
+
+/* ---- Running ---- */
+
+/* Points the product at a rectangle of the `index`-th A, copying it to `copy` if it must. */
+static void find_a(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r, float *copy,
+                   kiln_product *product) {
+    const kiln_left left = kiln_left_operand(p->isa, p->step, call, index, 0);
+    if (p->shape.bordered) {
+        product->starts = kiln_gather_lines(&left, &p->bordered, (kiln_span){r.row, r.row + r.rows}, copy);
+        product->a = copy;
+        product->a_stride = p->bordered.pitch;
+        product->runs = p->step->conv.taps.size[1];
+        product->depth = p->shape.depth / product->runs;
+        return;
+    }
+    const kiln_grid rows = kiln_find_rows(&left, &p->shape, r, kiln_grid_rows(copy, p->copy_stride));
+    product->a = rows.data;
+    product->a_stride = rows.row_stride;
+}
+
+static const float *find_b(const product_plan *p, const kiln_host_call *call, int64_t index) {
+    return (const float *)call->buffers[1] + kiln_weights_offset(&p->shape.weights, kiln_matrix_index(p->step, index));
+}
+
+static const float *panel_slice(const product_plan *p, const float *b, int64_t column, int64_t k) {
+    const kiln_panel panel = kiln_panel_at(p->isa, p->shape.depth, p->shape.columns, column);
+    return b + panel.offset + k * (p->shape.weights.narrow ? 1 : panel.padded_width);
+}
+
+/* The part of the depth that counts for some rows: a line of the window is left out if it is padding for them all. */
+static kiln_span depth_for(const product_plan *p, kiln_rectangle r) {
+    const kiln_step *step = p->step;
+    const kiln_span all = {0, p->shape.depth};
+    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.bordered || !kiln_is_flat(step, &step->conv.taps))
+        return all;
+    const int64_t width = step->output.shape[3], height = step->output.shape[2];
+    const int64_t top = r.row / width, bottom = (r.row + r.rows - 1) / width, lines = step->inputs[0].shape[2];
+    const int64_t line_depth = p->shape.depth / step->conv.taps.size[1];
+    const kiln_span some = {kiln_taps_within(&step->conv.taps, 1, bottom % height, 0, lines).first * line_depth,
+                            kiln_taps_within(&step->conv.taps, 1, top % height, 0, lines).end * line_depth};
+    return top / height == bottom / height && some.first < some.end ? some : all;
+}
+
+/* The sink for the slice that begins at `k`. Partial sums wait where the result will go. */
+static void slice_sink(const product_plan *p, const kiln_sink *final, kiln_span depth, int64_t k, kiln_sink *sink) {
+    sink->out = final->out;
+    sink->row_stride = final->row_stride;
+    sink->stage_count = 0;
+    if (k > depth.first)
+        sink->stages[sink->stage_count++] = (kiln_stage){KILN_STAGE_ADD_MATRIX, final->out, final->row_stride, 1};
+    for (int i = 0; i < final->stage_count && k + p->slice_depth >= depth.end; i++)
+        sink->stages[sink->stage_count++] = final->stages[i];
+}
+
+/* `r` lies in the `index`-th product. `then` is the panel that the next block begins with. */
+static void run_block(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r,
+                      const float *then) {
+    const kiln_product_shape *s = &p->shape;
+    float *copy = kiln_epilogue_spare(&p->epilogue, call), *tile = copy + p->copy_floats;
+    kiln_rectangle result = r;
+    if (p->step->primitive == KILN_CONV)
+        result.column += index * s->columns;
+    else
+        result.row += index * s->rows;
+    kiln_sink final, sink;
+    kiln_epilogue_begin(&p->epilogue, call, result, tile, &final);
+    const float *b = find_b(p, call, index);
+    const kiln_span depth = depth_for(p, r);
+    for (int64_t k = depth.first; k < depth.end; k += p->slice_depth) {
+        kiln_product product = {.rows = r.rows, .depth = kiln_min(p->slice_depth, depth.end - k)};
+        find_a(p, call, index, (kiln_rectangle){r.row, r.rows, k, product.depth}, copy, &product);
+        slice_sink(p, &final, depth, k, &sink);
+        for (; product.column < r.width; product.column += product.width) {
+            const int64_t column = r.column + product.column;
+            product.width = kiln_min(p->isa->panel_width, r.width - product.column);
+            product.b = panel_slice(p, b, column, k);
+            if (product.column + product.width < r.width)
+                product.next = panel_slice(p, b, column + product.width, k);
+            else
+                product.next = k + p->slice_depth < depth.end ? panel_slice(p, b, r.column, k + p->slice_depth) : then;
+            if (s->weights.narrow)
+                p->isa->multiply_narrow(&product, s->depth, &sink);
+            else
+                p->isa->multiply(&product, &sink);
+        }
+    }
+    kiln_epilogue_end(&p->epilogue, call, result, tile);
+}
+
+/* As run_block(), for any number of rows. */
+static void run_rows(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r,
+                     const float *then) {
+    const float *again = panel_slice(p, find_b(p, call, index), r.column, 0);
+    for (const int64_t end = r.row + r.rows; r.row < end; r.row += r.rows) {
+        r.rows = end - r.row;
+        if (r.rows > p->max_rows)
+            r.rows = kiln_round_up(kiln_ceil_div(r.rows, kiln_ceil_div(r.rows, p->max_rows)), KILN_TILE_ROWS);
+        if (p->shape.bordered) r.rows = kiln_min(r.rows, kiln_bordered_pixels(&p->bordered, p->step, r.row));
+        run_block(p, call, index, r, r.row + r.rows < end ? again : then);
+    }
+}
+
+static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+    const product_plan *p = call->parameters;
+    const int64_t pixels = p->step->output.shape[3], columns = p->shape.columns;
+    for (int64_t index = 0; index < p->shape.count; index++) {
+        for (int64_t column = 0; column < columns; column += MAX_BLOCK_WIDTH) {
+            const kiln_rectangle r = {first * pixels, (end - first) * pixels, column,
+                                      kiln_min(columns - column, MAX_BLOCK_WIDTH)};
+            run_rows(p, call, index, r, panel_slice(p, find_b(p, call, index), (column + r.width) % columns, 0));
+        }
+    }
+}
+
+static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t *index) {
+    const int64_t across = p->blocks.panels.tasks, down = p->blocks.rows.tasks, width = p->isa->panel_width;
+    const kiln_span tiles = kiln_split_span(p->blocks.rows, (size_t)(block / across % down));
+    const kiln_span panels = kiln_split_span(p->blocks.panels, (size_t)(block % across));
+    kiln_rectangle r = {.row = tiles.first * KILN_TILE_ROWS, .column = panels.first * width};
+    r.rows = kiln_min(tiles.end * KILN_TILE_ROWS, p->shape.rows) - r.row;
+    r.width = kiln_min(panels.end * width, p->shape.columns) - r.column;
+    *index = block / across / down;
+    return r;
+}
+
+static void run_product(const kiln_host_call *call, size_t task) {
+    const product_plan *p = call->parameters;
+    const kiln_span blocks = kiln_split_span(p->split, task);
+    int64_t index, next_index;
+    kiln_rectangle r = locate_block(p, blocks.first, &index);
+    for (int64_t block = blocks.first; block < blocks.end; block++, index = next_index) {
+        const kiln_rectangle next = locate_block(p, kiln_min(block + 1, p->split.items - 1), &next_index);
+        run_rows(p, call, index, r, panel_slice(p, find_b(p, call, next_index), next.column, 0));
+        r = next;
+    }
+}
+
+static double lines_seconds(const kiln_product_shape *s) {
+    const double vectors = (double)kiln_round_up(s->columns, s->weights.narrow ? 1 : s->weights.isa->lanes);
+    return (double)(s->count * s->rows) * vectors * (double)(s->depth + EPILOGUE_DEPTH) *
+           s->weights.isa->seconds_per_multiply;
+}
+
+static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                            kiln_candidates *out) {
+    if (!kiln_has_f32_operands(step)) return;
+    const kiln_product_shape shape = shape_of(step, device);
+    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)choose_blocking(&shape, device).seconds});
+}
+
+static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_step *step,
+                                   const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                   kiln_error *err) {
+    (void)candidate;
+    const kiln_product_shape s = shape_of(step, device);
+    product_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
+    KILN_TRY(kiln_epilogue_prepare(step, step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3], p.isa, arena,
+                                   &p.epilogue, err));
+    p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
+    /* Slices are for weights that are many and used twice. */
+    if (s.in_place && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
+    if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
+    p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
+    p.copy_floats = p.max_rows * p.copy_stride;
+    if (s.bordered) {
+        KILN_TRY(kiln_bordered_prepare(step, p.max_rows, arena, &p.bordered, err));
+        p.slice_depth = s.depth;
+        p.copy_floats = p.bordered.floats;
+    }
+    if (step->primitive == KILN_CONV)
+        recipe->lines = (kiln_lines){run_lines, 1, lines_seconds(&s),
+                                     (double)kiln_weights_offset(&s.weights, s.count) * sizeof(float)};
+    p.split = kiln_split_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
+                               p.blocks.seconds * device->compute_units, device);
+    const int64_t spare = p.copy_floats + (p.epilogue.direct ? 0 : p.max_rows * kiln_min(s.columns, MAX_BLOCK_WIDTH));
+    KILN_TRY(kiln_add_launch(step, run_product, p.split.tasks, &p, sizeof p,
+                             kiln_epilogue_workspace(&p.epilogue, spare), arena, recipe, err));
+    return kiln_bind_packed(step, kiln_weights_pack(s.weights), device, arena, recipe, err);
+}
+
+const kiln_family kiln_cpu_conv_product = {"conv_product", KILN_CONV, .propose = propose_product,
+                                           .prepare = prepare_product};
+const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_product,
+                                            .prepare = prepare_product};

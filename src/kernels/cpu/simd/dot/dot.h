@@ -1,0 +1,116 @@
+/* All that differs between the instructions that multiply codes. A lane holds GROUP codes of A, each in the low byte of
+ * its part. Without an instruction for four bytes, two are widened: x86's vpmaddubsw would saturate. */
+#pragma once
+
+#include "kernels/cpu/simd/bytes.h"
+
+#ifndef KILN_DOT
+#define KILN_DOT baseline
+#endif
+#define PER_DOT(name) ISA_EXPAND(name, KILN_DOT)
+
+#ifdef KILN_HALVES
+#define HALVES true
+#else
+#define HALVES false
+#endif
+
+#if defined(KILN_HALVES)
+#define GROUP 2
+#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define GROUP 4
+#else
+#define GROUP 2
+#endif
+
+#ifdef __aarch64__
+#define SIGNED_CODES true
+#else
+#define SIGNED_CODES false
+#endif
+
+enum { CODE_BITS = 32 / GROUP, WEIGHT_BYTES = LANES * GROUP * (1 + HALVES) };
+
+/* A group of weights for each lane, in the form that add_dots() takes. */
+INLINE words load_weights(const int8_t *from) {
+#if GROUP == 4 || defined(KILN_HALVES)
+    return words_load(from);
+#elif defined(__AVX512F__)
+    return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
+#elif defined(__AVX2__)
+    return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
+#elif defined(__x86_64__)
+    const __m128i bytes = _mm_loadl_epi64((const __m128i *)from);
+    return (words)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);
+#elif defined(__aarch64__)
+    return (words)vcombine_s8(vld1_s8(from), vdup_n_s8(0));
+#else
+    words pairs;
+    for (int i = 0; i < LANES; i++) pairs[i] = (uint16_t)from[2 * i] | (uint32_t)(uint16_t)from[2 * i + 1] << 16;
+    return pairs;
+#endif
+}
+
+/* GCC copies each sum in and out of a register around the intrinsics for VNNI and f16. */
+INLINE words add_dots(words sums, words codes, words weights) {
+#if defined(KILN_HALVES)
+    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(codes), "w"(weights));
+    return sums;
+#elif defined(__AVX512VNNI__)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));
+    return sums;
+#elif defined(__AVXVNNI__)
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(weights));
+    return sums;
+#elif defined(__AVX512F__)
+    return sums + (words)_mm512_madd_epi16((__m512i)codes, (__m512i)weights);
+#elif defined(__AVX2__)
+    return sums + (words)_mm256_madd_epi16((__m256i)codes, (__m256i)weights);
+#elif defined(__x86_64__)
+    return sums + (words)_mm_madd_epi16((__m128i)codes, (__m128i)weights);
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return (words)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)codes);
+#elif defined(__aarch64__)
+    return (words)vpadalq_s16((int32x4_t)sums, vmull_s8(vmovn_s16((int16x8_t)codes), vget_low_s8((int8x16_t)weights)));
+#else
+    return sums + (codes & UINT16_MAX) * (words)((vec_mask)(weights << 16) >> 16) +
+           (codes >> 16) * (words)((vec_mask)weights >> 16);
+#endif
+}
+
+/* The same, for one word of codes in every lane. */
+INLINE words add_dots_of_word(words sums, const char *codes, words weights) {
+    uint32_t word;
+    memcpy(&word, codes, sizeof word);
+#if defined(__ARM_FEATURE_DOTPROD) && !defined(KILN_HALVES)
+    float lane; /* so that it is loaded straight into a vector register */
+    memcpy(&lane, &word, sizeof lane);
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(lane));
+    return sums;
+#else
+    return add_dots(sums, words_splat(word), weights);
+#endif
+}
+
+/* Adds sums of f16 to those of f32 that are in memory, unless they are the `first`, and starts them anew. */
+INLINE void flush_halves(int32_t *out, words *sums, bool first) {
+#ifdef KILN_HALVES
+    const float16x8_t halves = (float16x8_t)*sums;
+    const vec pairs = vpaddq_f32(vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves));
+    words_store(out, (words)(first ? pairs : pairs + (vec)words_load(out)));
+    *sums = (words){0};
+#else
+    (void)out, (void)sums, (void)first;
+#endif
+}
+
+/* A word of which every code is this one. */
+INLINE uint32_t repeat_code(uint8_t code) { return code * (GROUP == 4 ? 0x01010101U : 0x00010001U); }
+
+/* What the sums of a panel's `vector` start from, so that `zero` counts as 0. */
+INLINE words first_sums(const int8_t *panel, int vector, int32_t zero) {
+    return words_load(panel + vector * sizeof(words)) * -(uint32_t)zero;
+}
+
+void PER_DOT(depthwise)(const kiln_dot_stencil *stencil);
+void PER_DOT(multiply_codes)(const kiln_dot_product *product);

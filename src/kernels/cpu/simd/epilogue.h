@@ -1,0 +1,140 @@
+/* Takes a tile of results from registers, through a sink's stages, to memory. */
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+enum { MAX_TILE_VECTORS = KILN_TILE_ROWS * PANEL_VECTORS };
+
+/* So few x86 processors lack AVX2 that their kernels are kept short rather than fast. */
+#if defined(__x86_64__) && !defined(__AVX2__)
+enum { IS_OLD_X86 = true };
+#else
+enum { IS_OLD_X86 = false };
+#endif
+
+/* The tile is `rows` by `vectors`, which are constants. Only `live_rows` exist, and `last_lanes` of the last vector. */
+typedef struct tile_shape {
+    int rows, vectors, live_rows, last_lanes;
+} tile_shape;
+
+INLINE vec load_operand(const float *row, int v, tile_shape shape) {
+    return v + 1 < shape.vectors ? vec_load(row) : vec_load_first(row, shape.last_lanes);
+}
+
+INLINE vec combine(enum kiln_stage_kind kind, vec x, vec operand) {
+    switch (kind) {
+    case KILN_STAGE_ADD:
+    case KILN_STAGE_ADD_MATRIX: return x + operand;
+    case KILN_STAGE_MUL:
+    case KILN_STAGE_MUL_MATRIX: return x * operand;
+    case KILN_STAGE_DIV: return x / operand;
+    case KILN_STAGE_ROUND: return vec_round(x);
+    case KILN_STAGE_NAN_TO_ZERO: return (vec)((vec_mask)x & (x == x)); /* NOLINT(misc-redundant-expression) */
+    default: return vec_prelu(x, operand);
+    }
+}
+
+INLINE vec hard_swish(vec x, const float *gate) {
+    const vec line = x * gate[KILN_GATE_SCALE] + gate[KILN_GATE_SHIFT];
+    return x * vec_at_most(vec_at_least(line, vec_splat(gate[KILN_GATE_LOW])), vec_splat(gate[KILN_GATE_HIGH]));
+}
+
+INLINE void apply_to_columns(enum kiln_stage_kind kind, vec *tile, tile_shape shape, const float *data, int64_t step) {
+    UNROLLED for (int v = 0; v < shape.vectors; v++) {
+        const vec operand = load_operand(data + v * LANES * step, v, shape);
+        UNROLLED for (int r = 0; r < shape.rows; r++) {
+            tile[r * shape.vectors + v] = combine(kind, tile[r * shape.vectors + v], operand);
+        }
+    }
+}
+
+INLINE void add_elements(vec *tile, tile_shape shape, const float *data, int64_t step) {
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        UNROLLED for (int v = 0; v < shape.vectors; v++) tile[r * shape.vectors + v] +=
+            load_operand(data + v * LANES, v, shape);
+        if (r + 1 < shape.live_rows) data += step;
+    }
+}
+
+INLINE void store_tile(const vec *tile, tile_shape shape, float *out, int64_t stride) {
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        if (r && r >= shape.live_rows) continue;
+        UNROLLED for (int v = 0; v + 1 < shape.vectors; v++) vec_store(out + v * LANES, tile[r * shape.vectors + v]);
+        vec_store_first(out + (shape.vectors - 1) * LANES, tile[(r + 1) * shape.vectors - 1], shape.last_lanes);
+        if (r + 1 < shape.live_rows) out += stride;
+    }
+}
+
+/* Any stage but for its bounds, on a tile in memory. `data` is the stage's operand for the tile's first element. */
+void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_stage *stage, const float *data);
+
+/* Tiles of one shape, one after another in registers, and `rows_apart` in the sink. The rest are constants. */
+typedef struct tile_group {
+    int count;
+    int64_t rows_apart;
+    bool rare; /* too little time is spent on such tiles to give them much code */
+} tile_group;
+
+/* Every shape of tile has its own copy of these, so they are only the stages that are both cheap and common. */
+INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, const kiln_stage *stage,
+                               const float *data) {
+    if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) return true;
+    if (IS_OLD_X86 || (group.rare && stage->kind != KILN_STAGE_ADD)) return false;
+    const tile_shape all = {shape.rows * group.count, shape.vectors, .last_lanes = shape.last_lanes};
+    const int64_t across = stage->column_stride, down = stage->row_stride;
+    if (__builtin_expect(stage->kind == KILN_STAGE_ADD, 1)) {
+        apply_to_columns(KILN_STAGE_ADD, tiles, all, data, across);
+    } else if (stage->kind == KILN_STAGE_ADD_MATRIX) {
+        UNROLLED for (int i = 0; i < group.count; i++)
+            add_elements(tiles + i * shape.rows * shape.vectors, shape, data + i * group.rows_apart * down, down);
+    } else if (stage->kind == KILN_STAGE_PRELU) {
+        apply_to_columns(KILN_STAGE_PRELU, tiles, all, data, across);
+    } else if (stage->kind == KILN_STAGE_HARD_SWISH) {
+        UNROLLED for (int i = 0; i < all.rows * all.vectors; i++) tiles[i] = hard_swish(tiles[i], data);
+    } else if (stage->kind == KILN_STAGE_MUL) {
+        apply_to_columns(KILN_STAGE_MUL, tiles, all, data, across);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, const kiln_stage *stage,
+                            const float *data) {
+    const int size = shape.rows * shape.vectors;
+    vec spilled[MAX_TILE_VECTORS];
+    UNROLLED for (int i = 0; i < size * group.count; i++) spilled[i] = tiles[i];
+    for (int i = 0; i < group.count; i++)
+        PER_ISA(apply_stage)(spilled + i * size, shape, stage, data + i * group.rows_apart * stage->row_stride);
+    UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] = spilled[i];
+}
+
+/* The first tile is at (`row`, `column`) of the stages' operands, and its rows go to `out`. */
+INLINE void finish_tiles(vec *tiles, tile_shape shape, tile_group group, const kiln_sink *sink, int64_t row,
+                         int64_t column, float *out) {
+    const int size = shape.rows * shape.vectors;
+    for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
+        const float *data = stage->data + row * stage->row_stride + column * stage->column_stride;
+        if (__builtin_expect(!apply_in_registers(tiles, shape, group, stage, data), 0))
+            apply_in_memory(tiles, shape, group, stage, data);
+        if (stage->low) {
+            UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] =
+                vec_at_least(tiles[i], vec_splat(*stage->low));
+        }
+        if (stage->high) {
+            UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] =
+                vec_at_most(tiles[i], vec_splat(*stage->high));
+        }
+    }
+    const int64_t stride = sink->row_stride, apart = group.rows_apart * stride;
+    if (!group.rare && __builtin_expect(shape.live_rows == shape.rows && shape.last_lanes == LANES, 1)) {
+        const tile_shape whole = {shape.rows, shape.vectors, shape.rows, LANES};
+        UNROLLED for (int i = 0; i < group.count; i++) store_tile(tiles + i * size, whole, out + i * apart, stride);
+    } else {
+        UNROLLED for (int i = 0; i < group.count; i++) store_tile(tiles + i * size, shape, out + i * apart, stride);
+    }
+}
+
+INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column, float *out) {
+    finish_tiles(tile, shape, (tile_group){1}, sink, row, column, out);
+}

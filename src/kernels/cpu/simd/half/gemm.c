@@ -1,0 +1,41 @@
+/* The product of codes with another kind of lane: two f16, whose products are summed apart, and now and then as f32. */
+#include "kernels/cpu/simd/epilogue.h"
+
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+#define KILN_HALVES
+#include "kernels/cpu/simd/dot/gemm.c" /* NOLINT(bugprone-suspicious-include) */
+
+static void arrange(char *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows, int64_t depth,
+                    uint8_t flip) {
+    (void)flip;
+    for (int64_t row = 0; row < rows; row++) {
+        const float *in = (const float *)from + row * from_stride;
+        for (int64_t k = 0; k < depth; k += LANES) {
+            const float16x4_t halves = vcvt_f16_f32(vec_load_first(in + k, (int)kiln_min(depth - k, LANES)));
+            memcpy(to + row * to_stride + k * sizeof(float16_t), &halves, sizeof halves);
+        }
+    }
+}
+
+static void finish(const float *sums, int64_t stride, int64_t rows, int64_t width, const kiln_sink *sink) {
+    for (int64_t row = 0; row < rows; row += ROWS) {
+        for (int64_t column = 0; column < width; column += LANES) {
+            const tile_shape shape = {ROWS, 1, (int)kiln_min(rows - row, ROWS), (int)kiln_min(width - column, LANES)};
+            vec tile[ROWS];
+            UNROLLED for (int r = 0; r < ROWS; r++) tile[r] =
+                vec_load(sums + kiln_min(row + r, rows - 1) * stride + column);
+            finish_tile(tile, shape, sink, row, column, sink->out + row * sink->row_stride + column);
+        }
+    }
+}
+
+const kiln_dot_isa PER_DOT(dot_isa) = {
+    .lanes = LANES,
+    .panel_width = LANES * PANEL_VECTORS,
+    .group = GROUP,
+    .seconds_per_multiply = 2.6e-11,
+    .arrange = arrange,
+    .multiply = PER_DOT(multiply_codes),
+    .finish = finish,
+};
+#endif

@@ -1,0 +1,21 @@
+/* Reduces four vectors at once, for little more than the cost of one. */
+#pragma once
+
+#include "kernels/cpu/simd/vector.h"
+
+INLINE vec join_lanes(vec a, vec b, bool peak) { return peak ? vec_at_least(a, b) : a + b; }
+
+/* Lanes whose number has the bit `distance` get two of b's, joined; the others, two of a's. */
+INLINE vec fold_pair(vec a, vec b, int distance, bool peak) {
+    vec_mask odd = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) odd[i] = i & distance ? -1 : 0;
+    return join_lanes(vec_select(odd, b, a), vec_exchange(vec_select(odd, a, b), distance), peak);
+}
+
+/* Lane i gets the sum of x[i % 4], or its largest lane. A NaN may drop out of that. */
+INLINE vec vec_fold_four(const vec *x, bool peak) {
+    vec all = fold_pair(fold_pair(x[0], x[1], 1, peak), fold_pair(x[2], x[3], 1, peak), 2, peak);
+    UNROLLED for (int bit = 2; bit < __builtin_ctz(LANES); bit++) all =
+        join_lanes(all, vec_exchange(all, 1 << bit), peak);
+    return all;
+}

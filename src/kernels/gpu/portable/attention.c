@@ -1,0 +1,119 @@
+/* Attention. */
+#include "kernels/gpu/portable/attention.h"
+#include "kernels/gpu/portable/sources.h"
+
+enum { QUERIES, KEYS, VALUES, MASK };
+enum { PLAIN_COLUMNS = 8, LANES = 8, GROUP = 128, KEYS_AT_ONCE = LANES * 4 };
+
+enum { SHORTEST_PART = 2 * KEYS_AT_ONCE, MAX_PARTS = 64 };
+
+/* The number of queries for each line of threads, and whether the keys are split between groups. */
+enum { ROWS, SPLIT };
+static const kiln_gpu_variant row_counts[] = {{1}, {2}, {4}, {1, 1}};
+
+kiln_gpu_attention_sizes kiln_gpu_write_matrices(kiln_gpu_writer *w, int width) {
+    const int64_t *queries = w->views[QUERIES].shape, *values = w->views[VALUES].shape;
+    const uint32_t views = kiln_gpu_bits(0, w->output + 1);
+    const kiln_gpu_attention_sizes size = {
+        kiln_gpu_add_walk(w, "batch", views, kiln_gpu_bits(0, 2), KILN_GPU_ROW_MAJOR), queries[2], queries[3],
+        values[2], values[3]};
+    for (int v = 0; v <= w->output; v++) {
+        const char *name = w->names[v];
+        kiln_gpu_bind(w, v, v == MASK && v != w->output ? 1 : width);
+        kiln_gpu_stride(w, v, 2, "row");
+        kiln_gpu_stride(w, v, 3, "column");
+        KILN_GPU_EMIT(w, macros,
+                      "#define %s_at(i, j) (p.%s_offset + %s_batch(batch) + (i) * p.%s_row + (j) * p.%s_column)\n",
+                      name, name, name, name, name);
+    }
+    kiln_gpu_define(w, "WIDTH", width);
+    kiln_gpu_number(w, "scale", w->views[QUERIES].type, w->step->attention.scale, 0);
+    kiln_gpu_int(w, w->step->attention.zero_nan_rows, "zero_nan_rows");
+    kiln_gpu_int(w, size.rows, "rows");
+    kiln_gpu_int(w, size.depth, "depth");
+    kiln_gpu_int(w, size.keys, "key_count");
+    kiln_gpu_int(w, size.columns, "columns");
+    kiln_gpu_define_type(w, "SCORE", w->views[QUERIES].type);
+    kiln_gpu_include(w, kiln_source_scores);
+    return size;
+}
+
+static void write_plain(kiln_gpu_writer *w) {
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 1);
+    const int64_t pieces = kiln_ceil_div(size.columns, PLAIN_COLUMNS);
+    const double keys = (double)size.keys, depth = (double)size.depth;
+    kiln_gpu_function(w, "exponential", KILN_OP_EXP, w->views[QUERIES].type);
+    kiln_gpu_define(w, "COLUMNS", PLAIN_COLUMNS);
+    kiln_gpu_int(w, pieces, "pieces");
+    kiln_gpu_launch(w, kiln_source_attention, size.batches * size.rows * pieces,
+                    (kiln_gpu_work){.arithmetic = keys * (4 * depth + 60),
+                                    .accesses = keys * (2 * depth + PLAIN_COLUMNS),
+                                    .trips = keys * (depth + 2)});
+}
+
+bool kiln_gpu_attends_vectors(const kiln_gpu_writer *w) {
+    for (int v = QUERIES; v <= VALUES; v++)
+        if (!kiln_gpu_has_vectors(&w->views[v], 3)) return false;
+    return kiln_gpu_has_vectors(&w->step->output, 3);
+}
+
+/* The keys that one group takes. */
+static int64_t choose_part_size(kiln_gpu_writer *w, int64_t keys, int64_t groups) {
+    if (!w->variant[SPLIT]) return keys;
+    const int64_t parts = kiln_min(kiln_gpu_busy_threads(w->device) / (groups * GROUP), keys / SHORTEST_PART);
+    kiln_gpu_require(w, parts > 1);
+    return kiln_round_up(kiln_ceil_div(keys, kiln_clamp(parts, 1, MAX_PARTS)), KEYS_AT_ONCE);
+}
+
+static void launch_sum(kiln_gpu_writer *w, kiln_gpu_array sums, int64_t parts, int64_t part_pitch) {
+    kiln_gpu_write_matrices(w, 1);
+    w->draft.bytes = 0; /* it reads none of those */
+    kiln_gpu_bind_array(w, "sums", sums, 1, false);
+    kiln_gpu_int(w, parts, "parts");
+    kiln_gpu_int(w, part_pitch, "part_pitch");
+    const double trips = (double)parts;
+    kiln_gpu_launch(w, kiln_source_attention_sum, kiln_view_count(&w->step->output),
+                    (kiln_gpu_work){.arithmetic = 60 + 20 * trips, .accesses = 4 * trips, .trips = trips});
+}
+
+static void write_tiled(kiln_gpu_writer *w) {
+    const bool vectors = kiln_gpu_attends_vectors(w);
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, vectors ? 4 : 1);
+    const int64_t rows = w->variant[ROWS], tile_rows = GROUP / LANES * rows,
+                  strips = kiln_ceil_div(size.rows, tile_rows);
+    const int64_t depth_vectors = kiln_ceil_div(size.depth, 4), value_vectors = kiln_ceil_div(size.columns, 4);
+    const int64_t pitch = kiln_max(depth_vectors, value_vectors) | 1; /* odd, to spread lines over the banks */
+    const int64_t shared_bytes = (tile_rows + KEYS_AT_ONCE) * pitch * 16 + tile_rows * ((LANES + 1) * 16 + LANES * 4);
+    kiln_gpu_require(w, kiln_gpu_is_single(w->views[QUERIES].type) && size.keys > 0 && size.depth > 0 &&
+                            shared_bytes <= w->device->max_shared_bytes && (rows == 1 || tile_rows < 2 * size.rows));
+    if (w->refused) return;
+    const int64_t part_size = choose_part_size(w, size.keys, size.batches * strips);
+    const int64_t parts = kiln_ceil_div(size.keys, part_size), part_pitch = (value_vectors + 1) * 4;
+    kiln_gpu_array sums = {0};
+    if (w->variant[SPLIT]) {
+        sums = kiln_gpu_scratch(w, KILN_F32, size.batches * size.rows * parts * part_pitch);
+        kiln_gpu_bind_array(w, "sums", sums, 4, true);
+    }
+    kiln_gpu_define(w, "SPLIT", w->variant[SPLIT]);
+    kiln_gpu_int(w, parts, "parts");
+    kiln_gpu_int(w, part_size, "part_size");
+    kiln_gpu_define(w, "ROWS", rows);
+    kiln_gpu_define(w, "LANES", LANES);
+    kiln_gpu_define(w, "DEPTH_VECTORS", depth_vectors);
+    kiln_gpu_define(w, "VALUE_VECTORS", value_vectors);
+    kiln_gpu_define(w, "PITCH", pitch);
+    kiln_gpu_int(w, strips, "strips");
+
+    const double steps = (double)kiln_ceil_div(part_size, KEYS_AT_ONCE), both = (double)(depth_vectors + value_vectors);
+    const double loads = both * KEYS_AT_ONCE / GROUP;
+    const kiln_gpu_work work = {.arithmetic = steps * (double)rows * (16 * both + 100),
+                                .accesses = steps * loads * (vectors ? 1 : 4),
+                                .shared_accesses = steps * (4 * both + (double)(rows * (depth_vectors + 2 * LANES))),
+                                .barriers = 4 * steps,
+                                .trips = steps * ((double)depth_vectors + LANES + loads + 6)};
+    kiln_gpu_launch_groups(w, kiln_source_attention_tiled, size.batches * parts * strips, GROUP, work);
+    if (w->variant[SPLIT]) launch_sum(w, sums, parts, part_pitch);
+}
+
+KILN_GPU_PLAIN(attention, KILN_ATTENTION, write_plain);
+KILN_GPU_FAST(attention_tiled, KILN_ATTENTION, write_tiled, row_counts);

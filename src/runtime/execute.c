@@ -1,0 +1,161 @@
+/* Recording a plan and replaying it. */
+#include "base/math.h"
+#include "compile/passes/fold.h"
+#include "compile/plan.h"
+
+#include <stdlib.h>
+
+static kiln_range range_of(const kiln_engine *engine, const kiln_lifetime *lifetime, size_t bytes) {
+    const kiln_range chunk = engine->chunks.items[lifetime->chunk];
+    return (kiln_range){chunk.buffer, chunk.offset + lifetime->offset, (size_t)kiln_round_up(bytes ? bytes : 1, 4)};
+}
+
+static kiln_range range_of_block(const kiln_plan *plan, int index) {
+    const kiln_block *block = &plan->stage.program.blocks.items[index];
+    const int whole = kiln_program_whole(&plan->stage.program, index);
+    const kiln_lifetime *lifetime = plan->lifetime_of_block[whole];
+    const kiln_range range = lifetime ? range_of(plan->engine, lifetime, block->bytes) : plan->port_of_block[whole];
+    if (whole == index) return range;
+    return (kiln_range){range.buffer, range.offset + block->start, (size_t)kiln_round_up((int64_t)block->bytes, 4)};
+}
+
+static kiln_task_memory memory_of_step(const kiln_plan *plan, size_t index) {
+    const kiln_step *step = &plan->stage.program.steps.items[index];
+    kiln_task_memory memory = {.fault = plan->engine->fault};
+    for (int i = 0; i <= step->input_count; i++)
+        memory.blocks[i] = range_of_block(plan, kiln_step_view(step, i)->block);
+    if (plan->task_of_step[index] && plan->scratch_of_step[index])
+        memory.scratch = range_of(plan->engine, plan->scratch_of_step[index], plan->task_of_step[index]->scratch_bytes);
+    return memory;
+}
+
+/* `timed` is for chains. */
+static kiln_status record_steps(const kiln_plan *plan, kiln_segment *segment, bool timed, kiln_error *err) {
+    size_t count = 0;
+    for (size_t i = segment->first; i < segment->end; i++) count += (size_t)plan->task_of_step[i]->launch_count;
+    kiln_launch *launches = calloc(count + 1, sizeof *launches), *next = launches;
+    if (!launches) return kiln_out_of_memory(err);
+    for (size_t first = segment->first, end; first < segment->end; first = end) {
+        kiln_chain *chain = plan->chain_of_step[first];
+        end = kiln_plan_launch_end(plan, first);
+        for (size_t i = first; i < end; i++) {
+            const kiln_task_memory memory = memory_of_step(plan, i);
+            kiln_task_launches(plan->task_of_step[i], &memory, next);
+            next += plan->task_of_step[i]->launch_count;
+            if (chain) *chain->links[i - first].launch = *--next;
+        }
+        if (chain) *next++ = kiln_chain_launch(chain, timed);
+    }
+    const kiln_status status =
+        kiln_device_record(plan->engine->device, launches, (size_t)(next - launches), &segment->recording, err);
+    free(launches);
+    return status;
+}
+
+void kiln_plan_forget_recordings(kiln_plan *plan) {
+    for (size_t i = 0; i < plan->segments.count; i++)
+        if (plan->segments.items[i].recording)
+            kiln_device_forget(plan->engine->device, plan->segments.items[i].recording);
+    plan->segments.count = 0;
+    plan->generation = 0;
+}
+
+kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
+    if (plan->generation == plan->engine->generation) return KILN_OK;
+    kiln_plan_forget_recordings(plan);
+    KILN_TRY(kiln_engine_reserve(plan->engine, plan->chunk_sizes.items, plan->chunk_sizes.count, plan->may_fault, err));
+    const kiln_step *steps = plan->stage.program.steps.items;
+    const size_t count = plan->stage.program.steps.count;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        const bool on_device = plan->task_of_step[first] != NULL;
+        uint64_t flops = 0;
+        do {
+            for (const size_t launched = kiln_plan_launch_end(plan, end); end < launched;)
+                flops += kiln_step_flops(&steps[end++]);
+        } while (on_device && end < count && plan->task_of_step[end] && flops < plan->engine->segment_flops);
+        if (!KILN_APPEND(plan->segments, (kiln_segment){first, end})) return kiln_out_of_memory(err);
+        if (on_device) KILN_TRY(record_steps(plan, &plan->segments.items[plan->segments.count - 1], false, err));
+    }
+    plan->generation = plan->engine->generation;
+    return KILN_OK;
+}
+
+/* Maps each of the step's variable blocks once, and runs the CPU's kernel on them. */
+static kiln_status run_on_host(const kiln_plan *plan, size_t index, kiln_error *err) {
+    const kiln_step *step = &plan->stage.program.steps.items[index];
+    const kiln_task_memory memory = memory_of_step(plan, index);
+    kiln_task task = kiln_task_for(&plan->stage.program, step);
+    void *blocks[KILN_MAX_INPUTS + 1] = {0};
+    kiln_access mapped[KILN_MAX_INPUTS + 1] = {0};
+    kiln_status status = KILN_OK;
+    for (int i = 0; i <= step->input_count && !status; i++) {
+        const int block = kiln_step_view(step, i)->block;
+        if (step->constant_inputs >> i & 1) blocks[i] = (void *)task.constants[i].data;
+        for (int earlier = 0; earlier < i; earlier++)
+            if (step->inputs[earlier].block == block) blocks[i] = blocks[earlier];
+        if (blocks[i]) continue;
+        const kiln_access access = block == step->output.block ? KILN_READ_WRITE : KILN_READ;
+        status = kiln_device_map(plan->engine->device, memory.blocks[i], access, &blocks[i], err);
+        if (!status) mapped[i] = access;
+    }
+    if (!status) status = kiln_task_run_once(plan->engine->host, &task, blocks, err);
+    for (int i = 0; i <= step->input_count; i++) {
+        if (!mapped[i]) continue;
+        const kiln_status unmapped =
+            kiln_device_unmap(plan->engine->device, memory.blocks[i], mapped[i], blocks[i], status ? NULL : err);
+        if (!status) status = unmapped;
+    }
+    if (status) kiln_error_at_node(err, step->node);
+    return status;
+}
+
+static kiln_status time_on_device(const kiln_plan *plan, size_t index, double *seconds, kiln_error *err) {
+    kiln_segment alone = {index, kiln_plan_launch_end(plan, index)};
+    KILN_TRY(record_steps(plan, &alone, true, err));
+    kiln_status status = kiln_device_time(plan->engine->device, alone.recording, seconds, err);
+    kiln_device_forget(plan->engine->device, alone.recording);
+    if (!status && plan->task_of_step[index]->may_fault) status = kiln_engine_check_fault(plan->engine, err);
+    if (status) kiln_error_at_node(err, plan->stage.program.steps.items[index].node);
+    return status;
+}
+
+static void report_step(const kiln_plan *plan, size_t index, double seconds, const kiln_profiler *profiler) {
+    const kiln_step *step = &plan->stage.program.steps.items[index];
+    const kiln_task *task = plan->task_of_step[index];
+    const kiln_candidate_string kernel = task ? kiln_candidate_text(&task->choice) : (kiln_candidate_string){"host"};
+    const kiln_shape_string shape = kiln_shape_text(step->output.rank, step->output.shape);
+    profiler->visit(profiler->user, &(kiln_step_profile){step->node->name, step->node->op, kernel.text, shape.text,
+                                                         !task, kiln_step_flops(step), seconds * 1e3});
+}
+
+static kiln_status run_step_by_step(const kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
+    for (size_t first = 0, end; first < plan->stage.program.steps.count; first = end) {
+        const kiln_chain *chain = plan->chain_of_step[first];
+        const bool on_device = plan->task_of_step[first] != NULL;
+        double seconds = -kiln_seconds();
+        KILN_TRY(on_device ? time_on_device(plan, first, &seconds, err) : run_on_host(plan, first, err));
+        if (!on_device) seconds += kiln_seconds();
+        end = kiln_plan_launch_end(plan, first);
+        for (size_t i = first; profiler && i < end; i++)
+            report_step(plan, i, chain ? seconds * kiln_chain_share(chain, (int)(i - first)) : seconds, profiler);
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
+    if (profiler) return run_step_by_step(plan, profiler, err);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < plan->segments.count && !status; i++) {
+        const kiln_segment *segment = &plan->segments.items[i];
+        if (i && (status = kiln_device_finish(plan->engine->device, err))) break;
+        if ((status = kiln_engine_check_cancelled(plan->engine, err))) break;
+        status = segment->recording ? kiln_device_replay(plan->engine->device, segment->recording, err)
+                                    : run_on_host(plan, segment->first, err);
+    }
+    if (!plan->may_fault) return status;
+    const kiln_status fault =
+        kiln_engine_check_fault(plan->engine, status ? NULL : err); /* it also clears the word for the next run */
+    /* The word does not say which step set it; a slower run does. */
+    if (fault == KILN_INVALID_ARGUMENT) KILN_TRY(run_step_by_step(plan, NULL, err));
+    return status ? status : fault;
+}

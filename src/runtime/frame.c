@@ -1,0 +1,124 @@
+#include "runtime/frame.h"
+
+#include "device/copy.h"
+
+#include <stdlib.h>
+
+kiln_status kiln_frame_create(const kiln_model *model, kiln_frame *frame, kiln_error *err) {
+    const size_t count = model->network.values.count + 1;
+    frame->tensors = calloc(count, sizeof(kiln_tensor *));
+    frame->destinations = calloc(count, sizeof *frame->destinations);
+    frame->held = calloc(count, sizeof *frame->held);
+    return frame->tensors && frame->destinations && frame->held ? KILN_OK : kiln_out_of_memory(err);
+}
+
+void kiln_frame_free(kiln_frame *frame) {
+    free(frame->tensors);
+    free(frame->destinations);
+    free(frame->held);
+}
+
+void kiln_frame_hold(kiln_frame *frame, int value, kiln_tensor *tensor) {
+    if (frame->tensors[value])
+        kiln_tensor_release(frame->tensors[value]);
+    else
+        frame->held[frame->held_count++] = value;
+    frame->tensors[value] = tensor;
+}
+
+void kiln_frame_release(kiln_frame *frame, const kiln_model *model, size_t next_node) {
+    size_t kept = 0;
+    for (size_t i = 0; i < frame->held_count; i++) {
+        const int value = frame->held[i];
+        if (model->read_until[value] > next_node) {
+            frame->held[kept++] = value;
+        } else {
+            kiln_tensor_release(frame->tensors[value]);
+            frame->tensors[value] = NULL;
+        }
+    }
+    frame->held_count = kept;
+}
+
+kiln_tensor *kiln_frame_find(const kiln_frame *frame, const kiln_model *model, int value) {
+    if (value == KILN_NO_VALUE) return NULL;
+    return frame->tensors[value] ? frame->tensors[value] : model->network.values.items[value].constant;
+}
+
+/* The CPU reads inputs where they are, unless that is on a device or strided. A GPU has a copy of its own. */
+static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, const kiln_leaf *leaf, kiln_error *err) {
+    if (leaf->tensor) return kiln_tensor_copy(kiln_leaf_tensor(leaf, frame->tensors), leaf->tensor, err);
+    plan->pointers[leaf->view.block].data = kiln_leaf_tensor(leaf, frame->tensors)->data;
+    return KILN_OK;
+}
+
+static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
+    const kiln_leaf *leaves = plan->stage.inputs.items;
+    for (size_t i = 0; i < plan->stage.inputs.count; i++) {
+        if (!leaves[i].view.block || leaves[i].tensor || kiln_leaf_tensor(&leaves[i], frame->tensors)->data) continue;
+        kiln_tensor *dense = NULL;
+        KILN_TRY(kiln_tensor_duplicate(frame->tensors[leaves[i].value], &dense, err));
+        kiln_frame_hold(frame, leaves[i].value, dense);
+    }
+    for (size_t i = 0; i < plan->stage.inputs.count; i++)
+        if (leaves[i].view.block) KILN_TRY(bind_input(frame, plan, &leaves[i], err));
+    return KILN_OK;
+}
+
+/* The tensor that an output array will be found in once the plan has run. */
+static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_leaf *leaf, kiln_tensor **out,
+                               kiln_error *err) {
+    const kiln_view *view = &leaf->view;
+    const kiln_destination destination = leaf->item < 0 ? frame->destinations[leaf->value] : (kiln_destination){0};
+    if (!view->block || !kiln_device_is_host(plan->engine->device)) {
+        *out = kiln_tensor_retain(leaf->tensor);
+        return KILN_OK;
+    }
+    kiln_tensor *tensor = destination.target;
+    if (!tensor || !kiln_is_array_of(tensor, view->type, view->rank, view->shape)) tensor = leaf->tensor;
+    if (tensor) {
+        kiln_tensor_retain(tensor);
+    } else {
+        KILN_TRY(kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape, &tensor,
+                                           err));
+        /* Unless the caller will keep it, it serves the next run too. */
+        if (!destination.handed_over && !plan->engine->options->plain_allocation)
+            leaf->tensor = kiln_tensor_retain(tensor);
+    }
+    plan->pointers[view->block].data = tensor->data;
+    *out = tensor;
+    return KILN_OK;
+}
+
+static kiln_status make_zeros(const kiln_view *view, kiln_tensor **out, kiln_error *err) {
+    KILN_TRY(kiln_tensor_allocate(view->type, view->rank, view->shape, out, err));
+    kiln_tensor_clear(*out);
+    return KILN_OK;
+}
+
+static kiln_status add_outputs(kiln_frame *frame, kiln_plan *plan, bool as_zeros, kiln_error *err) {
+    for (size_t i = 0; i < plan->stage.outputs.count; i++) {
+        kiln_leaf *leaf = &plan->stage.outputs.items[i];
+        kiln_tensor *tensor = NULL;
+        if (leaf->kind != KILN_ARRAY)
+            KILN_TRY(kiln_tensor_create_container(leaf->kind, leaf->view.type, leaf->item_count, &tensor, err));
+        else
+            KILN_TRY(as_zeros ? make_zeros(&leaf->view, &tensor, err) : bind_output(frame, plan, leaf, &tensor, err));
+        if (leaf->item < 0)
+            kiln_frame_hold(frame, leaf->value, tensor);
+        else
+            frame->tensors[leaf->value]->items[leaf->item] = tensor;
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_frame_run(kiln_frame *frame, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
+    KILN_TRY(kiln_plan_make_ready(plan, err));
+    KILN_TRY(bind_inputs(frame, plan, err));
+    KILN_TRY(add_outputs(frame, plan, false, err));
+    return kiln_plan_execute(plan, profiler, err);
+}
+
+kiln_status kiln_frame_skip(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
+    return add_outputs(frame, plan, true, err);
+}

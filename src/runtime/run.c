@@ -1,0 +1,223 @@
+/* A run: tensors enter the frame, pass through each stage's plan, and are delivered. */
+#include "runtime/session.h"
+#include "device/copy.h"
+
+#include <stdlib.h>
+
+static kiln_status take_inputs(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    const kiln_model *model = request->path->model;
+    KILN_TRY(kiln_check_inputs(model, request->inputs, request->input_count, err));
+    session->figures = (kiln_session_figures){0};
+    for (size_t i = 0; i < request->input_count; i++) {
+        const int value = model->network.main.inputs.items[i];
+        kiln_tensor *tensor = request->inputs[i];
+        /* An input that is also an output must survive the delivery of the others, which may be written over it. */
+        if (kiln_is_model_output(model, value))
+            KILN_TRY(kiln_tensor_duplicate(request->inputs[i], &tensor, err));
+        else
+            kiln_tensor_retain(tensor);
+        kiln_frame_hold(&session->frame, value, tensor);
+    }
+    return KILN_OK;
+}
+
+static bool overlap(const kiln_tensor *array, const kiln_tensor *other) {
+    for (size_t i = 0; other->kind == KILN_SEQUENCE && i < other->count; i++)
+        if (overlap(array, other->items[i])) return true;
+    if (!other->data && other->base) other = other->base;
+    const uintptr_t a = (uintptr_t)array->data, b = (uintptr_t)other->data;
+    return b && a < b + kiln_tensor_bytes(other) && b < a + kiln_tensor_bytes(array);
+}
+
+/* On the CPU a result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. */
+static void set_destinations(kiln_session *session, const kiln_request *request, bool clear) {
+    enum { MOST_PAIRS = 1 << 18 }; /* past which it is quicker to copy the results */
+    const kiln_graph *graph = &request->path->model->network.main;
+    const bool in_place = !clear && request->input_count * graph->outputs.count <= MOST_PAIRS;
+    for (size_t i = 0; request->outputs && i < graph->outputs.count; i++) {
+        kiln_tensor *given = request->outputs[i];
+        bool usable = in_place && given && given->data;
+        for (size_t input = 0; usable && input < request->input_count; input++)
+            usable = !overlap(given, request->inputs[input]);
+        session->frame.destinations[graph->outputs.items[i]] =
+            (kiln_destination){usable ? given : NULL, !clear && !given};
+    }
+}
+
+/* Finds the plan that begins at node `first`, and counts it. */
+static kiln_status begin_stage(kiln_session *session, kiln_path *path, size_t first, kiln_plan **plan,
+                               kiln_error *err) {
+    KILN_TRY(kiln_engine_check_cancelled(session->engine, err));
+    KILN_TRY(kiln_session_find_plan(session, path, first, plan, err));
+    const kiln_session_figures *own = &(*plan)->figures;
+    kiln_session_figures *total = &session->figures;
+    total->flops += own->flops;
+    total->steps += own->steps;
+    total->host_steps += own->host_steps;
+    if (total->memory_bytes < own->memory_bytes) total->memory_bytes = own->memory_bytes;
+    return KILN_OK;
+}
+
+static void end_stage(kiln_plan *plan) {
+    if (plan && plan->stage.evaluated) kiln_plan_destroy(plan);
+}
+
+kiln_status kiln_session_run_stages(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    enum { HELD_PER_NODE = 128 };
+    const kiln_model *model = request->path->model;
+    const kiln_profiler *profiler = request->profiler;
+    const bool observed = session->observer.before || session->observer.after;
+    kiln_status status = KILN_OK;
+    for (size_t next = 0, swept = 0; next < model->network.main.nodes.count && !status;) {
+        const kiln_node *node = &model->network.main.nodes.items[next];
+        const double began = profiler ? kiln_seconds() : 0;
+        kiln_plan *plan = NULL;
+        if ((status = begin_stage(session, request->path, next, &plan, err))) break;
+        status = plan->stage.nested ? kiln_session_run_nested(session, request, node, err)
+                 : observed         ? kiln_session_run_observed(session, request, plan, err)
+                                    : kiln_frame_run(&session->frame, plan, profiler, err);
+        if (!status && profiler && plan->stage.evaluated)
+            profiler->visit(profiler->user, &(kiln_step_profile){node->name, node->op, "host", "", true, 0,
+                                                                 (kiln_seconds() - began) * 1e3});
+        next = plan->stage.end;
+        /* A frame that holds very many values is not gone through after every small stage. */
+        if (session->frame.held_count / HELD_PER_NODE <= next - swept)
+            kiln_frame_release(&session->frame, model, swept = next);
+        end_stage(plan);
+    }
+    return status;
+}
+
+/* A tensor for the caller to keep: the result itself, if nothing else holds it and it is in the right memory. */
+static kiln_status make_output(const kiln_session *session, kiln_tensor *result, bool in_frame, kiln_tensor **out,
+                               kiln_error *err) {
+    const kiln_memory memory = session->engine == &session->cpu ? KILN_HOST_MEMORY : session->options.io_memory;
+    if (result->kind != KILN_ARRAY) return kiln_tensor_duplicate(result, out, err);
+    if (in_frame && result->data && memory == KILN_HOST_MEMORY && atomic_load(&result->references) == 1) {
+        *out = kiln_tensor_retain(result);
+        return KILN_OK;
+    }
+    KILN_TRY(kiln_engine_create_tensor(session->engine, memory, result->type, result->rank, result->shape, out, err));
+    return kiln_tensor_copy(result, *out, err);
+}
+
+static kiln_status deliver(kiln_session *session, const kiln_request *request, size_t index, kiln_error *err) {
+    const int value = request->path->model->network.main.outputs.items[index];
+    kiln_tensor *result = kiln_frame_find(&session->frame, request->path->model, value),
+                *target = request->outputs[index];
+    if (target && result->kind == KILN_ARRAY && kiln_is_array_of(target, result->type, result->rank, result->shape))
+        return kiln_tensor_copy(result, target, err);
+    if (!target || (request->owned && request->owned[index]))
+        return make_output(session, result, result == session->frame.tensors[value], &session->made[index], err);
+    if (result->kind != KILN_ARRAY)
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is not an array, so it cannot be written into a tensor");
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is %s %s, but the tensor given for it is %s %s",
+                     kiln_type_name(result->type), kiln_shape_text(result->rank, result->shape).text,
+                     kiln_type_name(target->type), kiln_shape_text(target->rank, target->shape).text);
+}
+
+/* Gives the caller the new tensors if all went well, and empties the frame. */
+static kiln_status end_run(kiln_session *session, const kiln_request *request, kiln_status status) {
+    const kiln_model *model = request->path->model;
+    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model); i++) {
+        if (!session->made[i]) continue;
+        kiln_tensor_release(status ? session->made[i] : request->outputs[i]);
+        if (!status) request->outputs[i] = session->made[i];
+        session->made[i] = NULL;
+    }
+    set_destinations(session, request, true);
+    kiln_frame_release(&session->frame, model, SIZE_MAX);
+    kiln_recycler_end_run(&session->engine->results);
+    if (session->options.plain_allocation) {
+        kiln_engine_release_memory(&session->cpu);
+        kiln_engine_release_memory(&session->gpu);
+    }
+    return status;
+}
+
+kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    const kiln_model *model = request->path->model;
+    kiln_status status = take_inputs(session, request, err);
+    if (!status) set_destinations(session, request, false);
+    if (!status) status = kiln_session_run_stages(session, request, err);
+    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++)
+        if ((status = deliver(session, request, i, err)))
+            kiln_error_prefix(err, "output \"%s\"", kiln_port_of(model, model->network.main.outputs.items[i])->name);
+    const kiln_status finished = kiln_device_finish(session->engine->device, status ? NULL : err);
+    return end_run(session, request, status ? status : finished);
+}
+
+static kiln_status size_outputs(kiln_session *session, const kiln_request *request, const kiln_stage *stage,
+                                kiln_error *err) {
+    const size_t count = kiln_model_output_count(request->path->model);
+    kiln_view *views = calloc(count + 1, sizeof *views);
+    kiln_status status =
+        views && kiln_stage_output_views(stage, request->path->model, views) ? KILN_OK : kiln_out_of_memory(err);
+    for (size_t i = 0; i < count && !status; i++) {
+        const kiln_view *view = &views[i];
+        if (view->type && request->owned[i] &&
+            !(request->outputs[i] && kiln_is_array_of(request->outputs[i], view->type, view->rank, view->shape)))
+            status = kiln_engine_create_tensor(session->engine, session->options.io_memory, view->type, view->rank,
+                                               view->shape, &session->made[i], err);
+    }
+    free(views);
+    return status;
+}
+
+kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
+                                    kiln_error *err) {
+    kiln_plan *plan = NULL;
+    atomic_store(&session->cancelled, false);
+    kiln_status status = take_inputs(session, request, err);
+    if (!status && request->path->model->network.main.nodes.count)
+        status = begin_stage(session, request->path, 0, &plan, err);
+    if (!status && plan && allocate) status = kiln_plan_make_ready(plan, err);
+    if (!status && plan && allocate && request->outputs && !plan->stage.evaluated)
+        status = size_outputs(session, request, &plan->stage, err);
+    end_stage(plan);
+    return end_run(session, request, status);
+}
+
+/* A cancellation that came between runs is not meant for this one. */
+static kiln_status serve_now(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
+    return kiln_session_serve(session, request, err);
+}
+
+kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                             kiln_tensor **outputs, size_t output_count, kiln_error *err) {
+    KILN_TRY(kiln_session_check_idle(session, err));
+    const size_t expected = kiln_model_output_count(session->whole.model);
+    if (output_count != expected || (output_count && !outputs))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected room for %zu output(s), but got %zu", expected,
+                         outputs ? output_count : 0);
+    return serve_now(session, &(kiln_request){&session->whole, inputs, input_count, outputs}, err);
+}
+
+kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                  const size_t *wanted, kiln_tensor **outputs, size_t output_count, kiln_error *err) {
+    KILN_TRY(kiln_session_check_idle(session, err));
+    if (!output_count || !wanted || !outputs) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
+    kiln_path *path = NULL;
+    KILN_TRY(kiln_session_find_path(session, wanted, output_count, &path, err));
+    return serve_now(session, &(kiln_request){path, inputs, input_count, outputs}, err);
+}
+
+kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                 void (*visit)(void *user, const kiln_step_profile *step), void *user,
+                                 kiln_error *err) {
+    KILN_TRY(kiln_session_check_idle(session, err));
+    if (!visit) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a profile needs a function to visit its steps");
+    return serve_now(
+        session, &(kiln_request){&session->whole, inputs, input_count, .profiler = &(kiln_profiler){visit, user}}, err);
+}
+
+kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
+                                 kiln_error *err) {
+    KILN_TRY(kiln_session_check_idle(session, err));
+    return kiln_session_plan_ahead(session, &(kiln_request){&session->whole, inputs, input_count}, true, err);
+}
+
+void kiln_session_cancel(kiln_session *session) {
+    if (session) atomic_store(&session->cancelled, true);
+}

@@ -1,0 +1,124 @@
+/* A session's life. */
+#include "runtime/session.h"
+
+#include <stdlib.h>
+
+static kiln_status check_options(const kiln_session_options *options, kiln_error *err) {
+    enum { MOST_THREADS = 1024 };
+    if (options->threads < 0 || options->threads > MOST_THREADS)
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "%d threads were asked for; the range is 0 to %d",
+                         options->threads, MOST_THREADS);
+    const char *wrong = (unsigned)options->precision > KILN_PRECISION_FP16           ? "precision"
+                        : (unsigned)options->tuning > KILN_TUNE_FULL                 ? "tuning"
+                        : (unsigned)options->optimization > KILN_OPTIMIZE_NONE       ? "optimization"
+                        : (unsigned)options->placement > KILN_FASTEST_DEVICE         ? "placement"
+                        : (unsigned)options->io_memory > KILN_DEVICE_MEMORY          ? "io_memory"
+                        : options->allocator.allocate && !options->allocator.release ? "allocator"
+                                                                                     : NULL;
+    return wrong ? kiln_fail(err, KILN_INVALID_ARGUMENT, "the option `%s` is not valid", wrong) : KILN_OK;
+}
+
+/* Each session has a CPU device of its own, so that sessions do not wait for each other's threads. */
+static kiln_status start_engines(kiln_session *session, kiln_device *device, kiln_error *err) {
+    session->cpu = session->gpu = (kiln_engine){&session->options, &session->cancelled};
+    session->engine = kiln_device_is_host(device) ? &session->cpu : &session->gpu;
+    kiln_device *host = NULL;
+    KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
+    session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
+    KILN_TRY(kiln_device_open_host(session->options.threads, &host, err));
+    kiln_status status = kiln_engine_start(&session->cpu, host, session->cache, NULL, err);
+    kiln_device_release(host);
+    if (!status && session->engine == &session->gpu)
+        status = kiln_engine_start(&session->gpu, device, session->cache, session->cpu.runtime, err);
+    return status;
+}
+
+static kiln_status allocate_lists(kiln_session *session, const kiln_model *model, kiln_error *err) {
+    const size_t outputs = kiln_model_output_count(model) + 1;
+    session->made = calloc(outputs, sizeof(kiln_tensor *));
+    session->bound.inputs = calloc(kiln_model_input_count(model) + 1, sizeof(kiln_tensor *));
+    session->bound.outputs = calloc(outputs, sizeof(kiln_tensor *));
+    session->bound.owned = calloc(outputs, sizeof(bool));
+    if (!session->made || !session->bound.inputs || !session->bound.outputs || !session->bound.owned)
+        return kiln_out_of_memory(err);
+    for (size_t i = 0; i < outputs; i++) session->bound.owned[i] = true;
+    session->bound.state = KILN_NEEDS_RESIZE;
+    return kiln_frame_create(model, &session->frame, err);
+}
+
+kiln_status kiln_session_create(const kiln_model *model, kiln_device *device, const kiln_session_options *options,
+                                kiln_session **out, kiln_error *err) {
+    if (out) *out = NULL;
+    if (!model || !out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a session needs a model, and somewhere to go");
+    kiln_device *chosen = NULL;
+    kiln_session *session = calloc(1, sizeof *session);
+    if (!session) return kiln_out_of_memory(err);
+    if (options) session->options = *options;
+    kiln_status status;
+    if ((status = kiln_path_create(kiln_model_retain(model), &session->whole, err))) goto done;
+    if ((status = check_options(&session->options, err))) goto done;
+    if ((status = kiln_model_check_operators(model, err))) goto done;
+    if ((status = allocate_lists(session, model, err))) goto done;
+    if (!device && (status = kiln_device_open("auto", &chosen, err))) goto done;
+    if ((status = start_engines(session, device ? device : chosen, err))) goto done;
+    *out = session;
+    session = NULL;
+done:
+    kiln_device_release(chosen);
+    kiln_session_release(session);
+    return status;
+}
+
+static void release_list(kiln_tensor **tensors, size_t count) {
+    for (size_t i = 0; tensors && i < count; i++) kiln_tensor_release(tensors[i]);
+    free(tensors);
+}
+
+void kiln_session_release(kiln_session *session) {
+    if (!session) return;
+    if (session->background.started) {
+        kiln_session_cancel(session);
+        kiln_session_wait(session, NULL);
+    }
+    release_list(session->bound.inputs, kiln_model_input_count(session->whole.model));
+    release_list(session->bound.outputs, kiln_model_output_count(session->whole.model));
+    kiln_paths_free(&session->parts);
+    kiln_path_free(&session->whole);
+    kiln_engine_stop(&session->gpu);
+    kiln_engine_stop(&session->cpu);
+    kiln_cache_close(session->cache);
+    kiln_frame_free(&session->frame);
+    free(session->bound.owned);
+    free(session->made);
+    free(session);
+}
+
+kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err) {
+    if (!session) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no session");
+    if (session->background.started) return kiln_fail(err, KILN_NOT_READY, "a run was started and not yet waited for");
+    return KILN_OK;
+}
+
+kiln_device *kiln_session_device(const kiln_session *session) { return session->engine->device; }
+
+void kiln_session_save_cache(kiln_session *session) {
+    if (!kiln_session_check_idle(session, NULL)) kiln_cache_save(session->cache);
+}
+
+static void add_engine_figures(const kiln_engine *engine, kiln_session_figures *figures) {
+    if (!engine->runtime) return;
+    const kiln_runtime_figures *own = kiln_runtime_get_figures(engine->runtime);
+    figures->memory_bytes += own->constant_bytes;
+    figures->steps_planned += engine->steps_planned;
+    figures->kernels_compiled += own->kernels_compiled;
+    figures->tuning_trials += own->tuning_trials;
+    figures->cache_hits += own->cache_hits;
+    figures->cache_misses += own->cache_misses;
+}
+
+kiln_session_figures kiln_session_get_figures(const kiln_session *session) {
+    kiln_session_figures figures = session->figures;
+    add_engine_figures(&session->cpu, &figures);
+    add_engine_figures(&session->gpu, &figures);
+    return figures;
+}

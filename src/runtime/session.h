@@ -1,0 +1,97 @@
+/* The inside of a session. */
+#pragma once
+
+#include "runtime/frame.h"
+
+/* The session's model, or the part of it that some outputs need, with its plans. */
+typedef struct kiln_path {
+    kiln_model *model;
+    kiln_plan **plans; /* for each node, the plans that begin there, the latest used first */
+    kiln_hash wanted;  /* the outputs' indices */
+    struct kiln_path *older;
+    kiln_table bodies; /* the paths of its nested stages, by their attributes */
+    kiln_frame frame;  /* a body's own, which changes places with the session's while it runs */
+} kiln_path;
+
+/* A run's arguments. */
+typedef struct kiln_request {
+    kiln_path *path;
+    kiln_tensor *const *inputs;
+    size_t input_count;
+    kiln_tensor **outputs; /* NULL if no results are wanted */
+    const bool *owned;     /* if not NULL, the outputs that are released and replaced if they do not fit */
+    const kiln_profiler *profiler;
+} kiln_request;
+
+struct kiln_session {
+    kiln_session_options options;
+    kiln_cache *cache;
+    kiln_engine cpu, gpu; /* `gpu` is started only for a GPU */
+    kiln_engine *engine;  /* the one for the session's device */
+    kiln_path whole, *parts;
+    kiln_frame frame;
+    kiln_tensor **made;           /* for each output, the new tensor that the caller gets if the run succeeds */
+    kiln_session_figures figures; /* of the latest run */
+    kiln_observer observer;
+    atomic_bool cancelled;
+    struct {
+        kiln_tensor **inputs, **outputs;
+        bool *owned; /* the outputs that are not the caller's */
+        kiln_session_state state;
+    } bound;
+    struct {
+        bool started;
+        pthread_t thread;
+        kiln_status status;
+        kiln_error error;
+    } background;
+};
+
+/* Fails for a NULL session, and for one whose background run has not been waited for. */
+kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err);
+
+/* ---- paths.c ---- */
+
+kiln_status kiln_path_create(kiln_model *model, kiln_path *path, kiln_error *err); /* takes over the reference */
+void kiln_path_free(kiln_path *path);
+/* Frees a list of parts. */
+void kiln_paths_free(kiln_path **list);
+kiln_status kiln_session_find_path(kiln_session *session, const size_t *wanted, size_t count, kiln_path **out,
+                                   kiln_error *err);
+/* The plan for the frame's tensors that begins at node `first`, made now if there is none. The path owns it, unless its
+ * stage is `evaluated`. */
+kiln_status kiln_session_find_plan(kiln_session *session, kiln_path *path, size_t first, kiln_plan **out,
+                                   kiln_error *err);
+
+/* ---- placement.c ---- */
+
+/* Lowers and builds a plan, on the device that the options call for. */
+kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first, kiln_plan **out,
+                                   kiln_error *err);
+
+/* ---- run.c ---- */
+
+kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err);
+/* From the inputs in the session's frame to the outputs there. */
+kiln_status kiln_session_run_stages(kiln_session *session, const kiln_request *request, kiln_error *err);
+/* Plans the first stage, and gives it memory if `allocate`. Then each `owned` output whose shape the stage tells
+ * gets a tensor of that shape. */
+kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate, kiln_error *err);
+
+/* ---- nested.c ---- */
+
+/* Runs the node of a nested stage on the session's frame. */
+kiln_status kiln_session_run_nested(kiln_session *session, const kiln_request *request, const kiln_node *node,
+                                    kiln_error *err);
+
+/* ---- observe.c ---- */
+
+/* Runs a debug session's plan of one node between the observer's callbacks. */
+kiln_status kiln_session_run_observed(kiln_session *session, const kiln_request *request, kiln_plan *plan,
+                                      kiln_error *err);
+
+/* ---- inputs.c ---- */
+
+/* Check tensors against what the model declares of its inputs. */
+kiln_status kiln_check_input(const kiln_port *port, const kiln_tensor *tensor, kiln_error *err);
+kiln_status kiln_check_inputs(const kiln_model *model, kiln_tensor *const *inputs, size_t count, kiln_error *err);

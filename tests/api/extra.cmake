@@ -1,3 +1,0 @@
-foreach(function malloc calloc realloc posix_memalign strdup strndup free)
-  target_link_options(test_api_allocations PRIVATE -Wl,--wrap=${function})
-endforeach()

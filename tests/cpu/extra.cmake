@@ -1,3 +1,0 @@
-foreach(function open sysconf sched_getaffinity sched_setaffinity)
-  target_link_options(test_cpu_cores PRIVATE -Wl,--wrap=${function})
-endforeach()

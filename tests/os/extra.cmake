@@ -1,0 +1,3 @@
+foreach(function open sysconf sched_getaffinity sched_setaffinity)
+  target_link_options(test_os_cores PRIVATE -Wl,--wrap=${function})
+endforeach()
