@@ -15,22 +15,22 @@
 static unsigned seconds; /* 0 while listing */
 static char **wanted;
 
-static void run_trial(test_trial *trial, const test_case *test, kiln_runtime *runtime, const kiln_candidate *variant) {
+static void run_trial(test_trial *trial, const test_case *test, kiln_loader *loader, const kiln_candidate *variant) {
     printf("began %s\n", *wanted);
     alarm(seconds);
-    if (!trial->test) test_trial_begin(trial, test, !kiln_device_is_host(test_device()));
-    assert_true(test_trial_run(trial, runtime, variant));
+    if (!trial->test) test_trial_begin(trial, test, !kiln_device_is_cpu(test_device()));
+    assert_true(test_trial_run(trial, loader, variant));
     printf("passed %s\n", *wanted++);
 }
 
 static void visit_trials(void **state) {
     (void)state;
-    kiln_runtime *runtime;
-    assert_ok(kiln_runtime_create(test_device(), NULL, NULL, 0, &runtime, &err));
+    kiln_loader *loader;
+    assert_ok(kiln_loader_create(test_device(), NULL, NULL, 0, &loader, &err));
     test_case test;
     size_t position = 0;
     for (long number = 0;
-         (!seconds || *wanted) && test_case_next(&position, !kiln_device_is_host(test_device()), &test);) {
+         (!seconds || *wanted) && test_case_next(&position, !kiln_device_is_cpu(test_device()), &test);) {
         kiln_candidates variants;
         kiln_candidates_find(&test.step, kiln_device_capabilities(test_device()), &variants);
         test_trial trial = {0};
@@ -38,11 +38,11 @@ static void visit_trials(void **state) {
             if (!seconds)
                 printf("trial\t%s\t%s\n", test.name, kiln_candidate_text(&variants.items[i]).text);
             else if (*wanted && strtol(*wanted, NULL, 10) == number)
-                run_trial(&trial, &test, runtime, &variants.items[i]);
+                run_trial(&trial, &test, loader, &variants.items[i]);
         }
         if (trial.test) test_trial_end(&trial);
     }
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
 }
 
 int main(int count, char **arguments) {

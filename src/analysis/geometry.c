@@ -1,7 +1,7 @@
 /* What a picture-to-picture model does to a picture, found by lowering it at a few sizes. */
+#include "analysis/picture.h"
 #include "base/math.h"
 #include "compile/memory_plan.h"
-#include "analysis/picture.h"
 #include "compile/stage.h"
 
 #include <inttypes.h>

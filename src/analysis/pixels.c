@@ -1,7 +1,7 @@
 /* A picture model between conversions from and to interleaved pixels. They are ordinary nodes, so they run on the
  * device and fuse like any others. */
-#include "import/pieces.h"
 #include "analysis/picture.h"
+#include "import/pieces.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The receptive radius of a picture model, from its steps at two sizes. An axis runs across the picture if its length
  * differs between the two, and the difference gives its pitch: how many input pixels one position stands for. */
-#include "base/math.h"
 #include "analysis/picture.h"
+#include "base/math.h"
 
 #include <math.h>
 #include <stdlib.h>

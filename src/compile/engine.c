@@ -8,14 +8,14 @@ static uint64_t segment_flops(const kiln_capabilities *device) {
     return device->discrete ? 4000000000000 : 50000000000;
 }
 
-kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_runtime *host,
+kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *host,
                               kiln_error *err) {
     engine->device = kiln_device_retain(device);
     engine->generation = 1;
     engine->segment_flops = segment_flops(kiln_device_capabilities(device));
     KILN_TRY(
-        kiln_runtime_create(device, cache, &engine->options->logger, engine->options->threads, &engine->runtime, err));
-    engine->host = host ? host : engine->runtime;
+        kiln_loader_create(device, cache, &engine->options->logger, engine->options->threads, &engine->loader, err));
+    engine->host = host ? host : engine->loader;
     return KILN_OK;
 }
 
@@ -23,7 +23,7 @@ void kiln_engine_stop(kiln_engine *engine) {
     if (!engine->device) return;
     kiln_engine_release_memory(engine);
     kiln_device_free(engine->device, &engine->fault);
-    kiln_runtime_destroy(engine->runtime);
+    kiln_loader_destroy(engine->loader);
     kiln_device_release(engine->device);
     kiln_table_free(&engine->tasks);
     kiln_preparations_free(&engine->preparations);
@@ -32,7 +32,7 @@ void kiln_engine_stop(kiln_engine *engine) {
 
 /* A block from the caller's allocator. */
 typedef struct lent_block {
-    kiln_host_buffer buffer; /* first, so that it can be a chunk */
+    kiln_cpu_buffer buffer; /* first, so that it can be a chunk */
     kiln_allocator allocator;
 } lent_block;
 
@@ -51,14 +51,14 @@ static void give_back(void *owner) {
 }
 
 static bool chunks_are_lent(const kiln_engine *engine) {
-    return engine->options->allocator.allocate && kiln_device_is_host(engine->device);
+    return engine->options->allocator.allocate && kiln_device_is_cpu(engine->device);
 }
 
 static kiln_status allocate_chunk(const kiln_engine *engine, size_t bytes, kiln_range *out, kiln_error *err) {
     if (!chunks_are_lent(engine)) return kiln_device_allocate(engine->device, bytes, KILN_PLACE_FOR_DEVICE, out, err);
     lent_block *block = NULL;
     KILN_TRY(borrow(&engine->options->allocator, bytes, &block, err));
-    *out = kiln_host_range(&block->buffer, bytes);
+    *out = kiln_cpu_buffer_range(&block->buffer, bytes);
     return KILN_OK;
 }
 
@@ -74,7 +74,7 @@ static void free_chunk(kiln_engine *engine, kiln_range *chunk) {
 
 void kiln_engine_release_memory(kiln_engine *engine) {
     for (size_t i = 0; i < engine->chunks.count; i++) free_chunk(engine, &engine->chunks.items[i]);
-    kiln_recycler_free(&engine->results);
+    kiln_output_pool_free(&engine->results);
 }
 
 static kiln_status clear_fault(kiln_engine *engine, kiln_error *err) {
@@ -100,11 +100,11 @@ kiln_status kiln_engine_reserve(kiln_engine *engine, const size_t *sizes, size_t
 kiln_status kiln_engine_create_tensor(kiln_engine *engine, kiln_memory memory, kiln_type type, int rank,
                                       const int64_t *shape, kiln_tensor **out, kiln_error *err) {
     if (!kiln_type_is_plain(type)) return kiln_tensor_allocate(type, rank, shape, out, err);
-    if (memory != KILN_HOST_MEMORY && !kiln_device_is_host(engine->device))
+    if (memory != KILN_HOST_MEMORY && !kiln_device_is_cpu(engine->device))
         return (memory == KILN_PINNED_MEMORY ? kiln_tensor_create_pinned : kiln_tensor_create)(engine->device, type,
                                                                                                rank, shape, out, err);
     if (!engine->options->allocator.allocate)
-        return kiln_recycler_allocate(&engine->results, type, rank, shape, out, err);
+        return kiln_output_pool_allocate(&engine->results, type, rank, shape, out, err);
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
     lent_block *block = NULL;
     const kiln_status status = borrow(&engine->options->allocator, kiln_tensor_bytes(*out), &block, err);

@@ -2,28 +2,28 @@
  * lie in the same chunks. */
 #pragma once
 
-#include "task/loader.h"
-#include "ops/lowering.h"
 #include "compile/output_pool.h"
+#include "ops/lowering.h"
+#include "task/loader.h"
 
 typedef struct kiln_engine {
     const kiln_session_options *options;
     const atomic_bool *cancelled;
     kiln_device *device;
-    kiln_runtime *runtime;
-    kiln_runtime *host; /* borrowed: for folding, and for steps that the device cannot run */
+    kiln_loader *loader;
+    kiln_loader *host; /* borrowed: for folding, and for steps that the device cannot run */
     kiln_table tasks;
     kiln_preparations preparations;
     uint64_t steps_planned;
     uint64_t segment_flops; /* how much work is submitted between looks at `cancelled` */
     KILN_ARRAY_OF(kiln_range) chunks;
-    kiln_recycler results;
+    kiln_output_pool results;
     uint64_t generation; /* changes whenever a chunk goes, so that plans record again */
     kiln_range fault;    /* the word that kernels set for a bad index */
 } kiln_engine;
 
 /* Completes an engine whose `options` and `cancelled` are set. `host` is NULL for a CPU device. */
-kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_runtime *host,
+kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *host,
                               kiln_error *err);
 void kiln_engine_stop(kiln_engine *engine); /* after its plans; accepts one that never started */
 

@@ -47,7 +47,7 @@ static bool take(planner *p, kiln_lifetime *buffer) {
     return true;
 }
 
-static bool touches(const gap *first, const gap *second) {
+static bool accesses(const gap *first, const gap *second) {
     return first->chunk == second->chunk && first->offset + first->bytes == second->offset;
 }
 
@@ -65,7 +65,7 @@ static bool give_back(planner *p, const kiln_lifetime *buffer) {
     memmove(&gaps[at + 1], &gaps[at], (p->gaps.count - 1 - at) * sizeof *gaps);
     gaps[at] = freed;
     for (size_t second = at + 1; second && second >= at; second--) {
-        if (second == p->gaps.count || !touches(&gaps[second - 1], &gaps[second])) continue;
+        if (second == p->gaps.count || !accesses(&gaps[second - 1], &gaps[second])) continue;
         gaps[second - 1].bytes += gaps[second].bytes;
         remove_gap(p, &gaps[second]);
     }

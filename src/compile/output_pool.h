@@ -5,17 +5,17 @@
 #include "tensor/tensor.h"
 
 /* A zeroed one is empty. */
-typedef struct kiln_recycler {
-    KILN_ARRAY_OF(struct kiln_recycled {
+typedef struct kiln_output_pool {
+    KILN_ARRAY_OF(struct kiln_pooled_output {
         kiln_tensor *bytes; /* free when this is the only reference */
         int runs_since_use;
     })
     blocks;
-} kiln_recycler;
+} kiln_output_pool;
 
 /* kiln_tensor_allocate() for an array of numbers. The array may outlive the recycler. */
-kiln_status kiln_recycler_allocate(kiln_recycler *recycler, kiln_type type, int rank, const int64_t *shape,
-                                   kiln_tensor **out, kiln_error *err);
+kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, int rank, const int64_t *shape,
+                                      kiln_tensor **out, kiln_error *err);
 /* Lets go of what the latest two runs did not use: a caller often holds one result while it asks for the next. */
-void kiln_recycler_end_run(kiln_recycler *recycler);
-void kiln_recycler_free(kiln_recycler *recycler);
+void kiln_output_pool_end_run(kiln_output_pool *pool);
+void kiln_output_pool_free(kiln_output_pool *pool);

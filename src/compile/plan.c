@@ -11,12 +11,12 @@ static kiln_status allocate_lists(kiln_plan *plan, kiln_error *err) {
     kiln_arena *arena = &program->arena;
     const size_t steps = program->steps.count, blocks = program->blocks.count;
     plan->task_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_task *));
-    plan->chain_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_chain *));
+    plan->group_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_fused_group *));
     plan->scratch_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_lifetime *));
     plan->lifetime_of_block = kiln_arena_allocate(arena, blocks, sizeof(kiln_lifetime *));
     plan->port_of_block = kiln_arena_allocate(arena, blocks, sizeof *plan->port_of_block);
     plan->pointers = kiln_arena_allocate(arena, blocks, sizeof *plan->pointers);
-    return plan->task_of_step && plan->chain_of_step && plan->scratch_of_step && plan->lifetime_of_block &&
+    return plan->task_of_step && plan->group_of_step && plan->scratch_of_step && plan->lifetime_of_block &&
                    plan->port_of_block && plan->pointers
                ? KILN_OK
                : kiln_out_of_memory(err);
@@ -42,15 +42,15 @@ static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
         plan->figures.flops += kiln_step_flops(&program->steps.items[i]);
         if (!plan->task_of_step[i]) KILN_TRY(place_on_host(plan, program->steps.items[i].node, err));
     }
-    const bool chains =
-        kiln_device_is_host(plan->engine->device) && plan->engine->options->optimization == KILN_OPTIMIZE_ALL;
-    return chains ? kiln_plan_find_chains(plan, err) : KILN_OK;
+    const bool groups =
+        kiln_device_is_cpu(plan->engine->device) && plan->engine->options->optimization == KILN_OPTIMIZE_ALL;
+    return groups ? kiln_plan_fuse_depth_first(plan, err) : KILN_OK;
 }
 
 /* Whether the block lives in the workers' own windows. `chain` may be NULL. */
-static bool is_windowed(const kiln_chain *chain, int block) {
-    for (int i = 0; chain && i < chain->count; i++)
-        if (chain->links[i].step->output.block == block) return !chain->links[i].shared;
+static bool is_windowed(const kiln_fused_group *group, int block) {
+    for (int i = 0; group && i < group->count; i++)
+        if (group->members[i].step->output.block == block) return !group->members[i].shared;
     return false;
 }
 
@@ -68,7 +68,7 @@ static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
             const int block = kiln_program_whole(program, kiln_step_view(step, v)->block);
             kiln_lifetime **lifetime = &plan->lifetime_of_block[block];
             if (program->blocks.items[block].role != KILN_BLOCK_TEMPORARY ||
-                is_windowed(plan->chain_of_step[launch], block))
+                is_windowed(plan->group_of_step[launch], block))
                 continue;
             if (!*lifetime)
                 *(*lifetime = &lifetimes[count++]) = (kiln_lifetime){program->blocks.items[block].bytes, launch};
@@ -80,25 +80,25 @@ static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
         plan->may_fault |= task && task->may_fault;
     }
     const kiln_capabilities *device = kiln_device_capabilities(engine->device);
-    const size_t alignment = (size_t)kiln_max(device->binding_alignment, kiln_device_is_host(engine->device) ? 1 : 256);
+    const size_t alignment = (size_t)kiln_max(device->binding_alignment, kiln_device_is_cpu(engine->device) ? 1 : 256);
     KILN_TRY(kiln_plan_memory(lifetimes, count, alignment,
                               engine->options->plain_allocation ? 0 : (size_t)device->max_buffer_bytes,
                               &plan->chunk_sizes, err));
-    if (kiln_device_is_host(engine->device) && device->compute_units > 1 && !engine->options->plain_allocation)
+    if (kiln_device_is_cpu(engine->device) && device->compute_units > 1 && !engine->options->plain_allocation)
         kiln_centre_memory(lifetimes, count, alignment, &plan->chunk_sizes);
     for (size_t i = 0; i < plan->chunk_sizes.count; i++) plan->figures.memory_bytes += plan->chunk_sizes.items[i];
     return KILN_OK;
 }
 
-static kiln_status create_ports(kiln_plan *plan, kiln_leaf *leaves, size_t count, kiln_error *err) {
+static kiln_status create_ports(kiln_plan *plan, kiln_stage_io *leaves, size_t count, kiln_error *err) {
     const kiln_engine *engine = plan->engine;
     for (size_t i = 0; i < count; i++) {
         const kiln_view *view = &leaves[i].view;
         if (!view->block) continue;
         const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
         plan->figures.memory_bytes += bytes;
-        if (kiln_device_is_host(engine->device)) {
-            plan->port_of_block[view->block] = kiln_host_range(&plan->pointers[view->block], bytes);
+        if (kiln_device_is_cpu(engine->device)) {
+            plan->port_of_block[view->block] = kiln_cpu_buffer_range(&plan->pointers[view->block], bytes);
         } else {
             KILN_TRY(kiln_tensor_create(engine->device, view->type, view->rank, view->shape, &leaves[i].tensor, err));
             plan->port_of_block[view->block] = leaves[i].tensor->device_memory->range;
@@ -127,7 +127,7 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
     if (stage->evaluated) {
         kiln_program_free(&stage->program);
         plan->figures.steps = 1;
-        return kiln_device_is_host(engine->device) ? KILN_OK : place_on_host(plan, stage->first_node, err);
+        return kiln_device_is_cpu(engine->device) ? KILN_OK : place_on_host(plan, stage->first_node, err);
     }
     const kiln_target target = {kiln_device_capabilities(engine->device), engine->options->optimization,
                                 engine->options->precision};
@@ -143,8 +143,8 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
 void kiln_plan_destroy(kiln_plan *plan) {
     if (!plan) return;
     kiln_plan_forget_recordings(plan);
-    for (size_t i = 0; plan->chain_of_step && i < plan->stage.program.steps.count; i++)
-        if (plan->chain_of_step[i]) kiln_chain_release(plan->engine->runtime, plan->chain_of_step[i]);
+    for (size_t i = 0; plan->group_of_step && i < plan->stage.program.steps.count; i++)
+        if (plan->group_of_step[i]) kiln_fused_group_release(plan->engine->loader, plan->group_of_step[i]);
     for (size_t i = 0; plan->task_of_step && i < plan->stage.program.steps.count; i++)
         kiln_engine_release_task(plan->engine, plan->task_of_step[i]);
     kiln_stage_free(&plan->stage);

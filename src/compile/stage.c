@@ -1,8 +1,8 @@
 #include "compile/stage.h"
 
-#include "ops/lowering.h"
 #include "compile/passes/fold.h"
 #include "device/copy.h"
+#include "ops/lowering.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +13,7 @@ typedef struct tracer {
     kiln_lowering lowering; /* first, so that its hooks find the rest */
     const kiln_model *model;
     kiln_tensor *const *frame;
-    kiln_runtime *host;
+    kiln_loader *host;
     kiln_stage *stage;
     bool may_evaluate;
     size_t node_first_step; /* where the steps of the main graph's current node begin */
@@ -25,7 +25,7 @@ static _Noreturn void stop(tracer *t) {
     longjmp(t->lowering.builder.escape, 1);
 }
 
-#define APPEND_LEAF(b, list, ...)                                                                                      \
+#define APPEND_IO(b, list, ...)                                                                                        \
     (kiln_builder_check(b, KILN_APPEND(list, __VA_ARGS__) ? KILN_OK : kiln_out_of_memory((b)->err)),                   \
      &(list).items[(list).count - 1])
 
@@ -45,12 +45,12 @@ static bool has_graphs_to_nest(const kiln_node *node) { return !strcmp(node->op,
 static void begin_evaluating(tracer *t) {
     kiln_builder *b = &t->lowering.builder;
     kiln_stage *stage = t->stage;
-    stage->evaluated = stage->program.is_evaluated = stage->for_host = b->for_host = true;
+    stage->evaluated = stage->program.is_evaluated = stage->for_cpu = b->for_cpu = true;
     t->lowering.preparations = stage->preparations;
     for (size_t i = 0; i < stage->inputs.count; i++) {
-        const kiln_leaf *leaf = &stage->inputs.items[i];
-        if (leaf->view.block && !kiln_is_constant(b, leaf->view))
-            freeze(b, kiln_block_of(b, leaf->view), kiln_leaf_tensor(leaf, t->frame));
+        const kiln_stage_io *io = &stage->inputs.items[i];
+        if (io->view.block && !kiln_is_constant(b, io->view))
+            freeze(b, kiln_block_of(b, io->view), kiln_stage_io_tensor(io, t->frame));
     }
 }
 
@@ -66,19 +66,19 @@ static void require_host(kiln_lowering *lowering) {
 
 static kiln_view import_leaf(tracer *t, int value, int item, kiln_tensor *tensor) {
     kiln_builder *b = &t->lowering.builder;
-    kiln_leaf leaf = {value, item, tensor->kind, tensor->count, {.type = tensor->type}};
+    kiln_stage_io io = {value, item, tensor->kind, tensor->count, {.type = tensor->type}};
     if (tensor->kind == KILN_ARRAY) {
-        leaf.view = kiln_new(b, tensor->type, KILN_SHAPE_OF(*tensor));
+        io.view = kiln_new(b, tensor->type, KILN_SHAPE_OF(*tensor));
         if (tensor->data || tensor->owner || tensor->base) b->program->given_bytes += (double)kiln_tensor_bytes(tensor);
-        kiln_block_of(b, leaf.view)->input = t->stage->inputs.count;
-        leaf.is_constant = tensor->is_constant;
-        leaf.identity = tensor->identity;
+        kiln_block_of(b, io.view)->input = t->stage->inputs.count;
+        io.is_constant = tensor->is_constant;
+        io.identity = tensor->identity;
         if (tensor->is_constant || t->stage->evaluated)
-            freeze(b, kiln_block_of(b, leaf.view), tensor);
+            freeze(b, kiln_block_of(b, io.view), tensor);
         else
-            kiln_block_of(b, leaf.view)->role = KILN_BLOCK_INPUT;
+            kiln_block_of(b, io.view)->role = KILN_BLOCK_INPUT;
     }
-    return APPEND_LEAF(b, t->stage->inputs, leaf)->view;
+    return APPEND_IO(b, t->stage->inputs, io)->view;
 }
 
 static kiln_item import(kiln_lowering *lowering, int value) {
@@ -128,11 +128,11 @@ static const int *find_keys(tracer *t, size_t block) {
 static void key_by(tracer *t, kiln_block *block) {
     kiln_builder *b = &t->lowering.builder;
     if (block->role != KILN_BLOCK_INPUT) return; /* it was listed twice */
-    kiln_leaf *leaf = &t->stage->inputs.items[block->input];
-    freeze(b, block, kiln_leaf_tensor(leaf, t->frame));
-    leaf->contents = memcpy(kiln_scratch(b, (int64_t)block->bytes, 1), block->data, block->bytes);
+    kiln_stage_io *io = &t->stage->inputs.items[block->input];
+    freeze(b, block, kiln_stage_io_tensor(io, t->frame));
+    io->contents = memcpy(kiln_scratch(b, (int64_t)block->bytes, 1), block->data, block->bytes);
     kiln_block_forget(block); /* the caller may write to the tensor again */
-    block->data = leaf->contents;
+    block->data = io->contents;
     block->identity = kiln_hash_bytes(block->data, block->bytes);
 }
 
@@ -169,23 +169,23 @@ static bool hand_over(kiln_builder *b, kiln_view dense, kiln_tensor **out) {
 static void export_array(tracer *t, int value, int item, kiln_view array) {
     kiln_builder *b = &t->lowering.builder;
     const kiln_view dense = kiln_view_dense(0, array.type, array.rank, array.shape);
-    kiln_leaf *leaf = APPEND_LEAF(b, t->stage->outputs, (kiln_leaf){value, item, KILN_ARRAY, .view = dense});
+    kiln_stage_io *io = APPEND_IO(b, t->stage->outputs, (kiln_stage_io){value, item, KILN_ARRAY, .view = dense});
     if (!kiln_is_constant(b, array)) {
-        leaf->view = kiln_new(b, array.type, KILN_SHAPE_OF(array));
-        kiln_block_of(b, leaf->view)->role = KILN_BLOCK_OUTPUT;
-        kiln_assign(b, leaf->view, array);
+        io->view = kiln_new(b, array.type, KILN_SHAPE_OF(array));
+        kiln_block_of(b, io->view)->role = KILN_BLOCK_OUTPUT;
+        kiln_assign(b, io->view, array);
         return;
     }
-    if (t->stage->evaluated && hand_over(b, array = kiln_dense(b, array), &leaf->tensor)) return;
+    if (t->stage->evaluated && hand_over(b, array = kiln_dense(b, array), &io->tensor)) return;
     const double bytes = (double)kiln_view_count(&array) * (double)kiln_type_size(array.type);
     kiln_builder_check(b, kiln_program_spend(b->program, bytes, 0, b->err));
-    kiln_builder_check(b, kiln_tensor_allocate(array.type, array.rank, array.shape, &leaf->tensor, b->err));
-    kiln_convert(kiln_read(b, array), array.type, leaf->tensor->data, array.type, leaf->tensor->count);
-    if (array.type == KILN_STRING) kiln_builder_check(b, kiln_tensor_own_strings(leaf->tensor, b->err));
+    kiln_builder_check(b, kiln_tensor_allocate(array.type, array.rank, array.shape, &io->tensor, b->err));
+    kiln_convert(kiln_read(b, array), array.type, io->tensor->data, array.type, io->tensor->count);
+    if (array.type == KILN_STRING) kiln_builder_check(b, kiln_tensor_own_strings(io->tensor, b->err));
     if (t->stage->evaluated) return;
-    leaf->tensor->is_constant = true;
-    leaf->tensor->identity = kiln_block_of(b, array)->identity;
-    kiln_view_hash(&leaf->tensor->identity, &array);
+    io->tensor->is_constant = true;
+    io->tensor->identity = kiln_block_of(b, array)->identity;
+    kiln_view_hash(&io->tensor->identity, &array);
 }
 
 static void export_value(tracer *t, int value) {
@@ -196,8 +196,8 @@ static void export_value(tracer *t, int value) {
     }
     const size_t count = item.kind == KILN_SEQUENCE ? (size_t)item.count : 0;
     const kiln_type type = count ? item.sequence[0].type : item.array.type;
-    (void)APPEND_LEAF(&t->lowering.builder, t->stage->outputs,
-                      (kiln_leaf){value, -1, item.kind, count, {.type = type}});
+    (void)APPEND_IO(&t->lowering.builder, t->stage->outputs,
+                    (kiln_stage_io){value, -1, item.kind, count, {.type = type}});
     for (size_t i = 0; i < count; i++) export_array(t, value, (int)i, item.sequence[i]);
 }
 
@@ -224,9 +224,9 @@ static bool attempt(tracer *t, void (*action)(tracer *)) {
     return true;
 }
 
-static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, size_t limit, kiln_runtime *host,
+static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, size_t limit, kiln_loader *host,
                          bool may_evaluate, kiln_stage *stage, kiln_error *err) {
-    const kiln_builder builder = {&stage->program, .err = err, .evaluate = evaluate, .for_host = stage->for_host};
+    const kiln_builder builder = {&stage->program, .err = err, .evaluate = evaluate, .for_cpu = stage->for_cpu};
     tracer t = {{builder, &model->network, {0}, import, require_host}, model, frame, host, stage, may_evaluate};
     stage->program.given_bytes = (double)model->network.file_bytes;
     stage->first_node = model->network.main.nodes.items + stage->first;
@@ -248,7 +248,7 @@ static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, siz
 }
 
 kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame, size_t first, size_t limit,
-                             kiln_runtime *host, kiln_stage *stage, kiln_error *err) {
+                             kiln_loader *host, kiln_stage *stage, kiln_error *err) {
     stage->first = first;
     KILN_TRY(lower(model, frame, limit, host, true, stage, err));
     if (stage->end > first || first == limit) return KILN_OK;
@@ -256,7 +256,7 @@ kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame,
     const kiln_node *node = stage->first_node;
     const bool nested = stage->may_nest && has_graphs_to_nest(node);
     const kiln_stage alone = {
-        first,           first + 1, node, .evaluated = !nested, .for_host = true, .preparations = stage->preparations,
+        first,           first + 1, node, .evaluated = !nested, .for_cpu = true, .preparations = stage->preparations,
         .nested = nested};
     kiln_stage_free(stage);
     *stage = alone;
@@ -274,14 +274,14 @@ kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs
     const kiln_graph *graph = &model->network.main;
     kiln_tensor **frame = calloc(model->network.values.count + 1, sizeof(kiln_tensor *));
     kiln_device *device = NULL;
-    kiln_runtime *host = NULL;
-    kiln_status status = frame ? kiln_device_open_host(1, &device, err) : kiln_out_of_memory(err);
-    if (!status) status = kiln_runtime_create(device, NULL, NULL, 1, &host, err);
+    kiln_loader *host = NULL;
+    kiln_status status = frame ? kiln_device_open_cpu(1, &device, err) : kiln_out_of_memory(err);
+    if (!status) status = kiln_loader_create(device, NULL, NULL, 1, &host, err);
     for (size_t i = 0; !status && i < graph->inputs.count; i++) frame[graph->inputs.items[i]] = inputs[i];
-    stage->for_host = true;
+    stage->for_cpu = true;
     if (!status) status = lower(model, frame, graph->nodes.count, host, false, stage, err);
     *spent += kiln_program_spent(&stage->program);
-    kiln_runtime_destroy(host);
+    kiln_loader_destroy(host);
     kiln_device_release(device);
     free(frame);
     return status;
@@ -300,8 +300,8 @@ bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, k
     const kiln_view **of_value = calloc(model->network.values.count + 1, sizeof(kiln_view *));
     if (!of_value) return false;
     for (size_t i = 0; i < stage->outputs.count; i++) {
-        const kiln_leaf *leaf = &stage->outputs.items[i];
-        if (leaf->item < 0 && leaf->kind == KILN_ARRAY) of_value[leaf->value] = &leaf->view;
+        const kiln_stage_io *io = &stage->outputs.items[i];
+        if (io->item < 0 && io->kind == KILN_ARRAY) of_value[io->value] = &io->view;
     }
     for (size_t i = 0; i < kiln_model_output_count(model); i++) {
         const kiln_view *view = of_value[model->network.main.outputs.items[i]];
@@ -311,22 +311,22 @@ bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, k
     return true;
 }
 
-static bool has_form(const kiln_leaf *leaf, const kiln_tensor *tensor) {
-    return tensor->kind == leaf->kind && tensor->type == leaf->view.type && tensor->count == leaf->item_count &&
-           kiln_shape_equal(tensor->rank, tensor->shape, leaf->view.rank, leaf->view.shape) &&
-           (!leaf->is_constant || kiln_hash_equal(tensor->identity, leaf->identity));
+static bool has_form(const kiln_stage_io *io, const kiln_tensor *tensor) {
+    return tensor->kind == io->kind && tensor->type == io->view.type && tensor->count == io->item_count &&
+           kiln_shape_equal(tensor->rank, tensor->shape, io->view.rank, io->view.shape) &&
+           (!io->is_constant || kiln_hash_equal(tensor->identity, io->identity));
 }
 
 kiln_status kiln_stage_matches(const kiln_stage *stage, kiln_tensor *const *frame, bool *matches, kiln_error *err) {
     *matches = true;
     for (size_t i = 0; i < stage->inputs.count && *matches; i++) {
-        const kiln_leaf *leaf = &stage->inputs.items[i];
-        kiln_tensor *tensor = kiln_leaf_tensor(leaf, frame);
-        *matches = has_form(leaf, tensor);
-        if (!*matches || !leaf->contents) continue;
+        const kiln_stage_io *io = &stage->inputs.items[i];
+        kiln_tensor *tensor = kiln_stage_io_tensor(io, frame);
+        *matches = has_form(io, tensor);
+        if (!*matches || !io->contents) continue;
         void *data = NULL;
         KILN_TRY(kiln_tensor_map(tensor, KILN_READ, &data, err));
-        *matches = !memcmp(data, leaf->contents, kiln_tensor_bytes(tensor));
+        *matches = !memcmp(data, io->contents, kiln_tensor_bytes(tensor));
         KILN_TRY(kiln_tensor_unmap(tensor, err));
     }
     return KILN_OK;

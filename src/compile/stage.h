@@ -3,13 +3,13 @@
  * finds that value among its inputs, and is keyed by it. */
 #pragma once
 
-#include "task/loader.h"
 #include "ir/program.h"
-#include "ops/lowering.h"
 #include "model/model.h"
+#include "ops/lowering.h"
+#include "task/loader.h"
 
 /* A tensor that enters or leaves a stage. A sequence is followed by a leaf for each of its items. */
-typedef struct kiln_leaf {
+typedef struct kiln_stage_io {
     int value;
     int item; /* -1 for the value itself */
     kiln_kind kind;
@@ -19,24 +19,24 @@ typedef struct kiln_leaf {
     bool is_constant;     /* an input that must have `identity` */
     kiln_hash identity;
     kiln_tensor *tensor; /* a reference: an output that is already known, or the array's home on a GPU */
-} kiln_leaf;
+} kiln_stage_io;
 
 typedef struct kiln_stage {
     size_t first, end; /* nodes of the main graph */
     const kiln_node *first_node;
     bool evaluated; /* it was computed on the host while it was lowered, so it is good for one run only */
-    bool for_host;  /* set before it is lowered, if the CPU will run it */
+    bool for_cpu;   /* set before it is lowered, if the CPU will run it */
     bool may_nest;  /* likewise */
     kiln_preparations *preparations; /* likewise: where an evaluated node keeps its tables, or NULL */
     bool nested;                     /* it is a loop or a branch whose graphs are planned apart, and has no program */
     kiln_program program;
-    KILN_ARRAY_OF(kiln_leaf) inputs, outputs;
+    KILN_ARRAY_OF(kiln_stage_io) inputs, outputs;
 } kiln_stage;
 
 /* Lowers from node `first` up to `limit` at most. `frame` has a tensor for each value that is known. Fills a zeroed
  * stage, which the caller frees even on failure. */
 kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame, size_t first, size_t limit,
-                             kiln_runtime *host, kiln_stage *stage, kiln_error *err);
+                             kiln_loader *host, kiln_stage *stage, kiln_error *err);
 /* The first stage for inputs that need have no contents (kiln_tensor_describe), to learn about shapes. A series of
  * probes adds up its work in `spent`, from 0, and once that is too much, they fail as the check does. */
 kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs, double *spent, kiln_stage *stage,
@@ -49,6 +49,6 @@ bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, k
 /* Whether the stage is right for these tensors. */
 kiln_status kiln_stage_matches(const kiln_stage *stage, kiln_tensor *const *frame, bool *matches, kiln_error *err);
 
-static inline kiln_tensor *kiln_leaf_tensor(const kiln_leaf *leaf, kiln_tensor *const *frame) {
-    return leaf->item < 0 ? frame[leaf->value] : frame[leaf->value]->items[leaf->item];
+static inline kiln_tensor *kiln_stage_io_tensor(const kiln_stage_io *io, kiln_tensor *const *frame) {
+    return io->item < 0 ? frame[io->value] : frame[io->value]->items[io->item];
 }

@@ -1,7 +1,7 @@
 /* Tasks that plans share, so that a resize gives kernels only to the steps that it changes. */
+#include "compile/engine.h"
 #include "compile/passes/fold.h"
 #include "compile/passes/passes.h"
-#include "compile/engine.h"
 #include "tune/tune.h"
 
 #include <stdlib.h>
@@ -92,16 +92,16 @@ static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_
     kiln_task *tasks = calloc(count, sizeof *tasks);
     if (!tasks) return kiln_out_of_memory(err);
     for (size_t i = 0; i < count; i++) tasks[i] = fresh[i]->task;
-    kiln_status status = kiln_tune(engine->runtime, engine->options, tasks, count, err);
-    if (!status) kiln_tasks_load(engine->runtime, tasks, count);
-    kiln_tasks_expect(engine->runtime, tasks, count);
+    kiln_status status = kiln_tune(engine->loader, engine->options, tasks, count, err);
+    if (!status) kiln_tasks_load(engine->loader, tasks, count);
+    kiln_tasks_expect(engine->loader, tasks, count);
     for (size_t done = 0; done < count && !status;) {
         const size_t end = end_of_group(tasks, done, count);
-        status = kiln_tasks_prepare(engine->runtime, tasks + done, end - done, err);
+        status = kiln_tasks_prepare(engine->loader, tasks + done, end - done, err);
         for (; done < end; done++) release_constants(fresh[done], tasks[done].constants_bound);
     }
-    kiln_tasks_expect(engine->runtime, NULL, 0);
-    kiln_cache_save(kiln_runtime_cache(engine->runtime));
+    kiln_tasks_expect(engine->loader, NULL, 0);
+    kiln_cache_save(kiln_loader_cache(engine->loader));
     for (size_t i = 0; i < count; i++) {
         fresh[i]->task = tasks[i];
         if (!status && !kiln_table_put(&engine->tasks, fresh[i]->key, fresh[i])) status = kiln_out_of_memory(err);
@@ -136,7 +136,7 @@ void kiln_engine_release_task(kiln_engine *engine, kiln_task *task) {
     shared_task *shared = (shared_task *)task;
     if (!shared || --shared->references) return;
     if (kiln_table_find(&engine->tasks, shared->key) == shared) kiln_table_remove(&engine->tasks, shared->key);
-    kiln_task_release(engine->runtime, task);
+    kiln_task_release(engine->loader, task);
     release_constants(shared, 0);
     free(shared);
 }

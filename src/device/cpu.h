@@ -4,28 +4,28 @@
 
 #include <kiln/backend.h>
 
-typedef struct kiln_host_call {
+typedef struct kiln_cpu_arguments {
     const void *parameters;
     void *const *buffers; /* one for each binding */
     void *workspace;      /* this worker's own: the launch's workspace_bytes, aligned to KILN_ALIGNMENT */
-} kiln_host_call;
+} kiln_cpu_arguments;
 
 /* Called once for each task, from any worker. A launch has groups[1] rounds, one after another, of groups[0] tasks.
  * Their numbers run on from round to round. */
-typedef void kiln_host_function(const kiln_host_call *call, size_t task);
+typedef void kiln_cpu_function(const kiln_cpu_arguments *call, size_t task);
 
-/* On the CPU, kernel_load()'s binary is a `kiln_host_function *`, and a kiln_buffer is one of these. A recording reads
+/* On the CPU, kernel_load()'s binary is a `kiln_cpu_function *`, and a kiln_buffer is one of these. A recording reads
  * `data` at each replay, so a caller may make its own and point it elsewhere between runs. */
-typedef struct kiln_host_buffer {
+typedef struct kiln_cpu_buffer {
     void *data;
-} kiln_host_buffer;
+} kiln_cpu_buffer;
 
-static inline kiln_range kiln_host_range(kiln_host_buffer *buffer, size_t bytes) {
+static inline kiln_range kiln_cpu_buffer_range(kiln_cpu_buffer *buffer, size_t bytes) {
     return (kiln_range){.buffer = (kiln_buffer *)buffer, .size = bytes};
 }
 
-static inline char *kiln_host_address(kiln_range range) {
-    char *data = range.buffer ? ((kiln_host_buffer *)range.buffer)->data : NULL;
+static inline char *kiln_cpu_address(kiln_range range) {
+    char *data = range.buffer ? ((kiln_cpu_buffer *)range.buffer)->data : NULL;
     return data ? data + range.offset : NULL;
 }
 

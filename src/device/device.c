@@ -57,7 +57,7 @@ static kiln_status open_backend(const kiln_backend *backend, int index, kiln_dev
     return KILN_OK;
 }
 
-kiln_status kiln_device_open_host(int threads, kiln_device **out, kiln_error *err) {
+kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err) {
     KILN_TRY(open_backend(&kiln_cpu_backend, threads, out, err));
     snprintf((*out)->capabilities.info.id, sizeof(*out)->capabilities.info.id, "cpu");
     return KILN_OK;
@@ -74,7 +74,7 @@ kiln_status kiln_device_open(const char *id, kiln_device **out, kiln_error *err)
     *out = NULL;
     const bool automatic = !id || !strcmp(id, "auto");
     if (automatic && kiln_system_may_have_gpu() && kiln_registry_open_best(out)) return KILN_OK;
-    if (automatic || !strcmp(id, "cpu") || !strcmp(id, "cpu:0")) return kiln_device_open_host(0, out, err);
+    if (automatic || !strcmp(id, "cpu") || !strcmp(id, "cpu:0")) return kiln_device_open_cpu(0, out, err);
     kiln_device_address address;
     kiln_status status = kiln_registry_find(id, &address, err);
     if (!status) status = kiln_device_open_at(&address, out, err);
@@ -100,21 +100,21 @@ void kiln_device_release(kiln_device *device) {
 /* ---- Memory ---- */
 
 static kiln_status check_range(const kiln_device *device, kiln_range range, kiln_error *err) {
-    if (range.buffer && (kiln_device_is_host(device) || (range.size && range.size % WORD == 0))) return KILN_OK;
+    if (range.buffer && (kiln_device_is_cpu(device) || (range.size && range.size % WORD == 0))) return KILN_OK;
     if (!range.buffer) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a range has no buffer");
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "a range has %zu bytes, not a positive multiple of 4", range.size);
 }
 
 /* How much of the host's memory a buffer takes. A GPU's driver keeps count of its own. */
 static size_t host_share(const kiln_device *device, size_t size) {
-    return kiln_device_is_host(device) || device->capabilities.info.software ? size : 0;
+    return kiln_device_is_cpu(device) || device->capabilities.info.software ? size : 0;
 }
 
 kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placement where, kiln_range *out,
                                  kiln_error *err) {
     *out = (kiln_range){0};
     const uint64_t limit = device->capabilities.max_buffer_bytes;
-    if (bytes > PTRDIFF_MAX / 2 || (!kiln_device_is_host(device) && bytes > limit / BUFFER_GRANULE * BUFFER_GRANULE))
+    if (bytes > PTRDIFF_MAX / 2 || (!kiln_device_is_cpu(device) && bytes > limit / BUFFER_GRANULE * BUFFER_GRANULE))
         return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory: %zu bytes are more than one buffer on %s holds (%ju)",
                          bytes, device->capabilities.info.id, (uintmax_t)limit);
     const size_t size = kiln_round_up(kiln_max((int64_t)bytes, 1), BUFFER_GRANULE);
@@ -167,7 +167,7 @@ static kiln_status transfer(kiln_device *device, kiln_range range, const char *f
                             kiln_error *err) {
     if (bytes > range.size)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "%zu bytes do not fit a range of %zu", bytes, range.size);
-    const size_t word = kiln_device_is_host(device) ? 1 : WORD;
+    const size_t word = kiln_device_is_cpu(device) ? 1 : WORD;
     for (size_t done = 0, part; done < bytes; done += part) {
         part = kiln_min(bytes - done, TRANSFER_BYTES);
         if (from && part > word) part -= part % word;
@@ -196,7 +196,7 @@ kiln_status kiln_device_read(kiln_device *device, kiln_range from, void *to, siz
 
 static kiln_status check_layout(const kiln_device *device, const kiln_kernel_layout *layout, kiln_error *err) {
     const kiln_capabilities *limits = &device->capabilities;
-    if (kiln_device_is_host(device)) return KILN_OK;
+    if (kiln_device_is_cpu(device)) return KILN_OK;
     if (!layout->group_size || layout->group_size > limits->max_group_size)
         return kiln_fail(err, KILN_UNSUPPORTED, "a group of %u threads, where %s allows 1 to %u", layout->group_size,
                          limits->info.id, limits->max_group_size);
@@ -212,7 +212,7 @@ static kiln_status check_layout(const kiln_device *device, const kiln_kernel_lay
 kiln_status kiln_device_compile(kiln_device *device, const char *source, const kiln_kernel_layout *layout,
                                 kiln_bytes *binary, kiln_error *err) {
     *binary = (kiln_bytes){0};
-    if (kiln_device_is_host(device)) return kiln_fail(err, KILN_UNSUPPORTED, "the CPU compiles no kernels");
+    if (kiln_device_is_cpu(device)) return kiln_fail(err, KILN_UNSUPPORTED, "the CPU compiles no kernels");
     KILN_TRY(check_layout(device, layout, err));
     return in_context(device, device->backend->compile(device->context, source, layout, binary, err),
                       "compiling a kernel", err);
@@ -267,7 +267,7 @@ static kiln_status record(kiln_device *device, const kiln_launch *launches, size
 kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches, size_t count, kiln_recording **out,
                                kiln_error *err) {
     *out = NULL;
-    if (kiln_device_is_host(device)) return record(device, launches, count, out, err);
+    if (kiln_device_is_cpu(device)) return record(device, launches, count, out, err);
     kiln_launch *kept = calloc(count + 1, sizeof *kept); /* those with work to do: CUDA and OpenCL refuse others */
     if (!kept) return kiln_out_of_memory(err);
     size_t kept_count = 0;

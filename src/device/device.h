@@ -8,12 +8,12 @@
 
 const kiln_capabilities *kiln_device_capabilities(const kiln_device *device);
 kiln_device *kiln_device_retain(kiln_device *device);
-static inline bool kiln_device_is_host(const kiln_device *device) {
+static inline bool kiln_device_is_cpu(const kiln_device *device) {
     return kiln_device_capabilities(device)->language == KILN_LANGUAGE_HOST;
 }
 
 /* A CPU device with its own `threads` workers; 0 means the cores that the process may use. */
-kiln_status kiln_device_open_host(int threads, kiln_device **out, kiln_error *err);
+kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err);
 
 /* Sizes are rounded up to what the device needs, so 0 is allowed. The result covers the whole buffer. */
 kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placement where, kiln_range *out,

@@ -25,7 +25,7 @@ static kiln_status attach_memory(kiln_tensor *tensor, kiln_device *device, kiln_
 static kiln_status create(kiln_device *device, kiln_placement where, kiln_type type, int rank, const int64_t *shape,
                           kiln_tensor **out, kiln_error *err) {
     if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the tensor");
-    if (!device || kiln_device_is_host(device)) return kiln_tensor_allocate(type, rank, shape, out, err);
+    if (!device || kiln_device_is_cpu(device)) return kiln_tensor_allocate(type, rank, shape, out, err);
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
     const kiln_status status = attach_memory(*out, device, where, err);
     if (status) {

@@ -241,7 +241,7 @@ static void visit_backend(const char *name, device_visitor *visit, void *user) {
 void kiln_devices_visit(device_visitor *visit, void *user) {
     kiln_device *host;
     kiln_error err;
-    if (kiln_device_open_host(0, &host, &err))
+    if (kiln_device_open_cpu(0, &host, &err))
         visit_absent("cpu", &err, visit, user);
     else
         visit(user, kiln_device_describe(host));

@@ -11,7 +11,7 @@ struct kiln_codes {
     kiln_view numbers, codes, zero, scale;
 };
 
-bool kiln_is_for_host(const kiln_builder *b) { return b->for_host; }
+bool kiln_is_for_cpu(const kiln_builder *b) { return b->for_cpu; }
 
 static kiln_view as_stored(kiln_view x) {
     x.type = kiln_type_storage(x.type);
@@ -20,7 +20,7 @@ static kiln_view as_stored(kiln_view x) {
 
 void kiln_note_codes(kiln_builder *b, kiln_view numbers, kiln_view codes, kiln_view zero, kiln_view scale) {
     const bool suits = codes.type == KILN_I32 || (kiln_type_is_integer(codes.type) && kiln_type_size(codes.type) == 1);
-    if (!b->for_host || !suits || (zero.block && zero.type != codes.type) || !kiln_view_count(&codes)) return;
+    if (!b->for_cpu || !suits || (zero.block && zero.type != codes.type) || !kiln_view_count(&codes)) return;
     codes = as_stored(codes);
     zero = zero.block ? as_stored(zero) : kiln_scalar_int(b, codes.type, 0);
     struct kiln_codes *note = kiln_scratch(b, 1, sizeof *note);
@@ -78,7 +78,7 @@ static bool find_note(const kiln_builder *b, kiln_view x, struct kiln_codes *out
 
 /* With a zero point and a scale that vary only along `axis`, if that is not -1. */
 static bool find_codes(const kiln_builder *b, kiln_view x, int axis, struct kiln_codes *out) {
-    return find_note(b, x, out) && kiln_is_code(out->codes.type) && varies_only_along(&out->zero, axis) &&
+    return find_note(b, x, out) && kiln_is_quantized(out->codes.type) && varies_only_along(&out->zero, axis) &&
            varies_only_along(&out->scale, axis);
 }
 

@@ -57,7 +57,7 @@ static bool has_long_planes(kiln_view x) {
 
 kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, const kiln_slide *slides) {
     require_spatial(b, x);
-    if (b->for_host && has_long_planes(x)) {
+    if (b->for_cpu && has_long_planes(x)) {
         kiln_view planes = x;
         planes.shape[0] *= x.shape[1];
         planes.shape[1] = 1;
@@ -66,14 +66,14 @@ kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, cons
         return kiln_reshape(b, y, KILN_SHAPE_OF(x));
     }
     const kiln_type type = x.type;
-    const bool may_take_codes =
-        b->for_host && reduction == KILN_MAXIMUM && x.shape[1] >= KILN_POOLED_CODES && kiln_view_count(&x);
+    const bool may_take_codes = b->for_cpu && reduction == KILN_MAXIMUM &&
+                                x.shape[1] >= KILN_MIN_QUANTIZED_POOL_CHANNELS && kiln_view_count(&x);
     kiln_coded coded;
     if (may_take_codes && kiln_find_coded(b, x, &coded))
         return kiln_with_codes(b, coded, kiln_pool(b, reduction, coded.codes, slides));
     if (kiln_type_is_float(type))
         x = kiln_widen(b, x);
-    else if (!may_take_codes || !kiln_is_code(type))
+    else if (!may_take_codes || !kiln_is_quantized(type))
         x = kiln_cast(b, x, kiln_type_size(type) < 4 ? KILN_F32 : KILN_F64);
     kiln_view input;
     kiln_step step = {KILN_WINDOW, 1, .inputs = &input, .window = {.reduction = reduction, .count_end = {1, 1, 1}}};
@@ -155,7 +155,7 @@ kiln_view kiln_conv(kiln_builder *b, kiln_view x, kiln_view weights, int64_t gro
 
     kiln_code_product codes;
     const bool coded = kiln_find_code_product(b, x, weights, 0, &codes);
-    if (b->for_host && !coded && groups == 1 && kiln_type_compute(x.type) == KILN_F32 &&
+    if (b->for_cpu && !coded && groups == 1 && kiln_type_compute(x.type) == KILN_F32 &&
         gains_by_phases(x, weights, own))
         return convolve_phases(b, x, weights, own[0].dilation);
     kiln_view inputs[2];

@@ -38,7 +38,7 @@ int64_t kiln_size_mul(kiln_builder *b, int64_t x, int64_t y);
 int64_t kiln_extent(kiln_view x, int first, int end);
 
 /* Whether the steps will run on the CPU. */
-bool kiln_is_for_host(const kiln_builder *b);
+bool kiln_is_for_cpu(const kiln_builder *b);
 
 /* ---- Constants ---- */
 
@@ -173,5 +173,5 @@ void kiln_keep_exact(kiln_builder *b, kiln_view sums);
 /* softmax(scale * Q K^T + mask) V, for [..., M, K], [..., N, K] and [..., N, E]. Leading axes and the additive mask
  * broadcast; a zeroed mask is none. */
 kiln_view kiln_attention(kiln_builder *b, kiln_view q, kiln_view k, kiln_view v, kiln_view mask, double scale);
-/* Only if kiln_is_for_host(). `operands` are as in step.h, and none is empty; zeroed lengths are none. */
+/* Only if kiln_is_for_cpu(). `operands` are as in step.h, and none is empty; zeroed lengths are none. */
 kiln_view kiln_recur(kiln_builder *b, kiln_cell cell, bool backward, kiln_view operands[5]);

@@ -15,7 +15,7 @@ struct kiln_builder {
     kiln_error *err;
     /* Sets the block's `data`, or leaves by `escape`. */
     void (*evaluate)(kiln_builder *b, int block);
-    bool for_host;
+    bool for_cpu;
     struct kiln_codes **notes; /* of kiln_note_codes(), for the first `note_count` blocks */
     int note_count;
 };

@@ -20,7 +20,7 @@
  */
 enum { KILN_INPUT_ZERO = 2, KILN_WEIGHTS_ZERO };
 /* There, a window's MAXIMUM may be of codes too, with at least this many channels. */
-#define KILN_POOLED_CODES 16
+#define KILN_MIN_QUANTIZED_POOL_CHANNELS 16
 
 typedef enum kiln_primitive {
     /* The expression, element by element. All views have one shape; any types. */
@@ -164,7 +164,7 @@ typedef struct kiln_step {
     };
     const kiln_node *node; /* the one that it came from, or that its main work did */
     bool exact; /* the f32 operands hold integers whose sums f32 holds too, and must stay exact: no Winograd, no f16 */
-    bool rough; /* on the CPU, its f32 operands may be multiplied, and a few products added, in f16 */
+    bool fp16_accumulation; /* on the CPU, its f32 operands may be multiplied, and a few products added, in f16 */
 } kiln_step;
 
 /* Puts the node's name and operator before the message. `node` may be NULL. */
@@ -181,11 +181,11 @@ int64_t kiln_step_reach(const kiln_step *step, int index);
 /* Adds all that decides the result but the inputs' contents. */
 void kiln_step_hash(kiln_hash *hash, const kiln_step *step);
 
-static inline bool kiln_is_code(kiln_type type) { return type == KILN_U8 || type == KILN_I8; }
+static inline bool kiln_is_quantized(kiln_type type) { return type == KILN_U8 || type == KILN_I8; }
 
-static inline bool kiln_takes_codes(const kiln_step *step) {
+static inline bool kiln_step_is_quantized(const kiln_step *step) {
     return (step->primitive == KILN_CONV || step->primitive == KILN_MATMUL || step->primitive == KILN_WINDOW) &&
-           kiln_is_code(step->inputs[0].type);
+           kiln_is_quantized(step->inputs[0].type);
 }
 
 /* Input `index`, or the output if that is input_count. */

@@ -2,7 +2,7 @@
 
 #include "base/math.h"
 
-void kiln_slice_whole(kiln_slice *slice, const kiln_step *step) {
+void kiln_step_part_whole(kiln_step_part *slice, const kiln_step *step) {
     slice->step = *step;
     slice->step.inputs = slice->inputs;
     slice->step.instructions = slice->instructions;
@@ -57,7 +57,7 @@ static void keep_taps(kiln_step *step, int axis, int64_t first, int64_t count, i
     step->window.count_end[a] -= skipped;
 }
 
-void kiln_slice_keep(kiln_slice *slice, int axis, int64_t first, int64_t count, int64_t gap) {
+void kiln_step_part_keep(kiln_step_part *slice, int axis, int64_t first, int64_t count, int64_t gap) {
     kiln_step *step = &slice->step;
     for (int i = 0; i <= step->input_count; i++) {
         if (!view_follows(step, i, axis)) continue;

@@ -4,14 +4,14 @@
 #include "ir/step.h"
 
 /* A step that owns its lists, and so is not to be copied by assignment. */
-typedef struct kiln_slice {
+typedef struct kiln_step_part {
     kiln_step step;
     kiln_view inputs[KILN_MAX_INPUTS];
     kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
-} kiln_slice;
+} kiln_step_part;
 
-void kiln_slice_whole(kiln_slice *slice, const kiln_step *step);
+void kiln_step_part_whole(kiln_step_part *slice, const kiln_step *step);
 /* Whether positions along this axis of the output may be computed apart. A scatter's must then run in order. */
 bool kiln_step_is_free_along(const kiln_step *step, int axis);
 /* Keeps `count` positions of a free axis, `gap` apart. The inputs shrink to what those read. */
-void kiln_slice_keep(kiln_slice *slice, int axis, int64_t first, int64_t count, int64_t gap);
+void kiln_step_part_keep(kiln_step_part *slice, int axis, int64_t first, int64_t count, int64_t gap);

@@ -37,9 +37,9 @@ typedef struct kiln_binding {
 } kiln_binding;
 
 typedef struct kiln_recipe_launch {
-    kiln_host_function *function; /* on the CPU */
-    const char *source;           /* on a GPU: the whole text, prelude included */
-    uint32_t group_size;          /* on a GPU */
+    kiln_cpu_function *function; /* on the CPU */
+    const char *source;          /* on a GPU: the whole text, prelude included */
+    uint32_t group_size;         /* on a GPU */
     uint32_t groups[3];
     int binding_count;
     kiln_binding bindings[KILN_MAX_BINDINGS];
@@ -64,7 +64,7 @@ typedef struct kiln_pack {
 typedef struct kiln_lines {
     /* It stands for the recipe's last launch, and reads only what lines [first, end) depend on. Any launches before
      * that one read only the weights. May be NULL. */
-    void (*run)(const kiln_host_call *call, int64_t first, int64_t end);
+    void (*run)(const kiln_cpu_arguments *call, int64_t first, int64_t end);
     int64_t grain;       /* fewer lines take about as long as this many */
     double seconds;      /* for all of them, on one thread */
     double weight_bytes; /* that each call reads */

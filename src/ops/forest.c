@@ -99,9 +99,9 @@ static void make_constants(kiln_builder *b, const kiln_forest *f, kiln_type type
     enum { WORDS = sizeof(kiln_fork) / sizeof(int32_t) };
     enum { FEATURE = offsetof(kiln_fork, feature) / sizeof(int32_t) };
     t->roots = kiln_cast(b, kiln_int_vector(b, f->roots), KILN_I32);
-    if (kiln_is_for_host(b)) adapt_for_walks(b, f, type, t);
+    if (kiln_is_for_cpu(b)) adapt_for_walks(b, f, type, t);
     t->all_forks = kiln_constant(b, KILN_F64, KILN_INTS(f->node_count, KILN_FORK_DOUBLES), t->forks);
-    if (kiln_is_for_host(b)) return;
+    if (kiln_is_for_cpu(b)) return;
     const kiln_view words = kiln_constant(b, KILN_I32, KILN_INTS(f->node_count, WORDS), t->forks);
     t->features = kiln_dense(b, kiln_pick(b, words, 1, FEATURE));
     t->next = kiln_reshape(b, kiln_slice(b, words, 1, FEATURE + 1, KILN_WAYS), KILN_INTS(f->node_count * KILN_WAYS));
@@ -191,7 +191,7 @@ kiln_view kiln_forest_scores(kiln_builder *b, const kiln_forest *forest, kiln_vi
     for (int i = 0; i < forest->roots.count; i++) require_index(b, forest->roots.at[i], forest->node_count, "root");
     tables t = {.depth = depth_of(b, forest)};
     const int64_t examples = x.shape[0];
-    const bool on_host = kiln_is_for_host(b);
+    const bool on_host = kiln_is_for_cpu(b);
     if (!x.shape[1] && !t.depth) x = kiln_filled(b, x.type, KILN_INTS(examples, 1), 0); /* leaves read a feature too */
     tabulate_tests(b, forest, x, &t);
     tabulate_votes(b, forest, x.type, &t);

@@ -1,6 +1,6 @@
 /* Tree ensembles: each operator's attributes, as a forest. */
-#include "ops/forest.h"
 #include "ops/cpu_fallback.h"
+#include "ops/forest.h"
 #include "ops/ml.h"
 
 #include <inttypes.h>

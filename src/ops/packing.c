@@ -164,7 +164,7 @@ static kiln_view multiply_nibbles(kiln_builder *b, kiln_view x, const blocked_we
         kiln_has_input(b, 3) ? kiln_unary(b, KILN_OP_NEG, kiln_mul(b, kiln_cast(b, w->zeros, KILN_F32), scales))
                              : kiln_scalar(b, KILN_F32, 8)};
     const int64_t operations = kiln_size_mul(b, kiln_size_mul(b, m, w->n), 2 * w->k);
-    const kiln_call_plan call = {"nibbles", .operations = (uint64_t)operations, .kernel = &kiln_cpu_matmul_nibbles};
+    const kiln_call_plan call = {"nibbles", .operations = (uint64_t)operations, .kernel = &kiln_cpu_matmul_int4};
     const kiln_view y = kiln_call(b, call, inputs, KILN_COUNT(inputs), KILN_F32, KILN_INTS(m, w->n));
     x.shape[x.rank - 1] = w->n;
     return kiln_cast(b, kiln_reshape(b, y, KILN_SHAPE_OF(x)), x.type);
@@ -174,7 +174,7 @@ static kiln_view multiply_nibbles(kiln_builder *b, kiln_view x, const blocked_we
 static void lower_matmul_nbits(kiln_builder *b) {
     const kiln_view x = kiln_float_input(b, 0);
     const blocked_weights w = node_weights(b);
-    const bool as_stored = kiln_is_for_host(b) && w.bits == 4 && w.block % KILN_NIBBLE_BLOCK == 0 &&
+    const bool as_stored = kiln_is_for_cpu(b) && w.bits == 4 && w.block % KILN_INT4_BLOCK == 0 &&
                            !kiln_has_input(b, 4) && w.bytes.type == KILN_U8 && x.type != KILN_F64 && x.rank &&
                            x.shape[x.rank - 1] == w.k;
     const kiln_view product = as_stored ? multiply_nibbles(b, x, &w)

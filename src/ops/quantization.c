@@ -68,7 +68,7 @@ static kiln_view quantize_piece(kiln_builder *b, kiln_view x, kiln_quantizer q, 
 
 /* On the CPU, a concatenation is quantised piece by piece, so that it is never made of floats. */
 kiln_view kiln_quantize(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_type type) {
-    if (!kiln_is_for_host(b) || !kiln_is_code(type) || !is_known_number(b, q.scale) || !is_known_number(b, q.zero))
+    if (!kiln_is_for_cpu(b) || !kiln_is_quantized(type) || !is_known_number(b, q.scale) || !is_known_number(b, q.zero))
         return quantize_in(b, KILN_F32, x, q, type);
     const kiln_view *pieces;
     int axis;
@@ -117,7 +117,7 @@ static kiln_view ends_of_parts(kiln_builder *b, kiln_view x) {
 
 kiln_quantizer kiln_fit_quantizer(kiln_builder *b, kiln_view x) {
     x = to_f32(b, x);
-    if (kiln_is_for_host(b) && kiln_elements(x) > KILN_RANGE_PART) x = ends_of_parts(b, x);
+    if (kiln_is_for_cpu(b) && kiln_elements(x) > KILN_RANGE_PART) x = ends_of_parts(b, x);
     const kiln_view low = range_end(b, x, KILN_MINIMUM, KILN_OP_MIN);
     const kiln_view width = kiln_sub(b, range_end(b, x, KILN_MAXIMUM, KILN_OP_MAX), low);
     const kiln_view scale = kiln_select(b, kiln_equals(b, width, 0), kiln_number(b, x, 1),

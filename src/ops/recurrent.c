@@ -202,7 +202,7 @@ static bool can_fuse(kiln_builder *b, const cell *c, kiln_view x, int64_t direct
     for (int i = 0; i < each * directions; i++)
         if (c->functions[i].activation != kiln_find_activation(b, cell_kinds[kiln_variant(b)].defaults[i % each]))
             return false;
-    return kiln_is_for_host(b) && kiln_variant(b) != QUANTIZED_LSTM && x.type == KILN_F32 && kiln_view_count(&x) &&
+    return kiln_is_for_cpu(b) && kiln_variant(b) != QUANTIZED_LSTM && x.type == KILN_F32 && kiln_view_count(&x) &&
            c->width && isinf(c->clip) && !c->coupled && !kiln_has_input(b, 7);
 }
 

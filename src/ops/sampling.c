@@ -44,7 +44,7 @@ static neighbours neighbours_along(kiln_builder *b, const kiln_sampler *s, kiln_
 
 /* Steps on all points at once need the pictures rearranged, which repays itself with many channels and many points. */
 static bool suits_sampling_in_place(const kiln_builder *b, const kiln_sampler *s, kiln_view x, kiln_view coordinates) {
-    if (!kiln_is_for_host(b) || x.type != KILN_F32 || coordinates.type != KILN_F32 || x.rank > 2 + KILN_SAMPLED_AXES)
+    if (!kiln_is_for_cpu(b) || x.type != KILN_F32 || coordinates.type != KILN_F32 || x.rank > 2 + KILN_SAMPLED_AXES)
         return false;
     for (int axis = 2; axis < x.rank; axis++)
         if (x.shape[axis] > 1 << 22) return false;

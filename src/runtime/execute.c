@@ -36,15 +36,15 @@ static kiln_status record_steps(const kiln_plan *plan, kiln_segment *segment, bo
     kiln_launch *launches = calloc(count + 1, sizeof *launches), *next = launches;
     if (!launches) return kiln_out_of_memory(err);
     for (size_t first = segment->first, end; first < segment->end; first = end) {
-        kiln_chain *chain = plan->chain_of_step[first];
+        kiln_fused_group *group = plan->group_of_step[first];
         end = kiln_plan_launch_end(plan, first);
         for (size_t i = first; i < end; i++) {
             const kiln_task_memory memory = memory_of_step(plan, i);
             kiln_task_launches(plan->task_of_step[i], &memory, next);
             next += plan->task_of_step[i]->launch_count;
-            if (chain) *chain->links[i - first].launch = *--next;
+            if (group) *group->members[i - first].launch = *--next;
         }
-        if (chain) *next++ = kiln_chain_launch(chain, timed);
+        if (group) *next++ = kiln_fused_group_launch(group, timed);
     }
     const kiln_status status =
         kiln_device_record(plan->engine->device, launches, (size_t)(next - launches), &segment->recording, err);
@@ -130,14 +130,14 @@ static void report_step(const kiln_plan *plan, size_t index, double seconds, con
 
 static kiln_status run_step_by_step(const kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
     for (size_t first = 0, end; first < plan->stage.program.steps.count; first = end) {
-        const kiln_chain *chain = plan->chain_of_step[first];
+        const kiln_fused_group *group = plan->group_of_step[first];
         const bool on_device = plan->task_of_step[first] != NULL;
         double seconds = -kiln_seconds();
         KILN_TRY(on_device ? time_on_device(plan, first, &seconds, err) : run_on_host(plan, first, err));
         if (!on_device) seconds += kiln_seconds();
         end = kiln_plan_launch_end(plan, first);
         for (size_t i = first; profiler && i < end; i++)
-            report_step(plan, i, chain ? seconds * kiln_chain_share(chain, (int)(i - first)) : seconds, profiler);
+            report_step(plan, i, group ? seconds * kiln_fused_group_share(group, (int)(i - first)) : seconds, profiler);
     }
     return KILN_OK;
 }

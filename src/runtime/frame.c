@@ -46,16 +46,17 @@ kiln_tensor *kiln_frame_find(const kiln_frame *frame, const kiln_model *model, i
 }
 
 /* The CPU reads inputs where they are, unless that is on a device or strided. A GPU has a copy of its own. */
-static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, const kiln_leaf *leaf, kiln_error *err) {
-    if (leaf->tensor) return kiln_tensor_copy(kiln_leaf_tensor(leaf, frame->tensors), leaf->tensor, err);
-    plan->pointers[leaf->view.block].data = kiln_leaf_tensor(leaf, frame->tensors)->data;
+static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, const kiln_stage_io *io, kiln_error *err) {
+    if (io->tensor) return kiln_tensor_copy(kiln_stage_io_tensor(io, frame->tensors), io->tensor, err);
+    plan->pointers[io->view.block].data = kiln_stage_io_tensor(io, frame->tensors)->data;
     return KILN_OK;
 }
 
 static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
-    const kiln_leaf *leaves = plan->stage.inputs.items;
+    const kiln_stage_io *leaves = plan->stage.inputs.items;
     for (size_t i = 0; i < plan->stage.inputs.count; i++) {
-        if (!leaves[i].view.block || leaves[i].tensor || kiln_leaf_tensor(&leaves[i], frame->tensors)->data) continue;
+        if (!leaves[i].view.block || leaves[i].tensor || kiln_stage_io_tensor(&leaves[i], frame->tensors)->data)
+            continue;
         kiln_tensor *dense = NULL;
         KILN_TRY(kiln_tensor_duplicate(frame->tensors[leaves[i].value], &dense, err));
         kiln_frame_hold(frame, leaves[i].value, dense);
@@ -66,16 +67,16 @@ static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *e
 }
 
 /* The tensor that an output array will be found in once the plan has run. */
-static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_leaf *leaf, kiln_tensor **out,
+static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_stage_io *io, kiln_tensor **out,
                                kiln_error *err) {
-    const kiln_view *view = &leaf->view;
-    const kiln_destination destination = leaf->item < 0 ? frame->destinations[leaf->value] : (kiln_destination){0};
-    if (!view->block || !kiln_device_is_host(plan->engine->device)) {
-        *out = kiln_tensor_retain(leaf->tensor);
+    const kiln_view *view = &io->view;
+    const kiln_destination destination = io->item < 0 ? frame->destinations[io->value] : (kiln_destination){0};
+    if (!view->block || !kiln_device_is_cpu(plan->engine->device)) {
+        *out = kiln_tensor_retain(io->tensor);
         return KILN_OK;
     }
     kiln_tensor *tensor = destination.target;
-    if (!tensor || !kiln_is_array_of(tensor, view->type, view->rank, view->shape)) tensor = leaf->tensor;
+    if (!tensor || !kiln_is_array_of(tensor, view->type, view->rank, view->shape)) tensor = io->tensor;
     if (tensor) {
         kiln_tensor_retain(tensor);
     } else {
@@ -83,7 +84,7 @@ static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_le
                                            err));
         /* Unless the caller will keep it, it serves the next run too. */
         if (!destination.handed_over && !plan->engine->options->plain_allocation)
-            leaf->tensor = kiln_tensor_retain(tensor);
+            io->tensor = kiln_tensor_retain(tensor);
     }
     plan->pointers[view->block].data = tensor->data;
     *out = tensor;
@@ -98,16 +99,16 @@ static kiln_status make_zeros(const kiln_view *view, kiln_tensor **out, kiln_err
 
 static kiln_status add_outputs(kiln_frame *frame, kiln_plan *plan, bool as_zeros, kiln_error *err) {
     for (size_t i = 0; i < plan->stage.outputs.count; i++) {
-        kiln_leaf *leaf = &plan->stage.outputs.items[i];
+        kiln_stage_io *io = &plan->stage.outputs.items[i];
         kiln_tensor *tensor = NULL;
-        if (leaf->kind != KILN_ARRAY)
-            KILN_TRY(kiln_tensor_create_container(leaf->kind, leaf->view.type, leaf->item_count, &tensor, err));
+        if (io->kind != KILN_ARRAY)
+            KILN_TRY(kiln_tensor_create_container(io->kind, io->view.type, io->item_count, &tensor, err));
         else
-            KILN_TRY(as_zeros ? make_zeros(&leaf->view, &tensor, err) : bind_output(frame, plan, leaf, &tensor, err));
-        if (leaf->item < 0)
-            kiln_frame_hold(frame, leaf->value, tensor);
+            KILN_TRY(as_zeros ? make_zeros(&io->view, &tensor, err) : bind_output(frame, plan, io, &tensor, err));
+        if (io->item < 0)
+            kiln_frame_hold(frame, io->value, tensor);
         else
-            frame->tensors[leaf->value]->items[leaf->item] = tensor;
+            frame->tensors[io->value]->items[io->item] = tensor;
     }
     return KILN_OK;
 }

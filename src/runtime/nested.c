@@ -1,9 +1,9 @@
 /* Loops and branches that cannot be unrolled while planning. Each of their graphs is a model with plans of its own,
  * which is run from here as often as the data asks. */
+#include "device/copy.h"
 #include "ir/edit.h"
 #include "ops/op.h"
 #include "runtime/session.h"
-#include "device/copy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,14 +14,14 @@ typedef struct nest {
     const kiln_request *outer;
     const kiln_node *node;
     const kiln_graph *graph;
-    kiln_path *body;
+    kiln_submodel *body;
     kiln_error *err;
 } nest;
 
 static kiln_status extract_graph(kiln_network *network, void *user, kiln_error *err) {
     const nest *n = user;
     kiln_editor e = kiln_edit(network, 0, err);
-    kiln_edit_extract(&e, &n->outer->path->model->network, n->node, n->graph);
+    kiln_edit_extract(&e, &n->outer->submodel->model->network, n->node, n->graph);
     return e.status;
 }
 
@@ -29,12 +29,12 @@ static kiln_status make_body(nest *n, kiln_hash key) {
     if (!(n->body = calloc(1, sizeof *n->body))) return kiln_out_of_memory(n->err);
     kiln_model *model = NULL;
     kiln_status status = kiln_model_derive(NULL, extract_graph, n, &model, n->err);
-    if (!status) status = kiln_path_create(model, n->body, n->err);
+    if (!status) status = kiln_submodel_create(model, n->body, n->err);
     if (!status) status = kiln_frame_create(model, &n->body->frame, n->err);
     for (size_t i = 0; !status && i < n->graph->outputs.count; i++)
         n->body->frame.destinations[model->network.main.outputs.items[i]].handed_over = true;
-    if (!status && !kiln_table_put(&n->outer->path->bodies, key, n->body)) status = kiln_out_of_memory(n->err);
-    if (status) kiln_paths_free(&n->body);
+    if (!status && !kiln_table_put(&n->outer->submodel->bodies, key, n->body)) status = kiln_out_of_memory(n->err);
+    if (status) kiln_submodels_free(&n->body);
     return status;
 }
 
@@ -46,14 +46,14 @@ static kiln_status find_body(nest *n, const char *name, int inputs, int outputs)
                          inputs, outputs);
     const kiln_hash key = kiln_hash_number((uintptr_t)attribute);
     n->graph = attribute->graph;
-    n->body = kiln_table_find(&n->outer->path->bodies, key);
+    n->body = kiln_table_find(&n->outer->submodel->bodies, key);
     return n->body ? KILN_OK : make_body(n, key);
 }
 
 /* NULL for an input that is left out. */
 static kiln_tensor *input_of(const nest *n, int index) {
     const int value = index < n->node->input_count ? n->node->inputs[index] : KILN_NO_VALUE;
-    return kiln_frame_find(&n->session->frame, n->outer->path->model, value);
+    return kiln_frame_find(&n->session->frame, n->outer->submodel->model, value);
 }
 
 static kiln_status read_number(kiln_tensor *tensor, int64_t *out, kiln_error *err) {

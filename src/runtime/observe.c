@@ -30,7 +30,7 @@ static kiln_status find_inputs(const kiln_frame *frame, const kiln_model *model,
 static kiln_status run_between(kiln_session *session, const kiln_request *request, kiln_plan *plan,
                                kiln_tensor **tensors, kiln_error *err) {
     const kiln_observer *observer = &session->observer;
-    const kiln_model *model = request->path->model;
+    const kiln_model *model = request->submodel->model;
     const kiln_node *node = plan->stage.first_node;
     kiln_frame *frame = &session->frame;
     kiln_tensor **inputs = tensors + node->input_count, **outputs = inputs + node->input_count;

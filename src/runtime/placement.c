@@ -9,7 +9,7 @@ static kiln_status make_plan_on(kiln_engine *engine, const kiln_model *model, co
     kiln_plan *plan = calloc(1, sizeof *plan);
     if (!plan) return kiln_out_of_memory(err);
     plan->engine = engine;
-    plan->stage.for_host = kiln_device_is_host(engine->device);
+    plan->stage.for_cpu = kiln_device_is_cpu(engine->device);
     plan->stage.may_nest = !engine->options->debug;
     plan->stage.preparations = &engine->preparations;
     const size_t limit = engine->options->debug ? first + 1 : model->network.main.nodes.count;

@@ -1,11 +1,11 @@
 /* A run: tensors enter the frame, pass through each stage's plan, and are delivered. */
-#include "runtime/session.h"
 #include "device/copy.h"
+#include "runtime/session.h"
 
 #include <stdlib.h>
 
 static kiln_status take_inputs(kiln_session *session, const kiln_request *request, kiln_error *err) {
-    const kiln_model *model = request->path->model;
+    const kiln_model *model = request->submodel->model;
     KILN_TRY(kiln_check_inputs(model, request->inputs, request->input_count, err));
     session->figures = (kiln_session_figures){0};
     for (size_t i = 0; i < request->input_count; i++) {
@@ -32,7 +32,7 @@ static bool overlap(const kiln_tensor *array, const kiln_tensor *other) {
 /* On the CPU a result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. */
 static void set_destinations(kiln_session *session, const kiln_request *request, bool clear) {
     enum { MOST_PAIRS = 1 << 18 }; /* past which it is quicker to copy the results */
-    const kiln_graph *graph = &request->path->model->network.main;
+    const kiln_graph *graph = &request->submodel->model->network.main;
     const bool in_place = !clear && request->input_count * graph->outputs.count <= MOST_PAIRS;
     for (size_t i = 0; request->outputs && i < graph->outputs.count; i++) {
         kiln_tensor *given = request->outputs[i];
@@ -45,10 +45,10 @@ static void set_destinations(kiln_session *session, const kiln_request *request,
 }
 
 /* Finds the plan that begins at node `first`, and counts it. */
-static kiln_status begin_stage(kiln_session *session, kiln_path *path, size_t first, kiln_plan **plan,
+static kiln_status begin_stage(kiln_session *session, kiln_submodel *submodel, size_t first, kiln_plan **plan,
                                kiln_error *err) {
     KILN_TRY(kiln_engine_check_cancelled(session->engine, err));
-    KILN_TRY(kiln_session_find_plan(session, path, first, plan, err));
+    KILN_TRY(kiln_session_find_plan(session, submodel, first, plan, err));
     const kiln_session_figures *own = &(*plan)->figures;
     kiln_session_figures *total = &session->figures;
     total->flops += own->flops;
@@ -64,7 +64,7 @@ static void end_stage(kiln_plan *plan) {
 
 kiln_status kiln_session_run_stages(kiln_session *session, const kiln_request *request, kiln_error *err) {
     enum { HELD_PER_NODE = 128 };
-    const kiln_model *model = request->path->model;
+    const kiln_model *model = request->submodel->model;
     const kiln_profiler *profiler = request->profiler;
     const bool observed = session->observer.before || session->observer.after;
     kiln_status status = KILN_OK;
@@ -72,7 +72,7 @@ kiln_status kiln_session_run_stages(kiln_session *session, const kiln_request *r
         const kiln_node *node = &model->network.main.nodes.items[next];
         const double began = profiler ? kiln_seconds() : 0;
         kiln_plan *plan = NULL;
-        if ((status = begin_stage(session, request->path, next, &plan, err))) break;
+        if ((status = begin_stage(session, request->submodel, next, &plan, err))) break;
         status = plan->stage.nested ? kiln_session_run_nested(session, request, node, err)
                  : observed         ? kiln_session_run_observed(session, request, plan, err)
                                     : kiln_frame_run(&session->frame, plan, profiler, err);
@@ -102,8 +102,8 @@ static kiln_status make_output(const kiln_session *session, kiln_tensor *result,
 }
 
 static kiln_status deliver(kiln_session *session, const kiln_request *request, size_t index, kiln_error *err) {
-    const int value = request->path->model->network.main.outputs.items[index];
-    kiln_tensor *result = kiln_frame_find(&session->frame, request->path->model, value),
+    const int value = request->submodel->model->network.main.outputs.items[index];
+    kiln_tensor *result = kiln_frame_find(&session->frame, request->submodel->model, value),
                 *target = request->outputs[index];
     if (target && result->kind == KILN_ARRAY && kiln_is_array_of(target, result->type, result->rank, result->shape))
         return kiln_tensor_copy(result, target, err);
@@ -118,7 +118,7 @@ static kiln_status deliver(kiln_session *session, const kiln_request *request, s
 
 /* Gives the caller the new tensors if all went well, and empties the frame. */
 static kiln_status end_run(kiln_session *session, const kiln_request *request, kiln_status status) {
-    const kiln_model *model = request->path->model;
+    const kiln_model *model = request->submodel->model;
     for (size_t i = 0; request->outputs && i < kiln_model_output_count(model); i++) {
         if (!session->made[i]) continue;
         kiln_tensor_release(status ? session->made[i] : request->outputs[i]);
@@ -127,7 +127,7 @@ static kiln_status end_run(kiln_session *session, const kiln_request *request, k
     }
     set_destinations(session, request, true);
     kiln_frame_release(&session->frame, model, SIZE_MAX);
-    kiln_recycler_end_run(&session->engine->results);
+    kiln_output_pool_end_run(&session->engine->results);
     if (session->options.plain_allocation) {
         kiln_engine_release_memory(&session->cpu);
         kiln_engine_release_memory(&session->gpu);
@@ -136,7 +136,7 @@ static kiln_status end_run(kiln_session *session, const kiln_request *request, k
 }
 
 kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
-    const kiln_model *model = request->path->model;
+    const kiln_model *model = request->submodel->model;
     kiln_status status = take_inputs(session, request, err);
     if (!status) set_destinations(session, request, false);
     if (!status) status = kiln_session_run_stages(session, request, err);
@@ -149,10 +149,10 @@ kiln_status kiln_session_serve(kiln_session *session, const kiln_request *reques
 
 static kiln_status size_outputs(kiln_session *session, const kiln_request *request, const kiln_stage *stage,
                                 kiln_error *err) {
-    const size_t count = kiln_model_output_count(request->path->model);
+    const size_t count = kiln_model_output_count(request->submodel->model);
     kiln_view *views = calloc(count + 1, sizeof *views);
     kiln_status status =
-        views && kiln_stage_output_views(stage, request->path->model, views) ? KILN_OK : kiln_out_of_memory(err);
+        views && kiln_stage_output_views(stage, request->submodel->model, views) ? KILN_OK : kiln_out_of_memory(err);
     for (size_t i = 0; i < count && !status; i++) {
         const kiln_view *view = &views[i];
         if (view->type && request->owned[i] &&
@@ -169,8 +169,8 @@ kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *r
     kiln_plan *plan = NULL;
     atomic_store(&session->cancelled, false);
     kiln_status status = take_inputs(session, request, err);
-    if (!status && request->path->model->network.main.nodes.count)
-        status = begin_stage(session, request->path, 0, &plan, err);
+    if (!status && request->submodel->model->network.main.nodes.count)
+        status = begin_stage(session, request->submodel, 0, &plan, err);
     if (!status && plan && allocate) status = kiln_plan_make_ready(plan, err);
     if (!status && plan && allocate && request->outputs && !plan->stage.evaluated)
         status = size_outputs(session, request, &plan->stage, err);
@@ -198,9 +198,9 @@ kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inp
                                   const size_t *wanted, kiln_tensor **outputs, size_t output_count, kiln_error *err) {
     KILN_TRY(kiln_session_check_idle(session, err));
     if (!output_count || !wanted || !outputs) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
-    kiln_path *path = NULL;
-    KILN_TRY(kiln_session_find_path(session, wanted, output_count, &path, err));
-    return serve_now(session, &(kiln_request){path, inputs, input_count, outputs}, err);
+    kiln_submodel *submodel = NULL;
+    KILN_TRY(kiln_session_find_submodel(session, wanted, output_count, &submodel, err));
+    return serve_now(session, &(kiln_request){submodel, inputs, input_count, outputs}, err);
 }
 
 kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,

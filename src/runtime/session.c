@@ -21,15 +21,15 @@ static kiln_status check_options(const kiln_session_options *options, kiln_error
 /* Each session has a CPU device of its own, so that sessions do not wait for each other's threads. */
 static kiln_status start_engines(kiln_session *session, kiln_device *device, kiln_error *err) {
     session->cpu = session->gpu = (kiln_engine){&session->options, &session->cancelled};
-    session->engine = kiln_device_is_host(device) ? &session->cpu : &session->gpu;
+    session->engine = kiln_device_is_cpu(device) ? &session->cpu : &session->gpu;
     kiln_device *host = NULL;
     KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
     session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
-    KILN_TRY(kiln_device_open_host(session->options.threads, &host, err));
+    KILN_TRY(kiln_device_open_cpu(session->options.threads, &host, err));
     kiln_status status = kiln_engine_start(&session->cpu, host, session->cache, NULL, err);
     kiln_device_release(host);
     if (!status && session->engine == &session->gpu)
-        status = kiln_engine_start(&session->gpu, device, session->cache, session->cpu.runtime, err);
+        status = kiln_engine_start(&session->gpu, device, session->cache, session->cpu.loader, err);
     return status;
 }
 
@@ -55,7 +55,7 @@ kiln_status kiln_session_create(const kiln_model *model, kiln_device *device, co
     if (!session) return kiln_out_of_memory(err);
     if (options) session->options = *options;
     kiln_status status;
-    if ((status = kiln_path_create(kiln_model_retain(model), &session->whole, err))) goto done;
+    if ((status = kiln_submodel_create(kiln_model_retain(model), &session->whole, err))) goto done;
     if ((status = check_options(&session->options, err))) goto done;
     if ((status = kiln_model_check_operators(model, err))) goto done;
     if ((status = allocate_lists(session, model, err))) goto done;
@@ -82,8 +82,8 @@ void kiln_session_release(kiln_session *session) {
     }
     release_list(session->bound.inputs, kiln_model_input_count(session->whole.model));
     release_list(session->bound.outputs, kiln_model_output_count(session->whole.model));
-    kiln_paths_free(&session->parts);
-    kiln_path_free(&session->whole);
+    kiln_submodels_free(&session->parts);
+    kiln_submodel_free(&session->whole);
     kiln_engine_stop(&session->gpu);
     kiln_engine_stop(&session->cpu);
     kiln_cache_close(session->cache);
@@ -106,8 +106,8 @@ void kiln_session_save_cache(kiln_session *session) {
 }
 
 static void add_engine_figures(const kiln_engine *engine, kiln_session_figures *figures) {
-    if (!engine->runtime) return;
-    const kiln_runtime_figures *own = kiln_runtime_get_figures(engine->runtime);
+    if (!engine->loader) return;
+    const kiln_loader_figures *own = kiln_loader_get_figures(engine->loader);
     figures->memory_bytes += own->constant_bytes;
     figures->steps_planned += engine->steps_planned;
     figures->kernels_compiled += own->kernels_compiled;

@@ -4,18 +4,18 @@
 #include "runtime/frame.h"
 
 /* The session's model, or the part of it that some outputs need, with its plans. */
-typedef struct kiln_path {
+typedef struct kiln_submodel {
     kiln_model *model;
     kiln_plan **plans; /* for each node, the plans that begin there, the latest used first */
     kiln_hash wanted;  /* the outputs' indices */
-    struct kiln_path *older;
+    struct kiln_submodel *older;
     kiln_table bodies; /* the paths of its nested stages, by their attributes */
     kiln_frame frame;  /* a body's own, which changes places with the session's while it runs */
-} kiln_path;
+} kiln_submodel;
 
 /* A run's arguments. */
 typedef struct kiln_request {
-    kiln_path *path;
+    kiln_submodel *submodel;
     kiln_tensor *const *inputs;
     size_t input_count;
     kiln_tensor **outputs; /* NULL if no results are wanted */
@@ -28,7 +28,7 @@ struct kiln_session {
     kiln_cache *cache;
     kiln_engine cpu, gpu; /* `gpu` is started only for a GPU */
     kiln_engine *engine;  /* the one for the session's device */
-    kiln_path whole, *parts;
+    kiln_submodel whole, *parts;
     kiln_frame frame;
     kiln_tensor **made;           /* for each output, the new tensor that the caller gets if the run succeeds */
     kiln_session_figures figures; /* of the latest run */
@@ -52,15 +52,16 @@ kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err
 
 /* ---- paths.c ---- */
 
-kiln_status kiln_path_create(kiln_model *model, kiln_path *path, kiln_error *err); /* takes over the reference */
-void kiln_path_free(kiln_path *path);
+kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel,
+                                 kiln_error *err); /* takes over the reference */
+void kiln_submodel_free(kiln_submodel *submodel);
 /* Frees a list of parts. */
-void kiln_paths_free(kiln_path **list);
-kiln_status kiln_session_find_path(kiln_session *session, const size_t *wanted, size_t count, kiln_path **out,
-                                   kiln_error *err);
+void kiln_submodels_free(kiln_submodel **list);
+kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *wanted, size_t count, kiln_submodel **out,
+                                       kiln_error *err);
 /* The plan for the frame's tensors that begins at node `first`, made now if there is none. The path owns it, unless its
  * stage is `evaluated`. */
-kiln_status kiln_session_find_plan(kiln_session *session, kiln_path *path, size_t first, kiln_plan **out,
+kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submodel, size_t first, kiln_plan **out,
                                    kiln_error *err);
 
 /* ---- placement.c ---- */

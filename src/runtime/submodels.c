@@ -5,10 +5,10 @@
 
 enum { PLANS_KEPT = 8 /* for each stage */, PARTS_KEPT = 8 };
 
-kiln_status kiln_path_create(kiln_model *model, kiln_path *path, kiln_error *err) {
-    path->model = model;
-    path->plans = calloc(model->network.main.nodes.count + 1, sizeof(kiln_plan *));
-    return path->plans ? KILN_OK : kiln_out_of_memory(err);
+kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel, kiln_error *err) {
+    submodel->model = model;
+    submodel->plans = calloc(model->network.main.nodes.count + 1, sizeof(kiln_plan *));
+    return submodel->plans ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static void destroy_plans(kiln_plan **list) {
@@ -19,21 +19,23 @@ static void destroy_plans(kiln_plan **list) {
     }
 }
 
-void kiln_path_free(kiln_path *path) {
-    for (size_t i = 0; path->plans && i < path->model->network.main.nodes.count; i++) destroy_plans(&path->plans[i]);
-    free(path->plans);
-    for (size_t i = 0; i < path->bodies.capacity; i++) kiln_paths_free(&(kiln_path *){path->bodies.slots[i].value});
-    kiln_table_free(&path->bodies);
-    kiln_frame_free(&path->frame);
-    kiln_model_release(path->model);
+void kiln_submodel_free(kiln_submodel *submodel) {
+    for (size_t i = 0; submodel->plans && i < submodel->model->network.main.nodes.count; i++)
+        destroy_plans(&submodel->plans[i]);
+    free(submodel->plans);
+    for (size_t i = 0; i < submodel->bodies.capacity; i++)
+        kiln_submodels_free(&(kiln_submodel *){submodel->bodies.slots[i].value});
+    kiln_table_free(&submodel->bodies);
+    kiln_frame_free(&submodel->frame);
+    kiln_model_release(submodel->model);
 }
 
-void kiln_paths_free(kiln_path **list) {
+void kiln_submodels_free(kiln_submodel **list) {
     while (*list) {
-        kiln_path *path = *list;
-        *list = path->older;
-        kiln_path_free(path);
-        free(path);
+        kiln_submodel *submodel = *list;
+        *list = submodel->older;
+        kiln_submodel_free(submodel);
+        free(submodel);
     }
 }
 
@@ -56,25 +58,25 @@ static kiln_status select_outputs(kiln_network *network, void *user, kiln_error 
     return KILN_OK;
 }
 
-static kiln_status make_part(const kiln_model *whole, const size_t *wanted, size_t count, kiln_path **out,
+static kiln_status make_part(const kiln_model *whole, const size_t *wanted, size_t count, kiln_submodel **out,
                              kiln_error *err) {
     if (!(*out = calloc(1, sizeof **out))) return kiln_out_of_memory(err);
     kiln_model *part = NULL;
     kiln_status status =
         kiln_model_derive(whole, select_outputs, &(selection){wanted, count, &whole->network.main}, &part, err);
-    if (!status) status = kiln_path_create(part, *out, err);
-    if (status) kiln_paths_free(out);
+    if (!status) status = kiln_submodel_create(part, *out, err);
+    if (status) kiln_submodels_free(out);
     return status;
 }
 
-kiln_status kiln_session_find_path(kiln_session *session, const size_t *wanted, size_t count, kiln_path **out,
-                                   kiln_error *err) {
+kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *wanted, size_t count, kiln_submodel **out,
+                                       kiln_error *err) {
     const kiln_hash key = kiln_hash_bytes(wanted, count * sizeof *wanted);
-    kiln_path **link = &session->parts;
-    for (int passed = 1; *link && !kiln_hash_equal((*link)->wanted, key); passed++)
-        passed == PARTS_KEPT ? kiln_paths_free(link) : (void)(link = &(*link)->older);
-    if ((*out = *link))
-        *link = (*out)->older;
+    kiln_submodel **member = &session->parts;
+    for (int passed = 1; *member && !kiln_hash_equal((*member)->wanted, key); passed++)
+        passed == PARTS_KEPT ? kiln_submodels_free(member) : (void)(member = &(*member)->older);
+    if ((*out = *member))
+        *member = (*out)->older;
     else
         KILN_TRY(make_part(session->whole.model, wanted, count, out, err));
     (*out)->wanted = key;
@@ -83,21 +85,21 @@ kiln_status kiln_session_find_path(kiln_session *session, const size_t *wanted, 
     return KILN_OK;
 }
 
-kiln_status kiln_session_find_plan(kiln_session *session, kiln_path *path, size_t first, kiln_plan **out,
+kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submodel, size_t first, kiln_plan **out,
                                    kiln_error *err) {
-    kiln_plan **link = &path->plans[first];
-    for (int passed = 1; *link; passed++) {
+    kiln_plan **member = &submodel->plans[first];
+    for (int passed = 1; *member; passed++) {
         bool matches = false;
-        KILN_TRY(kiln_stage_matches(&(*link)->stage, session->frame.tensors, &matches, err));
+        KILN_TRY(kiln_stage_matches(&(*member)->stage, session->frame.tensors, &matches, err));
         if (matches) break;
-        passed == PLANS_KEPT ? destroy_plans(link) : (void)(link = &(*link)->older);
+        passed == PLANS_KEPT ? destroy_plans(member) : (void)(member = &(*member)->older);
     }
-    if ((*out = *link))
-        *link = (*out)->older;
+    if ((*out = *member))
+        *member = (*out)->older;
     else
-        KILN_TRY(kiln_session_make_plan(session, path->model, first, out, err));
+        KILN_TRY(kiln_session_make_plan(session, submodel->model, first, out, err));
     if ((*out)->stage.evaluated) return KILN_OK;
-    (*out)->older = path->plans[first];
-    path->plans[first] = *out;
+    (*out)->older = submodel->plans[first];
+    submodel->plans[first] = *out;
     return KILN_OK;
 }

@@ -30,50 +30,49 @@ static kiln_hash key_of(const kiln_task *task, const kiln_pack *pack, int input)
     return key;
 }
 
-static int64_t space_for(const kiln_runtime *runtime, size_t bytes) {
+static int64_t space_for(const kiln_loader *loader, size_t bytes) {
     return kiln_round_up(kiln_max((int64_t)bytes, 1),
-                         kiln_max(runtime->capabilities->binding_alignment, KILN_ALIGNMENT));
+                         kiln_max(loader->capabilities->binding_alignment, KILN_ALIGNMENT));
 }
 
-void kiln_constant_expect(kiln_runtime *runtime, const kiln_task *task, const kiln_pack *pack, kiln_table *seen) {
+void kiln_constant_expect(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, kiln_table *seen) {
     const kiln_hash key = key_of(task, pack, 0);
-    if (!kiln_table_find(&runtime->constants, key) && !kiln_table_find(seen, key) && kiln_table_put(seen, key, seen))
-        runtime->expected_bytes += space_for(runtime, pack->bytes);
+    if (!kiln_table_find(&loader->constants, key) && !kiln_table_find(seen, key) && kiln_table_put(seen, key, seen))
+        loader->expected_bytes += space_for(loader, pack->bytes);
 }
 
-static kiln_status place(kiln_runtime *runtime, size_t bytes, kiln_constant *constant, kiln_error *err) {
-    const int64_t size = kiln_round_up(kiln_max((int64_t)bytes, 1), 4), space = space_for(runtime, bytes);
-    const bool expected = constant->pack && space <= runtime->expected_bytes;
-    const bool shares = kiln_device_is_host(runtime->device) ? expected : size <= SMALL_BYTES;
-    kiln_slab *slab = shares ? runtime->open_slab : NULL;
+static kiln_status place(kiln_loader *loader, size_t bytes, kiln_device_constant *constant, kiln_error *err) {
+    const int64_t size = kiln_round_up(kiln_max((int64_t)bytes, 1), 4), space = space_for(loader, bytes);
+    const bool expected = constant->pack && space <= loader->expected_bytes;
+    const bool shares = kiln_device_is_cpu(loader->device) ? expected : size <= SMALL_BYTES;
+    kiln_slab *slab = shares ? loader->open_slab : NULL;
     if (!slab || slab->used + (size_t)space > slab->range.size) {
         const int64_t grown =
-            expected ? runtime->expected_bytes
-                     : kiln_clamp((int64_t)runtime->figures.constant_bytes, FIRST_SLAB_BYTES, LARGEST_SLAB_BYTES);
+            expected ? loader->expected_bytes
+                     : kiln_clamp((int64_t)loader->figures.constant_bytes, FIRST_SLAB_BYTES, LARGEST_SLAB_BYTES);
         slab = calloc(1, sizeof *slab);
         if (!slab) return kiln_out_of_memory(err);
-        const kiln_status status =
-            kiln_device_allocate(runtime->device, (size_t)(shares ? kiln_max(grown, space) : size),
-                                 KILN_PLACE_FOR_DEVICE, &slab->range, err);
+        const kiln_status status = kiln_device_allocate(
+            loader->device, (size_t)(shares ? kiln_max(grown, space) : size), KILN_PLACE_FOR_DEVICE, &slab->range, err);
         if (status) {
             free(slab);
             return status;
         }
-        if (shares) runtime->open_slab = slab;
+        if (shares) loader->open_slab = slab;
     }
     constant->slab = slab;
     constant->range = (kiln_range){slab->range.buffer, slab->range.offset + slab->used, (size_t)size};
     slab->used += (size_t)space;
     slab->users++;
-    if (expected) runtime->expected_bytes -= space;
-    runtime->figures.constant_bytes += (size_t)size;
+    if (expected) loader->expected_bytes -= space;
+    loader->figures.constant_bytes += (size_t)size;
     return KILN_OK;
 }
 
-kiln_status kiln_constant_acquire(kiln_runtime *runtime, const kiln_task *task, const kiln_pack *pack, int input,
-                                  kiln_constant **out, kiln_error *err) {
+kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, int input,
+                                  kiln_device_constant **out, kiln_error *err) {
     const kiln_hash key = key_of(task, pack, input);
-    kiln_constant *constant = kiln_table_find(&runtime->constants, key);
+    kiln_device_constant *constant = kiln_table_find(&loader->constants, key);
     if (constant) {
         constant->users++;
         *out = constant;
@@ -81,26 +80,26 @@ kiln_status kiln_constant_acquire(kiln_runtime *runtime, const kiln_task *task, 
     }
     constant = malloc(sizeof *constant);
     if (!constant) return kiln_out_of_memory(err);
-    *constant = (kiln_constant){.key = key, .users = 1, .task = task, .pack = pack, .input = input};
-    kiln_status status = place(runtime, pack ? pack->bytes : task->constants[input].bytes, constant, err);
-    if (!status && !(kiln_table_put(&runtime->constants, key, constant) && KILN_APPEND(runtime->unfilled, constant)))
+    *constant = (kiln_device_constant){.key = key, .users = 1, .task = task, .pack = pack, .input = input};
+    kiln_status status = place(loader, pack ? pack->bytes : task->constants[input].bytes, constant, err);
+    if (!status && !(kiln_table_put(&loader->constants, key, constant) && KILN_APPEND(loader->unfilled, constant)))
         status = kiln_out_of_memory(err);
     if (status)
-        kiln_constant_release(runtime, constant);
+        kiln_constant_release(loader, constant);
     else
         *out = constant;
     return status;
 }
 
-void kiln_constant_release(kiln_runtime *runtime, kiln_constant *constant) {
+void kiln_constant_release(kiln_loader *loader, kiln_device_constant *constant) {
     if (!constant || --constant->users) return;
-    if (kiln_table_find(&runtime->constants, constant->key) == constant)
-        kiln_table_remove(&runtime->constants, constant->key);
-    runtime->figures.constant_bytes -= constant->range.size;
+    if (kiln_table_find(&loader->constants, constant->key) == constant)
+        kiln_table_remove(&loader->constants, constant->key);
+    loader->figures.constant_bytes -= constant->range.size;
     kiln_slab *slab = constant->slab;
     if (slab && !--slab->users) {
-        if (runtime->open_slab == slab) runtime->open_slab = NULL;
-        kiln_device_free(runtime->device, &slab->range);
+        if (loader->open_slab == slab) loader->open_slab = NULL;
+        kiln_device_free(loader->device, &slab->range);
         free(slab);
     }
     free(constant);
@@ -108,7 +107,7 @@ void kiln_constant_release(kiln_runtime *runtime, kiln_constant *constant) {
 
 /* Constants that are filled together. Neighbours in a slab share one mapping. */
 typedef struct batch {
-    kiln_constant **constants;
+    kiln_device_constant **constants;
     size_t count, mapping_count;
     size_t first; /* of the constants that are being filled now */
     char *memory[BATCH_CONSTANTS];
@@ -121,12 +120,12 @@ typedef struct batch {
     } mappings[BATCH_CONSTANTS];
 } batch;
 
-static bool reads(const kiln_constant *constant, int input) {
+static bool reads(const kiln_device_constant *constant, int input) {
     return constant->pack ? constant->pack->inputs >> input & 1 : input == constant->input;
 }
 
 /* The room for a pack's aligned copy of an input, or 0 if it needs none. */
-static size_t copy_bytes(const kiln_constant *constant, int input) {
+static size_t copy_bytes(const kiln_device_constant *constant, int input) {
     if (!constant->pack || constant->pack->any_alignment || !reads(constant, input) ||
         kiln_constant_is_aligned(constant->task, input))
         return 0;
@@ -137,7 +136,7 @@ static void align_sources(void *user, size_t index, int worker) {
     (void)worker;
     const batch *work = user;
     const size_t at = work->first + index;
-    const kiln_constant *constant = work->constants[at];
+    const kiln_device_constant *constant = work->constants[at];
     size_t offset = work->first_aligned[at];
     for (int i = 0; i < KILN_MAX_INPUTS; offset += copy_bytes(constant, i++)) {
         const kiln_constant_block *source = &constant->task->constants[i];
@@ -151,7 +150,7 @@ static void fill_part(void *user, size_t part, int worker) {
     size_t at = work->first;
     part += work->first_part[at];
     while (work->first_part[at + 1] <= part) at++;
-    const kiln_constant *constant = work->constants[at];
+    const kiln_device_constant *constant = work->constants[at];
     const kiln_task *task = constant->task;
     if (!constant->pack) {
         const kiln_constant_block *source = &task->constants[constant->input];
@@ -189,8 +188,8 @@ static void evict_sources(const batch *work) {
     if (run.file) kiln_file_evict(run.file, run.data, run.bytes);
 }
 
-static kiln_status fill_mapped(kiln_runtime *runtime, batch *work, reused *room, kiln_error *err) {
-    kiln_thread_pool *pool = runtime->figures.constant_bytes >= SHARED_BYTES ? runtime->pool : NULL;
+static kiln_status fill_mapped(kiln_loader *loader, batch *work, reused *room, kiln_error *err) {
+    kiln_thread_pool *pool = loader->figures.constant_bytes >= SHARED_BYTES ? loader->pool : NULL;
     for (size_t end = 0; end < work->count; work->first = end) {
         size_t bytes = 0;
         for (; end < work->count && bytes < COPIED_BYTES; end++) {
@@ -210,11 +209,11 @@ static kiln_status fill_mapped(kiln_runtime *runtime, batch *work, reused *room,
     return KILN_OK;
 }
 
-static kiln_status map_batch(kiln_runtime *runtime, batch *work, size_t available, kiln_error *err) {
-    kiln_constant **constants = work->constants;
+static kiln_status map_batch(kiln_loader *loader, batch *work, size_t available, kiln_error *err) {
+    kiln_device_constant **constants = work->constants;
     const size_t limit = (size_t)kiln_min((int64_t)available, BATCH_CONSTANTS);
     for (size_t bytes = 0; work->count < limit && bytes < BATCH_BYTES;) {
-        const kiln_constant *first = constants[work->count];
+        const kiln_device_constant *first = constants[work->count];
         size_t end = work->count + 1;
         while (end < limit && constants[end]->slab == first->slab &&
                bytes + constants[end]->range.offset - first->range.offset < BATCH_BYTES)
@@ -222,11 +221,11 @@ static kiln_status map_batch(kiln_runtime *runtime, batch *work, size_t availabl
         struct mapping *mapping = &work->mappings[work->mapping_count];
         mapping->range = first->range;
         mapping->range.size = constants[end - 1]->range.offset + constants[end - 1]->range.size - first->range.offset;
-        KILN_TRY(kiln_device_map(runtime->device, mapping->range, KILN_WRITE, &mapping->host, err));
+        KILN_TRY(kiln_device_map(loader->device, mapping->range, KILN_WRITE, &mapping->host, err));
         work->mapping_count++;
         bytes += mapping->range.size;
         for (; work->count < end; work->count++) {
-            const kiln_constant *constant = constants[work->count];
+            const kiln_device_constant *constant = constants[work->count];
             work->memory[work->count] = (char *)mapping->host + (constant->range.offset - first->range.offset);
             work->first_part[work->count + 1] =
                 work->first_part[work->count] + (constant->pack ? constant->pack->parts : 1);
@@ -235,29 +234,29 @@ static kiln_status map_batch(kiln_runtime *runtime, batch *work, size_t availabl
     return KILN_OK;
 }
 
-static kiln_status fill_batch(kiln_runtime *runtime, size_t *done, reused *room, kiln_error *err) {
-    batch work = {.constants = runtime->unfilled.items + *done};
-    kiln_status status = map_batch(runtime, &work, runtime->unfilled.count - *done, err);
-    if (!status) status = fill_mapped(runtime, &work, room, err);
+static kiln_status fill_batch(kiln_loader *loader, size_t *done, reused *room, kiln_error *err) {
+    batch work = {.constants = loader->unfilled.items + *done};
+    kiln_status status = map_batch(loader, &work, loader->unfilled.count - *done, err);
+    if (!status) status = fill_mapped(loader, &work, room, err);
     for (size_t i = 0; i < work.mapping_count; i++) {
         const struct mapping *mapping = &work.mappings[i];
         const kiln_status unmapped =
-            kiln_device_unmap(runtime->device, mapping->range, KILN_WRITE, mapping->host, status ? NULL : err);
+            kiln_device_unmap(loader->device, mapping->range, KILN_WRITE, mapping->host, status ? NULL : err);
         if (!status) status = unmapped;
     }
     if (!status) *done += work.count;
     return status;
 }
 
-kiln_status kiln_constants_fill(kiln_runtime *runtime, kiln_error *err) {
+kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err) {
     kiln_status status = KILN_OK;
     size_t done = 0;
     reused room = {0};
-    while (!status && done < runtime->unfilled.count) status = fill_batch(runtime, &done, &room, err);
+    while (!status && done < loader->unfilled.count) status = fill_batch(loader, &done, &room, err);
     free(room.data);
     /* No other task may find one that was left empty. */
-    for (; done < runtime->unfilled.count; done++)
-        kiln_table_remove(&runtime->constants, runtime->unfilled.items[done]->key);
-    runtime->unfilled.count = 0;
+    for (; done < loader->unfilled.count; done++)
+        kiln_table_remove(&loader->constants, loader->unfilled.items[done]->key);
+    loader->unfilled.count = 0;
     return status ? kiln_error_wrap(err, status, "uploading constants") : KILN_OK;
 }

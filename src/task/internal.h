@@ -24,7 +24,7 @@ typedef struct kiln_slab {
 } kiln_slab;
 
 /* A constant block or a pack in the device's memory. */
-typedef struct kiln_constant {
+typedef struct kiln_device_constant {
     kiln_hash key;
     int users;
     kiln_slab *slab;
@@ -33,15 +33,15 @@ typedef struct kiln_constant {
     const kiln_task *task;
     const kiln_pack *pack;
     int input;
-} kiln_constant;
+} kiln_device_constant;
 
-struct kiln_runtime {
+struct kiln_loader {
     kiln_device *device;
     const kiln_capabilities *capabilities;
     kiln_cache *cache;
     const kiln_logger *logger;
     kiln_thread_pool *pool; /* packs and compiles */
-    kiln_runtime_figures figures;
+    kiln_loader_figures figures;
 
     kiln_table codes;
     KILN_ARRAY_OF(kiln_code *) unloaded;
@@ -49,19 +49,19 @@ struct kiln_runtime {
     uint64_t clock;
 
     kiln_table constants;
-    KILN_ARRAY_OF(kiln_constant *) unfilled;
+    KILN_ARRAY_OF(kiln_device_constant *) unfilled;
     kiln_slab *open_slab;
     int64_t expected_bytes; /* of packs that are about to be placed */
 };
 
 kiln_hash kiln_code_key(const kiln_recipe_launch *launch);
 /* The kernel is there, or has failed, after the next kiln_codes_load(). NULL if memory ran out. */
-kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch);
-void kiln_codes_load(kiln_runtime *runtime);
+kiln_code *kiln_code_acquire(kiln_loader *loader, const kiln_recipe_launch *launch);
+void kiln_codes_load(kiln_loader *loader);
 /* Gives the cache the binary, if it was compiled here. */
-void kiln_code_keep(kiln_runtime *runtime, kiln_code *code);
-void kiln_code_release(kiln_runtime *runtime, kiln_code *code);
-void kiln_codes_free(kiln_runtime *runtime);
+void kiln_code_keep(kiln_loader *loader, kiln_code *code);
+void kiln_code_release(kiln_loader *loader, kiln_code *code);
+void kiln_codes_free(kiln_loader *loader);
 
 static inline bool kiln_constant_is_aligned(const kiln_task *task, int input) {
     return kiln_is_aligned(task->constants[input].data, task->step->inputs[input].type);
@@ -69,9 +69,9 @@ static inline bool kiln_constant_is_aligned(const kiln_task *task, int input) {
 
 /* `pack`, or if that is NULL a copy of the task's `input`. Its contents are there after kiln_constants_fill(), which
  * is called before any constant is released. */
-kiln_status kiln_constant_acquire(kiln_runtime *runtime, const kiln_task *task, const kiln_pack *pack, int input,
-                                  kiln_constant **out, kiln_error *err);
+kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, int input,
+                                  kiln_device_constant **out, kiln_error *err);
 /* Adds the pack to expected_bytes, unless it exists or is among `seen`. */
-void kiln_constant_expect(kiln_runtime *runtime, const kiln_task *task, const kiln_pack *pack, kiln_table *seen);
-kiln_status kiln_constants_fill(kiln_runtime *runtime, kiln_error *err);
-void kiln_constant_release(kiln_runtime *runtime, kiln_constant *constant); /* accepts NULL */
+void kiln_constant_expect(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, kiln_table *seen);
+kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err);
+void kiln_constant_release(kiln_loader *loader, kiln_device_constant *constant); /* accepts NULL */

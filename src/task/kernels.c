@@ -26,82 +26,82 @@ kiln_hash kiln_code_key(const kiln_recipe_launch *launch) {
     return key;
 }
 
-bool kiln_runtime_has_code(kiln_runtime *runtime, kiln_hash source) {
-    return kiln_table_find(&runtime->codes, source) ||
-           kiln_cache_find_code(runtime->cache, runtime->capabilities, source, NULL);
+bool kiln_loader_has_code(kiln_loader *loader, kiln_hash source) {
+    return kiln_table_find(&loader->codes, source) ||
+           kiln_cache_find_code(loader->cache, loader->capabilities, source, NULL);
 }
 
-kiln_code *kiln_code_acquire(kiln_runtime *runtime, const kiln_recipe_launch *launch) {
+kiln_code *kiln_code_acquire(kiln_loader *loader, const kiln_recipe_launch *launch) {
     const kiln_kernel_layout layout = layout_of(launch);
     const kiln_hash key = kiln_code_key(launch);
-    kiln_code *code = kiln_table_find(&runtime->codes, key);
+    kiln_code *code = kiln_table_find(&loader->codes, key);
     if (code) {
-        runtime->idle_codes -= code->users++ == 0;
+        loader->idle_codes -= code->users++ == 0;
         return code;
     }
     code = malloc(sizeof *code);
     if (!code) return NULL;
     *code = (kiln_code){.key = key, .users = 1, .layout = layout, .source = launch->source};
-    if (!kiln_table_put(&runtime->codes, key, code) || (launch->source && !KILN_APPEND(runtime->unloaded, code))) {
-        kiln_table_remove(&runtime->codes, key);
+    if (!kiln_table_put(&loader->codes, key, code) || (launch->source && !KILN_APPEND(loader->unloaded, code))) {
+        kiln_table_remove(&loader->codes, key);
         free(code);
         return NULL;
     }
     if (!launch->source)
-        kiln_device_load(runtime->device, &launch->function, sizeof launch->function, &layout, &code->kernel, NULL);
+        kiln_device_load(loader->device, &launch->function, sizeof launch->function, &layout, &code->kernel, NULL);
     return code;
 }
 
-static kiln_status load(const kiln_runtime *runtime, kiln_code *code, kiln_bytes binary, kiln_error *err) {
-    return kiln_device_load(runtime->device, binary.data, binary.size, &code->layout, &code->kernel, err);
+static kiln_status load(const kiln_loader *loader, kiln_code *code, kiln_bytes binary, kiln_error *err) {
+    return kiln_device_load(loader->device, binary.data, binary.size, &code->layout, &code->kernel, err);
 }
 
-static bool load_from_cache(kiln_runtime *runtime, kiln_code *code) {
+static bool load_from_cache(kiln_loader *loader, kiln_code *code) {
     kiln_bytes binary = {0};
-    if (!kiln_cache_find_code(runtime->cache, runtime->capabilities, code->key, &binary)) return false;
+    if (!kiln_cache_find_code(loader->cache, loader->capabilities, code->key, &binary)) return false;
     kiln_error err;
-    const kiln_status status = load(runtime, code, binary, &err);
-    if (status) kiln_log(runtime->logger, KILN_LOG_INFO, "cache miss: the driver refuses the code: %s", err.message);
+    const kiln_status status = load(loader, code, binary, &err);
+    if (status) kiln_log(loader->logger, KILN_LOG_INFO, "cache miss: the driver refuses the code: %s", err.message);
     free(binary.data);
     return !status;
 }
 
 static void compile_one(void *user, size_t index, int worker) {
     (void)worker;
-    const kiln_runtime *runtime = user;
-    kiln_code *code = runtime->unloaded.items[index];
+    const kiln_loader *loader = user;
+    kiln_code *code = loader->unloaded.items[index];
     kiln_error err;
-    if (!kiln_device_compile(runtime->device, code->source, &code->layout, &code->binary, &err) &&
-        !load(runtime, code, code->binary, &err))
+    if (!kiln_device_compile(loader->device, code->source, &code->layout, &code->binary, &err) &&
+        !load(loader, code, code->binary, &err))
         return;
     code->failure = malloc(sizeof err);
     if (code->failure) *code->failure = err;
 }
 
-void kiln_codes_load(kiln_runtime *runtime) {
+void kiln_codes_load(kiln_loader *loader) {
     size_t missing = 0;
-    for (size_t i = 0; i < runtime->unloaded.count; i++) {
-        kiln_code *code = runtime->unloaded.items[i];
-        if (load_from_cache(runtime, code))
-            runtime->figures.cache_hits++;
+    for (size_t i = 0; i < loader->unloaded.count; i++) {
+        kiln_code *code = loader->unloaded.items[i];
+        if (load_from_cache(loader, code))
+            loader->figures.cache_hits++;
         else
-            runtime->unloaded.items[missing++] = code;
+            loader->unloaded.items[missing++] = code;
     }
-    runtime->unloaded.count = 0;
-    kiln_parallel_for(runtime->pool, missing, compile_one, runtime);
-    runtime->figures.kernels_compiled += missing;
-    runtime->figures.cache_misses += missing;
+    loader->unloaded.count = 0;
+    kiln_parallel_for(loader->pool, missing, compile_one, loader);
+    loader->figures.kernels_compiled += missing;
+    loader->figures.cache_misses += missing;
 }
 
-void kiln_code_keep(kiln_runtime *runtime, kiln_code *code) {
+void kiln_code_keep(kiln_loader *loader, kiln_code *code) {
     if (!code->binary.data) return;
-    kiln_cache_put_code(runtime->cache, runtime->capabilities, code->key, code->binary);
+    kiln_cache_put_code(loader->cache, loader->capabilities, code->key, code->binary);
     free(code->binary.data);
     code->binary = (kiln_bytes){0};
 }
 
-static void destroy(kiln_runtime *runtime, kiln_code *code) {
-    if (code->kernel) kiln_device_unload(runtime->device, code->kernel);
+static void destroy(kiln_loader *loader, kiln_code *code) {
+    if (code->kernel) kiln_device_unload(loader->device, code->kernel);
     free(code->binary.data);
     free(code->failure);
     free(code);
@@ -116,21 +116,21 @@ static kiln_code *longest_idle(const kiln_table *codes) {
     return oldest;
 }
 
-void kiln_code_release(kiln_runtime *runtime, kiln_code *code) {
+void kiln_code_release(kiln_loader *loader, kiln_code *code) {
     if (!code || --code->users) return;
-    code->last_use = ++runtime->clock;
-    if (code->kernel && runtime->idle_codes < MAX_IDLE_CODES) {
-        runtime->idle_codes++;
+    code->last_use = ++loader->clock;
+    if (code->kernel && loader->idle_codes < MAX_IDLE_CODES) {
+        loader->idle_codes++;
         return;
     }
-    if (code->kernel) code = longest_idle(&runtime->codes);
-    kiln_table_remove(&runtime->codes, code->key);
-    destroy(runtime, code);
+    if (code->kernel) code = longest_idle(&loader->codes);
+    kiln_table_remove(&loader->codes, code->key);
+    destroy(loader, code);
 }
 
-void kiln_codes_free(kiln_runtime *runtime) {
-    for (size_t i = 0; i < runtime->codes.capacity; i++)
-        if (runtime->codes.slots[i].value) destroy(runtime, runtime->codes.slots[i].value);
-    kiln_table_free(&runtime->codes);
-    free(runtime->unloaded.items);
+void kiln_codes_free(kiln_loader *loader) {
+    for (size_t i = 0; i < loader->codes.capacity; i++)
+        if (loader->codes.slots[i].value) destroy(loader, loader->codes.slots[i].value);
+    kiln_table_free(&loader->codes);
+    free(loader->unloaded.items);
 }

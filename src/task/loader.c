@@ -10,50 +10,50 @@ struct kiln_task_state {
     kiln_arena arena;
     kiln_recipe recipe;
     kiln_code *codes[KILN_MAX_LAUNCHES];
-    kiln_constant *packs[KILN_MAX_PACKS];
-    kiln_constant *uploads[KILN_MAX_INPUTS];    /* on a GPU, or to align them */
-    kiln_host_buffer in_place[KILN_MAX_INPUTS]; /* on the CPU */
+    kiln_device_constant *packs[KILN_MAX_PACKS];
+    kiln_device_constant *uploads[KILN_MAX_INPUTS]; /* on a GPU, or to align them */
+    kiln_cpu_buffer in_place[KILN_MAX_INPUTS];      /* on the CPU */
 };
 
-kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
-                                kiln_runtime **out, kiln_error *err) {
+kiln_status kiln_loader_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
+                               kiln_loader **out, kiln_error *err) {
     *out = NULL;
-    kiln_runtime *runtime = malloc(sizeof *runtime);
+    kiln_loader *loader = malloc(sizeof *loader);
     kiln_thread_pool *pool = kiln_thread_pool_create(threads > 0 ? threads : kiln_core_count());
-    if (!runtime || !pool) {
-        free(runtime);
+    if (!loader || !pool) {
+        free(loader);
         kiln_thread_pool_destroy(pool);
         return kiln_out_of_memory(err);
     }
-    *runtime = (kiln_runtime){.device = kiln_device_retain(device),
-                              .capabilities = kiln_device_capabilities(device),
-                              .cache = cache,
-                              .logger = logger,
-                              .pool = pool};
-    *out = runtime;
+    *loader = (kiln_loader){.device = kiln_device_retain(device),
+                            .capabilities = kiln_device_capabilities(device),
+                            .cache = cache,
+                            .logger = logger,
+                            .pool = pool};
+    *out = loader;
     return KILN_OK;
 }
 
-void kiln_runtime_destroy(kiln_runtime *runtime) {
-    if (!runtime) return;
-    kiln_codes_free(runtime);
-    kiln_table_free(&runtime->constants);
-    free(runtime->unfilled.items);
-    kiln_thread_pool_destroy(runtime->pool);
-    kiln_device_release(runtime->device);
-    free(runtime);
+void kiln_loader_destroy(kiln_loader *loader) {
+    if (!loader) return;
+    kiln_codes_free(loader);
+    kiln_table_free(&loader->constants);
+    free(loader->unfilled.items);
+    kiln_thread_pool_destroy(loader->pool);
+    kiln_device_release(loader->device);
+    free(loader);
 }
 
-kiln_device *kiln_runtime_device(const kiln_runtime *runtime) { return runtime->device; }
-kiln_cache *kiln_runtime_cache(const kiln_runtime *runtime) { return runtime->cache; }
-kiln_runtime_figures *kiln_runtime_get_figures(kiln_runtime *runtime) { return &runtime->figures; }
+kiln_device *kiln_loader_device(const kiln_loader *loader) { return loader->device; }
+kiln_cache *kiln_loader_cache(const kiln_loader *loader) { return loader->cache; }
+kiln_loader_figures *kiln_loader_get_figures(kiln_loader *loader) { return &loader->figures; }
 
-kiln_status kiln_task_estimate(const kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
+kiln_status kiln_task_estimate(const kiln_loader *loader, kiln_task *task, kiln_error *err) {
     kiln_candidates candidates;
-    kiln_candidates_find(task->step, runtime->capabilities, &candidates);
+    kiln_candidates_find(task->step, loader->capabilities, &candidates);
     const kiln_candidate *best = kiln_candidates_best(&candidates);
     if (!best)
-        return kiln_fail(err, KILN_UNSUPPORTED, "%s has no kernel for this %s step", runtime->capabilities->info.id,
+        return kiln_fail(err, KILN_UNSUPPORTED, "%s has no kernel for this %s step", loader->capabilities->info.id,
                          kiln_primitive_name(task->step->primitive));
     task->choice = *best;
     return KILN_OK;
@@ -71,13 +71,13 @@ static bool pad_parameters(kiln_arena *arena, kiln_recipe_launch *launch) {
     return true;
 }
 
-int kiln_runtime_list_code(const kiln_runtime *runtime, const kiln_step *step, const kiln_candidate *candidate,
-                           kiln_hash *sources) {
-    if (kiln_device_is_host(runtime->device)) return 0;
+int kiln_loader_list_code(const kiln_loader *loader, const kiln_step *step, const kiln_candidate *candidate,
+                          kiln_hash *sources) {
+    if (kiln_device_is_cpu(loader->device)) return 0;
     kiln_arena arena = {0};
     kiln_recipe recipe = {0};
     int count = 0;
-    if (!candidate->family->prepare(candidate, step, runtime->capabilities, &arena, &recipe, NULL))
+    if (!candidate->family->prepare(candidate, step, loader->capabilities, &arena, &recipe, NULL))
         for (; count < recipe.launch_count && pad_parameters(&arena, &recipe.launches[count]); count++)
             sources[count] = kiln_code_key(&recipe.launches[count]);
     kiln_arena_free(&arena);
@@ -85,15 +85,15 @@ int kiln_runtime_list_code(const kiln_runtime *runtime, const kiln_step *step, c
 }
 
 /* Leaves no state if the family fails. A launch is left without code if memory ran out. */
-static kiln_status write_recipe(kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
+static kiln_status write_recipe(kiln_loader *loader, kiln_task *task, kiln_error *err) {
     if (task->state) return KILN_OK;
     struct kiln_task_state *state = task->state = calloc(1, sizeof *state);
     if (!state) return kiln_out_of_memory(err);
     kiln_recipe *recipe = &state->recipe;
     const kiln_status status =
-        task->choice.family->prepare(&task->choice, task->step, runtime->capabilities, &state->arena, recipe, err);
+        task->choice.family->prepare(&task->choice, task->step, loader->capabilities, &state->arena, recipe, err);
     if (status) {
-        kiln_task_release(runtime, task);
+        kiln_task_release(loader, task);
         return status;
     }
     task->launch_count = recipe->launch_count;
@@ -101,7 +101,7 @@ static kiln_status write_recipe(kiln_runtime *runtime, kiln_task *task, kiln_err
     task->lines = recipe->lines;
     for (int i = 0; i < recipe->launch_count; i++)
         if (pad_parameters(&state->arena, &recipe->launches[i]))
-            state->codes[i] = kiln_code_acquire(runtime, &recipe->launches[i]);
+            state->codes[i] = kiln_code_acquire(loader, &recipe->launches[i]);
     return KILN_OK;
 }
 
@@ -111,20 +111,20 @@ bool kiln_task_is_loaded(const kiln_task *task) {
     return task->state;
 }
 
-void kiln_tasks_load(kiln_runtime *runtime, kiln_task *tasks, size_t count) {
-    for (size_t i = 0; i < count; i++) write_recipe(runtime, &tasks[i], NULL);
-    kiln_codes_load(runtime);
+void kiln_tasks_load(kiln_loader *loader, kiln_task *tasks, size_t count) {
+    for (size_t i = 0; i < count; i++) write_recipe(loader, &tasks[i], NULL);
+    kiln_codes_load(loader);
     for (const kiln_task *task = tasks; task < tasks + count; task++)
         if (!task->trial && kiln_task_is_loaded(task))
-            for (int i = 0; i < task->launch_count; i++) kiln_code_keep(runtime, task->state->codes[i]);
+            for (int i = 0; i < task->launch_count; i++) kiln_code_keep(loader, task->state->codes[i]);
 }
 
-void kiln_tasks_expect(kiln_runtime *runtime, const kiln_task *tasks, size_t count) {
+void kiln_tasks_expect(kiln_loader *loader, const kiln_task *tasks, size_t count) {
     kiln_table seen = {0};
-    runtime->expected_bytes = 0;
-    for (size_t i = 0; i < count && kiln_device_is_host(runtime->device); i++)
+    loader->expected_bytes = 0;
+    for (size_t i = 0; i < count && kiln_device_is_cpu(loader->device); i++)
         for (int p = 0; tasks[i].state && p < tasks[i].state->recipe.pack_count; p++)
-            kiln_constant_expect(runtime, &tasks[i], &tasks[i].state->recipe.packs[p], &seen);
+            kiln_constant_expect(loader, &tasks[i], &tasks[i].state->recipe.packs[p], &seen);
     kiln_table_free(&seen);
 }
 
@@ -140,30 +140,30 @@ static bool is_constant(const kiln_task *task, int index) {
     return index < task->step->input_count && task->step->constant_inputs >> index & 1;
 }
 
-static kiln_status bind(kiln_runtime *runtime, kiln_task *task, kiln_binding binding, kiln_error *err) {
+static kiln_status bind(kiln_loader *loader, kiln_task *task, kiln_binding binding, kiln_error *err) {
     struct kiln_task_state *state = task->state;
     const int index = binding.index;
     if (binding.kind == KILN_BIND_FAULT) task->may_fault = true;
     if (binding.kind == KILN_BIND_PACK && !state->packs[index])
-        return kiln_constant_acquire(runtime, task, &state->recipe.packs[index], 0, &state->packs[index], err);
+        return kiln_constant_acquire(loader, task, &state->recipe.packs[index], 0, &state->packs[index], err);
     if (binding.kind != KILN_BIND_VIEW || !is_constant(task, index) || state->uploads[index]) return KILN_OK;
     const bool is_table = task->step->primitive == KILN_GATHER && !index; /* the CPU moves those as bytes */
-    if (!kiln_device_is_host(runtime->device) || !(is_table || kiln_constant_is_aligned(task, index)))
-        return kiln_constant_acquire(runtime, task, NULL, index, &state->uploads[index], err);
+    if (!kiln_device_is_cpu(loader->device) || !(is_table || kiln_constant_is_aligned(task, index)))
+        return kiln_constant_acquire(loader, task, NULL, index, &state->uploads[index], err);
     state->in_place[index].data = (void *)task->constants[index].data;
     task->constants_bound |= 1U << index;
     return KILN_OK;
 }
 
-static kiln_status gather_bindings(kiln_runtime *runtime, kiln_task *task, kiln_error *err) {
+static kiln_status gather_bindings(kiln_loader *loader, kiln_task *task, kiln_error *err) {
     if (!task->state) { /* again, for the message */
-        KILN_TRY(write_recipe(runtime, task, err));
-        kiln_tasks_load(runtime, task, 1);
+        KILN_TRY(write_recipe(loader, task, err));
+        kiln_tasks_load(loader, task, 1);
     }
     for (int i = 0; i < task->launch_count; i++) {
         const kiln_recipe_launch *launch = &task->state->recipe.launches[i];
         KILN_TRY(check_code(task->state->codes[i], err));
-        for (int b = 0; b < launch->binding_count; b++) KILN_TRY(bind(runtime, task, launch->bindings[b], err));
+        for (int b = 0; b < launch->binding_count; b++) KILN_TRY(bind(loader, task, launch->bindings[b], err));
     }
     return KILN_OK;
 }
@@ -173,21 +173,21 @@ static void name_task(const kiln_task *task, kiln_error *err) {
     kiln_error_at_node(err, task->step->node);
 }
 
-kiln_status kiln_tasks_prepare(kiln_runtime *runtime, kiln_task *tasks, size_t count, kiln_error *err) {
-    kiln_tasks_load(runtime, tasks, count);
+kiln_status kiln_tasks_prepare(kiln_loader *loader, kiln_task *tasks, size_t count, kiln_error *err) {
+    kiln_tasks_load(loader, tasks, count);
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < count && !status; i++)
-        if ((status = gather_bindings(runtime, &tasks[i], err))) name_task(&tasks[i], err);
-    const kiln_status filled = kiln_constants_fill(runtime, status ? NULL : err);
+        if ((status = gather_bindings(loader, &tasks[i], err))) name_task(&tasks[i], err);
+    const kiln_status filled = kiln_constants_fill(loader, status ? NULL : err);
     return status ? status : filled;
 }
 
-void kiln_task_release(kiln_runtime *runtime, kiln_task *task) {
+void kiln_task_release(kiln_loader *loader, kiln_task *task) {
     struct kiln_task_state *state = task->state;
     if (!state) return;
-    for (int i = 0; i < KILN_MAX_LAUNCHES; i++) kiln_code_release(runtime, state->codes[i]);
-    for (int i = 0; i < KILN_MAX_PACKS; i++) kiln_constant_release(runtime, state->packs[i]);
-    for (int i = 0; i < KILN_MAX_INPUTS; i++) kiln_constant_release(runtime, state->uploads[i]);
+    for (int i = 0; i < KILN_MAX_LAUNCHES; i++) kiln_code_release(loader, state->codes[i]);
+    for (int i = 0; i < KILN_MAX_PACKS; i++) kiln_constant_release(loader, state->packs[i]);
+    for (int i = 0; i < KILN_MAX_INPUTS; i++) kiln_constant_release(loader, state->uploads[i]);
     kiln_arena_free(&state->arena);
     free(state);
     task->state = NULL;
@@ -209,7 +209,7 @@ static kiln_range range_of(const kiln_task *task, const kiln_task_memory *memory
     }
     if (!is_constant(task, index)) return memory->blocks[index];
     if (state->uploads[index]) return state->uploads[index]->range;
-    return kiln_host_range(&state->in_place[index], task->constants[index].bytes);
+    return kiln_cpu_buffer_range(&state->in_place[index], task->constants[index].bytes);
 }
 
 void kiln_task_launches(const kiln_task *task, const kiln_task_memory *memory, kiln_launch *launches) {
@@ -228,9 +228,9 @@ void kiln_task_launches(const kiln_task *task, const kiln_task_memory *memory, k
     }
 }
 
-kiln_status kiln_task_record(kiln_runtime *runtime, const kiln_task *task, const kiln_task_memory *memory,
+kiln_status kiln_task_record(kiln_loader *loader, const kiln_task *task, const kiln_task_memory *memory,
                              kiln_recording **out, kiln_error *err) {
     kiln_launch launches[KILN_MAX_LAUNCHES];
     kiln_task_launches(task, memory, launches);
-    return kiln_device_record(runtime->device, launches, (size_t)task->launch_count, out, err);
+    return kiln_device_record(loader->device, launches, (size_t)task->launch_count, out, err);
 }

@@ -7,21 +7,21 @@
 #include "kernels/kernel.h"
 
 /* It serves one thread at a time. */
-typedef struct kiln_runtime kiln_runtime;
+typedef struct kiln_loader kiln_loader;
 
-typedef struct kiln_runtime_figures {
+typedef struct kiln_loader_figures {
     uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
     uint64_t constant_bytes; /* packed or uploaded, and still in use */
-} kiln_runtime_figures;
+} kiln_loader_figures;
 
 /* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile;
  * 0 means the cores that the process may use. */
-kiln_status kiln_runtime_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
-                                kiln_runtime **out, kiln_error *err);
-void kiln_runtime_destroy(kiln_runtime *runtime); /* after its tasks */
-kiln_device *kiln_runtime_device(const kiln_runtime *runtime);
-kiln_cache *kiln_runtime_cache(const kiln_runtime *runtime);
-kiln_runtime_figures *kiln_runtime_get_figures(kiln_runtime *runtime);
+kiln_status kiln_loader_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
+                               kiln_loader **out, kiln_error *err);
+void kiln_loader_destroy(kiln_loader *loader); /* after its tasks */
+kiln_device *kiln_loader_device(const kiln_loader *loader);
+kiln_cache *kiln_loader_cache(const kiln_loader *loader);
+kiln_loader_figures *kiln_loader_get_figures(kiln_loader *loader);
 
 /* The block behind one of a step's constant_inputs. On the CPU it is bound in place, so `data` outlives the task. */
 typedef struct kiln_constant_block {
@@ -46,25 +46,25 @@ typedef struct kiln_task {
 } kiln_task;
 
 /* Sets `choice` to the candidate with the lowest estimate that may run unchecked. */
-kiln_status kiln_task_estimate(const kiln_runtime *runtime, kiln_task *task, kiln_error *err);
+kiln_status kiln_task_estimate(const kiln_loader *loader, kiln_task *task, kiln_error *err);
 
 /* Hashes of the sources that a candidate needs compiled, of which there are at most KILN_MAX_LAUNCHES. */
-int kiln_runtime_list_code(const kiln_runtime *runtime, const kiln_step *step, const kiln_candidate *candidate,
-                           kiln_hash *sources);
+int kiln_loader_list_code(const kiln_loader *loader, const kiln_step *step, const kiln_candidate *candidate,
+                          kiln_hash *sources);
 /* Whether one of those is loaded or in the cache. */
-bool kiln_runtime_has_code(kiln_runtime *runtime, kiln_hash source);
+bool kiln_loader_has_code(kiln_loader *loader, kiln_hash source);
 
 /* Prepares all the tasks together, so that their kernels compile in parallel. Release each afterwards, even on failure.
  */
-kiln_status kiln_tasks_prepare(kiln_runtime *runtime, kiln_task *tasks, size_t count, kiln_error *err);
+kiln_status kiln_tasks_prepare(kiln_loader *loader, kiln_task *tasks, size_t count, kiln_error *err);
 /* The first half of that: recipes and kernels. A task that fails here reports it when it is prepared. */
-void kiln_tasks_load(kiln_runtime *runtime, kiln_task *tasks, size_t count);
+void kiln_tasks_load(kiln_loader *loader, kiln_task *tasks, size_t count);
 /* On the CPU, makes the packs of these loaded tasks share one block once they are prepared, so that it can have huge
  * pages. It holds until the next call. */
-void kiln_tasks_expect(kiln_runtime *runtime, const kiln_task *tasks, size_t count);
+void kiln_tasks_expect(kiln_loader *loader, const kiln_task *tasks, size_t count);
 bool kiln_task_is_loaded(const kiln_task *task);
 /* Leaves the task as it was before it was prepared. Accepts one that never was. */
-void kiln_task_release(kiln_runtime *runtime, kiln_task *task);
+void kiln_task_release(kiln_loader *loader, kiln_task *task);
 
 /* Where a task's variables are. `blocks` is indexed as kiln_step_view() is; constants' entries are not read. */
 typedef struct kiln_task_memory {
@@ -75,10 +75,10 @@ typedef struct kiln_task_memory {
 /* Writes task->launch_count launches. */
 void kiln_task_launches(const kiln_task *task, const kiln_task_memory *memory, kiln_launch *launches);
 /* Records them alone. */
-kiln_status kiln_task_record(kiln_runtime *runtime, const kiln_task *task, const kiln_task_memory *memory,
+kiln_status kiln_task_record(kiln_loader *loader, const kiln_task *task, const kiln_task_memory *memory,
                              kiln_recording **out, kiln_error *err);
 
 /* Prepares, runs and releases one task, on blocks in host memory, each kiln_step_reach() elements long. `blocks` is
  * indexed as above. The output's other elements are kept. An index out of range is KILN_INVALID_ARGUMENT.
  * With no `choice`, the estimates make it; a constant with no `data` is taken from `blocks`. */
-kiln_status kiln_task_run_once(kiln_runtime *runtime, kiln_task *task, void *const *blocks, kiln_error *err);
+kiln_status kiln_task_run_once(kiln_loader *loader, kiln_task *task, void *const *blocks, kiln_error *err);

@@ -8,7 +8,7 @@ enum { FAULT = KILN_MAX_INPUTS + 1, SLOTS };
 typedef struct staging {
     void *host[SLOTS]; /* NULL in a slot that is not used */
     size_t bytes[SLOTS];
-    kiln_host_buffer in_place[SLOTS];
+    kiln_cpu_buffer in_place[SLOTS];
     kiln_range copies[SLOTS];
     kiln_task_memory memory;
 } staging;
@@ -26,9 +26,9 @@ static int first_slot(const staging *stage, int slot) {
 
 static kiln_status stage_slot(kiln_device *device, staging *stage, int slot, kiln_range *out, kiln_error *err) {
     const int first = first_slot(stage, slot);
-    if (kiln_device_is_host(device)) {
+    if (kiln_device_is_cpu(device)) {
         stage->in_place[slot].data = stage->host[slot];
-        *out = kiln_host_range(&stage->in_place[slot], stage->bytes[first]);
+        *out = kiln_cpu_buffer_range(&stage->in_place[slot], stage->bytes[first]);
         return KILN_OK;
     }
     if (first == slot) {
@@ -69,17 +69,17 @@ static void adopt_constants(kiln_task *task, void *const *blocks) {
             task->constants[i] = (kiln_constant_block){blocks[i], block_bytes(task->step, i), kiln_hash_unique()};
 }
 
-kiln_status kiln_task_run_once(kiln_runtime *runtime, kiln_task *task, void *const *blocks, kiln_error *err) {
-    kiln_device *device = runtime->device;
+kiln_status kiln_task_run_once(kiln_loader *loader, kiln_task *task, void *const *blocks, kiln_error *err) {
+    kiln_device *device = loader->device;
     uint32_t fault = 0;
     staging stage = {.host[FAULT] = &fault, .bytes[FAULT] = sizeof fault};
     kiln_recording *recording = NULL;
     kiln_status status;
-    if (!task->choice.family) KILN_TRY(kiln_task_estimate(runtime, task, err));
+    if (!task->choice.family) KILN_TRY(kiln_task_estimate(loader, task, err));
     adopt_constants(task, blocks);
-    if ((status = kiln_tasks_prepare(runtime, task, 1, err))) goto done;
+    if ((status = kiln_tasks_prepare(loader, task, 1, err))) goto done;
     if ((status = stage_in(device, task, blocks, &stage, err))) goto done;
-    if ((status = kiln_task_record(runtime, task, &stage.memory, &recording, err))) goto done;
+    if ((status = kiln_task_record(loader, task, &stage.memory, &recording, err))) goto done;
     if ((status = kiln_device_replay(device, recording, err))) goto done;
     if ((status = kiln_device_finish(device, err))) goto done;
     if ((status = stage_out(device, &stage, task->step->input_count, err))) goto done;
@@ -89,6 +89,6 @@ done:
     if (recording) kiln_device_forget(device, recording);
     for (int i = 0; i < SLOTS; i++) kiln_device_free(device, &stage.copies[i]);
     kiln_device_free(device, &stage.memory.scratch);
-    kiln_task_release(runtime, task);
+    kiln_task_release(loader, task);
     return status;
 }

@@ -85,10 +85,10 @@ static void widen_halves(kiln_step *step) {
         kiln_view_dense(INT32_MAX, kiln_reference_type(step->output.type), step->output.rank, step->output.shape);
 }
 
-kiln_status kiln_sample_compute(kiln_runtime *host, const kiln_step *step, void *const *inputs, double share,
+kiln_status kiln_sample_compute(kiln_loader *host, const kiln_step *step, void *const *inputs, double share,
                                 bool from_end, kiln_sample *out, kiln_error *err) {
-    kiln_slice slice;
-    kiln_slice_whole(&slice, step);
+    kiln_step_part slice;
+    kiln_step_part_whole(&slice, step);
     kiln_slice_thin(&slice, share, from_end);
     out->places = slice.step.output;
     widen_halves(&slice.step);
@@ -97,7 +97,7 @@ kiln_status kiln_sample_compute(kiln_runtime *host, const kiln_step *step, void 
     if (!out->values) return kiln_out_of_memory(err);
 
     kiln_candidates candidates;
-    kiln_candidates_find(&slice.step, kiln_device_capabilities(kiln_runtime_device(host)), &candidates);
+    kiln_candidates_find(&slice.step, kiln_device_capabilities(kiln_loader_device(host)), &candidates);
     kiln_task task = {.step = &slice.step};
     for (int i = 0; i < candidates.count; i++)
         if (candidates.items[i].family->plain) task.choice = candidates.items[i];
@@ -108,7 +108,7 @@ kiln_status kiln_sample_compute(kiln_runtime *host, const kiln_step *step, void 
 }
 
 static bool holds_short_floats(const kiln_step *step) {
-    bool found = step->rough;
+    bool found = step->fp16_accumulation;
     for (int i = 0; i <= step->input_count; i++)
         found |= kiln_step_view(step, i)->type == KILN_F16 || kiln_step_view(step, i)->type == KILN_BF16;
     for (int i = 0; i < step->instruction_count; i++) found |= step->instructions[i].type == KILN_F16;
@@ -119,13 +119,13 @@ static bool holds_short_floats(const kiln_step *step) {
 bool kiln_sample_matches(const kiln_sample *sample, const kiln_step *step, const void *output) {
     const kiln_type type = step->output.type, reference = kiln_reference_type(type);
     const int64_t count = kiln_view_count(&sample->places);
-    const bool smooth = is_smooth(step), rough = holds_short_floats(step);
+    const bool smooth = is_smooth(step), fp16_accumulation = holds_short_floats(step);
     double typical = 0;
     for (int64_t i = 0; i < count; i++) {
         const double value = kiln_load_double(sample->values, reference, i);
         if (isfinite(value)) typical += fabs(value) / (double)count;
     }
-    const double tolerance = !kiln_type_is_float(type) ? 0 : rough ? 2e-2 : 1e-3;
+    const double tolerance = !kiln_type_is_float(type) ? 0 : fp16_accumulation ? 2e-2 : 1e-3;
     const double rounding = kiln_type_is_integer(type) && !smooth ? 1 : 1e-6;
     int64_t wrong = 0;
     for (int64_t i = 0; i < count; i++) {

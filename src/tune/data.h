@@ -17,6 +17,6 @@ typedef struct kiln_sample {
 } kiln_sample;
 
 /* Runs the plain kernel on `host`, a CPU's runtime, over about `share` of the output. Inputs have reference types. */
-kiln_status kiln_sample_compute(kiln_runtime *host, const kiln_step *step, void *const *inputs, double share,
+kiln_status kiln_sample_compute(kiln_loader *host, const kiln_step *step, void *const *inputs, double share,
                                 bool from_end, kiln_sample *out, kiln_error *err);
 bool kiln_sample_matches(const kiln_sample *sample, const kiln_step *step, const void *output);

@@ -43,9 +43,9 @@ static bool take_fault(void *user, const kiln_cache_entry *entry) {
     return KILN_APPEND(records->faults, (kiln_fault){kernel_of(entry), entry->key, entry->kind == KILN_CACHE_WRONG});
 }
 
-void kiln_records_open(kiln_records *records, const kiln_runtime *runtime) {
-    const kiln_capabilities *device = kiln_device_capabilities(kiln_runtime_device(runtime));
-    *records = (kiln_records){.cache = kiln_runtime_cache(runtime), .device = device};
+void kiln_records_open(kiln_records *records, const kiln_loader *loader) {
+    const kiln_capabilities *device = kiln_device_capabilities(kiln_loader_device(loader));
+    *records = (kiln_records){.cache = kiln_loader_cache(loader), .device = device};
     if (device->language == KILN_LANGUAGE_HOST)
         snprintf(records->name, sizeof records->name, "%s, %s, %u threads", device->info.name, device->info.driver,
                  device->compute_units);

@@ -18,7 +18,7 @@ typedef struct kiln_records {
     KILN_ARRAY_OF(kiln_fault) faults;
 } kiln_records;
 
-void kiln_records_open(kiln_records *records, const kiln_runtime *runtime);
+void kiln_records_open(kiln_records *records, const kiln_loader *loader);
 void kiln_records_close(kiln_records *records);
 
 typedef struct kiln_choice {

@@ -67,7 +67,7 @@ static double trial_seconds(const kiln_problem *problem, double seconds, double 
     const kiln_step *step = problem->task->step;
     double elements = 0;
     for (int i = 0; i <= step->input_count; i++) elements += fmin((double)kiln_step_reach(step, i), 1e7);
-    return 0.004 + elements * 4e-9 + 4 * (seconds + rival) * fmin(1, 2 * KILN_RIG_SECONDS / seconds);
+    return 0.004 + elements * 4e-9 + 4 * (seconds + rival) * fmin(1, 2 * KILN_HARNESS_SECONDS / seconds);
 }
 
 static bool is_usable(const kiln_search *search, const kiln_option *option) {

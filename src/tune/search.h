@@ -35,7 +35,7 @@ typedef struct kiln_problem {
          (option) < (problem)->options + (problem)->option_count; (option)++)
 
 typedef struct kiln_search {
-    kiln_runtime *runtime;
+    kiln_loader *loader;
     const kiln_session_options *options;
     kiln_records records;
     kiln_arena arena;

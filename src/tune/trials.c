@@ -14,7 +14,7 @@ static char missing, expected, present;
 static void *state_of(kiln_search *search, kiln_hash source) {
     void *state = kiln_table_find(&search->sources, source);
     if (state) return state;
-    state = kiln_runtime_has_code(search->runtime, source) ? &present : &missing;
+    state = kiln_loader_has_code(search->loader, source) ? &present : &missing;
     kiln_table_put(&search->sources, source, state); /* it only saves asking again */
     return state;
 }
@@ -54,13 +54,13 @@ static void compile_batch(kiln_search *search, batch *b) {
     for (int i = 0; i < b->count; i++)
         attempts[i] = kiln_attempt_begin(&search->records, b->tasks[i].step, &b->tasks[i].choice);
     const double start = kiln_seconds();
-    kiln_tasks_load(search->runtime, b->tasks, (size_t)b->count);
+    kiln_tasks_load(search->loader, b->tasks, (size_t)b->count);
     search->compile_seconds += kiln_seconds() - start;
     search->compiled += b->source_count;
     for (int i = 0; i < b->count; i++) {
         kiln_attempt_end(&search->records, attempts[i]);
         b->options[i]->failed = !kiln_task_is_loaded(&b->tasks[i]);
-        kiln_task_release(search->runtime, &b->tasks[i]);
+        kiln_task_release(search->loader, &b->tasks[i]);
     }
     b->count = b->source_count = 0;
 }
@@ -78,7 +78,7 @@ static int claim_sources(kiln_search *search, const kiln_option *option) {
 /* Other problems may have counted on a source that did not compile. */
 static void spread_failure(kiln_search *search, const kiln_problem *problem, kiln_option *option) {
     for (int i = 0; i < option->source_count; i++)
-        option->failed |= !kiln_runtime_has_code(search->runtime, option->sources[i]);
+        option->failed |= !kiln_loader_has_code(search->loader, option->sources[i]);
     if (option->failed)
         kiln_log(&search->options->logger, KILN_LOG_INFO, "%s: \"%s\" does not compile",
                  kiln_step_label(problem->task->step).text, kiln_candidate_text(&option->candidate).text);
@@ -117,21 +117,21 @@ void kiln_trials_compile(kiln_search *search, bool leaders) {
 typedef struct contest {
     kiln_search *search;
     kiln_problem *problem;
-    kiln_rig *rig;
-    kiln_entrant entrants[2];
-    kiln_entrant *leader, *challenger;
+    kiln_harness *harness;
+    kiln_harness_candidate entrants[2];
+    kiln_harness_candidate *leader, *challenger;
     kiln_error err;
 } contest;
 
-static kiln_status time_again(contest *c, const kiln_entrant *entrant, kiln_option *option) {
+static kiln_status time_again(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
     double seconds;
-    KILN_TRY(kiln_rig_time(c->rig, entrant, &seconds, &c->err));
+    KILN_TRY(kiln_harness_time(c->harness, entrant, &seconds, &c->err));
     if (!option->seconds || seconds < option->seconds) option->seconds = seconds;
     return KILN_OK;
 }
 
 /* Some drivers finish compiling at a kernel's first launch, so that one's excess counts as compilation. */
-static kiln_status warm_up(contest *c, const kiln_entrant *entrant, kiln_option *option) {
+static kiln_status warm_up(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
     option->seconds = 0;
     const double start = kiln_seconds();
     KILN_TRY(time_again(c, entrant, option));
@@ -141,9 +141,9 @@ static kiln_status warm_up(contest *c, const kiln_entrant *entrant, kiln_option 
     return KILN_OK;
 }
 
-static kiln_status check(contest *c, const kiln_entrant *entrant, kiln_option *option) {
+static kiln_status check(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
     bool right = true;
-    if (!option->candidate.family->plain) KILN_TRY(kiln_rig_check(c->rig, entrant, &right, &c->err));
+    if (!option->candidate.family->plain) KILN_TRY(kiln_harness_check(c->harness, entrant, &right, &c->err));
     if (right) return KILN_OK;
     const kiln_step *step = c->problem->task->step;
     option->failed = true;
@@ -184,7 +184,7 @@ static kiln_status challenge(contest *c, kiln_option *option) {
     problem->gain *= problem->leader->seconds / option->seconds;
     problem->leader = option;
     problem->checked = true;
-    kiln_entrant *loser = c->leader;
+    kiln_harness_candidate *loser = c->leader;
     c->leader = c->challenger;
     c->challenger = loser;
     return KILN_OK;
@@ -196,14 +196,14 @@ static bool attempt(contest *c, kiln_option *option) {
     const kiln_step *step = c->problem->task->step;
     const bool leads = option == c->problem->leader;
     const kiln_hash mark = kiln_attempt_begin(&search->records, step, &option->candidate);
-    kiln_runtime_get_figures(search->runtime)->tuning_trials += !option->tried;
+    kiln_loader_get_figures(search->loader)->tuning_trials += !option->tried;
     option->tried = true;
-    kiln_status status = kiln_rig_enter(c->rig, &option->candidate, leads ? c->leader : c->challenger, &c->err);
+    kiln_status status = kiln_harness_enter(c->harness, &option->candidate, leads ? c->leader : c->challenger, &c->err);
     if (!status) {
         status = leads ? start_leader(c) : challenge(c, option);
         search->broken = status == KILN_DEVICE_ERROR;
     }
-    kiln_rig_withdraw(c->rig, c->challenger);
+    kiln_harness_withdraw(c->harness, c->challenger);
     if (search->broken)
         kiln_attempt_fail(&search->records, step, &option->candidate, mark);
     else
@@ -229,12 +229,12 @@ void kiln_trials_run(kiln_search *search, kiln_problem *problem, double seconds)
     kiln_task task = *problem->task;
     task.choice = problem->leader->candidate;
     problem->untimed =
-        kiln_rig_create(search->runtime, &task, seconds, &c.rig, &c.err) || !attempt(&c, problem->leader);
+        kiln_harness_create(search->loader, &task, seconds, &c.harness, &c.err) || !attempt(&c, problem->leader);
     FOR_EACH_OPTION (option, problem) {
         if (!option->picked || option->failed || problem->untimed || problem->leader->failed || search->broken)
             continue;
         if (!kiln_faults_bar(&search->records, &option->candidate)) attempt(&c, option);
     }
-    if (c.rig) kiln_rig_withdraw(c.rig, c.leader);
-    kiln_rig_destroy(c.rig);
+    if (c.harness) kiln_harness_withdraw(c.harness, c.leader);
+    kiln_harness_destroy(c.harness);
 }

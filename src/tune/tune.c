@@ -63,7 +63,7 @@ static bool open_problem(kiln_search *search, kiln_problem *problem, const kiln_
         kiln_option *option = &problem->options[i];
         option->candidate = candidates->items[i];
         option->source_count =
-            kiln_runtime_list_code(search->runtime, problem->task->step, &option->candidate, option->sources);
+            kiln_loader_list_code(search->loader, problem->task->step, &option->candidate, option->sources);
         char line[sizeof(kiln_candidate_string) + 2];
         snprintf(line, sizeof line, "\n%s\n", kiln_candidate_text(&option->candidate).text);
         option->tried = search->full && strstr(problem->choice.tried, line);
@@ -109,7 +109,7 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
     const kiln_step *step = problem->task->step;
     const kiln_signature signature = kiln_signature_of(step);
     const int64_t effort = effort_of(search);
-    kiln_runtime_figures *figures = kiln_runtime_get_figures(search->runtime);
+    kiln_loader_figures *figures = kiln_loader_get_figures(search->loader);
     kiln_choice *choice = &problem->choice;
     kiln_choice_find(&search->records, signature, choice);
     const bool enough = search->full ? choice->effort == FULL_EFFORT
@@ -184,26 +184,26 @@ static kiln_status choose(kiln_search *search, kiln_task *tasks, size_t count, k
     return KILN_OK;
 }
 
-kiln_status kiln_tune(kiln_runtime *runtime, const kiln_session_options *options, kiln_task *tasks, size_t count,
+kiln_status kiln_tune(kiln_loader *loader, const kiln_session_options *options, kiln_task *tasks, size_t count,
                       kiln_error *err) {
     double work = 0;
     for (size_t i = 0; i < count; i++) {
-        KILN_TRY(kiln_task_estimate(runtime, &tasks[i], err));
+        KILN_TRY(kiln_task_estimate(loader, &tasks[i], err));
         const double own = kiln_step_work(tasks[i].step);
         if (own >= KILN_TINY_STEP) work += own;
     }
-    const bool cache_only = kiln_device_capabilities(kiln_runtime_device(runtime))->cache_only;
+    const bool cache_only = kiln_device_capabilities(kiln_loader_device(loader))->cache_only;
     const kiln_tuning tuning = cache_only ? KILN_TUNE_OFF : options->tuning;
     const bool full = tuning == KILN_TUNE_FULL, tiny = work < KILN_TINY_PLAN && !full;
-    if (!count || (tiny && kiln_device_is_host(kiln_runtime_device(runtime)))) return KILN_OK;
+    if (!count || (tiny && kiln_device_is_cpu(kiln_loader_device(loader)))) return KILN_OK;
 
-    kiln_search search = {.runtime = runtime,
+    kiln_search search = {.loader = loader,
                           .options = options,
                           .runs = options->expected_runs && !full ? (double)options->expected_runs : MANY_RUNS,
                           .threads = options->threads > 0 ? options->threads : kiln_core_count(),
                           .full = full,
                           .may_time = !tiny && tuning != KILN_TUNE_OFF};
-    kiln_records_open(&search.records, runtime);
+    kiln_records_open(&search.records, loader);
     const kiln_status status = choose(&search, tasks, count, err);
     kiln_records_close(&search.records);
     kiln_table_free(&search.sources);

@@ -6,5 +6,5 @@
 /* Sets `choice` for each task, whose `step` and `constants` are set and whose step has a candidate on the runtime's
  * device. A candidate wins on time only if its output matches the plain kernel's. docs/cache.md describes the search.
  */
-kiln_status kiln_tune(kiln_runtime *runtime, const kiln_session_options *options, kiln_task *tasks, size_t count,
+kiln_status kiln_tune(kiln_loader *loader, const kiln_session_options *options, kiln_task *tasks, size_t count,
                       kiln_error *err);

@@ -61,7 +61,7 @@ static kiln_status respond(const kiln_upscaler *u, const kiln_model *model, floa
     kiln_session *session = NULL;
     kiln_status status = kiln_model_for_pixels(model, &u->geometry, &conversion, &wrapped, err);
     if (!status && u->geometry.multiple) status = kiln_device_open("cpu", &cpu, err);
-    if (!status) status = kiln_session_create(wrapped, cpu ? cpu : u->lanes[0].device, &options, &session, err);
+    if (!status) status = kiln_session_create(wrapped, cpu ? cpu : u->workers[0].device, &options, &session, err);
     if (!status) status = run_test(&u->geometry, session, out, err);
     kiln_session_release(session);
     kiln_device_release(cpu);

@@ -10,7 +10,7 @@ typedef struct tiler {
     kiln_upscaler *u;
     const kiln_pixels *picture;
     up_tiling tiling;
-    int course, scale;
+    int generation, scale;
     kiln_pixels input, output;                    /* of a tile */
     kiln_pixels turned_input, turned_output, sum; /* for augmentation */
     kiln_pixels bands[2];                         /* one is filled while the other is relayed */
@@ -48,11 +48,11 @@ static void cut_tile(const tiler *t, int64_t left, int64_t top) {
 
 static int64_t tile_count(const tiler *t) { return t->tiling.rows.count * t->tiling.columns.count; }
 
-static kiln_status add_turned_result(tiler *t, up_lane *lane, int turn, int turns) {
+static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int turns) {
     const kiln_pixels input = up_copy_turned(&t->input, turn, t->turned_input.data);
     const up_turned sum = up_turn(&t->sum, turn);
     const kiln_pixels output = {t->turned_output.data, sum.width, sum.height, input.channels, KILN_F32};
-    UP_TRY(up_lane_run(t->u, lane, tile_count(t) * turns, &input, &output, &t->error));
+    UP_TRY(up_lane_run(t->u, worker, tile_count(t) * turns, &input, &output, &t->error));
     const float *result = output.data, weight = (float)up_white(&input) / (float)turns;
     for (int64_t y = 0; y < sum.height; y++)
         for (int64_t x = 0; x < sum.width; x++)
@@ -61,13 +61,13 @@ static kiln_status add_turned_result(tiler *t, up_lane *lane, int turn, int turn
     return KILN_OK;
 }
 
-static kiln_status run_tile(tiler *t, up_lane *lane) {
+static kiln_status run_tile(tiler *t, up_worker *worker) {
     const kiln_picture_geometry *g = &t->u->geometry;
     if (t->u->cancelled) return up_fail(&t->error, KILN_CANCELLED, "interrupted");
-    if (!t->u->options.augment) return up_lane_run(t->u, lane, tile_count(t), &t->input, &t->output, &t->error);
+    if (!t->u->options.augment) return up_lane_run(t->u, worker, tile_count(t), &t->input, &t->output, &t->error);
     const int turns = g->minimum[0] == g->minimum[1] && g->crop[0] == g->crop[1] ? 2 * UP_TRANSPOSE : UP_TRANSPOSE;
     memset(t->sum.data, 0, (size_t)(t->sum.row_bytes * t->sum.height));
-    for (int turn = 0; turn < turns; turn++) UP_TRY(add_turned_result(t, lane, turn, turns));
+    for (int turn = 0; turn < turns; turn++) UP_TRY(add_turned_result(t, worker, turn, turns));
     up_store_floats(t->sum.data, t->sum.width * t->sum.height * t->sum.channels, t->output.type, t->output.data);
     return KILN_OK;
 }
@@ -106,13 +106,13 @@ static void paste_tile(const tiler *t, const kiln_pixels *band, up_span rows, up
 static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
     const up_axis *across = &t->tiling.columns;
     const up_span rows = up_tile_span(&t->tiling.rows, index);
-    up_lane *lane = up_lane_acquire(t->u, &t->input);
+    up_worker *worker = up_lane_acquire(t->u, &t->input);
     kiln_status status = KILN_OK;
     for (int64_t i = 0; i < across->count && !status; i++) {
         const up_span columns = up_tile_span(across, i);
         if (columns.begin == columns.end) break;
         cut_tile(t, columns.origin - across->border, rows.origin - t->tiling.rows.border);
-        if ((status = run_tile(t, lane))) break;
+        if ((status = run_tile(t, worker))) break;
         if (tile_count(t) > 1)
             paste_tile(t, band, rows, columns, !i);
         else
@@ -122,8 +122,8 @@ static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
         if (t->progress.report) t->progress.report(t->progress.user, share);
     }
     if (status)
-        t->again = up_lane_recover(t->u, lane, (double)(t->input.width * t->input.height), t->course, &t->error);
-    up_lane_release(t->u, lane);
+        t->again = up_lane_recover(t->u, worker, (double)(t->input.width * t->input.height), t->generation, &t->error);
+    up_lane_release(t->u, worker);
     return status;
 }
 
@@ -170,7 +170,7 @@ static kiln_status allocate_buffers(tiler *t) {
 
 kiln_status up_run_tiles(kiln_upscaler *u, const kiln_pixels *picture, up_sink sink, up_progress progress, bool *again,
                          kiln_error *err) {
-    tiler t = {u, picture, .course = u->course, u->geometry.scale, .relay = {sink}, progress};
+    tiler t = {u, picture, .generation = u->generation, u->geometry.scale, .relay = {sink}, progress};
     t.tiling = up_plan_tiles(u, picture);
     const up_axis *rows = &t.tiling.rows, *columns = &t.tiling.columns;
     up_log(&u->options.session.logger, KILN_LOG_INFO,

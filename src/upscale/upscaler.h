@@ -10,27 +10,27 @@
 
 /* A device and its sessions, which serve one band at a time. A CUDA device is opened again for spare lanes, each with a
  * stream of its own, so that one lane's transfers and copies on the host overlap another's kernels. */
-typedef struct up_lane {
+typedef struct up_worker {
     kiln_device *device;
     kiln_session *sessions[2][2]; /* by 16-bit pixels and by fp16; made when first needed */
     bool fp16, busy;
-    struct up_lane *first; /* of the device, if this is a spare one */
-    int number;            /* among the device's */
-    kiln_pixels tile;      /* the form of the latest that it was taken for */
-    bool settled;          /* it has run one of those */
-} up_lane;
+    struct up_worker *first; /* of the device, if this is a spare one */
+    int number;              /* among the device's */
+    kiln_pixels tile;        /* the form of the latest that it was taken for */
+    bool settled;            /* it has run one of those */
+} up_worker;
 
 struct kiln_upscaler {
     kiln_upscaler_options options;
     kiln_picture_geometry geometry;
     kiln_model *models[2]; /* for 8-bit and 16-bit pixels */
-    up_lane *lanes;        /* the spare ones last */
-    size_t lane_count;
+    up_worker *workers;    /* the spare ones last */
+    size_t worker_count;
     bool may_fall_back; /* to the CPU */
     char *cache, *shipped_cache;
     uint64_t fingerprint[2]; /* the model's */
     atomic_bool cancelled;
-    atomic_int course; /* counts the changes that failures have led to */
+    atomic_int generation; /* counts the changes that failures have led to */
     atomic_uint_fast64_t expected_pictures;
     /* Under the lock: */
     pthread_mutex_t lock;
@@ -62,19 +62,19 @@ kiln_status up_calibrate(const kiln_upscaler *u, const kiln_model *model, kiln_p
 kiln_status up_open_lanes(kiln_upscaler *u, kiln_error *err);
 void up_close_lanes(kiln_upscaler *u);
 /* Waits for one that may run tiles of this size and type. */
-up_lane *up_lane_acquire(kiln_upscaler *u, const kiln_pixels *tile);
-void up_lane_release(kiln_upscaler *u, up_lane *lane);
+up_worker *up_lane_acquire(kiln_upscaler *u, const kiln_pixels *tile);
+void up_lane_release(kiln_upscaler *u, up_worker *worker);
 /* The most input pixels in a tile. A `generous` limit is for a picture that would otherwise have to be blended. */
 double up_tile_limit(kiln_upscaler *u, bool generous);
 /* Runs a model from kiln_model_for_pixels() on dense pixels. */
 kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output, bool *finite,
                            kiln_error *err);
 /* Runs one of a picture's `tiles`, again in fp32 if need be. */
-kiln_status up_lane_run(kiln_upscaler *u, up_lane *lane, int64_t tiles, const kiln_pixels *input,
+kiln_status up_lane_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, const kiln_pixels *input,
                         const kiln_pixels *output, kiln_error *err);
 /* After a failed tile of `pixels`, planned on `course`: lowers the tile limit or moves to the CPU, unless another
  * picture has done so since. False if there is nothing left to try. */
-bool up_lane_recover(kiln_upscaler *u, up_lane *lane, double pixels, int course, const kiln_error *cause);
+bool up_lane_recover(kiln_upscaler *u, up_worker *worker, double pixels, int generation, const kiln_error *cause);
 /* How many pictures to have under way, so that no lane waits for decoding or encoding. */
 int up_pictures_at_once(kiln_upscaler *u);
 

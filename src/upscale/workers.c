@@ -10,44 +10,44 @@ enum { SMALLEST_RETRY = 96 * 96, MOST_PICTURES_AT_ONCE = 8, MOST_LANES = 4 /* of
  */
 static const double HOST_BYTES = 420e6, GENEROUS_HOST_BYTES = 2e9;
 
-static bool is_cpu(const up_lane *lane) { return !strcmp(kiln_device_describe(lane->device)->id, "cpu"); }
+static bool is_cpu(const up_worker *worker) { return !strcmp(kiln_device_describe(worker->device)->id, "cpu"); }
 
-static void take_device(const kiln_upscaler *u, up_lane *lane, kiln_device *device) {
-    const kiln_device_info *info = kiln_device_describe(lane->device = device);
-    lane->fp16 = !u->options.force_fp32 && (info->fast_fp16 || u->options.session.precision == KILN_PRECISION_FP16);
+static void take_device(const kiln_upscaler *u, up_worker *worker, kiln_device *device) {
+    const kiln_device_info *info = kiln_device_describe(worker->device = device);
+    worker->fp16 = !u->options.force_fp32 && (info->fast_fp16 || u->options.session.precision == KILN_PRECISION_FP16);
     up_log(&u->options.session.logger, KILN_LOG_INFO, "device: %s (%s), %s", info->id, info->name,
-           !lane->fp16    ? "fp32"
-           : is_cpu(lane) ? "fp16 if it has that"
-                          : "fp16");
+           !worker->fp16    ? "fp32"
+           : is_cpu(worker) ? "fp16 if it has that"
+                            : "fp16");
 }
 
 /* A spare lane that does not open is done without. */
-static void open_spare_lanes(kiln_upscaler *u, up_lane *first) {
+static void open_spare_lanes(kiln_upscaler *u, up_worker *first) {
     const char *id = kiln_device_describe(first->device)->id;
     kiln_device *device;
     for (int number = 1; number < MOST_LANES && !strncmp(id, "cuda:", 5) && !kiln_device_open(id, &device, NULL);
          number++)
-        u->lanes[u->lane_count++] = (up_lane){device, .fp16 = first->fp16, .first = first, .number = number};
+        u->workers[u->worker_count++] = (up_worker){device, .fp16 = first->fp16, .first = first, .number = number};
 }
 
 kiln_status up_open_lanes(kiln_upscaler *u, kiln_error *err) {
     const size_t given = u->options.device_count, count = given ? given : 1;
-    if (!(u->lanes = calloc(count * MOST_LANES, sizeof *u->lanes))) return up_out_of_memory(err);
-    for (; u->lane_count < count; u->lane_count++) {
-        const char *id = given ? u->options.devices[u->lane_count] : NULL;
+    if (!(u->workers = calloc(count * MOST_LANES, sizeof *u->workers))) return up_out_of_memory(err);
+    for (; u->worker_count < count; u->worker_count++) {
+        const char *id = given ? u->options.devices[u->worker_count] : NULL;
         kiln_device *device;
         UP_TRY(kiln_device_open(id, &device, err));
-        take_device(u, &u->lanes[u->lane_count], device);
+        take_device(u, &u->workers[u->worker_count], device);
         u->may_fall_back = count == 1 && (!id || !strcmp(id, "auto"));
     }
-    for (size_t i = 0; i < count; i++) open_spare_lanes(u, &u->lanes[i]);
+    for (size_t i = 0; i < count; i++) open_spare_lanes(u, &u->workers[i]);
     return KILN_OK;
 }
 
-static void add_figures(kiln_session_figures *sum, const up_lane *lane) {
+static void add_figures(kiln_session_figures *sum, const up_worker *worker) {
     for (int i = 0; i < 4; i++) {
-        if (!lane->sessions[i / 2][i % 2]) continue;
-        const kiln_session_figures own = kiln_session_get_figures(lane->sessions[i / 2][i % 2]);
+        if (!worker->sessions[i / 2][i % 2]) continue;
+        const kiln_session_figures own = kiln_session_get_figures(worker->sessions[i / 2][i % 2]);
         sum->kernels_compiled += own.kernels_compiled;
         sum->tuning_trials += own.tuning_trials;
         sum->cache_hits += own.cache_hits;
@@ -55,24 +55,24 @@ static void add_figures(kiln_session_figures *sum, const up_lane *lane) {
     }
 }
 
-static void close_sessions(kiln_upscaler *u, up_lane *lane) {
-    add_figures(&u->retired, lane);
-    for (int i = 0; i < 4; i++) kiln_session_release(lane->sessions[i / 2][i % 2]);
-    memset(lane->sessions, 0, sizeof lane->sessions);
+static void close_sessions(kiln_upscaler *u, up_worker *worker) {
+    add_figures(&u->retired, worker);
+    for (int i = 0; i < 4; i++) kiln_session_release(worker->sessions[i / 2][i % 2]);
+    memset(worker->sessions, 0, sizeof worker->sessions);
 }
 
 void up_close_lanes(kiln_upscaler *u) {
-    for (size_t i = 0; i < u->lane_count; i++) {
-        close_sessions(u, &u->lanes[i]);
-        kiln_device_release(u->lanes[i].device);
+    for (size_t i = 0; i < u->worker_count; i++) {
+        close_sessions(u, &u->workers[i]);
+        kiln_device_release(u->workers[i].device);
     }
-    free(u->lanes);
+    free(u->workers);
 }
 
 kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *u) {
     pthread_mutex_lock(&u->lock);
-    for (size_t i = 0; i < u->lane_count;) {
-        if (u->lanes[i].busy) {
+    for (size_t i = 0; i < u->worker_count;) {
+        if (u->workers[i].busy) {
             pthread_cond_wait(&u->lane_freed, &u->lock);
             i = 0;
         } else {
@@ -80,49 +80,49 @@ kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *u) {
         }
     }
     kiln_session_figures sum = u->retired;
-    for (size_t i = 0; i < u->lane_count; i++) add_figures(&sum, &u->lanes[i]);
+    for (size_t i = 0; i < u->worker_count; i++) add_figures(&sum, &u->workers[i]);
     pthread_mutex_unlock(&u->lock);
     return sum;
 }
 
-static bool is_settled_on(const up_lane *lane, const kiln_pixels *tile) {
-    return lane->settled && lane->tile.width == tile->width && lane->tile.height == tile->height &&
-           lane->tile.type == tile->type;
+static bool is_settled_on(const up_worker *worker, const kiln_pixels *tile) {
+    return worker->settled && worker->tile.width == tile->width && worker->tile.height == tile->height &&
+           worker->tile.type == tile->type;
 }
 
 /* A new size may be tuned, and the tuner needs the device to itself. So the first lane runs it alone, once. */
-static bool may_take(const kiln_upscaler *u, const up_lane *lane, const kiln_pixels *tile) {
-    if (lane->busy) return false;
-    if (lane->first) {
-        const double bytes = (lane->number + 1) * (double)(tile->width * tile->height) * u->geometry.memory_bytes;
-        return !u->has_failed && is_settled_on(lane->first, tile) &&
-               bytes <= (double)kiln_device_describe(lane->device)->memory_bytes / 2;
+static bool may_take(const kiln_upscaler *u, const up_worker *worker, const kiln_pixels *tile) {
+    if (worker->busy) return false;
+    if (worker->first) {
+        const double bytes = (worker->number + 1) * (double)(tile->width * tile->height) * u->geometry.memory_bytes;
+        return !u->has_failed && is_settled_on(worker->first, tile) &&
+               bytes <= (double)kiln_device_describe(worker->device)->memory_bytes / 2;
     }
-    for (const up_lane *spare = u->lanes; spare < u->lanes + u->lane_count; spare++)
-        if (spare->first == lane && spare->busy && !is_settled_on(lane, tile)) return false;
+    for (const up_worker *spare = u->workers; spare < u->workers + u->worker_count; spare++)
+        if (spare->first == worker && spare->busy && !is_settled_on(worker, tile)) return false;
     return true;
 }
 
-up_lane *up_lane_acquire(kiln_upscaler *u, const kiln_pixels *tile) {
+up_worker *up_lane_acquire(kiln_upscaler *u, const kiln_pixels *tile) {
     pthread_mutex_lock(&u->lock);
-    up_lane *lane = u->lanes;
-    while (!may_take(u, lane, tile)) {
-        if (++lane < u->lanes + u->lane_count) continue;
+    up_worker *worker = u->workers;
+    while (!may_take(u, worker, tile)) {
+        if (++worker < u->workers + u->worker_count) continue;
         pthread_cond_wait(&u->lane_freed, &u->lock);
-        lane = u->lanes;
+        worker = u->workers;
     }
-    lane->busy = true;
-    lane->settled = is_settled_on(lane, tile);
-    lane->tile = *tile;
+    worker->busy = true;
+    worker->settled = is_settled_on(worker, tile);
+    worker->tile = *tile;
     pthread_mutex_unlock(&u->lock);
-    return lane;
+    return worker;
 }
 
-void up_lane_release(kiln_upscaler *u, up_lane *lane) {
+void up_lane_release(kiln_upscaler *u, up_worker *worker) {
     pthread_mutex_lock(&u->lock);
-    lane->busy = false;
-    lane->settled = true;
-    for (up_lane *spare = u->lanes; u->has_failed && spare < u->lanes + u->lane_count; spare++)
+    worker->busy = false;
+    worker->settled = true;
+    for (up_worker *spare = u->workers; u->has_failed && spare < u->workers + u->worker_count; spare++)
         if (spare->first && !spare->busy) close_sessions(u, spare);
     pthread_cond_broadcast(&u->lane_freed);
     pthread_mutex_unlock(&u->lock);
@@ -132,10 +132,10 @@ void up_lane_release(kiln_upscaler *u, up_lane *lane) {
 double up_tile_limit(kiln_upscaler *u, bool generous) {
     pthread_mutex_lock(&u->lock);
     double limit = u->tile_limit ? u->tile_limit : INT32_MAX;
-    for (const up_lane *lane = u->lanes; lane < u->lanes + u->lane_count && !lane->first; lane++) {
-        const kiln_device_info *info = kiln_device_describe(lane->device);
+    for (const up_worker *worker = u->workers; worker < u->workers + u->worker_count && !worker->first; worker++) {
+        const kiln_device_info *info = kiln_device_describe(worker->device);
         double bytes = info->memory_bytes ? (double)info->memory_bytes / 4 : HOST_BYTES;
-        if (is_cpu(lane) || info->software) bytes = fmin(bytes, generous ? GENEROUS_HOST_BYTES : HOST_BYTES);
+        if (is_cpu(worker) || info->software) bytes = fmin(bytes, generous ? GENEROUS_HOST_BYTES : HOST_BYTES);
         if (u->options.tile) bytes = fmax(bytes, (double)info->memory_bytes * 3 / 4);
         limit = fmin(limit, bytes / u->geometry.memory_bytes);
         if (info->max_tensor_bytes)
@@ -148,8 +148,8 @@ double up_tile_limit(kiln_upscaler *u, bool generous) {
 int up_pictures_at_once(kiln_upscaler *u) {
     int count = 0;
     pthread_mutex_lock(&u->lock);
-    for (size_t i = 0; i < u->lane_count && !u->lanes[i].first; i++)
-        count += 2 + (is_cpu(&u->lanes[i]) ? 0 : (int)up_min(up_core_count() / 2, MOST_PICTURES_AT_ONCE - 2));
+    for (size_t i = 0; i < u->worker_count && !u->workers[i].first; i++)
+        count += 2 + (is_cpu(&u->workers[i]) ? 0 : (int)up_min(up_core_count() / 2, MOST_PICTURES_AT_ONCE - 2));
     pthread_mutex_unlock(&u->lock);
     return count;
 }
@@ -173,16 +173,16 @@ kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, cons
     return status;
 }
 
-kiln_status up_lane_run(kiln_upscaler *u, up_lane *lane, int64_t tiles, const kiln_pixels *input,
+kiln_status up_lane_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, const kiln_pixels *input,
                         const kiln_pixels *output, kiln_error *err) {
     const bool wide = input->type == KILN_U16;
     kiln_session_options options = u->options.session;
     if (!options.expected_runs) options.expected_runs = u->expected_pictures * (uint64_t)tiles;
     /* fp16 has 11 bits, so 16-bit pictures get it only on request. */
-    for (int fp16 = lane->fp16 && (!wide || options.precision == KILN_PRECISION_FP16); fp16 >= 0; fp16--) {
-        kiln_session **session = &lane->sessions[wide][fp16];
+    for (int fp16 = worker->fp16 && (!wide || options.precision == KILN_PRECISION_FP16); fp16 >= 0; fp16--) {
+        kiln_session **session = &worker->sessions[wide][fp16];
         options.precision = fp16 ? KILN_PRECISION_FP16 : KILN_PRECISION_MODEL;
-        if (!*session) UP_TRY(kiln_session_create(u->models[wide], lane->device, &options, session, err));
+        if (!*session) UP_TRY(kiln_session_create(u->models[wide], worker->device, &options, session, err));
         bool finite;
         UP_TRY(up_run_session(*session, input, output, &finite, err));
         if (finite) return KILN_OK;
@@ -192,19 +192,19 @@ kiln_status up_lane_run(kiln_upscaler *u, up_lane *lane, int64_t tiles, const ki
 }
 
 /* With the lock held. The device is opened anew, since the old one may be lost. */
-static bool change_course(kiln_upscaler *u, up_lane *lane, double pixels, const kiln_error *cause) {
-    const kiln_device_info info = *kiln_device_describe(lane->device);
+static bool next_generation(kiln_upscaler *u, up_worker *worker, double pixels, const kiln_error *cause) {
+    const kiln_device_info info = *kiln_device_describe(worker->device);
     /* Tiles that went over the limit cannot be made smaller. */
     const bool shrink = pixels > SMALLEST_RETRY && u->geometry.multiple && (!u->tile_limit || pixels <= u->tile_limit);
-    if (!shrink && (!u->may_fall_back || is_cpu(lane))) return false;
+    if (!shrink && (!u->may_fall_back || is_cpu(worker))) return false;
     kiln_device *device = NULL;
     if (!kiln_device_open(shrink ? info.id : "cpu", &device, NULL)) {
-        kiln_device_release(lane->device);
-        take_device(u, lane, device);
+        kiln_device_release(worker->device);
+        take_device(u, worker, device);
     }
     if (!shrink && !device) return false;
     u->tile_limit = shrink ? pixels / 4 : 0;
-    u->course++;
+    u->generation++;
     up_log(&u->options.session.logger, KILN_LOG_WARNING, "%s %s; going on with %s", info.id,
            cause->status == KILN_OUT_OF_MEMORY ? "ran out of memory" : "stopped working",
            shrink ? "smaller tiles" : "the CPU");
@@ -212,12 +212,12 @@ static bool change_course(kiln_upscaler *u, up_lane *lane, double pixels, const 
     return true;
 }
 
-bool up_lane_recover(kiln_upscaler *u, up_lane *lane, double pixels, int course, const kiln_error *cause) {
+bool up_lane_recover(kiln_upscaler *u, up_worker *worker, double pixels, int generation, const kiln_error *cause) {
     if (cause->status != KILN_OUT_OF_MEMORY && cause->status != KILN_DEVICE_ERROR) return false;
     pthread_mutex_lock(&u->lock);
-    close_sessions(u, lane);
+    close_sessions(u, worker);
     u->has_failed = true;
-    const bool again = lane->first || course != u->course || change_course(u, lane, pixels, cause);
+    const bool again = worker->first || generation != u->generation || next_generation(u, worker, pixels, cause);
     pthread_mutex_unlock(&u->lock);
     return again;
 }

@@ -1,8 +1,8 @@
 /* What backend.h and device.h promise, on every device. */
 #include "base/math.h"
 #include "base/system.h"
-#include "device/device.h"
 #include "device/cpu.h"
+#include "device/device.h"
 #include "support/testing.h"
 
 #include <pthread.h>
@@ -21,7 +21,7 @@ static const kiln_capabilities *limits(void) { return kiln_device_capabilities(t
 
 /* A device may have groups of only one thread. */
 static uint32_t group_size(void) {
-    return kiln_device_is_host(test_device()) || limits()->max_group_size >= GROUP ? GROUP : 1;
+    return kiln_device_is_cpu(test_device()) || limits()->max_group_size >= GROUP ? GROUP : 1;
 }
 
 #define MIRROR_LAYOUT (&(kiln_kernel_layout){group_size(), 2, sizeof(mirror_parameters)})
@@ -39,7 +39,7 @@ static void mirror(const mirror_parameters *p, const uint32_t *source, uint32_t 
     }
 }
 
-static void mirror_on_host(const kiln_host_call *call, size_t task) {
+static void mirror_on_host(const kiln_cpu_arguments *call, size_t task) {
     mirror(call->parameters, (uint32_t *)call->buffers[0] + task * GROUP, (uint32_t *)call->buffers[1] + task * GROUP,
            GROUP);
 }
@@ -54,10 +54,10 @@ static kiln_status compile(const char *body, kiln_bytes *binary, kiln_error *err
 
 /* Compiled once for each device, since that is the slow part. */
 static kiln_bytes mirror_binary(void) {
-    static kiln_host_function *function = mirror_on_host;
+    static kiln_cpu_function *function = mirror_on_host;
     static kiln_bytes binary;
     static kiln_device_info compiled_for;
-    if (kiln_device_is_host(test_device())) return (kiln_bytes){&function, sizeof function};
+    if (kiln_device_is_cpu(test_device())) return (kiln_bytes){&function, sizeof function};
     if (strcmp(compiled_for.id, limits()->info.id) != 0) {
         free(binary.data);
         assert_ok(compile(mirror_kernel, &binary, &err));
@@ -76,7 +76,7 @@ static kiln_kernel *load_mirror(kiln_device *device) {
 static kiln_launch mirror_launch(kiln_kernel *kernel, const mirror_parameters *p, kiln_range source,
                                  kiln_range result) {
     const uint32_t groups = result.size / sizeof(uint32_t) / group_size();
-    const bool flat = kiln_device_is_host(test_device());
+    const bool flat = kiln_device_is_cpu(test_device());
     return (kiln_launch){.kernel = kernel,
                          .groups = {flat ? groups : p->groups_x, flat ? 1 : groups / p->groups_x, 1},
                          .binding_count = 2,
@@ -127,7 +127,7 @@ static void capabilities_are_sound(void **state) {
     assert_true(device->info.memory_bytes && device->info.max_tensor_bytes <= device->max_buffer_bytes);
     assert_true(device->binding_alignment && !(device->binding_alignment & (device->binding_alignment - 1)));
     assert_in_range(device->max_bindings, 4, KILN_MAX_BINDINGS);
-    if (kiln_device_is_host(test_device())) return;
+    if (kiln_device_is_cpu(test_device())) return;
     if (device->language != KILN_LANGUAGE_OTHER)
         assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10);
     assert_true(device->prelude && device->compiler[0]);
@@ -243,7 +243,7 @@ static void tensors_map_and_outlive_their_device(void **state) {
     assert_ok(kiln_tensor_map(empty, KILN_READ_WRITE, &nothing, &err));
     memcpy(data, "fifteen letter", 15);
     assert_ok(kiln_tensor_unmap(tensor, &err));
-    if (!kiln_device_is_host(test_device())) {
+    if (!kiln_device_is_cpu(test_device())) {
         assert_fails(kiln_tensor_unmap(tensor, &err), KILN_INVALID_ARGUMENT, "not mapped");
         assert_fails(kiln_tensor_map(empty, KILN_READ, &nothing, &err), KILN_INVALID_ARGUMENT, "already mapped");
     }
@@ -257,7 +257,7 @@ static void tensors_map_and_outlive_their_device(void **state) {
 
 static void bad_kernels_are_refused(void **state) {
     (void)state;
-    if (kiln_device_is_host(test_device())) return;
+    if (kiln_device_is_cpu(test_device())) return;
     kiln_bytes binary;
     assert_fails(compile("FUNCTION i32 broken() { return no_such_name; }", &binary, &err), KILN_DEVICE_ERROR,
                  "no_such_name");
@@ -272,7 +272,7 @@ static void bad_kernels_are_refused(void **state) {
 
 static void bad_launches_are_refused(void **state) {
     (void)state;
-    if (kiln_device_is_host(test_device())) return;
+    if (kiln_device_is_cpu(test_device())) return;
     kiln_kernel *kernel = load_mirror(test_device());
     kiln_range range;
     assert_ok(kiln_device_allocate(test_device(), 4096, KILN_PLACE_FOR_DEVICE, &range, &err));
@@ -389,7 +389,7 @@ static void threads_share_a_device(void **state) {
     const kiln_bytes binary = mirror_binary();
     for (uint32_t i = 0; i < KILN_COUNT(workers); i++) {
         workers[i].seed = 7 + i;
-        if (i >= 2 || kiln_device_is_host(test_device())) workers[i].binary = binary;
+        if (i >= 2 || kiln_device_is_cpu(test_device())) workers[i].binary = binary;
         assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
     }
     for (size_t i = 0; i < KILN_COUNT(workers); i++) pthread_join(workers[i].thread, NULL);

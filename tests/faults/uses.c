@@ -3,9 +3,9 @@
 #include "base/math.h"
 #include "base/module.h"
 #include "device/registry.h"
-#include "task/loader.h"
 #include "kernels/cases.h"
 #include "support/models.h"
+#include "task/loader.h"
 
 #include <kiln/upscale.h>
 #include <math.h>
@@ -152,13 +152,12 @@ static const char *tune(const char *id, const fault *what) {
 
 /* ---- Kernels that only a tuner would choose, some of which make driver calls of their own ---- */
 
-static void multiply_ones(kiln_runtime *runtime, const kiln_step *step, const kiln_candidate *choice,
-                          const fault *what) {
+static void multiply_ones(kiln_loader *loader, const kiln_step *step, const kiln_candidate *choice, const fault *what) {
     enum { ELEMENTS = 64 * 64 };
     uint16_t ones[ELEMENTS], result[ELEMENTS] = {0};
     for (size_t i = 0; i < ELEMENTS; i++) ones[i] = kiln_float_to_half(1);
     kiln_error err;
-    if (!WORKS(kiln_task_run_once(runtime, &(kiln_task){step, *choice}, (void *[]){ones, ones, ones, result}, &err)))
+    if (!WORKS(kiln_task_run_once(loader, &(kiln_task){step, *choice}, (void *[]){ones, ones, ones, result}, &err)))
         return;
     for (size_t i = 0; i < ELEMENTS; i++)
         if (kiln_half_to_float(result[i]) != 65) complain("a wrong result from ", choice->family->name);
@@ -170,16 +169,16 @@ static const char *checked(const char *id, const fault *what) {
                     &test);
     kiln_error err;
     kiln_device *device = NULL;
-    kiln_runtime *runtime = NULL;
+    kiln_loader *loader = NULL;
     kiln_candidates all = {0};
-    if (WORKS(kiln_device_open(id, &device, &err)) && WORKS(kiln_runtime_create(device, NULL, NULL, 1, &runtime, &err)))
+    if (WORKS(kiln_device_open(id, &device, &err)) && WORKS(kiln_loader_create(device, NULL, NULL, 1, &loader, &err)))
         kiln_candidates_find(&test.step, kiln_device_capabilities(device), &all);
     for (const kiln_candidate *c = all.items; c < all.items + all.count; c++) {
         const kiln_candidate *first = all.items;
         while (first->family != c->family) first++;
-        if (c == first && c->family->needs_check) multiply_ones(runtime, &test.step, c, what);
+        if (c == first && c->family->needs_check) multiply_ones(loader, &test.step, c, what);
     }
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
     kiln_device_release(device);
     return verdict();
 }

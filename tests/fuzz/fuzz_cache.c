@@ -50,17 +50,17 @@ static bool keep_original(void *user, const kiln_cache_entry *entry) {
 static void add_originals(const kiln_step *step, const kiln_candidate *candidate) {
     const test_path path = fuzz_write("cache.db", "", 0, 0);
     kiln_cache *cache;
-    kiln_runtime *runtime = NULL;
+    kiln_loader *loader = NULL;
     kiln_records records;
     fuzz_require(!kiln_cache_open(&(kiln_session_options){.cache = path.text}, &cache, NULL) &&
-                 !kiln_runtime_create(cpu, cache, NULL, 1, &runtime, NULL));
-    kiln_records_open(&records, runtime);
+                 !kiln_loader_create(cpu, cache, NULL, 1, &loader, NULL));
+    kiln_records_open(&records, loader);
     kiln_choice_store(&records, step,
                       &(kiln_choice){kiln_candidate_text(candidate), kiln_signature_of(step).size, 10000, 20, 30});
     kiln_faults_add_wrong(&records, step, candidate);
     kiln_attempt_begin(&records, step, candidate);
     kiln_records_close(&records);
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
     kiln_cache_close(cache);
 
     kiln_store_place place;
@@ -73,7 +73,7 @@ static void add_originals(const kiln_step *step, const kiln_candidate *candidate
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     (void)argc, (void)argv;
-    fuzz_require(!kiln_device_open_host(1, &cpu, NULL));
+    fuzz_require(!kiln_device_open_cpu(1, &cpu, NULL));
     for (int i = 0; i < STEPS; i++) {
         kiln_candidates candidates;
         fuzz_require(test_case_parse(rows[i], TEST_AS_WRITTEN, &cases[i]));
@@ -88,16 +88,16 @@ static void plan_with(kiln_cache *cache, uint64_t expected_runs) {
     const kiln_session_options options = {.tuning = KILN_TUNE_OFF, .threads = 1, .expected_runs = expected_runs};
     kiln_task tasks[STEPS] = {0};
     for (int i = 0; i < STEPS; i++) tasks[i].step = &cases[i].step;
-    kiln_runtime *runtime;
+    kiln_loader *loader;
     kiln_error err;
-    fuzz_require(!kiln_runtime_create(cpu, cache, NULL, 1, &runtime, NULL));
-    fuzz_require(!kiln_tune(runtime, &options, tasks, STEPS, &err) || strstr(err.message, "gives wrong output"));
+    fuzz_require(!kiln_loader_create(cpu, cache, NULL, 1, &loader, NULL));
+    fuzz_require(!kiln_tune(loader, &options, tasks, STEPS, &err) || strstr(err.message, "gives wrong output"));
     for (int i = 0; i < STEPS; i++) {
         kiln_candidates offered;
         kiln_candidates_find(tasks[i].step, kiln_device_capabilities(cpu), &offered);
         fuzz_require(kiln_candidates_named(&offered, kiln_candidate_text(&tasks[i].choice).text));
     }
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
 }
 
 typedef struct reader {

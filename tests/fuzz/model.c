@@ -1,6 +1,6 @@
 /* All that a user can do with a model once it is loaded. */
-#include "fuzz/fuzz.h"
 #include "compile/plan.h"
+#include "fuzz/fuzz.h"
 #include "tensor/type.h"
 #include "tune/signature.h"
 
@@ -26,9 +26,9 @@ kiln_status __wrap_kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profi
     return __real_kiln_plan_execute(plan, profiler, err);
 }
 
-kiln_status __wrap_kiln_task_run_once(kiln_runtime *runtime, kiln_task *task, void *const *blocks, kiln_error *err) {
+kiln_status __wrap_kiln_task_run_once(kiln_loader *loader, kiln_task *task, void *const *blocks, kiln_error *err) {
     KILN_TRY(spend(kiln_step_work(task->step), err));
-    return __real_kiln_task_run_once(runtime, task, blocks, err);
+    return __real_kiln_task_run_once(loader, task, blocks, err);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

@@ -32,20 +32,20 @@ static kiln_status prepare_with_model(const kiln_candidate *candidate, const kil
     return KILN_OK;
 }
 
-static void run_with_model(kiln_runtime *runtime, const test_case *test, const kiln_candidate *candidate) {
+static void run_with_model(kiln_loader *loader, const test_case *test, const kiln_candidate *candidate) {
     kiln_family family = *candidate->family;
     family.prepare = prepare_with_model;
     kiln_candidate modelled = *(real = candidate);
     modelled.family = &family;
     test_trial trial;
     test_trial_begin(&trial, test, true);
-    assert_true(test_trial_run(&trial, runtime, &modelled));
+    assert_true(test_trial_run(&trial, loader, &modelled));
     test_trial_end(&trial);
 }
 
 /* Runs up to `most` of the row's variants that have not run yet, for either primitive, and adds their names to `done`.
  */
-static void run_row(kiln_runtime *runtime, const char *row, int most, kiln_text *done) {
+static void run_row(kiln_loader *loader, const char *row, int most, kiln_text *done) {
     test_case test;
     size_t position = 0;
     do assert_true(test_case_next(&position, true, &test));
@@ -61,7 +61,7 @@ static void run_row(kiln_runtime *runtime, const char *row, int most, kiln_text 
         if (strstr(done->data, strchr(key, ' ')) || most-- <= 0) continue;
         printf("%s: %s\n", row, key);
         kiln_text_append(done, "%s", key);
-        run_with_model(runtime, &test, c);
+        run_with_model(loader, &test, c);
     }
     assert_true(offered > 0);
 }
@@ -76,13 +76,13 @@ static void run_shape(uint32_t m, uint32_t n, uint32_t k, uint32_t subgroup_size
     imagined.subgroup_size = subgroup_size;
     imagined.max_shared_bytes -= 1024; /* for the model's shuffles */
     imagined.compute_units = 16;
-    kiln_runtime *runtime;
-    assert_ok(kiln_runtime_create(test_device(), NULL, NULL, 0, &runtime, &err));
+    kiln_loader *loader;
+    assert_ok(kiln_loader_create(test_device(), NULL, NULL, 0, &loader, &err));
     kiln_text done = {0};
     kiln_text_append(&done, ";");
-    for (size_t i = 0; i < KILN_COUNT(rows); i++) run_row(runtime, rows[i], 2, &done);
+    for (size_t i = 0; i < KILN_COUNT(rows); i++) run_row(loader, rows[i], 2, &done);
     free(done.data);
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
 }
 
 static void sixteens_in_subgroups_of_32(void **state) { (void)state, run_shape(16, 16, 16, 32); }

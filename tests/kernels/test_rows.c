@@ -22,7 +22,7 @@ typedef struct tally {
 } tally;
 
 typedef struct sweep {
-    kiln_runtime *runtime; /* NULL while counting */
+    kiln_loader *loader; /* NULL while counting */
     int64_t sample;
     tally tallies[128];
     int64_t cases, without_kernel;
@@ -58,42 +58,42 @@ static void visit_case(sweep *s, const test_case *test) {
     const kiln_capabilities *device = kiln_device_capabilities(test_device());
     kiln_candidates candidates;
     kiln_candidates_find(&test->step, device, &candidates);
-    if (s->runtime) {
+    if (s->loader) {
         s->cases++;
         s->without_kernel += !candidates.count;
-        if (!candidates.count && (verbose || kiln_device_is_host(test_device()))) printf("no kernel: %s\n", test->name);
+        if (!candidates.count && (verbose || kiln_device_is_cpu(test_device()))) printf("no kernel: %s\n", test->name);
     }
     test_trial trial = {0};
     for (int i = 0; i < candidates.count; i++) {
         const kiln_candidate *candidate = &candidates.items[i];
         if (!is_wanted(candidate)) continue;
         tally *t = tally_of(s, candidate->family);
-        t->offered += !s->runtime;
-        if (!s->runtime || !is_sampled(s, t)) continue;
+        t->offered += !s->loader;
+        if (!s->loader || !is_sampled(s, t)) continue;
         if (verbose) printf("%s: %s\n", test->name, kiln_candidate_text(candidate).text);
-        if (!trial.test) test_trial_begin(&trial, test, !kiln_device_is_host(test_device()));
+        if (!trial.test) test_trial_begin(&trial, test, !kiln_device_is_cpu(test_device()));
         t->run++;
-        t->wrong += !test_trial_run(&trial, s->runtime, candidate);
+        t->wrong += !test_trial_run(&trial, s->loader, candidate);
     }
     if (trial.test) test_trial_end(&trial);
 }
 
 static void visit_cases(sweep *s) {
     test_case test;
-    for (size_t position = 0; test_case_next(&position, !kiln_device_is_host(test_device()), &test);)
+    for (size_t position = 0; test_case_next(&position, !kiln_device_is_cpu(test_device()), &test);)
         if (strstr(test.name, row_filter)) visit_case(s, &test);
 }
 
 static void candidates_match_the_reference(void **state) {
     (void)state;
-    const bool on_host = kiln_device_is_host(test_device());
+    const bool on_host = kiln_device_is_cpu(test_device());
     mallopt(M_PERTURB, on_host ? 0x100 : 0); /* fresh scratch memory is then full of NaNs */
     sweep s = {.sample = sample_size(kiln_device_capabilities(test_device()))};
     visit_cases(&s);
-    assert_ok(kiln_runtime_create(test_device(), NULL, NULL, 0, &s.runtime, &err));
+    assert_ok(kiln_loader_create(test_device(), NULL, NULL, 0, &s.loader, &err));
     visit_cases(&s);
-    assert_int_equal(kiln_runtime_get_figures(s.runtime)->constant_bytes, 0);
-    kiln_runtime_destroy(s.runtime);
+    assert_int_equal(kiln_loader_get_figures(s.loader)->constant_bytes, 0);
+    kiln_loader_destroy(s.loader);
     mallopt(M_PERTURB, 0);
 
     int64_t run = 0, wrong = 0;

@@ -191,11 +191,11 @@ static bool check_blocks(const test_trial *trial, const char *title) {
     return !wrong;
 }
 
-bool test_trial_run(test_trial *trial, kiln_runtime *runtime, const kiln_candidate *candidate) {
+bool test_trial_run(test_trial *trial, kiln_loader *loader, const kiln_candidate *candidate) {
     const kiln_step *step = &trial->test->step;
     char title[400];
     snprintf(title, sizeof title, "WRONG %s, by \"%s\" on %s", trial->test->name, kiln_candidate_text(candidate).text,
-             kiln_device_describe(kiln_runtime_device(runtime))->id);
+             kiln_device_describe(kiln_loader_device(loader))->id);
     for (int i = 0; i <= step->input_count; i++)
         if (owns_block(trial, i)) memcpy(trial->blocks[i], trial->pristine[i], trial->bytes[i] + GUARD_BYTES);
     if (trial->half_arithmetic != candidate->family->half_arithmetic) {
@@ -205,7 +205,7 @@ bool test_trial_run(test_trial *trial, kiln_runtime *runtime, const kiln_candida
     }
     kiln_task task = {.step = step, .choice = *candidate};
     kiln_error err = {.message = "a bad index is not reported"};
-    const kiln_status status = kiln_task_run_once(runtime, &task, trial->blocks, &err);
+    const kiln_status status = kiln_task_run_once(loader, &task, trial->blocks, &err);
     if (status == (trial->faults ? KILN_INVALID_ARGUMENT : KILN_OK)) return check_blocks(trial, title);
     printf("%s: %s\n", title, err.message);
     return false;

@@ -1,9 +1,9 @@
 /* A case with its data and its right answer, on which candidates are run. */
 #pragma once
 
-#include "task/loader.h"
 #include "kernels/cases.h"
 #include "kernels/reference.h"
+#include "task/loader.h"
 
 /* Blocks are indexed as kiln_step_view() is. Elements outside the views are poisoned. */
 typedef struct test_trial {
@@ -17,5 +17,5 @@ typedef struct test_trial {
 
 void test_trial_begin(test_trial *trial, const test_case *test, bool on_gpu);
 /* Prints what is wrong, and returns false, unless the candidate gives the right answer and changes nothing else. */
-bool test_trial_run(test_trial *trial, kiln_runtime *runtime, const kiln_candidate *candidate);
+bool test_trial_run(test_trial *trial, kiln_loader *loader, const kiln_candidate *candidate);
 void test_trial_end(test_trial *trial);

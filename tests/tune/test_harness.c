@@ -8,16 +8,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-static kiln_runtime *runtime;
+static kiln_loader *loader;
 
-static int create_runtime(void **state) {
+static int create_loader(void **state) {
     (void)state;
-    return kiln_runtime_create(test_device(), NULL, NULL, 0, &runtime, NULL);
+    return kiln_loader_create(test_device(), NULL, NULL, 0, &loader, NULL);
 }
 
-static int destroy_runtime(void **state) {
+static int destroy_loader(void **state) {
     (void)state;
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
     return 0;
 }
 
@@ -26,26 +26,26 @@ static bool is_checkable(const test_case *test) { return test->step.primitive !=
 /* With a long time for the step, the rig cuts it down as far as it can. */
 static void expect_accepted(const test_case *test, double seconds) {
     kiln_task task = {.step = &test->step};
-    if (kiln_task_estimate(runtime, &task, NULL)) return;
+    if (kiln_task_estimate(loader, &task, NULL)) return;
     test_trial trial;
     test_trial_begin(&trial, test, false);
     for (int i = 0; i < test->step.input_count; i++)
         task.constants[i] = (kiln_constant_block){trial.blocks[i], trial.bytes[i], kiln_hash_unique()};
-    kiln_rig *rig;
-    kiln_entrant entrant;
+    kiln_harness *harness;
+    kiln_harness_candidate entrant;
     bool right = false;
-    assert_ok(kiln_rig_create(runtime, &task, seconds, &rig, &err));
-    assert_ok(kiln_rig_enter(rig, &task.choice, &entrant, &err));
-    assert_ok(kiln_rig_check(rig, &entrant, &right, &err));
+    assert_ok(kiln_harness_create(loader, &task, seconds, &harness, &err));
+    assert_ok(kiln_harness_enter(harness, &task.choice, &entrant, &err));
+    assert_ok(kiln_harness_check(harness, &entrant, &right, &err));
     if (!right) fail_msg("%s: \"%s\" is rejected", test->name, kiln_candidate_text(&task.choice).text);
-    kiln_rig_withdraw(rig, &entrant);
-    kiln_rig_destroy(rig);
+    kiln_harness_withdraw(harness, &entrant);
+    kiln_harness_destroy(harness);
     test_trial_end(&trial);
 }
 
 static void right_kernels_pass(void **state) {
     (void)state;
-    const bool on_gpu = !kiln_device_is_host(test_device());
+    const bool on_gpu = !kiln_device_is_cpu(test_device());
     test_case test;
     for (size_t position = 0; test_case_next(&position, on_gpu, &test);) {
         const bool sampled = !strcmp(test.name, "conv/3x3_shuffle_pixels (half)");
@@ -58,7 +58,7 @@ static void right_kernels_pass(void **state) {
 /* A lattice agrees with the whole output, and stops agreeing when that is one element out of place. */
 static void samples_tell_right_from_wrong(void **state) {
     (void)state;
-    if (!kiln_device_is_host(test_device())) skip();
+    if (!kiln_device_is_cpu(test_device())) skip();
     int compared = 0, caught = 0;
     test_case test;
     for (size_t position = 0; test_case_next(&position, false, &test);) {
@@ -67,11 +67,11 @@ static void samples_tell_right_from_wrong(void **state) {
         test_trial trial;
         kiln_task task = {.step = step};
         test_trial_begin(&trial, &test, false);
-        assert_ok(kiln_task_run_once(runtime, &task, trial.blocks, &err));
+        assert_ok(kiln_task_run_once(loader, &task, trial.blocks, &err));
         kiln_sample samples[2];
         char *output = trial.blocks[step->input_count];
         for (int end = 0; end < 2; end++) {
-            assert_ok(kiln_sample_compute(runtime, step, trial.blocks, 0.1, end, &samples[end], &err));
+            assert_ok(kiln_sample_compute(loader, step, trial.blocks, 0.1, end, &samples[end], &err));
             if (!kiln_sample_matches(&samples[end], step, output)) fail_msg("%s: a sample differs", test.name);
         }
         if (step->primitive >= KILN_WINDOW && kiln_view_count(&step->output) > 100) {
@@ -89,7 +89,7 @@ static void samples_tell_right_from_wrong(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(right_kernels_pass, create_runtime, destroy_runtime),
-        cmocka_unit_test_setup_teardown(samples_tell_right_from_wrong, create_runtime, destroy_runtime)};
+        cmocka_unit_test_setup_teardown(right_kernels_pass, create_loader, destroy_loader),
+        cmocka_unit_test_setup_teardown(samples_tell_right_from_wrong, create_loader, destroy_loader)};
     return test_run_on_devices(tests, KILN_COUNT(tests));
 }

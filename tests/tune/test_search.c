@@ -54,9 +54,9 @@ static void the_fastest_wins_and_a_new_driver_starts_from_it(void **state) {
     ((kiln_capabilities *)kiln_device_capabilities(device))->compiler[0] ^= 1;
     const test_outcome updated = start_on(device, KILN_TUNE_OFF, second_is_faster);
     assert_int_equal(updated.chosen, 1);
-    assert_int_equal(updated.figures.kernels_compiled, !kiln_device_is_host(device));
+    assert_int_equal(updated.figures.kernels_compiled, !kiln_device_is_cpu(device));
     test_expect_words(updated.log, "another version of the driver");
-    if (kiln_device_is_host(device)) return;
+    if (kiln_device_is_cpu(device)) return;
     expect_warm(start_on(device, KILN_TUNE_OFF, second_is_faster), 1);
 
     ((kiln_capabilities *)kiln_device_capabilities(device))->info.driver[0] ^= 1;
@@ -66,7 +66,7 @@ static void the_fastest_wins_and_a_new_driver_starts_from_it(void **state) {
 
 static void a_wrong_kernel_is_rejected_and_remembered(void **state) {
     (void)state;
-    const bool on_cpu = kiln_device_is_host(test_device());
+    const bool on_cpu = kiln_device_is_cpu(test_device());
     /* A GPU's best guess is checked too, since its driver may be at fault. */
     const test_variant variants[] = {{2 * MS, 2 * MS}, {(on_cpu ? 2.1 : 1) * MS, 1 * MS, TEST_WRONG}, {0}};
     const test_outcome cold = start_on(test_device(), KILN_TUNE_FAST, variants);
@@ -82,7 +82,7 @@ static void a_wrong_kernel_is_rejected_and_remembered(void **state) {
 
 static void a_kernel_that_does_not_compile_gives_way(void **state) {
     (void)state;
-    if (kiln_device_is_host(test_device())) skip();
+    if (kiln_device_is_cpu(test_device())) skip();
     const test_variant variants[] = {{1 * MS, 1 * MS, TEST_BAD_SOURCE}, {2 * MS, 2 * MS}, {0}};
     assert_int_equal(start_on(test_device(), KILN_TUNE_OFF, variants).chosen, 1);
     expect_warm(start_on(test_device(), KILN_TUNE_OFF, variants), 1);
@@ -159,7 +159,7 @@ static void start_and_crash(const test_variant *variants) {
     const pid_t child = fork();
     if (!child) {
         kiln_device *device;
-        if (!kiln_device_open_host(2, &device, NULL)) start_on(device, KILN_TUNE_FULL, variants);
+        if (!kiln_device_open_cpu(2, &device, NULL)) start_on(device, KILN_TUNE_FULL, variants);
         _exit(0);
     }
     int status;
@@ -194,16 +194,16 @@ static void one_crash_is_forgiven(void **state) {
 static void attempts_by_other_sessions_are_no_crashes(void **state) {
     (void)state;
     kiln_cache *shared;
-    kiln_runtime *runtime;
+    kiln_loader *loader;
     kiln_records records;
     assert_ok(kiln_cache_open(&(kiln_session_options){.cache = cache.text}, &shared, &err));
-    assert_ok(kiln_runtime_create(cpu, shared, NULL, 1, &runtime, &err));
-    kiln_records_open(&records, runtime);
+    assert_ok(kiln_loader_create(cpu, shared, NULL, 1, &loader, &err));
+    kiln_records_open(&records, loader);
     const kiln_candidate candidate = {&(kiln_family){"made_up"}, {2}};
     for (int i = 0; i < 3; i++) kiln_attempt_begin(&records, &(kiln_step){0}, &candidate);
     assert_int_equal(start_on(cpu, KILN_TUNE_FAST, second_is_faster).chosen, 1);
     kiln_records_close(&records);
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
     kiln_cache_close(shared);
 }
 
@@ -244,7 +244,7 @@ int main(void) {
     const struct CMUnitTest everywhere[] = {TEST(the_fastest_wins_and_a_new_driver_starts_from_it),
                                             TEST(a_wrong_kernel_is_rejected_and_remembered),
                                             TEST(a_kernel_that_does_not_compile_gives_way)};
-    if (kiln_device_open_host(2, &cpu, NULL)) return 1;
+    if (kiln_device_open_cpu(2, &cpu, NULL)) return 1;
     const int failed = cmocka_run_group_tests(on_cpu, NULL, NULL);
     kiln_device_release(cpu);
     return test_run_on_devices(everywhere, KILN_COUNT(everywhere)) || failed;

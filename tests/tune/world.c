@@ -128,24 +128,24 @@ test_outcome test_start(kiln_device *device, kiln_session_options options, const
     for (int i = 0; i < REPEATED_STEPS; i++) tasks[i].step = &test.step;
 
     kiln_cache *cache;
-    kiln_runtime *runtime;
+    kiln_loader *loader;
     assert_ok(kiln_cache_open(&options, &cache, &err));
-    assert_ok(kiln_runtime_create(device, cache, &options.logger, options.threads, &runtime, &err));
+    assert_ok(kiln_loader_create(device, cache, &options.logger, options.threads, &loader, &err));
     const double start = __wrap_kiln_seconds();
-    outcome.status = kiln_tune(runtime, &options, tasks, REPEATED_STEPS, NULL);
+    outcome.status = kiln_tune(loader, &options, tasks, REPEATED_STEPS, NULL);
     outcome.seconds = __wrap_kiln_seconds() - start;
     outcome.chosen = tasks->choice.family->plain ? -1 : tasks->choice.parameters[0] - 1;
-    assert_ok(kiln_tasks_prepare(runtime, tasks, REPEATED_STEPS, &err));
+    assert_ok(kiln_tasks_prepare(loader, tasks, REPEATED_STEPS, &err));
     if (side <= CHECKED_SIDE) {
         test_trial trial;
-        test_trial_begin(&trial, &test, !kiln_device_is_host(device));
-        assert_true(test_trial_run(&trial, runtime, &tasks->choice));
+        test_trial_begin(&trial, &test, !kiln_device_is_cpu(device));
+        assert_true(test_trial_run(&trial, loader, &tasks->choice));
         test_trial_end(&trial);
     }
-    for (int i = 0; i < REPEATED_STEPS; i++) kiln_task_release(runtime, &tasks[i]);
-    outcome.figures = *kiln_runtime_get_figures(runtime);
+    for (int i = 0; i < REPEATED_STEPS; i++) kiln_task_release(loader, &tasks[i]);
+    outcome.figures = *kiln_loader_get_figures(loader);
     assert_int_equal(outcome.figures.constant_bytes, 0);
-    kiln_runtime_destroy(runtime);
+    kiln_loader_destroy(loader);
     kiln_cache_close(cache);
     kiln_table_free(&world.variant_of);
     world.outcome = NULL;

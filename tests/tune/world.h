@@ -27,7 +27,7 @@ typedef struct test_outcome {
     int timed[TEST_MAX_VARIANTS]; /* how often */
     int warnings;
     double seconds, progress;
-    kiln_runtime_figures figures;
+    kiln_loader_figures figures;
     char log[4096];
 } test_outcome;
 

@@ -1,9 +1,9 @@
 /* The CPU back end: buffers are memory, kernels are functions, and a replay is a parallel loop for each launch. */
+#include "device/cpu.h"
 #include "base/limits.h"
 #include "base/math.h"
 #include "base/pool.h"
 #include "base/system.h"
-#include "device/cpu.h"
 #include "kernels/cpu/isa.h"
 #include "tensor/tensor.h"
 
@@ -21,11 +21,11 @@ struct kiln_context {
 };
 
 struct kiln_kernel {
-    kiln_host_function *function;
+    kiln_cpu_function *function;
 };
 
 typedef struct recorded_launch {
-    kiln_host_function *function;
+    kiln_cpu_function *function;
     const void *parameters;
     const kiln_range *bindings;
     uint32_t binding_count, tasks, rounds;
@@ -100,7 +100,7 @@ static kiln_status buffer_create(kiln_context *context, size_t bytes, kiln_place
                                  kiln_error *err) {
     (void)context, (void)where;
     *out = NULL;
-    kiln_host_buffer *buffer = malloc(sizeof *buffer);
+    kiln_cpu_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer || !(buffer->data = kiln_allocate_aligned(bytes))) {
         free(buffer);
         return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory for %zu bytes", bytes);
@@ -111,13 +111,13 @@ static kiln_status buffer_create(kiln_context *context, size_t bytes, kiln_place
 
 static void buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
     (void)context;
-    if (buffer) free(((kiln_host_buffer *)buffer)->data);
+    if (buffer) free(((kiln_cpu_buffer *)buffer)->data);
     free(buffer);
 }
 
 static kiln_status map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     (void)context, (void)access, (void)err;
-    *host = kiln_host_address(range);
+    *host = kiln_cpu_address(range);
     return KILN_OK;
 }
 
@@ -128,7 +128,7 @@ static kiln_status unmap(kiln_context *context, kiln_range range, kiln_access ac
 
 static kiln_status copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
     (void)context, (void)err;
-    char *source = kiln_host_address(from), *destination = kiln_host_address(to);
+    char *source = kiln_cpu_address(from), *destination = kiln_cpu_address(to);
     if (source && destination) memmove(destination, source, from.size);
     return KILN_OK;
 }
@@ -208,7 +208,7 @@ typedef struct running_launch {
 static void run_task(void *user, size_t task, int worker) {
     const running_launch *running = user;
     const kiln_context *context = running->context;
-    const kiln_host_call call = {
+    const kiln_cpu_arguments call = {
         .parameters = running->launch->parameters,
         .buffers = running->buffers,
         .workspace = context->workspaces ? context->workspaces + (size_t)worker * context->workspace_bytes : NULL,
@@ -235,8 +235,7 @@ static kiln_status replay(kiln_context *context, kiln_recording *recording, kiln
     kiln_thread_pool *pool = recording->sharing.alone ? NULL : context->pool;
     for (size_t i = 0; i < recording->count; i++) {
         const recorded_launch *launch = running.launch = &recording->launches[i];
-        for (uint32_t b = 0; b < launch->binding_count; b++)
-            running.buffers[b] = kiln_host_address(launch->bindings[b]);
+        for (uint32_t b = 0; b < launch->binding_count; b++) running.buffers[b] = kiln_cpu_address(launch->bindings[b]);
         for (uint32_t round = 0; round < launch->rounds; round++) {
             running.first_task = (size_t)round * launch->tasks;
             kiln_parallel_for(pool, launch->tasks, run_task, &running);

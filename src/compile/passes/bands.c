@@ -2,8 +2,8 @@
  * block is cut into bands, each of which sees a window of it. Where a band's elements lie too far apart for any window,
  * as in planes, they go through a compact copy, and that is cut in turn. */
 #include "base/math.h"
-#include "ir/step_part.h"
 #include "compile/passes/passes.h"
+#include "ir/step_part.h"
 
 #include <stdlib.h>
 
@@ -109,7 +109,7 @@ static bool add_band(cutter *c, kiln_step *step) {
     return !c->program || append(c, *step);
 }
 
-static bool place(cutter *c, kiln_slice *slice);
+static bool place(cutter *c, kiln_step_part *slice);
 
 /* ---- Copies ---- */
 
@@ -138,13 +138,13 @@ static kiln_view compacted(kiln_view view) {
 static bool place_copy(cutter *c, const kiln_node *node, kiln_view from, kiln_view to) {
     kiln_instruction load = {.op = KILN_OP_LOAD, .type = (uint8_t)from.type};
     kiln_views_simplify((kiln_view *[]){&to, &from}, 2);
-    kiln_slice copy;
-    kiln_slice_whole(&copy, &(kiln_step){KILN_MAP, .input_count = 1, .inputs = &from, .output = to,
-                                         .instruction_count = 1, .instructions = &load, .node = node});
+    kiln_step_part copy;
+    kiln_step_part_whole(&copy, &(kiln_step){KILN_MAP, .input_count = 1, .inputs = &from, .output = to,
+                                             .instruction_count = 1, .instructions = &load, .node = node});
     return place(c, &copy);
 }
 
-static bool place_through_copy(cutter *c, kiln_slice *slice, int index, int64_t bytes) {
+static bool place_through_copy(cutter *c, kiln_step_part *slice, int index, int64_t bytes) {
     kiln_step *step = &slice->step;
     const kiln_view spread = footprint(step, index);
     kiln_view compact = compacted(spread), *view = view_of(step, index);
@@ -164,19 +164,19 @@ static bool place_through_copy(cutter *c, kiln_slice *slice, int index, int64_t 
 
 /* ---- Cuts ---- */
 
-static void keep_middle(kiln_slice *slice, int axis) {
-    kiln_slice_keep(slice, axis, slice->step.output.shape[axis] / 2, 1, 1);
+static void keep_middle(kiln_step_part *slice, int axis) {
+    kiln_step_part_keep(slice, axis, slice->step.output.shape[axis] / 2, 1, 1);
 }
 
 /* The axis along which cutting narrows the view most, or -1; and the span that is left after cutting along all. */
 static int choose_axis(const cutter *c, const kiln_step *step, int index, int64_t *least_span) {
     int best = -1;
     int64_t best_span = span_of(c, step, index);
-    kiln_slice along_one, along_all;
-    kiln_slice_whole(&along_all, step);
+    kiln_step_part along_one, along_all;
+    kiln_step_part_whole(&along_all, step);
     for (int axis = 0; axis < step->output.rank; axis++) {
         if (step->output.shape[axis] == 1 || !kiln_step_is_free_along(step, axis)) continue;
-        kiln_slice_whole(&along_one, step);
+        kiln_step_part_whole(&along_one, step);
         keep_middle(&along_one, axis);
         keep_middle(&along_all, axis);
         const int64_t span = span_of(c, &along_one.step, index);
@@ -194,15 +194,15 @@ static bool place_bands(cutter *c, const kiln_step *step, int axis, double share
     const int64_t grain = most < GRAIN ? 1 : GRAIN;
     const int64_t each = kiln_round_up(kiln_ceil_div(size, kiln_ceil_div(size, most / grain * grain)), grain);
     for (int64_t first = 0; first < size; first += each) {
-        kiln_slice band;
-        kiln_slice_whole(&band, step);
-        kiln_slice_keep(&band, axis, first, kiln_min(each, size - first), 1);
+        kiln_step_part band;
+        kiln_step_part_whole(&band, step);
+        kiln_step_part_keep(&band, axis, first, kiln_min(each, size - first), 1);
         if (!place(c, &band)) return false;
     }
     return true;
 }
 
-static bool place(cutter *c, kiln_slice *slice) {
+static bool place(cutter *c, kiln_step_part *slice) {
     kiln_step *step = &slice->step;
     const int index = find_unreachable(c, step);
     if (index < 0) return add_band(c, step);
@@ -220,8 +220,8 @@ static bool place(cutter *c, kiln_slice *slice) {
 }
 
 static bool place_step(cutter *c, const kiln_step *step) {
-    kiln_slice slice;
-    kiln_slice_whole(&slice, step);
+    kiln_step_part slice;
+    kiln_step_part_whole(&slice, step);
     c->band_count = 0;
     return place(c, &slice);
 }

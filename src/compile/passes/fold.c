@@ -57,7 +57,7 @@ static kiln_status give_memory(kiln_block *block, kiln_error *err) {
     return KILN_OK;
 }
 
-static kiln_status run_step(kiln_program *program, kiln_runtime *host, kiln_step *step, kiln_error *err) {
+static kiln_status run_step(kiln_program *program, kiln_loader *host, kiln_step *step, kiln_error *err) {
     void *memory[KILN_MAX_INPUTS + 1];
     for (int i = 0; i <= step->input_count; i++) {
         kiln_block *block = &program->blocks.items[kiln_step_view(step, i)->block];
@@ -97,7 +97,7 @@ static kiln_status spend_on_steps(kiln_program *program, const kiln_indices *ste
     return KILN_OK;
 }
 
-kiln_status kiln_fold(kiln_program *program, kiln_runtime *host, const size_t *blocks, size_t count, bool keep_all,
+kiln_status kiln_fold(kiln_program *program, kiln_loader *host, const size_t *blocks, size_t count, bool keep_all,
                       kiln_error *err) {
     kiln_indices steps = {0};
     size_t *last_use = NULL;

@@ -1,8 +1,8 @@
 /* Computes blocks while planning, with the CPU's kernels. This works on a program that no pass has changed yet. */
 #pragma once
 
-#include "task/loader.h"
 #include "ir/program.h"
+#include "task/loader.h"
 
 typedef KILN_ARRAY_OF(size_t) kiln_indices;
 
@@ -12,7 +12,7 @@ kiln_status kiln_steps_behind(kiln_program *program, const size_t *blocks, size_
 
 /* Gives the blocks their `data`. All that they come from has `data` or is computed. Unless `keep_all`, what is
  * computed on the way is freed as soon as it has been used. */
-kiln_status kiln_fold(kiln_program *program, kiln_runtime *host, const size_t *blocks, size_t count, bool keep_all,
+kiln_status kiln_fold(kiln_program *program, kiln_loader *host, const size_t *blocks, size_t count, bool keep_all,
                       kiln_error *err);
 
 /* A task for a step of the program, with its constants filled in. */

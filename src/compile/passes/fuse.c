@@ -44,11 +44,11 @@ static void space_of_map(const kiln_step *map, const kiln_view *shared, kiln_spa
 }
 
 /* Adds the map's expression, with `value` in place of one input. */
-static void add_map(const fusion *f, kiln_draft *draft, const kiln_step *map, const kiln_space *space, int input,
+static void add_map(const fusion *f, kiln_expr_builder *expr, const kiln_step *map, const kiln_space *space, int input,
                     int value) {
     int values[KILN_MAX_INPUTS];
     for (int i = 0; i < map->input_count; i++) values[i] = i == input ? value : -1;
-    kiln_draft_add_expression(draft, f->program, map, space->views + 2, values);
+    kiln_expr_builder_add_expression(expr, f->program, map, space->views + 2, values);
 }
 
 static bool only_moves(const kiln_step *map) {
@@ -60,7 +60,7 @@ static bool only_moves(const kiln_step *map) {
 /* Whether the map is a part of (codes - zero) * scale. */
 static bool dequantises(const fusion *f, const kiln_step *map) {
     for (int i = 0; i < 3 && map && map->primitive == KILN_MAP && map->input_count == 1; i++) {
-        if (kiln_is_code(map->inputs->type)) return map->output.type == KILN_F32;
+        if (kiln_is_quantized(map->inputs->type)) return map->output.type == KILN_F32;
         map = only_writer(f, map->inputs);
     }
     return false;
@@ -78,7 +78,7 @@ static kiln_status inline_input(const fusion *f, kiln_step *consumer, int input,
     const kiln_view *read = &consumer->inputs[input];
     kiln_step *producer = only_writer(f, read);
     if (!producer || producer->primitive != KILN_MAP || !worth_inlining(f, producer, consumer)) return KILN_OK;
-    if (f->stops_at_codes && kiln_is_code(read->type)) return KILN_OK;
+    if (f->stops_at_codes && kiln_is_quantized(read->type)) return KILN_OK;
     if (!sole_writer(f, read) && !(f->stops_at_codes && dequantises(f, producer))) return KILN_OK;
     kiln_space from, to;
     space_of_map(producer, &producer->output, &from);
@@ -86,15 +86,15 @@ static kiln_status inline_input(const fusion *f, kiln_step *consumer, int input,
     kiln_space_simplify(&to);
     if (!kiln_reindex(&from, &to, 0)) return KILN_OK;
 
-    kiln_draft draft;
-    kiln_draft_begin(&draft, consumer, f->input_limit);
-    add_map(f, &draft, consumer, &to, input,
-            kiln_draft_add_expression(&draft, f->program, producer, from.views + 2, NULL));
-    if (!kiln_draft_fits(&draft)) return KILN_OK;
+    kiln_expr_builder expr;
+    kiln_expr_builder_begin(&expr, consumer, f->input_limit);
+    add_map(f, &expr, consumer, &to, input,
+            kiln_expr_builder_add_expression(&expr, f->program, producer, from.views + 2, NULL));
+    if (!kiln_expr_builder_fits(&expr)) return KILN_OK;
 
     count_reads(f, consumer, -1);
     consumer->output = to.views[1];
-    KILN_TRY(kiln_draft_commit(&draft, f->program, consumer, f->err));
+    KILN_TRY(kiln_expr_builder_commit(&expr, f->program, consumer, f->err));
     count_reads(f, consumer, 1);
     if (!f->uses[producer->output.block].reader_count) {
         count_reads(f, producer, -1);
@@ -149,16 +149,16 @@ static kiln_status become_epilogue(const fusion *f, kiln_step *map, int input, b
     const int last = producer->output.rank - 1;
     if (!kiln_reindex(&from, &to, last) || to.views[0].rank > last + KILN_MAX_SPLIT) return KILN_OK;
 
-    kiln_draft draft;
-    kiln_draft_begin(&draft, producer, f->input_limit);
-    add_map(f, &draft, map, &from, input, kiln_draft_add(&draft, (kiln_instruction){KILN_OP_RESULT, read->type}));
-    if (!kiln_draft_fits(&draft)) return KILN_OK;
+    kiln_expr_builder expr;
+    kiln_expr_builder_begin(&expr, producer, f->input_limit);
+    add_map(f, &expr, map, &from, input, kiln_expr_builder_add(&expr, (kiln_instruction){KILN_OP_RESULT, read->type}));
+    if (!kiln_expr_builder_fits(&expr)) return KILN_OK;
 
     *map = *producer;
     map->output = from.views[1];
     producer->output.block = 0;
     *fused = true;
-    return kiln_draft_commit(&draft, f->program, map, f->err);
+    return kiln_expr_builder_commit(&expr, f->program, map, f->err);
 }
 
 /* Blocks are numbered as they were made. The latest result is tried first, as the earlier ones are finished by then. */
@@ -197,7 +197,7 @@ kiln_status kiln_fuse_maps(kiln_program *program, const kiln_target *target, kil
     fusion f = begin_fusion(program, target, err);
     f.roots = calloc(program->steps.count + 1, sizeof *f.roots);
     for (size_t i = 0; i < program->steps.count && target->device->language == KILN_LANGUAGE_HOST; i++)
-        f.stops_at_codes |= kiln_takes_codes(&program->steps.items[i]);
+        f.stops_at_codes |= kiln_step_is_quantized(&program->steps.items[i]);
     kiln_status status = f.uses && f.roots ? KILN_OK : kiln_out_of_memory(err);
     if (!status) find_roots(&f);
     if (!status) status = visit_maps(&f, absorb_producers, true);

@@ -1,7 +1,7 @@
 /* A language model's table of words may be larger than a kernel can reach: Vulkan promises only 128 MiB. Products with
  * such weights, and lookups in them, are done a part at a time. Parts share the memory of the whole. */
-#include "ir/builder_state.h"
 #include "compile/passes/passes.h"
+#include "ir/builder_state.h"
 
 #include <stdlib.h>
 

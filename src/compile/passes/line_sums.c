@@ -1,7 +1,7 @@
 /* Global pooling reads a whole picture, which threads wrote a band each. Reducing each line first lets them do that in
  * their own caches, as the end of a chain. */
-#include "kernels/cpu/axes.h"
 #include "compile/passes/passes.h"
+#include "kernels/cpu/axes.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* The order of the passes, and the steps before and after them. */
-#include "ir/builder.h"
 #include "compile/passes/fold.h"
 #include "compile/passes/patterns.h"
+#include "ir/builder.h"
 
 #include <stdlib.h>
 
@@ -17,7 +17,7 @@ void kiln_remove_unneeded(kiln_program *program, bool *needed) {
 }
 
 /* Computes the constants that are needed at run time, and lets go of the rest. */
-static kiln_status fold_needed(kiln_program *program, kiln_runtime *host, const bool *needed, kiln_error *err) {
+static kiln_status fold_needed(kiln_program *program, kiln_loader *host, const bool *needed, kiln_error *err) {
     kiln_indices wanted = {0};
     kiln_status status = KILN_OK;
     for (size_t i = 1; i < program->blocks.count && !status; i++)
@@ -86,7 +86,7 @@ static const struct {
     {kiln_cut_into_bands, KILN_OPTIMIZE_NONE},
 };
 
-kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, kiln_error *err) {
+kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_loader *host, kiln_error *err) {
     bool *needed = calloc(program->blocks.count + 1, sizeof *needed);
     if (!needed) return kiln_out_of_memory(err);
     kiln_remove_unneeded(program, needed);

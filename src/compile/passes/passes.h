@@ -1,8 +1,8 @@
 /* Passes over the primitive program. A pass removes a step by setting its output's block to 0. */
 #pragma once
 
-#include "task/loader.h"
 #include "ir/program.h"
+#include "task/loader.h"
 
 typedef struct kiln_target {
     const kiln_capabilities *device;
@@ -12,7 +12,7 @@ typedef struct kiln_target {
 
 /* Takes a program from the builder to one whose steps are ready for kernels: every constant that a step reads has its
  * `data`, and each step has its `constant_inputs`. */
-kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_runtime *host, kiln_error *err);
+kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln_loader *host, kiln_error *err);
 
 bool kiln_device_has_kernel(const kiln_capabilities *device, const kiln_step *step);
 /* Whether it has one for the step, or for each band that kiln_cut_into_bands() would make of it. */

@@ -239,13 +239,13 @@ static kiln_status keep_only_mask(const kiln_matcher *m, candidate *c, const mas
         map->output = small;
         m->program->blocks.items[small.block].bytes = (size_t)count * kiln_type_size(small.type);
     }
-    kiln_draft draft;
+    kiln_expr_builder expr;
     int values[KILN_MAX_INPUTS];
-    kiln_draft_begin(&draft, map, KILN_MAX_INPUTS);
+    kiln_expr_builder_begin(&expr, map, KILN_MAX_INPUTS);
     for (int i = 0; i < map->input_count; i++) values[i] = -1;
-    values[found->scores] = kiln_draft_add(&draft, (kiln_instruction){KILN_OP_CONSTANT, small.type});
-    kiln_draft_add_expression(&draft, m->program, map, map->inputs, values);
-    return kiln_draft_commit(&draft, m->program, map, m->err);
+    values[found->scores] = kiln_expr_builder_add(&expr, (kiln_instruction){KILN_OP_CONSTANT, small.type});
+    kiln_expr_builder_add_expression(&expr, m->program, map, map->inputs, values);
+    return kiln_expr_builder_commit(&expr, m->program, map, m->err);
 }
 
 /* Reads an operand from before a copy, and Q and K from before a scaling. A map that does more is kept, but no longer

@@ -1,8 +1,8 @@
 /* Which floats are stored in 16 bits. Arithmetic is in f32 either way, so every f16 temporary is first widened, which
  * lets the casts around it fuse away; a GPU then narrows the blocks where that saves memory traffic. */
-#include "kernels/cpu/dot_isa.h"
 #include "compile/passes/expr_builder.h"
 #include "compile/passes/passes.h"
+#include "kernels/cpu/dot_isa.h"
 
 #include <stdlib.h>
 
@@ -78,7 +78,7 @@ static bool widen_for_host(kiln_program *program, const kiln_target *target, con
 /* The CPU stores f32 either way. */
 static void allow_half_arithmetic(kiln_program *program, const kiln_target *target) {
     for (kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++)
-        step->rough =
+        step->fp16_accumulation =
             (step->primitive == KILN_CONV || step->primitive == KILN_MATMUL) && !step->exact &&
             step->inputs->type == KILN_F32 &&
             (target->precision == KILN_PRECISION_FP16 || program->blocks.items[step->inputs->block].half_in_model);

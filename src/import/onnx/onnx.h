@@ -1,8 +1,8 @@
 /* What the parts of the ONNX importer share. */
 #pragma once
 
-#include "ir/edit.h"
 #include "import/import.h"
+#include "ir/edit.h"
 
 #include <onnx.pb-c.h>
 

@@ -3,21 +3,21 @@
 
 typedef struct call_plan {
     const kiln_step *step;
-    kiln_split split;
+    kiln_partition split;
 } call_plan;
 
-static void run_call(const kiln_host_call *call, size_t task) {
+static void run_call(const kiln_cpu_arguments *call, size_t task) {
     const call_plan *p = call->parameters;
     void *data[KILN_MAX_INPUTS + 1];
     for (int i = 0; i <= p->step->input_count; i++) data[i] = kiln_view_data(call, p->step, i);
-    const kiln_span rows = kiln_split_span(p->split, task);
+    const kiln_span rows = kiln_partition_span(p->split, task);
     p->step->call.function(p->step, data, rows.first, rows.end, call->workspace);
 }
 
 static kiln_status prepare_call(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
     (void)candidate;
-    call_plan p = {step, kiln_split_items(step->output.shape[0], 1e-9 * (double)step->call.operations, device)};
+    call_plan p = {step, kiln_partition_items(step->output.shape[0], 1e-9 * (double)step->call.operations, device)};
     p.split.tasks = kiln_min(p.split.tasks, device->compute_units); /* each may have to bring tables into its cache */
     return kiln_add_launch(step, run_call, p.split.tasks, &p, sizeof p, step->call.workspace_bytes, arena, recipe, err);
 }

@@ -9,7 +9,7 @@ double kiln_plain_seconds(const kiln_step *step) {
 void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                         kiln_candidates *out) {
     const double seconds = kiln_plain_seconds(step) / (double)kiln_max(device->compute_units, 1);
-    if (!kiln_takes_codes(step))
+    if (!kiln_step_is_quantized(step))
         kiln_candidates_offer(out, (kiln_candidate){.family = self, .seconds = (float)seconds});
 }
 

@@ -9,7 +9,7 @@
 
 #define KILN_MAX_LANES 16
 #define KILN_MAX_PANEL_WIDTH 64
-#define KILN_MAX_STAGES 16
+#define KILN_MAX_EPILOGUE_OPS 16
 #define KILN_MAX_NARROW 4
 #define KILN_WINOGRAD_FORMS 4
 #define KILN_TILE_ROWS 6 /* of a matrix product in registers */
@@ -33,38 +33,38 @@ static inline kiln_grid kiln_grid_rows(const void *data, int64_t row_stride) {
 enum kiln_gate { KILN_GATE_SCALE, KILN_GATE_SHIFT, KILN_GATE_LOW, KILN_GATE_HIGH };
 
 /* One operation on results that are still in registers. */
-typedef struct kiln_stage {
-    enum kiln_stage_kind {
+typedef struct kiln_epilogue_op {
+    enum kiln_epilogue_op_kind {
         /* With one operand for each column. */
-        KILN_STAGE_ADD,
-        KILN_STAGE_MUL,
-        KILN_STAGE_PRELU,
-        KILN_STAGE_DIV,
+        KILN_EPILOGUE_ADD,
+        KILN_EPILOGUE_MUL,
+        KILN_EPILOGUE_PRELU,
+        KILN_EPILOGUE_DIV,
         /* With none. */
-        KILN_STAGE_MAX, /* these two are only their bounds */
-        KILN_STAGE_MIN,
-        KILN_STAGE_ROUND,
-        KILN_STAGE_NAN_TO_ZERO,
+        KILN_EPILOGUE_MAX, /* these two are only their bounds */
+        KILN_EPILOGUE_MIN,
+        KILN_EPILOGUE_ROUND,
+        KILN_EPILOGUE_NAN_TO_ZERO,
         /* With the numbers of a kiln_gate. */
-        KILN_STAGE_SIGMOID,    /* sigmoid(scale * x + shift) */
-        KILN_STAGE_SWISH,      /* x times that */
-        KILN_STAGE_HARD_SWISH, /* x * clamp(scale * x + shift, low, high) */
+        KILN_EPILOGUE_SIGMOID,    /* sigmoid(scale * x + shift) */
+        KILN_EPILOGUE_SWISH,      /* x times that */
+        KILN_EPILOGUE_HARD_SWISH, /* x * clamp(scale * x + shift, low, high) */
         /* With one for each element. */
-        KILN_STAGE_ADD_MATRIX,
-        KILN_STAGE_MUL_MATRIX,
+        KILN_EPILOGUE_ADD_MATRIX,
+        KILN_EPILOGUE_MUL_MATRIX,
     } kind;
     const float *data;
     int64_t row_stride;
     int64_t column_stride;   /* 1; or 0, and `data` is KILN_MAX_LANES copies of a number */
     const float *low, *high; /* NULL, or a number that the results are then raised or lowered to, which is not NaN */
-} kiln_stage;
+} kiln_epilogue_op;
 
 /* Where a rectangle of results goes, and what is done to it on the way. Pointers are to its first element. */
 typedef struct kiln_sink {
     float *out;
     int64_t row_stride;
     int stage_count;
-    kiln_stage stages[KILN_MAX_STAGES];
+    kiln_epilogue_op stages[KILN_MAX_EPILOGUE_OPS];
 } kiln_sink;
 
 /* ---- Kernels ---- */

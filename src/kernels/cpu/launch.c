@@ -3,16 +3,16 @@
 #define MIN_TASK_SECONDS 2e-6
 enum { TASKS_PER_THREAD = 8 };
 
-kiln_split kiln_split_items(int64_t items, double seconds, const kiln_capabilities *device) {
+kiln_partition kiln_partition_items(int64_t items, double seconds, const kiln_capabilities *device) {
     const int64_t threads = kiln_max(device->compute_units, 1);
     int64_t tasks = threads > 1 ? threads * TASKS_PER_THREAD : 1;
     if (seconds < (double)tasks * MIN_TASK_SECONDS) tasks = (int64_t)(seconds / MIN_TASK_SECONDS);
     tasks = kiln_min(tasks, items);
     if (tasks > threads && tasks < items) tasks -= tasks % threads;
-    return (kiln_split){items, kiln_max(tasks, 1)};
+    return (kiln_partition){items, kiln_max(tasks, 1)};
 }
 
-kiln_status kiln_add_launch(const kiln_step *step, kiln_host_function *function, int64_t tasks, const void *parameters,
+kiln_status kiln_add_launch(const kiln_step *step, kiln_cpu_function *function, int64_t tasks, const void *parameters,
                             size_t parameter_bytes, size_t workspace_bytes, kiln_arena *arena, kiln_recipe *recipe,
                             kiln_error *err) {
     if (tasks > UINT32_MAX) return kiln_fail(err, KILN_UNSUPPORTED, "the step is too large");
@@ -32,12 +32,12 @@ kiln_status kiln_add_launch(const kiln_step *step, kiln_host_function *function,
 typedef struct packing_plan {
     const kiln_step *step;
     kiln_pack pack;
-    kiln_split split;
+    kiln_partition split;
 } packing_plan;
 
-static void run_packing(const kiln_host_call *call, size_t task) {
+static void run_packing(const kiln_cpu_arguments *call, size_t task) {
     const packing_plan *p = call->parameters;
-    const kiln_span parts = kiln_split_span(p->split, task);
+    const kiln_span parts = kiln_partition_span(p->split, task);
     for (int64_t part = parts.first; part < parts.end; part++)
         p->pack.fill(p->step, p->pack.layout, (const void *const *)call->buffers, (size_t)part,
                      call->buffers[p->step->input_count]);
@@ -57,7 +57,7 @@ kiln_status kiln_bind_packed(const kiln_step *step, kiln_pack pack, const kiln_c
 
 kiln_status kiln_pack_on_each_run(const kiln_step *step, kiln_pack pack, const kiln_capabilities *device,
                                   kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const packing_plan p = {step, pack, kiln_split_items((int64_t)pack.parts, (double)pack.bytes * 4e-11, device)};
+    const packing_plan p = {step, pack, kiln_partition_items((int64_t)pack.parts, (double)pack.bytes * 4e-11, device)};
     const kiln_recipe_launch reader = recipe->launches[--recipe->launch_count];
     KILN_TRY(kiln_add_launch(step, run_packing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
     recipe->launches[recipe->launch_count++] = reader;

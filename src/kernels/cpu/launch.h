@@ -5,21 +5,21 @@
 #include "kernels/cpu/elementwise/evaluator.h"
 
 /* Items, dealt out evenly to tasks. */
-typedef struct kiln_split {
+typedef struct kiln_partition {
     int64_t items, tasks;
-} kiln_split;
+} kiln_partition;
 
 /* A few tasks for each thread, or just one where sharing would cost more than it saves. `seconds` is for all items. */
-kiln_split kiln_split_items(int64_t items, double seconds, const kiln_capabilities *device);
+kiln_partition kiln_partition_items(int64_t items, double seconds, const kiln_capabilities *device);
 
-static inline kiln_span kiln_split_span(kiln_split split, size_t task) {
+static inline kiln_span kiln_partition_span(kiln_partition split, size_t task) {
     if (split.tasks == 1) return (kiln_span){0, split.items};
     const int64_t index = (int64_t)task;
     return (kiln_span){split.items * index / split.tasks, split.items * (index + 1) / split.tasks};
 }
 
 /* Adds a launch that binds kiln_step_view(step, i) at i, with a copy of `parameters`. */
-kiln_status kiln_add_launch(const kiln_step *step, kiln_host_function *function, int64_t tasks, const void *parameters,
+kiln_status kiln_add_launch(const kiln_step *step, kiln_cpu_function *function, int64_t tasks, const void *parameters,
                             size_t parameter_bytes, size_t workspace_bytes, kiln_arena *arena, kiln_recipe *recipe,
                             kiln_error *err);
 
@@ -34,7 +34,7 @@ kiln_status kiln_pack_on_each_run(const kiln_step *step, kiln_pack pack, const k
 static inline bool kiln_has_constant_weights(const kiln_step *step) { return step->constant_inputs >> 1 & 1; }
 
 /* The first element of kiln_step_view(step, index). */
-static inline void *kiln_view_data(const kiln_host_call *call, const kiln_step *step, int index) {
+static inline void *kiln_view_data(const kiln_cpu_arguments *call, const kiln_step *step, int index) {
     const kiln_view *view = kiln_step_view(step, index);
     return call->buffers[index] ? (char *)call->buffers[index] + view->offset * (int64_t)kiln_type_size(view->type)
                                 : NULL;

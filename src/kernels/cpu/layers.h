@@ -28,10 +28,10 @@ typedef struct kiln_link {
     uint8_t operand; /* among the values */
 } kiln_link;
 
-typedef struct kiln_elements {
+typedef struct kiln_vector_operand {
     const void *data;
     int64_t stride; /* 1; or 0, for one number */
-} kiln_elements;
+} kiln_vector_operand;
 
 /* ---- Recurrent cells ---- */
 
@@ -70,7 +70,8 @@ typedef void kiln_nibbles_expand(const kiln_nibbles *weights, int64_t columns, i
 
 typedef struct kiln_layer_loops {
     /* out[i] is what the links make of the values' elements i. */
-    void (*arithmetic)(const kiln_link *links, int link_count, const kiln_elements *values, float *out, int64_t count);
+    void (*arithmetic)(const kiln_link *links, int link_count, const kiln_vector_operand *values, float *out,
+                       int64_t count);
     /* out[r] += the sum over c of matrix(r, c) * x[c]. One of the matrix's strides is 1. */
     void (*add_matrix_vector)(const kiln_grid *matrix, int64_t rows, int64_t width, const float *x, float *out);
     void (*cell)(kiln_cell_phase phase, const kiln_cell_units *units);
@@ -78,9 +79,9 @@ typedef struct kiln_layer_loops {
     kiln_nibbles_expand *expand_nibbles;
 } kiln_layer_loops;
 
-/* out[i] = x[i] * factors[i * stride], where `stride` is as in kiln_elements. */
+/* out[i] = x[i] * factors[i * stride], where `stride` is as in kiln_vector_operand. */
 static inline void kiln_multiply_by(const kiln_isa *isa, const float *x, const float *factors, int64_t stride,
                                     float *out, int64_t count) {
     static const kiln_link links[] = {{KILN_LINK_LOAD, 0}, {KILN_LINK_MUL, 1}};
-    isa->layers->arithmetic(links, 2, (kiln_elements[]){{x, 1}, {factors, stride}}, out, count);
+    isa->layers->arithmetic(links, 2, (kiln_vector_operand[]){{x, 1}, {factors, stride}}, out, count);
 }

@@ -21,7 +21,7 @@ struct plain_plan {
     kiln_type type; /* of the first input */
     row_function *compute;
     kiln_expression expression;
-    kiln_split split;
+    kiln_partition split;
 };
 
 static bool is_real(kiln_type type) { return type == KILN_F32 || type == KILN_F64; }
@@ -307,11 +307,11 @@ static void attention_row(const plain_plan *p, void *const *blocks, int64_t row,
     }
 }
 
-static void run_plain(const kiln_host_call *call, size_t task) {
+static void run_plain(const kiln_cpu_arguments *call, size_t task) {
     const plain_plan *p = call->parameters;
     const int64_t columns = p->expression.columns;
     void *result = (char *)call->workspace + p->expression.workspace_bytes;
-    const kiln_span rows = kiln_split_span(p->split, task);
+    const kiln_span rows = kiln_partition_span(p->split, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         p->compute(p, call->buffers, row, result, (double *)result + columns);
         kiln_expression_run(&p->expression, call, (kiln_rectangle){row, 1, 0, columns}, result, columns);
@@ -340,7 +340,7 @@ static kiln_status prepare_plain(const kiln_candidate *candidate, const kiln_ste
     plain_plan p = {step, step->inputs[0].type, functions[step->primitive]};
     const int64_t columns = result_columns(step);
     KILN_TRY(kiln_expression_prepare(step, columns, kiln_isa_of(device), arena, &p.expression, err));
-    p.split = kiln_split_items(p.expression.rows, kiln_plain_seconds(step), device);
+    p.split = kiln_partition_items(p.expression.rows, kiln_plain_seconds(step), device);
     const int64_t spare = step->primitive == KILN_ATTENTION ? step->inputs[1].shape[2] : columns;
     const size_t workspace = p.expression.workspace_bytes + (size_t)(columns + spare) * sizeof(number);
     return kiln_add_launch(step, run_plain, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);

@@ -2,8 +2,8 @@
  * each lane, softmax never looks across a vector, and the scores are already packed for the second product. Queries
  * that are too few to fill a vector, as in decoding, read the keys and values where they lie instead. */
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/layers.h"
 #include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/layers.h"
 
 #include <math.h>
 
@@ -36,7 +36,7 @@ typedef struct attention_plan {
     int64_t mask_shape[3], mask_stride;       /* how many panels differ along each axis, and their width */
     int64_t values_at, scores_at, staging_at; /* in the workspace, after the keys */
     float scale;
-    kiln_split split;
+    kiln_partition split;
 } attention_plan;
 
 /* With `grouped`, the single queries of heads that share keys and values become one head's queries. */
@@ -119,8 +119,8 @@ static void fill_mask(const kiln_step *step, const int32_t *layout, const void *
 }
 
 /* The stage that adds a panel of the mask, from the first key in `range` on. */
-static kiln_stage find_mask(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
-                            float *scores, kiln_span *range) {
+static kiln_epilogue_op find_mask(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
+                                  float *scores, kiln_span *range) {
     const int64_t *shape = p->mask_shape, stride = p->mask_is_packed ? p->mask_stride : panel.padded_width;
     const float *found = scores - RANGE_FLOATS;
     if (p->mask_is_packed) {
@@ -131,7 +131,7 @@ static kiln_stage find_mask(const attention_plan *p, const void *const *blocks, 
         lay_out_mask(p, matrix_of(p, blocks, MASK, head), panel, scores - RANGE_FLOATS, stride);
     }
     memcpy(range, found, sizeof *range);
-    return (kiln_stage){KILN_STAGE_ADD_MATRIX, found + RANGE_FLOATS + range->first * stride, stride, 1};
+    return (kiln_epilogue_op){KILN_EPILOGUE_ADD_MATRIX, found + RANGE_FLOATS + range->first * stride, stride, 1};
 }
 
 /* ---- Panels of queries ---- */
@@ -200,7 +200,7 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     isa->softmax_panel(scores, keys, stride, scales);
     sink.out = staging;
     sink.stage_count = 1;
-    sink.stages[0] = (kiln_stage){KILN_STAGE_MUL, scales, 0, 1};
+    sink.stages[0] = (kiln_epilogue_op){KILN_EPILOGUE_MUL, scales, 0, 1};
     const float *values = workspace + p->values_at + range.first;
     isa->multiply(&(kiln_product){values, scores, p->values_stride, p->width, keys, stride}, &sink);
     for (int64_t query = 0; query < panel.width && p->step->attention.zero_nan_rows; query++)
@@ -209,11 +209,11 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
                 panel.width, p->width);
 }
 
-static void run_panels(const kiln_host_call *call, size_t task) {
+static void run_panels(const kiln_cpu_arguments *call, size_t task) {
     const attention_plan *p = call->parameters;
     const void *const *blocks = (const void *const *)call->buffers;
     float *workspace = call->workspace;
-    const kiln_span panels = kiln_split_span(p->split, task);
+    const kiln_span panels = kiln_partition_span(p->split, task);
     for (int64_t i = panels.first; i < panels.end; i++) {
         const int64_t head = i / p->panels;
         const kiln_panel panel = kiln_panel_at(p->isa, 0, p->queries, i % p->panels * p->isa->panel_width);
@@ -238,7 +238,7 @@ static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_cap
     p.staging_at = p.scores_at + kiln_round_up(p.keys * p.mask_stride, KILN_MAX_LANES);
     const int64_t heads = p.batch[0] * p.batch[1], threads = device->compute_units;
     const int64_t floats = p.staging_at + kiln_max(p.depth, p.width) * p.mask_stride;
-    p.split = kiln_split_items(heads * p.panels, kiln_vector_seconds(step) / 4, device);
+    p.split = kiln_partition_items(heads * p.panels, kiln_vector_seconds(step) / 4, device);
     /* A head that one task has to itself is copied only once. */
     if (heads >= 2 * threads) p.split.tasks = kiln_min(p.split.tasks, kiln_round_up(heads, threads));
     const int64_t parts = p.mask_shape[0] * p.mask_shape[1] * p.mask_shape[2];
@@ -284,11 +284,11 @@ static void sum_values(const attention_plan *p, kiln_grid values, kiln_span rang
     }
 }
 
-static void run_few(const kiln_host_call *call, size_t task) {
+static void run_few(const kiln_cpu_arguments *call, size_t task) {
     const attention_plan *p = call->parameters;
     const void *const *blocks = (const void *const *)call->buffers;
     float *scores = call->workspace, *staging = scores + p->staging_at;
-    const kiln_span heads = kiln_split_span(p->split, task);
+    const kiln_span heads = kiln_partition_span(p->split, task);
     for (int64_t head = heads.first; head < heads.end; head++) {
         copy_matrix(p, kiln_grid_rows(staging, p->depth), matrix_of(p, blocks, QUERIES, head), p->queries, p->depth);
         kiln_multiply_by(p->isa, staging, &p->scale, 0, staging, p->queries * p->depth);
@@ -322,7 +322,7 @@ static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln
     if (!has_few_queries(&p)) return prepare_panels(p, grouped, device, arena, recipe, err);
     p.isa = kiln_isa_for(device, p.depth);
     p.staging_at = kiln_round_up(p.queries * p.keys, KILN_MAX_LANES);
-    p.split = kiln_split_items(p.batch[0] * p.batch[1], kiln_vector_seconds(step), device);
+    p.split = kiln_partition_items(p.batch[0] * p.batch[1], kiln_vector_seconds(step), device);
     const int64_t floats = p.staging_at + p.queries * kiln_max(p.depth, p.width);
     return kiln_add_launch(step, run_few, p.split.tasks, &p, sizeof p, (size_t)floats * sizeof(float), arena, recipe,
                            err);

@@ -18,7 +18,7 @@ typedef struct pool_plan {
     kiln_span whole;            /* the outputs along it for which a mean counts every tap */
     float padding;
     int32_t counting[MAX_TAPS];
-    kiln_split split;
+    kiln_partition split;
 } pool_plan;
 
 /* The largest of `taps` runs that are `stride` apart, or their sum over `divisor`. */
@@ -36,7 +36,7 @@ static void combine(const pool_plan *p, const float *in, int64_t stride, int64_t
     }
 }
 
-static void run_block(const pool_plan *p, const kiln_host_call *call, int64_t picture, kiln_span lines) {
+static void run_block(const pool_plan *p, const kiln_cpu_arguments *call, int64_t picture, kiln_span lines) {
     const kiln_view *x = &p->step->inputs[0], *y = &p->step->output;
     const kiln_taps *taps = &p->step->window.taps;
     const float *in = (const float *)call->buffers[0] + x->offset + picture * x->stride[0];
@@ -60,7 +60,7 @@ static void run_block(const pool_plan *p, const kiln_host_call *call, int64_t pi
                  count, y->shape[3], sizeof *out);
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const pool_plan *p = call->parameters;
     const int64_t height = p->step->output.shape[2];
     if (p->taken.end - p->taken.first < p->pitch) combine(p, NULL, 0, 0, 1, call->workspace, p->block_lines * p->pitch);
@@ -71,8 +71,8 @@ static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
     }
 }
 
-static void run_pool(const kiln_host_call *call, size_t task) {
-    const kiln_span lines = kiln_split_span(((const pool_plan *)call->parameters)->split, task);
+static void run_pool(const kiln_cpu_arguments *call, size_t task) {
+    const kiln_span lines = kiln_partition_span(((const pool_plan *)call->parameters)->split, task);
     run_lines(call, lines.first, lines.end);
 }
 
@@ -112,7 +112,7 @@ static kiln_status prepare_pool(const kiln_candidate *candidate, const kiln_step
         p.whole.first++;
     while (p.whole.end > p.whole.first && kiln_counted_taps(step, ALONG, p.whole.end - 1) < taps) p.whole.end--;
     for (int i = 0; i < MAX_TAPS; i++) p.counting[i] = i;
-    p.split = kiln_split_items(kiln_axes_count(&step->output, 0, 3), pool_seconds(step, p.isa), device);
+    p.split = kiln_partition_items(kiln_axes_count(&step->output, 0, 3), pool_seconds(step, p.isa), device);
     recipe->lines = (kiln_lines){run_lines, 1, pool_seconds(step, p.isa)};
     return kiln_add_launch(step, run_pool, p.split.tasks, &p, sizeof p,
                            (size_t)(2 * p.block_lines * p.pitch) * sizeof(float), arena, recipe, err);

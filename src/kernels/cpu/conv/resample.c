@@ -13,7 +13,7 @@ typedef struct resample_plan {
     int64_t outputs, taps, run;
     int64_t lines, together; /* without runs, LINES lines share the loads of each position and weight */
     bool may_pick; /* the lines are contiguous, and the split is of their groups, not of the groups' outputs */
-    kiln_split split;
+    kiln_partition split;
 } resample_plan;
 
 static void blend_pixels(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
@@ -29,7 +29,7 @@ static void blend_pixels(const float *in, int64_t stride, const int32_t *positio
 static int64_t picks_count(const resample_plan *p) { return kiln_round_up(p->outputs, p->isa->lanes) * p->taps; }
 
 /* Lays out the tables for contiguous lines. False if some vector's terms lie too far apart. */
-static bool find_picks(const resample_plan *p, const kiln_host_call *call, kiln_picks *out) {
+static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, kiln_picks *out) {
     const int32_t *positions = kiln_view_data(call, p->step, 1);
     const float *weights = kiln_view_data(call, p->step, 2);
     const int64_t width = p->isa->lanes, taps = p->taps, length = p->step->inputs[0].shape[p->step->resample.axis];
@@ -52,7 +52,7 @@ static bool find_picks(const resample_plan *p, const kiln_host_call *call, kiln_
 }
 
 /* The span is of whole groups of lines. */
-static bool pick_along_lines(const resample_plan *p, const kiln_host_call *call, kiln_span span) {
+static bool pick_along_lines(const resample_plan *p, const kiln_cpu_arguments *call, kiln_span span) {
     kiln_picks picks;
     if (!find_picks(p, call, &picks)) return false;
     for (int64_t line = span.first * LINES; line < kiln_min(span.end * LINES, p->lines); line++)
@@ -61,9 +61,9 @@ static bool pick_along_lines(const resample_plan *p, const kiln_host_call *call,
     return true;
 }
 
-static void run_resample(const kiln_host_call *call, size_t task) {
+static void run_resample(const kiln_cpu_arguments *call, size_t task) {
     const resample_plan *p = call->parameters;
-    kiln_span span = kiln_split_span(p->split, task);
+    kiln_span span = kiln_partition_span(p->split, task);
     if (p->may_pick && pick_along_lines(p, call, span)) return;
     if (p->may_pick) span = (kiln_span){span.first * p->outputs, span.end * p->outputs};
     const kiln_step *step = p->step;
@@ -121,7 +121,7 @@ static kiln_status prepare_resample(const kiln_candidate *candidate, const kiln_
     p.may_pick = p.run == 1 && step->inputs[0].stride[axis] == 1 && step->output.stride[axis] == 1 &&
                  step->inputs[0].shape[axis] >= 2 * p.isa->lanes && p.lines >= PICKED_LINES;
     const int64_t groups = kiln_ceil_div(p.lines, p.together);
-    p.split = kiln_split_items(groups * (p.may_pick ? 1 : p.outputs), 2 * kiln_vector_seconds(step), device);
+    p.split = kiln_partition_items(groups * (p.may_pick ? 1 : p.outputs), 2 * kiln_vector_seconds(step), device);
     if (p.may_pick)
         p.split.tasks =
             kiln_min(p.split.tasks, kiln_max(p.lines / PICKED_LINES / 2, kiln_min(device->compute_units, groups)));

@@ -1,8 +1,8 @@
 /* Depthwise convolution, that of small groups, and pooling, in pieces of output lines. */
 #include "kernels/cpu/conv/stencil.h"
 
-#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/patches.h"
 
 #include <math.h>
@@ -26,7 +26,7 @@ typedef struct stencil_plan {
     bool mean, pairs;
     float padding;
     kiln_epilogue epilogue;
-    kiln_split split;
+    kiln_partition split;
 } stencil_plan;
 
 /* A worker's state, most of it in its workspace. */
@@ -38,7 +38,7 @@ typedef struct stencil_work {
 } stencil_work;
 
 /* Lists the lines of the output line's window, and returns how many there are. Only a pair has some in the padding. */
-static int64_t list_lines(const stencil_plan *p, const kiln_host_call *call, const stencil_work *w) {
+static int64_t list_lines(const stencil_plan *p, const kiln_cpu_arguments *call, const stencil_work *w) {
     const kiln_view *x = &p->step->inputs[0];
     const kiln_taps *taps = p->taps;
     const kiln_span depths = kiln_taps_within(taps, 0, w->depth, 0, x->shape[1]);
@@ -92,7 +92,7 @@ static void run_phases(const stencil_plan *p, const stencil_work *w, const kiln_
     }
 }
 
-static void run_piece(const stencil_plan *p, const kiln_host_call *call, stencil_work *w, int64_t line) {
+static void run_piece(const stencil_plan *p, const kiln_cpu_arguments *call, stencil_work *w, int64_t line) {
     kiln_stencil *s = &w->stencil;
     const kiln_rectangle r = {line * p->step->output.shape[3] + s->first, (s->end - s->first) << s->pair, 0,
                               p->channels};
@@ -108,7 +108,7 @@ static int64_t tile_floats(const stencil_plan *p) {
     return p->epilogue.direct ? 0 : p->piece_pixels * p->padded_channels << p->pairs;
 }
 
-static void run_pieces(const kiln_host_call *call, kiln_span pieces) {
+static void run_pieces(const kiln_cpu_arguments *call, kiln_span pieces) {
     const stencil_plan *p = call->parameters;
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *shape = p->step->output.shape;
@@ -138,12 +138,12 @@ static void run_pieces(const kiln_host_call *call, kiln_span pieces) {
     }
 }
 
-static void run_stencil(const kiln_host_call *call, size_t task) {
+static void run_stencil(const kiln_cpu_arguments *call, size_t task) {
     const stencil_plan *p = call->parameters;
-    run_pieces(call, kiln_split_span(p->split, task));
+    run_pieces(call, kiln_partition_span(p->split, task));
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const stencil_plan *p = call->parameters;
     run_pieces(call, (kiln_span){first * p->pieces, end * p->pieces});
 }
@@ -223,7 +223,7 @@ static void divide_lines(stencil_plan *p, double seconds, const kiln_capabilitie
                           : kiln_round_up(kiln_ceil_div(PIECE_FLOATS, p->padded_channels), KILN_STENCIL_PIXELS);
     p->pieces = kiln_ceil_div(width, p->piece_pixels);
     p->pairs &= p->pieces == 1;
-    p->split = kiln_split_items(lines * p->pieces, seconds, device);
+    p->split = kiln_partition_items(lines * p->pieces, seconds, device);
     if (p->pairs) p->split.tasks = kiln_min(p->split.tasks, kiln_ceil_div(lines, TASK_LINES * threads + 2) * threads);
 }
 

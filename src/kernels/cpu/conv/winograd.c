@@ -3,8 +3,8 @@
  * cache.
  *
  * The variant's parameter is the width of an output tile. */
-#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/panels.h"
 
 #include <math.h>
@@ -33,8 +33,8 @@ typedef struct tiling {
     int64_t width;                                     /* of an output tile */
     int64_t side, points;                              /* of the transform: along one axis, and in all */
     int64_t channels, filters;
-    int64_t across;             /* tiles in a line of them */
-    kiln_split batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
+    int64_t across;                 /* tiles in a line of them */
+    kiln_partition batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
     int64_t tiles, max_tiles, max_width;
     int64_t tile_stride, point_stride, floats;
     bool halfway; /* the weights are transformed along one axis only */
@@ -70,8 +70,8 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
     t.halfway = t.form->finish_weights && all_weights >= UNCACHED_WEIGHTS && kiln_has_constant_weights(step) &&
                 t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
     const int64_t batch_tiles = t.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
-    t.batches = (kiln_split){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
-    t.panels = (kiln_split){kiln_ceil_div(t.filters, isa->panel_width), 1};
+    t.batches = (kiln_partition){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
+    t.panels = (kiln_partition){kiln_ceil_div(t.filters, isa->panel_width), 1};
     /* With too few batches for the threads, each takes some of the filters, and transforms the input for itself. */
     if (t.batches.tasks < threads) t.panels.tasks = kiln_min(threads / t.batches.tasks, t.panels.items);
     if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
@@ -147,7 +147,7 @@ static tile_place place_of(const tiling *t, region r, int64_t tile) {
     return (tile_place){r.picture + row / down, y, tile % t->across * t->width, kiln_min(t->width, r.lines.end - y)};
 }
 
-static void transform_inputs(const winograd_plan *p, const kiln_host_call *call, region r, kiln_span tiles,
+static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
                              float *points) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, side = p->t.side, lines_below = p->t.form->taps - 1;
@@ -209,7 +209,7 @@ static void multiply_points(const winograd_plan *p, const float *weights, int64_
 }
 
 /* Tiles side by side. If the evaluator has work to do on them, their lines wait for it in `lines`. */
-static void transform_outputs(const winograd_plan *p, const kiln_host_call *call, tile_place at, int64_t tiles,
+static void transform_outputs(const winograd_plan *p, const kiln_cpu_arguments *call, tile_place at, int64_t tiles,
                               kiln_span filters, float *points, float *lines) {
     const int64_t height = p->step->output.shape[2], width = p->step->output.shape[3], side = p->t.width;
     kiln_rectangle r = {(at.picture * height + at.y) * width + at.x, kiln_min(tiles * side, width - at.x),
@@ -230,7 +230,7 @@ static void transform_outputs(const winograd_plan *p, const kiln_host_call *call
         kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
 }
 
-static void run_batch(const winograd_plan *p, const kiln_host_call *call, region r, kiln_span tiles,
+static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
                       kiln_span filters) {
     const tiling *t = &p->t;
     float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + t->floats;
@@ -244,12 +244,12 @@ static void run_batch(const winograd_plan *p, const kiln_host_call *call, region
 }
 
 /* The `task`-th part of `count` things, which `split` deals out in groups of `size`. */
-static kiln_span part_of(kiln_split split, int64_t task, int64_t size, int64_t count) {
-    const kiln_span groups = kiln_split_span(split, (size_t)task);
+static kiln_span part_of(kiln_partition split, int64_t task, int64_t size, int64_t count) {
+    const kiln_span groups = kiln_partition_span(split, (size_t)task);
     return (kiln_span){groups.first * size, kiln_min(groups.end * size, count)};
 }
 
-static void run_winograd(const kiln_host_call *call, size_t task) {
+static void run_winograd(const kiln_cpu_arguments *call, size_t task) {
     const winograd_plan *p = call->parameters;
     const tiling *t = &p->t;
     run_batch(p, call, (region){0, {0, p->step->output.shape[2]}},
@@ -257,14 +257,14 @@ static void run_winograd(const kiln_host_call *call, size_t task) {
               part_of(t->panels, (int64_t)task / t->batches.tasks, t->isa->panel_width, t->filters));
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const winograd_plan *p = call->parameters;
     const tiling *t = &p->t;
     const int64_t height = p->step->output.shape[2];
     for (int64_t picture = first / height; picture * height < end; picture++) {
         const region r = {picture, {kiln_max(first - picture * height, 0), kiln_min(end - picture * height, height)}};
         const int64_t tiles = kiln_ceil_div(r.lines.end - r.lines.first, t->width) * t->across;
-        const kiln_split batches = {kiln_ceil_div(tiles, KILN_TILE_ROWS), kiln_ceil_div(tiles, t->max_tiles)};
+        const kiln_partition batches = {kiln_ceil_div(tiles, KILN_TILE_ROWS), kiln_ceil_div(tiles, t->max_tiles)};
         for (int64_t batch = 0; batch < batches.tasks; batch++)
             run_batch(p, call, r, part_of(batches, batch, KILN_TILE_ROWS, tiles), (kiln_span){0, t->filters});
     }

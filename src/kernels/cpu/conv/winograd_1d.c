@@ -24,7 +24,7 @@ typedef struct long_plan {
     int64_t taps, side, dilation, line_taps, channels, depth, columns;
     int64_t length, lines, tiles; /* of the output */
     int64_t block_tiles, block_lines, blocks_along, blocks_down;
-    kiln_split panels, split;
+    kiln_partition panels, split;
     int64_t point_stride, sum_stride;
     const int32_t *starts; /* of a whole block's rows, tile by tile */
     transforms by;
@@ -98,7 +98,7 @@ static int64_t tile_start(const long_plan *p, int64_t tile) {
 }
 
 /* Points are laid out by tile and then by line, so that the lines under a kernel are one row of a product. */
-static void transform_input(const long_plan *p, const kiln_host_call *call, block b, float *points) {
+static void transform_input(const long_plan *p, const kiln_cpu_arguments *call, block b, float *points) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, height = p->block_lines + p->line_taps - 1;
     const float *sample = (float *)call->buffers[0] + x->offset + b.sample * x->stride[0];
@@ -123,7 +123,7 @@ static void transform_input(const long_plan *p, const kiln_host_call *call, bloc
     }
 }
 
-static void multiply_points(const long_plan *p, const kiln_host_call *call, block b, kiln_panel panel,
+static void multiply_points(const long_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
                             const float *points, float *sums) {
     const float *weights = (float *)call->buffers[1] + panel.offset;
     for (int j = 0; j < POINTS; j++, weights += p->depth * panel.padded_width) {
@@ -139,7 +139,7 @@ static void multiply_points(const long_plan *p, const kiln_host_call *call, bloc
     }
 }
 
-static void transform_output(const long_plan *p, const kiln_host_call *call, block b, kiln_panel panel,
+static void transform_output(const long_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
                              const float *sums, float *results) {
     const int64_t floats = p->block_lines * panel.padded_width, first = tile_start(p, b.tile);
     for (int64_t tile = 0; tile < b.tiles; tile++)
@@ -152,11 +152,11 @@ static void transform_output(const long_plan *p, const kiln_host_call *call, blo
         kiln_expression_run(&p->epilogue, call, r, results + line * panel.padded_width, floats);
 }
 
-static void run_long_taps(const kiln_host_call *call, size_t task) {
+static void run_long_taps(const kiln_cpu_arguments *call, size_t task) {
     const long_plan *p = call->parameters;
     float *points = (float *)((char *)call->workspace + p->epilogue.workspace_bytes);
     float *sums = points + POINTS * p->point_stride, *results = sums + POINTS * p->sum_stride;
-    const kiln_span items = kiln_split_span(p->split, task);
+    const kiln_span items = kiln_partition_span(p->split, task);
     for (int64_t item = items.first; item < items.end; item++) {
         const int64_t index = item / p->panels.tasks, band = index / p->blocks_along;
         block b = {band / p->blocks_down, band % p->blocks_down * p->block_lines,
@@ -165,7 +165,7 @@ static void run_long_taps(const kiln_host_call *call, size_t task) {
         b.tiles = kiln_min(p->block_tiles, p->tiles - b.tile);
         if (b.lines < p->block_lines) memset(points, 0, (size_t)(POINTS * p->point_stride) * sizeof *points);
         transform_input(p, call, b, points);
-        const kiln_span panels = kiln_split_span(p->panels, (size_t)(item % p->panels.tasks));
+        const kiln_span panels = kiln_partition_span(p->panels, (size_t)(item % p->panels.tasks));
         for (int64_t i = panels.first; i < panels.end; i++) {
             const kiln_panel panel = kiln_panel_at(p->isa, POINTS * p->depth, p->columns, i * p->isa->panel_width);
             multiply_points(p, call, b, panel, points, sums);
@@ -236,7 +236,7 @@ static kiln_status prepare_long_taps(const kiln_candidate *candidate, const kiln
     (void)candidate;
     long_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), find_axis(step));
     const double seconds = divide(&p, device);
-    p.split = kiln_split_items(p.split.items, seconds, device);
+    p.split = kiln_partition_items(p.split.items, seconds, device);
     p.by = transforms_for(p.taps);
     KILN_TRY(kiln_expression_prepare(step, p.columns, p.isa, arena, &p.epilogue, err));
     const int64_t rows = p.block_tiles * p.block_lines, height = p.block_lines + p.line_taps - 1;

@@ -1,7 +1,7 @@
 #include "kernels/cpu/elementwise/evaluator.h"
 
-#include "kernels/cpu/elementwise/bytecode.h"
 #include "kernels/cpu/axes.h"
+#include "kernels/cpu/elementwise/bytecode.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -148,7 +148,7 @@ static kiln_grid source_of(const kiln_action *load, const strip *s) {
 
 /* What the actions gave for the latest chunk. */
 typedef struct progress {
-    kiln_elements values[KILN_MAX_ACTIONS];
+    kiln_vector_operand values[KILN_MAX_ACTIONS];
     bool fixed[KILN_MAX_ACTIONS]; /* the same in every row of the strip, and so computed only once */
 } progress;
 
@@ -156,17 +156,18 @@ static bool is_one_number(const kiln_action *a, const kiln_grid *from, int64_t r
     return !a->spread && !from->columns && !from->column_stride && (rows == 1 || !from->row_stride);
 }
 
-static kiln_elements fetch(const kiln_expression *e, const kiln_action *a, const strip *s, kiln_span span, void *slot) {
-    if (a->kind == KILN_ACTION_FILL && !a->spread) return (kiln_elements){&a->constant, 0};
+static kiln_vector_operand fetch(const kiln_expression *e, const kiln_action *a, const strip *s, kiln_span span,
+                                 void *slot) {
+    if (a->kind == KILN_ACTION_FILL && !a->spread) return (kiln_vector_operand){&a->constant, 0};
     const kiln_grid from = from_row(source_of(a, s), span.first, a->size), to = kiln_grid_rows(slot, s->width);
     const int64_t rows = span.end - span.first;
-    if (is_dense(&from, rows, s->width)) return (kiln_elements){from.data, 1};
-    if (is_one_number(a, &from, rows)) return (kiln_elements){from.data, 0};
+    if (is_dense(&from, rows, s->width)) return (kiln_vector_operand){from.data, 1};
+    if (is_one_number(a, &from, rows)) return (kiln_vector_operand){from.data, 0};
     e->isa->move(&to, &from, rows, s->width, a->size);
-    return (kiln_elements){slot, 1};
+    return (kiln_vector_operand){slot, 1};
 }
 
-static void compute(const kiln_expression *e, const kiln_action *a, const kiln_elements *values, void *out,
+static void compute(const kiln_expression *e, const kiln_action *a, const kiln_vector_operand *values, void *out,
                     int64_t count) {
     const kiln_link *in = a->links;
     if (a->kind == KILN_ACTION_ARITHMETIC)
@@ -194,7 +195,7 @@ static void run_chunk(const kiln_expression *e, const strip *s, kiln_span span, 
         for (int l = 0; a->kept && l < a->link_count; l++) p->fixed[i] &= p->fixed[a->links[l].operand];
         if (i == last && is_dense(&output, rows, s->width)) slot = output.data;
         compute(e, a, p->values, slot, rows * s->width);
-        p->values[i] = (kiln_elements){slot, 1};
+        p->values[i] = (kiln_vector_operand){slot, 1};
     }
     const kiln_grid computed = kiln_grid_rows(p->values[last].data, s->width);
     if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, e->actions[last].size);
@@ -238,7 +239,7 @@ static void run_folded(const kiln_expression *e, strip *s, int64_t count, char *
     s->width *= count;
 }
 
-void kiln_expression_run(const kiln_expression *e, const kiln_host_call *call, kiln_rectangle r, const void *result,
+void kiln_expression_run(const kiln_expression *e, const kiln_cpu_arguments *call, kiln_rectangle r, const void *result,
                          int64_t result_stride) {
     int64_t offsets[KILN_MAX_INPUTS + 1], result_size = 0;
     for (int i = 0; result && !result_size && i < e->action_count; i++)

@@ -41,7 +41,7 @@ kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, cons
 
 /* Computes and stores a rectangle. `result` is the primitive's result for it, in rows `result_stride` elements apart.
  * The expression's workspace is the beginning of the call's. */
-void kiln_expression_run(const kiln_expression *expression, const kiln_host_call *call, kiln_rectangle rectangle,
+void kiln_expression_run(const kiln_expression *expression, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
                          const void *result, int64_t result_stride);
 
 /* Bit i: the stored value depends on instruction i. */

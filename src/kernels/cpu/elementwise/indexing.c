@@ -12,7 +12,7 @@ typedef struct indexing_plan {
     int64_t from_step, to_step; /* what an index counts, in bytes; one is 0 */
     bool wide;                  /* the indices */
     kiln_loop *combine;         /* NULL to replace */
-    kiln_split split;
+    kiln_partition split;
 } indexing_plan;
 
 /* Things that each have an index: elements, or contiguous runs of them. Steps are in bytes. */
@@ -94,9 +94,9 @@ static bool transfer_rectangle(const indexing_plan *p, line l, int64_t rows, int
     return in_range;
 }
 
-static void run_indexing(const kiln_host_call *call, size_t task) {
+static void run_indexing(const kiln_cpu_arguments *call, size_t task) {
     const indexing_plan *p = call->parameters;
-    const kiln_span span = kiln_split_span(p->split, task);
+    const kiln_span span = kiln_partition_span(p->split, task);
     const int last = p->views[OUTPUT].rank - 1;
     const int64_t height = p->views[OUTPUT].shape[last - 1], length = p->views[OUTPUT].shape[last];
     for (int64_t at = span.first, rows, width; at < span.end; at += rows * width) {
@@ -143,7 +143,7 @@ static kiln_status prepare_indexing(const kiln_candidate *candidate, const kiln_
     /* A scatter's updates may meet, so one task takes them in order. */
     const int64_t count = kiln_view_count(&step->output);
     const double element_seconds = p.views[INDICES].stride[p.views[INDICES].rank - 1] ? 1e-9 : 2e-10;
-    p.split = kiln_split_items(count, scatter ? 0 : (double)count * element_seconds, device);
+    p.split = kiln_partition_items(count, scatter ? 0 : (double)count * element_seconds, device);
     KILN_TRY(kiln_add_launch(step, run_indexing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
     kiln_recipe_launch *launch = &recipe->launches[0];
     launch->bindings[launch->binding_count++] = (kiln_binding){KILN_BIND_FAULT};

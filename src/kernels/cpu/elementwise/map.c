@@ -5,13 +5,13 @@ enum { BLOCK_ELEMENTS = 8192, BLOCK_ROWS = 16 };
 typedef struct map_plan {
     kiln_expression expression;
     int64_t block_rows, block_width, blocks_across;
-    kiln_split split;
+    kiln_partition split;
     int64_t lines;
 } map_plan;
 
-static void run_map(const kiln_host_call *call, size_t task) {
+static void run_map(const kiln_cpu_arguments *call, size_t task) {
     const map_plan *p = call->parameters;
-    const kiln_span blocks = kiln_split_span(p->split, task);
+    const kiln_span blocks = kiln_partition_span(p->split, task);
     /* Short rows are read in order anyway, and one strip lays out its broadcast operands only once. */
     const bool as_one = p->expression.columns <= p->expression.chunk_width && !p->expression.transposes;
     for (int64_t block = blocks.first, count = as_one ? blocks.end - block : 1; block < blocks.end; block += count) {
@@ -23,7 +23,7 @@ static void run_map(const kiln_host_call *call, size_t task) {
     }
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const map_plan *p = call->parameters;
     const kiln_expression *e = &p->expression;
     const int64_t rows = e->rows / p->lines;
@@ -47,8 +47,8 @@ static kiln_status prepare_map(const kiln_candidate *candidate, const kiln_step 
     p.block_width = kiln_min(e->columns, BLOCK_ELEMENTS);
     p.block_rows = kiln_round_up(BLOCK_ELEMENTS / p.block_width, BLOCK_ROWS);
     p.blocks_across = kiln_ceil_div(e->columns, p.block_width);
-    p.split =
-        kiln_split_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across, kiln_plain_seconds(step) / 8, device);
+    p.split = kiln_partition_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across, kiln_plain_seconds(step) / 8,
+                                   device);
     p.lines = step->output.shape[0];
     if (keeps_lines(&step->output, e)) recipe->lines = (kiln_lines){run_lines, 1, kiln_vector_seconds(step)};
     return kiln_add_launch(step, run_map, p.split.tasks, &p, sizeof p, e->workspace_bytes, arena, recipe, err);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 typedef struct kiln_planned_stage {
-    kiln_stage stage; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
+    kiln_epilogue_op stage; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
     int binding;
     int64_t offset;
     float constant[KILN_MAX_LANES];
@@ -14,28 +14,29 @@ typedef struct kiln_planned_stage {
 
 static int stage_kind(const kiln_instruction *reader, int value) {
     switch (reader->op) {
-    case KILN_OP_ADD: return KILN_STAGE_ADD;
-    case KILN_OP_MUL: return KILN_STAGE_MUL;
-    case KILN_OP_MAX: return KILN_STAGE_MAX;
-    case KILN_OP_MIN: return KILN_STAGE_MIN;
-    case KILN_OP_PRELU: return reader->arguments[0] == value ? KILN_STAGE_PRELU : -1;
-    case KILN_OP_DIV: return reader->arguments[0] == value ? KILN_STAGE_DIV : -1;
-    case KILN_OP_SUB: return reader->arguments[0] == value ? KILN_STAGE_ADD : -1; /* of a constant */
+    case KILN_OP_ADD: return KILN_EPILOGUE_ADD;
+    case KILN_OP_MUL: return KILN_EPILOGUE_MUL;
+    case KILN_OP_MAX: return KILN_EPILOGUE_MAX;
+    case KILN_OP_MIN: return KILN_EPILOGUE_MIN;
+    case KILN_OP_PRELU: return reader->arguments[0] == value ? KILN_EPILOGUE_PRELU : -1;
+    case KILN_OP_DIV: return reader->arguments[0] == value ? KILN_EPILOGUE_DIV : -1;
+    case KILN_OP_SUB: return reader->arguments[0] == value ? KILN_EPILOGUE_ADD : -1; /* of a constant */
     default: return -1;
     }
 }
 
 static bool plan_load(const kiln_expression *whole, int input, planned_stage *out) {
     const kiln_operand *operand = kiln_operand_of(whole, input);
-    kiln_stage *stage = &out->stage;
-    if (!kiln_is_matrix(whole, operand) || stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) return false;
+    kiln_epilogue_op *stage = &out->stage;
+    if (!kiln_is_matrix(whole, operand) || stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN)
+        return false;
     out->binding = input;
     out->offset = operand->offset;
     stage->column_stride = 1;
     stage->row_stride = operand->row_strides[whole->row_rank - 1];
     if (!stage->row_stride) return true;
-    if (stage->kind != KILN_STAGE_ADD && stage->kind != KILN_STAGE_MUL) return false;
-    stage->kind = stage->kind == KILN_STAGE_ADD ? KILN_STAGE_ADD_MATRIX : KILN_STAGE_MUL_MATRIX;
+    if (stage->kind != KILN_EPILOGUE_ADD && stage->kind != KILN_EPILOGUE_MUL) return false;
+    stage->kind = stage->kind == KILN_EPILOGUE_ADD ? KILN_EPILOGUE_ADD_MATRIX : KILN_EPILOGUE_MUL_MATRIX;
     return true;
 }
 
@@ -44,7 +45,7 @@ typedef struct chain {
     const kiln_step *step;
     const kiln_expression *whole;
     int value, count; /* the instruction that the last stage stands for */
-    planned_stage stages[KILN_MAX_STAGES];
+    planned_stage stages[KILN_MAX_EPILOGUE_OPS];
     float low, high;
     bool rounded;
 } chain;
@@ -61,17 +62,17 @@ static int harmless_casts(const chain *c, int first) {
     return c->low >= lowest && c->high < lowest + count ? second : -1;
 }
 
-static void note_effect(chain *c, const kiln_stage *stage, float number) {
+static void note_effect(chain *c, const kiln_epilogue_op *stage, float number) {
     const bool whole_number = !stage->column_stride && rintf(number) == number;
-    if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) {
-        c->low = stage->kind == KILN_STAGE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
-        c->high = stage->kind == KILN_STAGE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
+    if (stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN) {
+        c->low = stage->kind == KILN_EPILOGUE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
+        c->high = stage->kind == KILN_EPILOGUE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
         c->rounded &= whole_number;
         return;
     }
-    c->low = stage->kind == KILN_STAGE_ROUND ? rintf(c->low) : -INFINITY;
-    c->high = stage->kind == KILN_STAGE_ROUND ? rintf(c->high) : INFINITY;
-    c->rounded = stage->kind == KILN_STAGE_ROUND || (c->rounded && stage->kind == KILN_STAGE_ADD && whole_number);
+    c->low = stage->kind == KILN_EPILOGUE_ROUND ? rintf(c->low) : -INFINITY;
+    c->high = stage->kind == KILN_EPILOGUE_ROUND ? rintf(c->high) : INFINITY;
+    c->rounded = stage->kind == KILN_EPILOGUE_ROUND || (c->rounded && stage->kind == KILN_EPILOGUE_ADD && whole_number);
 }
 
 /* Plans a stage for an instruction of two arguments. `number` receives the other one, if that is a constant. */
@@ -91,7 +92,7 @@ static bool plan_binary(const chain *c, const kiln_instruction *reader, float *n
 
 /* Adds a stage, with `number` in every lane of its operand if it reads no input. */
 static bool append(chain *c, planned_stage next, float number, int value) {
-    if (c->count == KILN_MAX_STAGES - 1) return false;
+    if (c->count == KILN_MAX_EPILOGUE_OPS - 1) return false;
     for (int i = 0; i < KILN_MAX_LANES; i++) next.constant[i] = number;
     note_effect(c, &next.stage, number);
     c->stages[c->count++] = next;
@@ -106,9 +107,9 @@ static bool extend(chain *c, int reader) {
     planned_stage next = {0};
     float number = 0;
     if (instruction->op == KILN_OP_ROUND) {
-        next.stage.kind = KILN_STAGE_ROUND;
+        next.stage.kind = KILN_EPILOGUE_ROUND;
     } else if (instruction->op == KILN_OP_CAST) {
-        next.stage.kind = KILN_STAGE_NAN_TO_ZERO;
+        next.stage.kind = KILN_EPILOGUE_NAN_TO_ZERO;
         reader = harmless_casts(c, reader);
     } else if (!plan_binary(c, instruction, &number, &next)) {
         return false;
@@ -125,18 +126,18 @@ static bool widen_gate(const kiln_step *step, int reader, int value, float *gate
     const bool bounded = gate[KILN_GATE_LOW] > -INFINITY || gate[KILN_GATE_HIGH] < INFINITY;
     float number = (float)(instruction->op == KILN_OP_SUB ? -other->real : other->real);
     switch (stage_kind(instruction, value)) {
-    case KILN_STAGE_DIV: number = 1 / number; /* fall through */
-    case KILN_STAGE_MUL:
+    case KILN_EPILOGUE_DIV: number = 1 / number; /* fall through */
+    case KILN_EPILOGUE_MUL:
         if (!(number > 1e-6F && number < 1e6F)) return false;
         for (int i = 0; i <= KILN_GATE_HIGH; i++) gate[i] *= number;
         return true;
-    case KILN_STAGE_ADD:
+    case KILN_EPILOGUE_ADD:
         if (!bounded) gate[KILN_GATE_SHIFT] += number;
         return !bounded;
-    case KILN_STAGE_MAX:
+    case KILN_EPILOGUE_MAX:
         for (int i = KILN_GATE_LOW; i <= KILN_GATE_HIGH; i++) gate[i] = fmaxf(gate[i], number);
         return true;
-    case KILN_STAGE_MIN:
+    case KILN_EPILOGUE_MIN:
         for (int i = KILN_GATE_LOW; i <= KILN_GATE_HIGH; i++) gate[i] = fminf(gate[i], number);
         return true;
     default: return false;
@@ -154,19 +155,19 @@ static bool extend_with_gate(chain *c) {
     const int count = __builtin_popcountll(readers);
     if (count < 1 || count > 2) return false;
     float gate[] = {1, 0, -INFINITY, INFINITY};
-    int value = c->value, reader = __builtin_ctzll(readers), kind = KILN_STAGE_HARD_SWISH;
+    int value = c->value, reader = __builtin_ctzll(readers), kind = KILN_EPILOGUE_HARD_SWISH;
     for (; widen_gate(step, reader, value, gate); reader = kiln_sole_reader(step, value)) value = reader;
     if (reader >= 0 && step->instructions[reader].op == KILN_OP_SIGMOID) {
         if (gate[KILN_GATE_LOW] > -INFINITY || gate[KILN_GATE_HIGH] < INFINITY) return false;
-        kind = count == 2 ? KILN_STAGE_SWISH : KILN_STAGE_SIGMOID;
+        kind = count == 2 ? KILN_EPILOGUE_SWISH : KILN_EPILOGUE_SIGMOID;
         reader = kiln_sole_reader(step, value = reader);
     }
-    if (kind != KILN_STAGE_SIGMOID) {
+    if (kind != KILN_EPILOGUE_SIGMOID) {
         if (count != 2 || reader != 63 - __builtin_clzll(readers) || step->instructions[reader].op != KILN_OP_MUL)
             return false;
         reader = kiln_sole_reader(step, value = reader);
     }
-    if (kind == KILN_STAGE_HARD_SWISH && !step->exact && is_scaling(step, reader) &&
+    if (kind == KILN_EPILOGUE_HARD_SWISH && !step->exact && is_scaling(step, reader) &&
         widen_gate(step, reader, value, gate))
         value = reader;
     if (!append(c, (planned_stage){.stage.kind = kind}, 0, value)) return false;
@@ -177,14 +178,16 @@ static bool extend_with_gate(chain *c) {
 /* Makes the stages that only bound the results part of those before them. `constants` outlives the epilogue. */
 static void join_bounds(kiln_epilogue *epilogue, const chain *c, float *constants) {
     for (int i = 0; i < c->count; i++) {
-        const enum kiln_stage_kind kind = c->stages[i].stage.kind;
-        const kiln_stage *last = epilogue->stage_count ? &epilogue->stages[epilogue->stage_count - 1].stage : NULL;
-        const bool joins = last && !last->high && (kind == KILN_STAGE_MIN || (kind == KILN_STAGE_MAX && !last->low));
+        const enum kiln_epilogue_op_kind kind = c->stages[i].stage.kind;
+        const kiln_epilogue_op *last =
+            epilogue->stage_count ? &epilogue->stages[epilogue->stage_count - 1].stage : NULL;
+        const bool joins =
+            last && !last->high && (kind == KILN_EPILOGUE_MIN || (kind == KILN_EPILOGUE_MAX && !last->low));
         if (!joins) epilogue->stages[epilogue->stage_count++] = c->stages[i];
-        kiln_stage *stage = &epilogue->stages[epilogue->stage_count - 1].stage;
+        kiln_epilogue_op *stage = &epilogue->stages[epilogue->stage_count - 1].stage;
         constants[i] = c->stages[i].constant[0];
-        if (kind == KILN_STAGE_MAX) stage->low = &constants[i];
-        if (kind == KILN_STAGE_MIN) stage->high = &constants[i];
+        if (kind == KILN_EPILOGUE_MAX) stage->low = &constants[i];
+        if (kind == KILN_EPILOGUE_MIN) stage->high = &constants[i];
     }
 }
 
@@ -211,7 +214,7 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
     return KILN_OK;
 }
 
-void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *call, kiln_rectangle r, float *tile,
+void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call, kiln_rectangle r, float *tile,
                          kiln_sink *sink) {
     sink->out = tile;
     sink->row_stride = r.width;
@@ -223,7 +226,7 @@ void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *ca
     sink->stage_count = epilogue->stage_count;
     for (int i = 0; i < epilogue->stage_count; i++) {
         const planned_stage *planned = &epilogue->stages[i];
-        kiln_stage *stage = &sink->stages[i];
+        kiln_epilogue_op *stage = &sink->stages[i];
         *stage = planned->stage;
         stage->data = planned->constant;
         if (!stage->column_stride) continue;

@@ -17,16 +17,16 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
                                   kiln_epilogue *out, kiln_error *err);
 
 /* The sink for a rectangle. Unless the epilogue is direct, it fills `tile`, in rows of the rectangle's width. */
-void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_host_call *call, kiln_rectangle rectangle,
+void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
                          float *tile, kiln_sink *sink);
 
-static inline void kiln_epilogue_end(const kiln_epilogue *epilogue, const kiln_host_call *call,
+static inline void kiln_epilogue_end(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call,
                                      kiln_rectangle rectangle, const float *tile) {
     if (!epilogue->direct) kiln_expression_run(&epilogue->rest, call, rectangle, tile, rectangle.width);
 }
 
 /* The kernel's own part of the workspace, which follows the evaluator's. */
-static inline float *kiln_epilogue_spare(const kiln_epilogue *epilogue, const kiln_host_call *call) {
+static inline float *kiln_epilogue_spare(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call) {
     return (float *)((char *)call->workspace + epilogue->rest.workspace_bytes);
 }
 

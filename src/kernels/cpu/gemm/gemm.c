@@ -1,7 +1,7 @@
 /* Matrix products, and convolutions as the product of their patches with their weights. A block of the result is made
  * a slice of the depth at a time, so that its part of A stays in the second-level cache while the panels of B pass. */
-#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/panels.h"
 #include "kernels/cpu/gemm/patches.h"
 
@@ -22,7 +22,7 @@ enum {
 #define BLOCK_SECONDS 1e-7
 
 typedef struct blocking {
-    kiln_split rows, panels; /* in tiles and in panels */
+    kiln_partition rows, panels; /* in tiles and in panels */
     int64_t max_rows, max_width;
     double seconds;
 } blocking;
@@ -35,7 +35,7 @@ typedef struct product_plan {
     int64_t max_rows, slice_depth, copy_stride, copy_floats;
     kiln_bordered bordered;
     kiln_epilogue epilogue;
-    kiln_split split;
+    kiln_partition split;
 } product_plan;
 
 /* ---- Shapes ---- */
@@ -103,7 +103,7 @@ static blocking choose_blocking(const kiln_product_shape *s, const kiln_capabili
 /* ---- Running ---- */
 
 /* Points the product at a rectangle of the `index`-th A, copying it to `copy` if it must. */
-static void find_a(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r, float *copy,
+static void find_a(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r, float *copy,
                    kiln_product *product) {
     const kiln_left left = kiln_left_operand(p->isa, p->step, call, index, 0);
     if (p->shape.bordered) {
@@ -119,7 +119,7 @@ static void find_a(const product_plan *p, const kiln_host_call *call, int64_t in
     product->a_stride = rows.row_stride;
 }
 
-static const float *find_b(const product_plan *p, const kiln_host_call *call, int64_t index) {
+static const float *find_b(const product_plan *p, const kiln_cpu_arguments *call, int64_t index) {
     return (const float *)call->buffers[1] + kiln_weights_offset(&p->shape.weights, kiln_matrix_index(p->step, index));
 }
 
@@ -148,13 +148,14 @@ static void slice_sink(const product_plan *p, const kiln_sink *final, kiln_span 
     sink->row_stride = final->row_stride;
     sink->stage_count = 0;
     if (k > depth.first)
-        sink->stages[sink->stage_count++] = (kiln_stage){KILN_STAGE_ADD_MATRIX, final->out, final->row_stride, 1};
+        sink->stages[sink->stage_count++] =
+            (kiln_epilogue_op){KILN_EPILOGUE_ADD_MATRIX, final->out, final->row_stride, 1};
     for (int i = 0; i < final->stage_count && k + p->slice_depth >= depth.end; i++)
         sink->stages[sink->stage_count++] = final->stages[i];
 }
 
 /* `r` lies in the `index`-th product. `then` is the panel that the next block begins with. */
-static void run_block(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r,
+static void run_block(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                       const float *then) {
     const kiln_product_shape *s = &p->shape;
     float *copy = kiln_epilogue_spare(&p->epilogue, call), *tile = copy + p->copy_floats;
@@ -189,7 +190,7 @@ static void run_block(const product_plan *p, const kiln_host_call *call, int64_t
 }
 
 /* As run_block(), for any number of rows. */
-static void run_rows(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r,
+static void run_rows(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                      const float *then) {
     const float *again = panel_slice(p, find_b(p, call, index), r.column, 0);
     for (const int64_t end = r.row + r.rows; r.row < end; r.row += r.rows) {
@@ -201,7 +202,7 @@ static void run_rows(const product_plan *p, const kiln_host_call *call, int64_t 
     }
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const product_plan *p = call->parameters;
     const int64_t pixels = p->step->output.shape[3], columns = p->shape.columns;
     for (int64_t index = 0; index < p->shape.count; index++) {
@@ -215,8 +216,8 @@ static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
 
 static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t *index) {
     const int64_t across = p->blocks.panels.tasks, down = p->blocks.rows.tasks, width = p->isa->panel_width;
-    const kiln_span tiles = kiln_split_span(p->blocks.rows, (size_t)(block / across % down));
-    const kiln_span panels = kiln_split_span(p->blocks.panels, (size_t)(block % across));
+    const kiln_span tiles = kiln_partition_span(p->blocks.rows, (size_t)(block / across % down));
+    const kiln_span panels = kiln_partition_span(p->blocks.panels, (size_t)(block % across));
     kiln_rectangle r = {.row = tiles.first * KILN_TILE_ROWS, .column = panels.first * width};
     r.rows = kiln_min(tiles.end * KILN_TILE_ROWS, p->shape.rows) - r.row;
     r.width = kiln_min(panels.end * width, p->shape.columns) - r.column;
@@ -224,9 +225,9 @@ static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t
     return r;
 }
 
-static void run_product(const kiln_host_call *call, size_t task) {
+static void run_product(const kiln_cpu_arguments *call, size_t task) {
     const product_plan *p = call->parameters;
-    const kiln_span blocks = kiln_split_span(p->split, task);
+    const kiln_span blocks = kiln_partition_span(p->split, task);
     int64_t index, next_index;
     kiln_rectangle r = locate_block(p, blocks.first, &index);
     for (int64_t block = blocks.first; block < blocks.end; block++, index = next_index) {
@@ -271,8 +272,8 @@ static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_s
     if (step->primitive == KILN_CONV)
         recipe->lines = (kiln_lines){run_lines, 1, lines_seconds(&s),
                                      (double)kiln_weights_offset(&s.weights, s.count) * sizeof(float)};
-    p.split = kiln_split_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
-                               p.blocks.seconds * device->compute_units, device);
+    p.split = kiln_partition_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
+                                   p.blocks.seconds * device->compute_units, device);
     const int64_t spare = p.copy_floats + (p.epilogue.direct ? 0 : p.max_rows * kiln_min(s.columns, MAX_BLOCK_WIDTH));
     KILN_TRY(kiln_add_launch(step, run_product, p.split.tasks, &p, sizeof p,
                              kiln_epilogue_workspace(&p.epilogue, spare), arena, recipe, err));

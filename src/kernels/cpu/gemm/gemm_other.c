@@ -11,24 +11,24 @@ typedef struct other_plan {
     kiln_expression expression;
     int64_t size, width; /* of an element, and of a panel */
     int64_t panels, bands;
-    kiln_split split; /* of each matrix's panels' bands */
+    kiln_partition split; /* of each matrix's panels' bands */
 } other_plan;
 
 /* An operand's matrix in a batch, from the given element on. */
-static kiln_grid matrix_at(const kiln_host_call *call, int input, int64_t batch, int64_t row, int64_t column) {
+static kiln_grid matrix_at(const kiln_cpu_arguments *call, int input, int64_t batch, int64_t row, int64_t column) {
     const other_plan *p = call->parameters;
     const kiln_view *x = &p->step->inputs[input];
     const int64_t offset = kiln_axes_offset(x, 0, 2, batch) + row * x->stride[2] + column * x->stride[3];
     return (kiln_grid){(char *)kiln_view_data(call, p->step, input) + offset * p->size, x->stride[2], x->stride[3]};
 }
 
-static void run_other(const kiln_host_call *call, size_t task) {
+static void run_other(const kiln_cpu_arguments *call, size_t task) {
     const other_plan *p = call->parameters;
     const kiln_view *a = &p->step->inputs[0];
     const int64_t height = a->shape[2], depth = a->shape[3], row_bytes = p->width * p->size;
     char *sums = (char *)call->workspace + p->expression.workspace_bytes;
     const kiln_grid panel = kiln_grid_rows(sums + BAND * row_bytes, p->width);
-    const kiln_span items = kiln_split_span(p->split, task);
+    const kiln_span items = kiln_partition_span(p->split, task);
     for (int64_t item = items.first; item < items.end; item++) {
         const int64_t batch = item / p->bands / p->panels, column = item / p->bands % p->panels * p->width;
         const int64_t first = item % p->bands * BAND, rows = kiln_min(height - first, BAND);
@@ -58,7 +58,8 @@ static kiln_status prepare_other(const kiln_candidate *candidate, const kiln_ste
     p.width = 2 * p.isa->lanes * (int64_t)sizeof(float) / p.size;
     p.panels = kiln_ceil_div(columns, p.width);
     p.bands = kiln_ceil_div(a->shape[2], BAND);
-    p.split = kiln_split_items(kiln_axes_count(a, 0, 2) * p.panels * p.bands, kiln_vector_seconds(step) / 4, device);
+    p.split =
+        kiln_partition_items(kiln_axes_count(a, 0, 2) * p.panels * p.bands, kiln_vector_seconds(step) / 4, device);
     const size_t workspace = p.expression.workspace_bytes + (size_t)((BAND + a->shape[3]) * p.width * p.size);
     return kiln_add_launch(step, run_other, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);
 }

@@ -42,7 +42,7 @@ kiln_product_shape kiln_product_shape_of(const kiln_step *step) {
     return step->primitive == KILN_CONV ? conv_shape(step) : matmul_shape(step);
 }
 
-kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const kiln_host_call *call, int64_t index,
+kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const kiln_cpu_arguments *call, int64_t index,
                             uint8_t padding) {
     const kiln_view *x = &step->inputs[0];
     const int64_t size = (int64_t)kiln_type_size(x->type);

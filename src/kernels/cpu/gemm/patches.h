@@ -2,8 +2,8 @@
  * and a column for each tap and channel of a group. */
 #pragma once
 
-#include "kernels/cpu/launch.h"
 #include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/launch.h"
 
 /* `count` products of [rows, depth] and [depth, columns]: a convolution's groups, or a matmul's batch. */
 typedef struct kiln_product_shape {
@@ -33,7 +33,7 @@ typedef struct kiln_left {
     uint8_t padding; /* each byte of what lies outside a convolution's input */
 } kiln_left;
 
-kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const kiln_host_call *call, int64_t index,
+kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const kiln_cpu_arguments *call, int64_t index,
                             uint8_t padding);
 
 /* A rectangle of A: where it lies if that is `in_place`, and else as a copy in `spare`. */

@@ -1,8 +1,8 @@
 /* A recurrent layer as one launch. A task takes some samples of one direction through all of time. If that would leave
  * threads idle, they share the units instead, and each time step is a round of the launch. */
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/layers.h"
 #include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/layers.h"
 
 enum { INPUTS, WEIGHTS, HIDDEN, MEMORY, LENGTHS };
 enum { ARCHITECTURE, CELL }; /* a pack's layout */
@@ -33,7 +33,7 @@ typedef struct recurrence_plan {
     const struct cell_form *form;
     int64_t steps, directions, batch, width;
     int64_t state_stride, states_at; /* in the scratch, after weights that are not constant */
-    kiln_split samples, groups;      /* a group is a panel's width of units */
+    kiln_partition samples, groups;  /* a group is a panel's width of units */
 } recurrence_plan;
 
 static recurrence_plan shape_of(const kiln_step *step, const kiln_isa *isa) {
@@ -87,7 +87,7 @@ static void fill_group(const kiln_step *step, const int32_t *layout, const void 
 /* What one task works on. */
 typedef struct share {
     const recurrence_plan *p;
-    const kiln_host_call *call;
+    const kiln_cpu_arguments *call;
     int64_t direction;
     kiln_span samples, groups;
     const float *inputs; /* these two, and the states, are of the direction's first sample */
@@ -190,12 +190,12 @@ static void run_phase(const share *s, int64_t turn, const phase *f) {
     }
 }
 
-static void run_recurrence(const kiln_host_call *call, size_t task) {
+static void run_recurrence(const kiln_cpu_arguments *call, size_t task) {
     const recurrence_plan *p = call->parameters;
     const kiln_step *step = p->step;
     const int64_t index = (int64_t)task / p->groups.tasks, sequence = index / p->samples.tasks;
-    share s = {p, call, sequence % p->directions, kiln_split_span(p->samples, (size_t)(index % p->samples.tasks)),
-               kiln_split_span(p->groups, task % (size_t)p->groups.tasks)};
+    share s = {p, call, sequence % p->directions, kiln_partition_span(p->samples, (size_t)(index % p->samples.tasks)),
+               kiln_partition_span(p->groups, task % (size_t)p->groups.tasks)};
     s.inputs = (float *)kiln_view_data(call, step, INPUTS) + s.direction * step->inputs[INPUTS].stride[1];
     s.output = (float *)kiln_view_data(call, step, step->input_count) + s.direction * step->output.stride[1];
     if (step->input_count > LENGTHS) s.lengths = kiln_view_data(call, step, LENGTHS);
@@ -221,7 +221,7 @@ static void divide(recurrence_plan *p, const kiln_capabilities *device) {
     const int64_t sharers = worth_sharing ? kiln_ceil_div(threads, p->directions) : 1;
     /* Each task reads all the weights of its units, which had better be few or serve many samples. */
     const int64_t most = kiln_max(p->batch / (weights > CACHED_WEIGHTS ? 2 * KILN_TILE_ROWS : 1), 1);
-    p->samples = (kiln_split){p->batch, kiln_min(kiln_round_up(kiln_ceil_div(p->batch, MAX_ROWS), sharers), most)};
+    p->samples = (kiln_partition){p->batch, kiln_min(kiln_round_up(kiln_ceil_div(p->batch, MAX_ROWS), sharers), most)};
     if (turn_seconds > MIN_ROUND_SECONDS * p->form->phase_count && p->steps < INT32_MAX / 2)
         p->groups.tasks = kiln_clamp(sharers / p->samples.tasks, 1, p->groups.items);
 }

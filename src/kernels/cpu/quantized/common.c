@@ -19,7 +19,7 @@ bool kiln_codes_are_depthwise(const kiln_step *step) {
 bool kiln_codes_are_bordered(const kiln_step *step) {
     return step->primitive == KILN_CONV && kiln_axes_count(&step->inputs[1], 1, 4) > 1 && kiln_bordered_suits(step) &&
            kiln_axes_count(&step->inputs[1], 1, 5) <= MAX_BORDERED_DEPTH &&
-           (kiln_takes_codes(step) ||
+           (kiln_step_is_quantized(step) ||
             kiln_axes_count(&step->inputs[1], 3, 5) % 2 == 0); /* a weight of 0 would not silence infinity */
 }
 
@@ -144,7 +144,7 @@ kiln_status kiln_code_plan_prepare(const kiln_step *step, const kiln_capabilitie
     return KILN_OK;
 }
 
-kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_bytes, kiln_host_function *function,
+kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_bytes, kiln_cpu_function *function,
                                   int64_t tasks, int64_t spare_bytes, const kiln_capabilities *device,
                                   kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
     const kiln_code_weights *w = &plan->weights;
@@ -160,13 +160,13 @@ kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_b
     return kiln_bind_packed(plan->step, pack, device, arena, recipe, err);
 }
 
-int32_t kiln_code_zero(const kiln_code_plan *plan, const kiln_host_call *call) {
+int32_t kiln_code_zero(const kiln_code_plan *plan, const kiln_cpu_arguments *call) {
     if (plan->isa->finish) return 0;
     const uint8_t zero = *(const uint8_t *)kiln_view_data(call, plan->step, KILN_INPUT_ZERO) ^ plan->flip;
     return plan->isa->is_signed ? (int8_t)zero : zero;
 }
 
-void kiln_code_store(const kiln_code_plan *plan, const kiln_host_call *call, kiln_rectangle r, int32_t *sums,
+void kiln_code_store(const kiln_code_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle r, int32_t *sums,
                      const int32_t *totals, int64_t totals_width) {
     const int64_t padded_width = (r.width + plan->isa->lanes - 1) & -plan->isa->lanes;
     if (plan->isa->finish) {

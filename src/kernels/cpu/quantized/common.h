@@ -29,7 +29,7 @@ typedef struct kiln_code_plan {
 } kiln_code_plan;
 
 static inline const kiln_dot_isa *kiln_dot_isa_for(const kiln_step *step, uint32_t architecture) {
-    return kiln_takes_codes(step) ? kiln_dot_isa_at(architecture) : kiln_half_isa_at(architecture);
+    return kiln_step_is_quantized(step) ? kiln_dot_isa_at(architecture) : kiln_half_isa_at(architecture);
 }
 
 /* Whether the step is one for conv_depthwise_codes, whose weights are one matrix with a column for each channel. */
@@ -41,25 +41,25 @@ bool kiln_codes_are_bordered(const kiln_step *step);
 kiln_status kiln_code_plan_prepare(const kiln_step *step, const kiln_capabilities *device, kiln_arena *arena,
                                    kiln_code_plan *out, kiln_error *err);
 /* Adds the launch, with `spare_bytes` of workspace. `plan` is the first member of its parameters. */
-kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_bytes, kiln_host_function *function,
+kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_bytes, kiln_cpu_function *function,
                                   int64_t tasks, int64_t spare_bytes, const kiln_capabilities *device,
                                   kiln_arena *arena, kiln_recipe *recipe, kiln_error *err);
 
-static inline char *kiln_code_plan_spare(const kiln_code_plan *plan, const kiln_host_call *call) {
+static inline char *kiln_code_plan_spare(const kiln_code_plan *plan, const kiln_cpu_arguments *call) {
     return (char *)call->workspace + plan->evaluator_bytes;
 }
 
 /* The panel of ones is the first of matrix `count`. */
-static inline const int8_t *kiln_code_panel(const kiln_code_plan *plan, const kiln_host_call *call, int64_t index,
+static inline const int8_t *kiln_code_panel(const kiln_code_plan *plan, const kiln_cpu_arguments *call, int64_t index,
                                             int64_t column) {
     return (const int8_t *)call->buffers[1] + index * plan->weights.matrix_bytes + column * plan->weights.column_bytes;
 }
 
 /* The first operand's zero point, flipped. */
-int32_t kiln_code_zero(const kiln_code_plan *plan, const kiln_host_call *call);
+int32_t kiln_code_zero(const kiln_code_plan *plan, const kiln_cpu_arguments *call);
 
 /* Takes sums for a rectangle of the result, at most KILN_MAX_PANEL_WIDTH wide and padded to whole vectors, to the
  * output. `totals` are those for the panel of ones. They begin a second tile of KILN_TILE_SUMS, which f16 writes over.
  */
-void kiln_code_store(const kiln_code_plan *plan, const kiln_host_call *call, kiln_rectangle rectangle, int32_t *sums,
-                     const int32_t *totals, int64_t totals_width);
+void kiln_code_store(const kiln_code_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
+                     int32_t *sums, const int32_t *totals, int64_t totals_width);

@@ -1,7 +1,7 @@
 /* Depthwise convolution of codes. A block is a few lines of the output, or a piece of one. Its channels are made
  * KILN_MAX_PANEL_WIDTH at a time. */
-#include "kernels/cpu/quantized/common.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/quantized/common.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +14,7 @@ typedef struct depthwise_plan {
     bool pairs;                              /* two lines of the output can be made at once */
     int64_t piece_pixels, pieces, run_lines; /* in a block */
     int64_t word_count, padding_bytes;
-    kiln_split split;
+    kiln_partition split;
 } depthwise_plan;
 
 static int64_t window_span(const kiln_taps *taps, int64_t pixels) {
@@ -40,8 +40,8 @@ static void find_lines(const depthwise_plan *p, const uint8_t *first, const uint
     for (; count < p->groups * p->codes.isa->group; count++) lines[count] = padding; /* their weights are 0 */
 }
 
-static void run_block(const depthwise_plan *p, const kiln_host_call *call, kiln_dot_stencil s, const uint8_t *padding,
-                      kiln_span run, int64_t pixel) {
+static void run_block(const depthwise_plan *p, const kiln_cpu_arguments *call, kiln_dot_stencil s,
+                      const uint8_t *padding, kiln_span run, int64_t pixel) {
     const kiln_step *step = p->codes.step;
     const kiln_dot_isa *isa = p->codes.isa;
     const kiln_view *x = &step->inputs[0];
@@ -79,7 +79,7 @@ static void run_block(const depthwise_plan *p, const kiln_host_call *call, kiln_
 }
 
 /* Some pieces of some lines of the output. */
-static void run_pieces(const kiln_host_call *call, kiln_span lines, kiln_span pieces) {
+static void run_pieces(const kiln_cpu_arguments *call, kiln_span lines, kiln_span pieces) {
     const depthwise_plan *p = call->parameters;
     const kiln_taps *taps = &p->codes.step->conv.taps;
     const int64_t pixel_stride = p->codes.step->inputs[0].stride[3];
@@ -101,16 +101,16 @@ static void run_pieces(const kiln_host_call *call, kiln_span lines, kiln_span pi
                       piece * p->piece_pixels);
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const depthwise_plan *p = call->parameters;
     run_pieces(call, (kiln_span){first, end}, (kiln_span){0, p->pieces});
 }
 
 /* Tasks divide the pairs of lines, or the pieces if there is just one pair. */
-static void run_depthwise(const kiln_host_call *call, size_t task) {
+static void run_depthwise(const kiln_cpu_arguments *call, size_t task) {
     const depthwise_plan *p = call->parameters;
     const int64_t lines = kiln_axes_count(&p->codes.step->output, 0, 3);
-    const kiln_span own = kiln_split_span(p->split, task);
+    const kiln_span own = kiln_partition_span(p->split, task);
     if (lines > 2)
         run_lines(call, 2 * own.first, kiln_min(2 * own.end, lines));
     else
@@ -121,7 +121,7 @@ static double depthwise_seconds(const kiln_step *step) { return (double)kiln_ste
 
 static void propose_depthwise(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                               kiln_candidates *out) {
-    if (!kiln_takes_codes(step) || !kiln_codes_are_depthwise(step)) return;
+    if (!kiln_step_is_quantized(step) || !kiln_codes_are_depthwise(step)) return;
     kiln_candidates_offer(out,
                           (kiln_candidate){self, .seconds = (float)(depthwise_seconds(step) / device->compute_units)});
 }
@@ -144,7 +144,7 @@ static kiln_status prepare_depthwise(const kiln_candidate *candidate, const kiln
     p.piece_pixels = kiln_ceil_div(width, kiln_ceil_div(width, most));
     p.pieces = kiln_ceil_div(width, p.piece_pixels);
     p.run_lines = 2 * (most / p.piece_pixels);
-    p.split = kiln_split_items(lines > 2 ? kiln_ceil_div(lines, 2) : p.pieces, depthwise_seconds(step), device);
+    p.split = kiln_partition_items(lines > 2 ? kiln_ceil_div(lines, 2) : p.pieces, depthwise_seconds(step), device);
     recipe->lines = (kiln_lines){run_lines, 2, depthwise_seconds(step)};
     const int64_t span = window_span(&step->conv.taps, p.piece_pixels);
     p.word_count = p.groups * span * lanes;

@@ -1,8 +1,8 @@
 /* Matrix products and convolutions of codes, or in f16. A block of A's rows is arranged once, if it has to be, and then
  * meets one panel after another over the whole depth. */
-#include "kernels/cpu/quantized/common.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/patches.h"
+#include "kernels/cpu/quantized/common.h"
 
 enum { BLOCK_BYTES = 384 * 1024 }; /* of A, which stay in the second-level cache */
 #define RESULT_SECONDS 8e-11
@@ -13,14 +13,14 @@ typedef struct product_plan {
     const kiln_isa *mover;
     kiln_product_shape shape;
     kiln_bordered bordered;
-    kiln_split rows, panels; /* in tiles and in panels */
+    kiln_partition rows, panels; /* in tiles and in panels */
     int64_t max_rows;
     int64_t arranged_bytes; /* 0 if A is read as it is found */
-    kiln_split split;
+    kiln_partition split;
 } product_plan;
 
 /* Points the product at its rows of the `index`-th A. */
-static void find_a(const product_plan *p, const kiln_host_call *call, int64_t index, int64_t row, char *spare,
+static void find_a(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, int64_t row, char *spare,
                    kiln_dot_product *product) {
     const kiln_dot_isa *isa = p->codes.isa;
     const kiln_left left =
@@ -44,7 +44,7 @@ static void find_a(const product_plan *p, const kiln_host_call *call, int64_t in
 }
 
 /* `r` lies in the `index`-th product. */
-static void run_block(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r) {
+static void run_block(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r) {
     const kiln_dot_isa *isa = p->codes.isa;
     const kiln_code_weights *w = &p->codes.weights;
     int32_t *sums = (int32_t *)kiln_code_plan_spare(&p->codes, call), *totals = sums + KILN_TILE_SUMS;
@@ -73,7 +73,7 @@ static void run_block(const product_plan *p, const kiln_host_call *call, int64_t
 }
 
 /* As run_block(), for any number of rows. */
-static void run_rows(const product_plan *p, const kiln_host_call *call, int64_t index, kiln_rectangle r) {
+static void run_rows(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r) {
     for (const int64_t end = r.row + r.rows; r.row < end; r.row += r.rows) {
         r.rows = kiln_min(end - r.row, p->max_rows);
         if (p->shape.bordered) r.rows = kiln_min(r.rows, kiln_bordered_pixels(&p->bordered, p->codes.step, r.row));
@@ -81,20 +81,20 @@ static void run_rows(const product_plan *p, const kiln_host_call *call, int64_t 
     }
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const product_plan *p = call->parameters;
     const int64_t pixels = p->codes.step->output.shape[3];
     for (int64_t index = 0; index < p->shape.count; index++)
         run_rows(p, call, index, (kiln_rectangle){first * pixels, (end - first) * pixels, 0, p->shape.columns});
 }
 
-static void run_product(const kiln_host_call *call, size_t task) {
+static void run_product(const kiln_cpu_arguments *call, size_t task) {
     const product_plan *p = call->parameters;
     const int64_t down = p->rows.tasks, across = p->panels.tasks, width = p->codes.isa->panel_width;
-    const kiln_span blocks = kiln_split_span(p->split, task);
+    const kiln_span blocks = kiln_partition_span(p->split, task);
     for (int64_t block = blocks.first; block < blocks.end; block++) {
-        const kiln_span tiles = kiln_split_span(p->rows, (size_t)(block % down));
-        const kiln_span panels = kiln_split_span(p->panels, (size_t)(block / down % across));
+        const kiln_span tiles = kiln_partition_span(p->rows, (size_t)(block % down));
+        const kiln_span panels = kiln_partition_span(p->panels, (size_t)(block / down % across));
         kiln_rectangle r = {.row = tiles.first * KILN_TILE_ROWS, .column = panels.first * width};
         r.rows = kiln_min(tiles.end * KILN_TILE_ROWS, p->shape.rows) - r.row;
         r.width = kiln_min(panels.end * width, p->shape.columns) - r.column;
@@ -112,9 +112,9 @@ static double product_seconds(const kiln_step *step, const kiln_capabilities *de
 
 static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                             kiln_candidates *out) {
-    const bool suits = self->half_arithmetic ? step->rough && kiln_half_isa_at(device->architecture) &&
+    const bool suits = self->half_arithmetic ? step->fp16_accumulation && kiln_half_isa_at(device->architecture) &&
                                                    kiln_has_f32_operands(step) && kiln_has_constant_weights(step)
-                                             : kiln_takes_codes(step);
+                                             : kiln_step_is_quantized(step);
     if (!suits || kiln_codes_are_depthwise(step)) return;
     kiln_candidates_offer(
         out, (kiln_candidate){self, .seconds = (float)(product_seconds(step, device) / device->compute_units)});
@@ -133,8 +133,8 @@ static void choose_blocks(product_plan *p, int64_t threads) {
         if (s->rows < s->columns) across = kiln_min(panels, threads);
         if (across % threads) down = kiln_min(kiln_round_up(down, threads), tiles);
     }
-    p->rows = (kiln_split){tiles, down};
-    p->panels = (kiln_split){panels, across};
+    p->rows = (kiln_partition){tiles, down};
+    p->panels = (kiln_partition){panels, across};
     p->max_rows = kiln_ceil_div(tiles, down) * KILN_TILE_ROWS;
 }
 
@@ -158,7 +158,8 @@ static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_s
     if (step->primitive == KILN_CONV)
         recipe->lines = (kiln_lines){run_lines, 1, product_seconds(step, device),
                                      (double)(p.codes.weights.count * p.codes.weights.matrix_bytes)};
-    p.split = kiln_split_items(p.shape.count * p.rows.tasks * p.panels.tasks, product_seconds(step, device), device);
+    p.split =
+        kiln_partition_items(p.shape.count * p.rows.tasks * p.panels.tasks, product_seconds(step, device), device);
     const int64_t spare = 2 * KILN_TILE_SUMS * (int64_t)sizeof(int32_t) + p.arranged_bytes +
                           (p.shape.in_place ? 0 : codes * (int64_t)kiln_type_size(step->inputs[0].type));
     return kiln_code_plan_launch(&p.codes, sizeof p, run_product, p.split.tasks, spare, device, arena, recipe, err);

@@ -2,8 +2,8 @@
  * more, a tile of the weights is the left side of an ordinary product, and the rows are its panel. */
 #include "kernels/cpu/calls.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/layers.h"
 #include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/layers.h"
 
 enum { FACTORS, BYTES, SCALES, SHIFTS, OUTPUT };
 enum {
@@ -17,10 +17,10 @@ typedef struct nibbles_plan {
     const kiln_step *step;
     const kiln_isa *isa;
     int64_t rows, columns, bytes, blocks; /* the last two are of a column */
-    kiln_split split;                     /* of the columns, by TILE_COLUMNS */
+    kiln_partition split;                 /* of the columns, by TILE_COLUMNS */
 } nibbles_plan;
 
-static kiln_nibbles column_at(const nibbles_plan *p, const kiln_host_call *call, int64_t column) {
+static kiln_nibbles column_at(const nibbles_plan *p, const kiln_cpu_arguments *call, int64_t column) {
     const float *shifts = kiln_view_data(call, p->step, SHIFTS);
     const bool each = p->step->inputs[SHIFTS].rank;
     return (kiln_nibbles){(const uint8_t *)kiln_view_data(call, p->step, BYTES) + column * p->bytes,
@@ -28,7 +28,7 @@ static kiln_nibbles column_at(const nibbles_plan *p, const kiln_host_call *call,
                           each ? shifts + column * p->blocks : NULL, each ? 0 : *shifts, p->bytes / p->blocks};
 }
 
-static void multiply_few(const nibbles_plan *p, const kiln_host_call *call, kiln_span columns, kiln_panel panel) {
+static void multiply_few(const nibbles_plan *p, const kiln_cpu_arguments *call, kiln_span columns, kiln_panel panel) {
     const float *x = kiln_view_data(call, p->step, FACTORS);
     float *out = kiln_view_data(call, p->step, OUTPUT);
     const kiln_nibbles weights = column_at(p, call, columns.first);
@@ -38,7 +38,7 @@ static void multiply_few(const nibbles_plan *p, const kiln_host_call *call, kiln
 }
 
 /* Each slice of the depth is its low halves' factors, and then its high halves'. */
-static void pack_rows(const nibbles_plan *p, const kiln_host_call *call, kiln_panel panel, float *packed) {
+static void pack_rows(const nibbles_plan *p, const kiln_cpu_arguments *call, kiln_panel panel, float *packed) {
     float *x = kiln_view_data(call, p->step, FACTORS);
     for (int64_t first = 0; first < p->bytes; first += SLICE_BYTES) {
         const int64_t count = kiln_min(SLICE_BYTES, p->bytes - first);
@@ -48,12 +48,12 @@ static void pack_rows(const nibbles_plan *p, const kiln_host_call *call, kiln_pa
     }
 }
 
-static void multiply_panel(const nibbles_plan *p, const kiln_host_call *call, kiln_span columns, kiln_panel panel) {
+static void multiply_panel(const nibbles_plan *p, const kiln_cpu_arguments *call, kiln_span columns, kiln_panel panel) {
     float *tile = call->workspace, *sums = tile + TILE_COLUMNS * TILE_PITCH;
     const float *packed = sums + TILE_COLUMNS * KILN_MAX_PANEL_WIDTH;
     const int64_t count = columns.end - columns.first, stride = panel.padded_width;
     const kiln_nibbles weights = column_at(p, call, columns.first);
-    kiln_sink sink = {sums, stride, .stages = {{KILN_STAGE_ADD_MATRIX, sums, stride, 1}}};
+    kiln_sink sink = {sums, stride, .stages = {{KILN_EPILOGUE_ADD_MATRIX, sums, stride, 1}}};
     for (int64_t first = 0; first < p->bytes; first += SLICE_BYTES, sink.stage_count = 1) {
         const int64_t end = kiln_min(first + SLICE_BYTES, p->bytes);
         p->isa->layers->expand_nibbles(&weights, count, p->bytes, first, end, tile, TILE_PITCH);
@@ -64,9 +64,9 @@ static void multiply_panel(const nibbles_plan *p, const kiln_host_call *call, ki
     p->isa->move(&(kiln_grid){out, p->columns, 1}, &(kiln_grid){sums, 1, stride}, panel.width, count, sizeof *out);
 }
 
-static void run_nibbles(const kiln_host_call *call, size_t task) {
+static void run_nibbles(const kiln_cpu_arguments *call, size_t task) {
     const nibbles_plan *p = call->parameters;
-    const kiln_span tiles = kiln_split_span(p->split, task);
+    const kiln_span tiles = kiln_partition_span(p->split, task);
     for (int64_t row = 0; row < p->rows; row += p->isa->panel_width) {
         const kiln_panel panel = kiln_panel_at(p->isa, 0, p->rows, row);
         if (panel.width > FEW_ROWS)
@@ -88,7 +88,7 @@ static kiln_status prepare_nibbles(const kiln_candidate *candidate, const kiln_s
                       step->output.shape[1],
                       step->inputs[BYTES].shape[1],
                       step->inputs[SCALES].shape[1]};
-    p.split = kiln_split_items(kiln_ceil_div(p.columns, TILE_COLUMNS), kiln_vector_seconds(step) / 4, device);
+    p.split = kiln_partition_items(kiln_ceil_div(p.columns, TILE_COLUMNS), kiln_vector_seconds(step) / 4, device);
     int64_t floats = 0;
     if (p.rows > FEW_ROWS) {
         p.split.tasks = kiln_min(p.split.tasks, device->compute_units); /* each packs the rows for itself */
@@ -98,4 +98,4 @@ static kiln_status prepare_nibbles(const kiln_candidate *candidate, const kiln_s
                            recipe, err);
 }
 
-const kiln_family kiln_cpu_matmul_nibbles = {"matmul_nibbles", KILN_CALL, .plain = true, .prepare = prepare_nibbles};
+const kiln_family kiln_cpu_matmul_int4 = {"matmul_nibbles", KILN_CALL, .plain = true, .prepare = prepare_nibbles};

@@ -23,7 +23,7 @@ static bool spans_table(const kiln_step *step, int from, int to) {
 
 int kiln_code_table_end(const kiln_step *step, int from) {
     for (int to = step->instruction_count - 1; to > from; to--)
-        if (kiln_is_code(step->instructions[to].type) && spans_table(step, from, to)) return to;
+        if (kiln_is_quantized(step->instructions[to].type) && spans_table(step, from, to)) return to;
     return -1;
 }
 
@@ -39,7 +39,7 @@ kiln_status kiln_code_table_fill(const kiln_step *step, int from, int to, const 
     for (int i = 0; i < KILN_CODES; i++) codes[i] = (uint8_t)i;
     kiln_arena arena = {0};
     kiln_expression e;
-    kiln_host_call call = {.buffers = (void *[]){codes, entries}};
+    kiln_cpu_arguments call = {.buffers = (void *[]){codes, entries}};
     kiln_status status = kiln_expression_prepare(&map, 0, isa, &arena, &e, err);
     if (!status && !(call.workspace = kiln_arena_allocate(&arena, e.workspace_bytes, 1)))
         status = kiln_out_of_memory(err);

@@ -7,7 +7,7 @@ enum { FOLDED_WIDTH = 64, BLOCK_ELEMENTS = 16384, LEAST_ROWS = 16 };
 typedef struct map_plan {
     kiln_requantizer requantizer;
     int64_t block_rows, block_width, blocks_across;
-    kiln_split split;
+    kiln_partition split;
 } map_plan;
 
 static bool is_gathered(const kiln_requantizer *r) { return r->terms[KILN_TERM_IN]->column_stride != 1; }
@@ -31,11 +31,11 @@ static void run_folded(const kiln_dot_isa *isa, kiln_requantization q, int64_t c
     isa->requantize(&q, 1, count - whole);
 }
 
-static void run_map(const kiln_host_call *call, size_t task) {
+static void run_map(const kiln_cpu_arguments *call, size_t task) {
     const map_plan *p = call->parameters;
     const kiln_expression *e = &p->requantizer.rest;
     const kiln_operand *source = p->requantizer.terms[KILN_TERM_IN];
-    const kiln_span blocks = kiln_split_span(p->split, task);
+    const kiln_span blocks = kiln_partition_span(p->split, task);
     for (int64_t block = blocks.first; block < blocks.end; block++) {
         kiln_rectangle r = {block / p->blocks_across * p->block_rows,
                             .column = block % p->blocks_across * p->block_width};
@@ -60,7 +60,7 @@ static void run_map(const kiln_host_call *call, size_t task) {
 static void propose_map(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                         kiln_candidates *out) {
     bool has_codes = false;
-    for (int i = 0; i <= step->input_count; i++) has_codes |= kiln_is_code(kiln_step_view(step, i)->type);
+    for (int i = 0; i <= step->input_count; i++) has_codes |= kiln_is_quantized(kiln_step_view(step, i)->type);
     if (!has_codes || step->instruction_count == 1) return;
     kiln_arena arena = {0};
     kiln_requantizer r;
@@ -80,8 +80,8 @@ static kiln_status prepare_map(const kiln_candidate *candidate, const kiln_step 
     p.block_width = kiln_min(e->columns, BLOCK_ELEMENTS / kiln_min(e->rows, LEAST_ROWS) & -FOLDED_WIDTH);
     p.block_rows = BLOCK_ELEMENTS / p.block_width;
     p.blocks_across = kiln_ceil_div(e->columns, p.block_width);
-    p.split = kiln_split_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across,
-                               1e-10 * (double)e->rows * (double)e->columns, device);
+    p.split = kiln_partition_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across,
+                                   1e-10 * (double)e->rows * (double)e->columns, device);
     return kiln_add_launch(step, run_map, p.split.tasks, &p, sizeof p, BLOCK_ELEMENTS * sizeof(float), arena, recipe,
                            err);
 }

@@ -5,7 +5,7 @@
 
 typedef struct pool_plan {
     const kiln_step *step;
-    kiln_split split;
+    kiln_partition split;
 } pool_plan;
 
 /* `first` is the first tap that exists, and `counts` say how many do along each axis. */
@@ -14,26 +14,27 @@ static void pool_pixel(const kiln_step *step, const uint8_t *first, const int64_
     const int64_t *dilation = step->window.taps.dilation, channels = x->shape[4];
     const int64_t steps[] = {dilation[0] * x->stride[1], dilation[1] * x->stride[2], dilation[2] * x->stride[3]};
     const uint8_t flip = x->type == KILN_I8 ? 0x80 : 0;
-    for (int64_t next = 0; next < channels; next += KILN_POOLED_CODES) {
-        const int64_t channel = kiln_min(next, channels - KILN_POOLED_CODES); /* the last overlap those before */
-        uint8_t best[KILN_POOLED_CODES] = {0};
+    for (int64_t next = 0; next < channels; next += KILN_MIN_QUANTIZED_POOL_CHANNELS) {
+        const int64_t channel =
+            kiln_min(next, channels - KILN_MIN_QUANTIZED_POOL_CHANNELS); /* the last overlap those before */
+        uint8_t best[KILN_MIN_QUANTIZED_POOL_CHANNELS] = {0};
         for (int64_t d = 0; d < counts[0]; d++) {
             for (int64_t h = 0; h < counts[1]; h++) {
                 for (int64_t w = 0; w < counts[2]; w++) {
                     const uint8_t *tap = first + d * steps[0] + h * steps[1] + w * steps[2] + channel;
-                    for (int i = 0; i < KILN_POOLED_CODES; i++) {
+                    for (int i = 0; i < KILN_MIN_QUANTIZED_POOL_CHANNELS; i++) {
                         const uint8_t code = tap[i] ^ flip;
                         best[i] = code > best[i] ? code : best[i];
                     }
                 }
             }
         }
-        for (int i = 0; i < KILN_POOLED_CODES; i++) best[i] ^= flip;
+        for (int i = 0; i < KILN_MIN_QUANTIZED_POOL_CHANNELS; i++) best[i] ^= flip;
         memcpy(out + channel, best, sizeof best);
     }
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const kiln_step *step = ((const pool_plan *)call->parameters)->step;
     const kiln_view *x = &step->inputs[0], *y = &step->output;
     const kiln_taps *taps = &step->window.taps;
@@ -53,8 +54,8 @@ static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
     }
 }
 
-static void run_pool(const kiln_host_call *call, size_t task) {
-    const kiln_span lines = kiln_split_span(((const pool_plan *)call->parameters)->split, task);
+static void run_pool(const kiln_cpu_arguments *call, size_t task) {
+    const kiln_span lines = kiln_partition_span(((const pool_plan *)call->parameters)->split, task);
     run_lines(call, lines.first, lines.end);
 }
 
@@ -62,7 +63,7 @@ static double pool_seconds(const kiln_step *step) { return (double)kiln_step_flo
 
 static void propose_pool(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
-    if (kiln_takes_codes(step))
+    if (kiln_step_is_quantized(step))
         kiln_candidates_offer(out,
                               (kiln_candidate){self, .seconds = (float)(pool_seconds(step) / device->compute_units)});
 }
@@ -70,7 +71,7 @@ static void propose_pool(const kiln_family *self, const kiln_step *step, const k
 static kiln_status prepare_pool(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
     (void)candidate;
-    const pool_plan p = {step, kiln_split_items(kiln_axes_count(&step->output, 0, 3), pool_seconds(step), device)};
+    const pool_plan p = {step, kiln_partition_items(kiln_axes_count(&step->output, 0, 3), pool_seconds(step), device)};
     recipe->lines = (kiln_lines){run_lines, 1, pool_seconds(step)};
     return kiln_add_launch(step, run_pool, p.split.tasks, &p, sizeof p, 0, arena, recipe, err);
 }

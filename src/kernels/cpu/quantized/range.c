@@ -5,15 +5,15 @@
 typedef struct range_plan {
     const kiln_step *step;
     const kiln_isa *isa;
-    kiln_split split;
+    kiln_partition split;
 } range_plan;
 
-static void run_range(const kiln_host_call *call, size_t task) {
+static void run_range(const kiln_cpu_arguments *call, size_t task) {
     const range_plan *p = call->parameters;
     const float *x = kiln_view_data(call, p->step, 0);
     float *ends = kiln_view_data(call, p->step, 1);
     const int64_t count = kiln_view_count(p->step->inputs), all = p->split.items;
-    const kiln_span parts = kiln_split_span(p->split, task);
+    const kiln_span parts = kiln_partition_span(p->split, task);
     for (int64_t part = parts.first; part < parts.end; part++) {
         const int64_t first = part * KILN_RANGE_PART;
         p->isa->find_range(x + first, kiln_min(count - first, KILN_RANGE_PART), &ends[part], &ends[all + part]);
@@ -25,7 +25,7 @@ static kiln_status prepare_range(const kiln_candidate *candidate, const kiln_ste
                                  kiln_error *err) {
     (void)candidate;
     const range_plan p = {step, kiln_isa_of(device),
-                          kiln_split_items(step->output.shape[1], kiln_vector_seconds(step), device)};
+                          kiln_partition_items(step->output.shape[1], kiln_vector_seconds(step), device)};
     return kiln_add_launch(step, run_range, p.split.tasks, &p, sizeof p, 0, arena, recipe, err);
 }
 

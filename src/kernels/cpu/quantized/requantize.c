@@ -1,8 +1,8 @@
 #include "kernels/cpu/quantized/requantize.h"
 
 #include "base/math.h"
-#include "kernels/cpu/quantized/lookup_table.h"
 #include "kernels/cpu/elementwise/readers.h"
+#include "kernels/cpu/quantized/lookup_table.h"
 
 #include <math.h>
 #include <string.h>
@@ -48,7 +48,7 @@ static bool is_whole(const chain *c) {
 
 /* Whether a cast to `type` changes nothing. */
 static bool fits(const chain *c, kiln_type type) {
-    if (!kiln_is_code(type) || !is_whole(c)) return false;
+    if (!kiln_is_quantized(type) || !is_whole(c)) return false;
     const kiln_ramp *ramp = &c->ramps[c->open], *bounds = c->plan.terms[KILN_TERM_ZERO] ? ramp : ramp - 1;
     const float lowest = (type == KILN_I8 ? INT8_MIN : 0) - ramp->shift;
     return bounds->low >= lowest && bounds->high <= lowest + UINT8_MAX;
@@ -70,7 +70,7 @@ static bool scale(chain *c, double gain) {
 
 static bool shift(chain *c, float amount) {
     kiln_ramp *ramp = &c->ramps[c->open];
-    if (is_untouched(c) && kiln_is_code(c->plan.formula.in_type) && is_integer(amount))
+    if (is_untouched(c) && kiln_is_quantized(c->plan.formula.in_type) && is_integer(amount))
         c->plan.formula.offset += (int32_t)amount;
     else
         ramp->shift += amount, ramp->low += amount, ramp->high += amount;
@@ -155,7 +155,7 @@ static bool add_input(chain *c, const kiln_instruction *other) {
     const double gain = peel(c, &other, KILN_OP_MUL, 1), zero = peel(c, &other, KILN_OP_SUB, 0);
     const bool converted = other->op == KILN_OP_CAST && other->type == KILN_F32;
     if (converted) other = &c->step->instructions[other->arguments[0]];
-    if (converted ? !kiln_is_code(other->type) || !is_integer((float)zero) : other->type != KILN_F32 || zero != 0)
+    if (converted ? !kiln_is_quantized(other->type) || !is_integer((float)zero) : other->type != KILN_F32 || zero != 0)
         return false;
     const kiln_operand *operand;
     const extent kind = loaded(c, other, &operand);
@@ -243,9 +243,9 @@ static int follow(const kiln_step *step, int source, kiln_requantizer *out) {
     c.plan.formula = (kiln_requantization){.in_type = first->type, .divisor = 1};
     if (step->primitive == KILN_MAP) {
         const extent kind = loaded(&c, first, &c.plan.terms[KILN_TERM_IN]);
-        if (kind < COLUMNS || (!kiln_is_code(first->type) && first->type != KILN_F32)) return -1;
+        if (kind < COLUMNS || (!kiln_is_quantized(first->type) && first->type != KILN_F32)) return -1;
     }
-    if (source == step->instruction_count - 1 && kiln_is_code(first->type)) { /* a copy, for a table to follow */
+    if (source == step->instruction_count - 1 && kiln_is_quantized(first->type)) { /* a copy, for a table to follow */
         const float lowest = first->type == KILN_I8 ? INT8_MIN : 0;
         c.ramps[c.open++] = (kiln_ramp){1, 0, lowest, lowest + UINT8_MAX, true};
         return conclude(c, out) ? source : -1;
@@ -273,13 +273,13 @@ static bool follow_all(const kiln_step *step, kiln_requantizer *out) {
 /* Tries a formula that ends with a code, then a table, and after a product perhaps a second formula. */
 static kiln_status follow_table(const kiln_step *step, kiln_arena *arena, kiln_requantizer *out, kiln_error *err) {
     for (int from = 0; from < step->instruction_count; from++) {
-        const int to = kiln_is_code(step->instructions[from].type) ? kiln_code_table_end(step, from) : -1;
+        const int to = kiln_is_quantized(step->instructions[from].type) ? kiln_code_table_end(step, from) : -1;
         kiln_step before = *step;
         before.instruction_count = from + 1;
         before.output.type = step->instructions[from].type;
         kiln_requantizer first = *out, second = *out;
         if (to < 0 || !follow_all(&before, &first)) continue;
-        const bool ends = to == step->instruction_count - 1 && kiln_is_code(step->output.type);
+        const bool ends = to == step->instruction_count - 1 && kiln_is_quantized(step->output.type);
         if (!ends && (step->primitive == KILN_MAP || follow(step, to, &second) < 0 || !second.direct)) continue;
         uint8_t *entries = kiln_arena_allocate(arena, KILN_CODES, 1);
         if (!entries || (!ends && !(first.then = kiln_arena_copy(arena, &second, 1, sizeof second))))
@@ -318,7 +318,7 @@ kiln_status kiln_requantizer_prepare(const kiln_step *step, int64_t columns, con
     KILN_TRY(kiln_expression_prepare(&rest, columns, kiln_isa_of(device), arena, &out->rest, err));
     if (!follow_all(step, out)) KILN_TRY(follow_table(step, arena, out, err));
     if (out->direct || step->primitive == KILN_MAP) return KILN_OK;
-    if (kiln_is_code(step->output.type)) KILN_TRY(follow_to_tile(step, arena, out, err));
+    if (kiln_is_quantized(step->output.type)) KILN_TRY(follow_to_tile(step, arena, out, err));
     if (out->by_tile) return KILN_OK;
     const int result = kiln_find_result(step), value = result < 0 ? -1 : follow(step, result, out);
     if (value < 0) return KILN_OK;
@@ -332,12 +332,12 @@ kiln_status kiln_requantizer_prepare(const kiln_step *step, int64_t columns, con
 
 /* ---- Running ---- */
 
-static void *locate(const kiln_requantizer *r, const kiln_host_call *call, enum kiln_term term, int64_t at) {
+static void *locate(const kiln_requantizer *r, const kiln_cpu_arguments *call, enum kiln_term term, int64_t at) {
     const kiln_operand *operand = r->terms[term];
     return operand ? (char *)call->buffers[operand->binding] + (operand->offset + at) * operand->size : NULL;
 }
 
-void kiln_requantizer_locate(const kiln_requantizer *r, const kiln_host_call *call, kiln_rectangle part,
+void kiln_requantizer_locate(const kiln_requantizer *r, const kiln_cpu_arguments *call, kiln_rectangle part,
                              kiln_requantization *q) {
     *q = r->formula;
     const int64_t across = r->terms[KILN_TERM_IN] ? r->terms[KILN_TERM_IN]->column_stride : 0;
@@ -355,8 +355,8 @@ void kiln_requantizer_locate(const kiln_requantizer *r, const kiln_host_call *ca
     q->last.shift = zero;
 }
 
-static void run_by_tile(const kiln_requantizer *r, const kiln_host_call *call, kiln_rectangle part, const int32_t *sums,
-                        int64_t stride) {
+static void run_by_tile(const kiln_requantizer *r, const kiln_cpu_arguments *call, kiln_rectangle part,
+                        const int32_t *sums, int64_t stride) {
     enum { ROWS = 64 };
     uint8_t codes[ROWS * KILN_MAX_PANEL_WIDTH];
     for (int64_t row = 0; row < part.rows; row += ROWS) {
@@ -376,7 +376,7 @@ static void run_by_tile(const kiln_requantizer *r, const kiln_host_call *call, k
     }
 }
 
-void kiln_requantizer_run(const kiln_requantizer *r, const kiln_host_call *call, kiln_rectangle part, int32_t *sums,
+void kiln_requantizer_run(const kiln_requantizer *r, const kiln_cpu_arguments *call, kiln_rectangle part, int32_t *sums,
                           int64_t stride) {
     if (r->by_tile) {
         run_by_tile(r, call, part, sums, stride);

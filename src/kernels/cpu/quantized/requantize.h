@@ -38,10 +38,10 @@ kiln_status kiln_requantizer_prepare(const kiln_step *step, int64_t columns, con
 
 /* The formula for a rectangle. A map's source may have a column stride of its own. For a product, `in` is left to be
  * set, and so is `out` unless it is direct. */
-void kiln_requantizer_locate(const kiln_requantizer *requantizer, const kiln_host_call *call, kiln_rectangle rectangle,
-                             kiln_requantization *out);
+void kiln_requantizer_locate(const kiln_requantizer *requantizer, const kiln_cpu_arguments *call,
+                             kiln_rectangle rectangle, kiln_requantization *out);
 
 /* Stores a rectangle of a product, at most KILN_MAX_PANEL_WIDTH wide. It may write over `sums`. The workspace is as for
  * kiln_expression_run(). */
-void kiln_requantizer_run(const kiln_requantizer *requantizer, const kiln_host_call *call, kiln_rectangle rectangle,
+void kiln_requantizer_run(const kiln_requantizer *requantizer, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
                           int32_t *sums, int64_t stride);

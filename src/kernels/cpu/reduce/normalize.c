@@ -1,8 +1,8 @@
 /* Softmax and the norms on f32, a few rows at a time. */
-#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/layers.h"
+#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/panels.h"
+#include "kernels/cpu/layers.h"
 
 enum {
     BLOCK_FLOATS = 2048,
@@ -16,10 +16,10 @@ typedef struct normalize_plan {
     kiln_view input; /* of rank 2 or more */
     int64_t block_rows;
     kiln_epilogue epilogue;
-    kiln_split split;
+    kiln_partition split;
 } normalize_plan;
 
-static void run_block(const normalize_plan *p, const kiln_host_call *call, kiln_rectangle r) {
+static void run_block(const normalize_plan *p, const kiln_cpu_arguments *call, kiln_rectangle r) {
     const kiln_view *x = &p->input;
     const kiln_isa *isa = p->epilogue.rest.isa;
     const int last = x->rank - 1;
@@ -39,10 +39,10 @@ static void run_block(const normalize_plan *p, const kiln_host_call *call, kiln_
     kiln_epilogue_end(&p->epilogue, call, r, spare);
 }
 
-static void run_normalize(const kiln_host_call *call, size_t task) {
+static void run_normalize(const kiln_cpu_arguments *call, size_t task) {
     const normalize_plan *p = call->parameters;
     const int64_t run = p->input.shape[p->input.rank - 2];
-    const kiln_span rows = kiln_split_span(p->split, task);
+    const kiln_span rows = kiln_partition_span(p->split, task);
     for (kiln_rectangle r = {.row = rows.first, .width = p->epilogue.rest.columns}; r.row < rows.end; r.row += r.rows) {
         r.rows = kiln_min(kiln_min(p->block_rows, rows.end - r.row), run - r.row % run);
         run_block(p, call, r);
@@ -50,13 +50,13 @@ static void run_normalize(const kiln_host_call *call, size_t task) {
 }
 
 /* A softmax over the channels of planes, or along very short rows, is taken with a row in each lane. */
-static void run_planes(const kiln_host_call *call, size_t task) {
+static void run_planes(const kiln_cpu_arguments *call, size_t task) {
     const normalize_plan *p = call->parameters;
     const kiln_isa *isa = p->epilogue.rest.isa;
     const kiln_view *x = &p->step->inputs[0], *y = &p->step->output;
     const int last = x->rank - 1;
     const int64_t channels = x->shape[last], panels = kiln_ceil_div(x->shape[last - 1], isa->panel_width);
-    const kiln_span span = kiln_split_span(p->split, task);
+    const kiln_span span = kiln_partition_span(p->split, task);
     float *copy = call->workspace, scales[KILN_MAX_PANEL_WIDTH];
     for (int64_t i = span.first; i < span.end; i++) {
         const kiln_panel panel = kiln_panel_at(isa, 0, x->shape[last - 1], i % panels * isa->panel_width);
@@ -87,7 +87,7 @@ static kiln_status prepare_planes(const kiln_step *step, const kiln_capabilities
     const kiln_isa *isa = kiln_isa_of(device);
     const int64_t panels = kiln_axes_count(x, 0, x->rank - 2) * kiln_ceil_div(x->shape[x->rank - 2], isa->panel_width);
     const normalize_plan p = {step, .epilogue.rest.isa = isa,
-                              .split = kiln_split_items(panels, 2 * kiln_vector_seconds(step), device)};
+                              .split = kiln_partition_items(panels, 2 * kiln_vector_seconds(step), device)};
     const size_t workspace = (size_t)(x->shape[x->rank - 1] * isa->panel_width) * sizeof(float);
     return kiln_add_launch(step, run_planes, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);
 }
@@ -105,7 +105,7 @@ static kiln_status prepare_normalize(const kiln_candidate *candidate, const kiln
     KILN_TRY(kiln_epilogue_prepare(step, columns, kiln_isa_for(device, kiln_min(columns, KILN_MAX_LANES)), arena,
                                    &p.epilogue, err));
     p.block_rows = kiln_ceil_div(BLOCK_FLOATS, columns);
-    p.split = kiln_split_items(p.epilogue.rest.rows, 4 * kiln_vector_seconds(step), device);
+    p.split = kiln_partition_items(p.epilogue.rest.rows, 4 * kiln_vector_seconds(step), device);
     if (!kiln_view_is_unit(x, x->rank - 1)) {
         p.block_rows = kiln_max(p.block_rows, kiln_min(ACROSS_ROWS, MAX_BLOCK_FLOATS / columns));
         p.split.tasks = kiln_min(p.split.tasks, kiln_max(p.epilogue.rest.rows / ACROSS_ROWS, device->compute_units));

@@ -2,8 +2,8 @@
  * pairs, which also keeps rounding errors small. Long contiguous lines are taken one at a time, and others side by
  * side.
  */
-#include "kernels/cpu/reduce/rows.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/reduce/rows.h"
 
 #include <math.h>
 #include <string.h>
@@ -185,7 +185,7 @@ static void reduce_piece(const reduce_plan *p, kiln_grid x, int64_t width, works
     }
 }
 
-static void run_pieces(const kiln_host_call *call, kiln_span pieces) {
+static void run_pieces(const kiln_cpu_arguments *call, kiln_span pieces) {
     const reduce_plan *p = call->parameters;
     workspace *w = call->workspace;
     for (int64_t index = pieces.first; index < pieces.end; index++) {
@@ -204,11 +204,11 @@ static void run_pieces(const kiln_host_call *call, kiln_span pieces) {
     }
 }
 
-static void run_reduce(const kiln_host_call *call, size_t task) {
-    run_pieces(call, kiln_split_span(((const reduce_plan *)call->parameters)->lines.split, task));
+static void run_reduce(const kiln_cpu_arguments *call, size_t task) {
+    run_pieces(call, kiln_partition_span(((const reduce_plan *)call->parameters)->lines.split, task));
 }
 
-static void run_lines(const kiln_host_call *call, int64_t first, int64_t end) {
+static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const int64_t pieces = ((const reduce_plan *)call->parameters)->lines.pieces;
     run_pieces(call, (kiln_span){first * pieces, end * pieces});
 }

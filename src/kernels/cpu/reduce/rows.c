@@ -10,12 +10,12 @@ kiln_bundle kiln_bundle_of(const kiln_view *from, const kiln_view *to, int rank)
 void kiln_bundle_divide(kiln_bundle *lines, int64_t widest, double seconds, const kiln_capabilities *device) {
     const int last = lines->from.rank - 1;
     const int64_t length = lines->from.shape[last], outer = kiln_view_count(&lines->from) / length;
-    const int64_t threads = kiln_min(kiln_split_items(INT32_MAX, seconds, device).tasks, device->compute_units);
+    const int64_t threads = kiln_min(kiln_partition_items(INT32_MAX, seconds, device).tasks, device->compute_units);
     const int64_t parts = kiln_round_up(kiln_ceil_div(length, widest), kiln_ceil_div(kiln_max(threads, 1), outer));
     const int64_t share = kiln_ceil_div(length, parts);
     lines->width = kiln_min(lines->from.stride[last] == 1 ? kiln_round_up(share, KILN_MAX_LANES) : share, widest);
     lines->pieces = kiln_ceil_div(length, lines->width);
-    lines->split = kiln_split_items(outer * lines->pieces, seconds, device);
+    lines->split = kiln_partition_items(outer * lines->pieces, seconds, device);
 }
 
 static kiln_grid grid_at(const kiln_view *view, void *block, int64_t size, int64_t outer, int64_t first) {

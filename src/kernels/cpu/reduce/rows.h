@@ -7,7 +7,7 @@ typedef struct kiln_bundle {
     kiln_view from, to; /* where each line begins; of rank 1 or more, in the input's memory order */
     int64_t from_size, to_size;
     int64_t width, pieces; /* of the last axis */
-    kiln_split split;      /* of all the pieces */
+    kiln_partition split;  /* of all the pieces */
 } kiln_bundle;
 
 /* The lines are the columns. The row strides are left for the caller to set. */

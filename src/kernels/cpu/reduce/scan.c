@@ -1,6 +1,6 @@
 /* Running sums and products: a row at a time where the lines lie side by side, and else along each line. */
-#include "kernels/cpu/reduce/rows.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/reduce/rows.h"
 
 #include <string.h>
 
@@ -51,11 +51,11 @@ static void scan_across(const scan_plan *p, kiln_grid to, kiln_grid from, int64_
     }
 }
 
-static void run_scan(const kiln_host_call *call, size_t task) {
+static void run_scan(const kiln_cpu_arguments *call, size_t task) {
     const scan_plan *p = call->parameters;
     const kiln_view *x = &p->step->inputs[0], *y = &p->step->output;
     const int last = x->rank - 1;
-    const kiln_span pieces = kiln_split_span(p->lines.split, task);
+    const kiln_span pieces = kiln_partition_span(p->lines.split, task);
     for (int64_t i = pieces.first; i < pieces.end; i++) {
         kiln_piece piece = kiln_bundle_piece(&p->lines, i, call->buffers[0], call->buffers[1]);
         piece.from.row_stride = x->stride[last];

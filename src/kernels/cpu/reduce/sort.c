@@ -1,7 +1,7 @@
 /* The first k of n. Only the elements that beat the k-th best so far are kept, and now and then they are sorted. Where
  * k is small and there are many lines, each takes a lane instead. */
-#include "kernels/cpu/reduce/rows.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/reduce/rows.h"
 
 #include <math.h>
 #include <string.h>
@@ -217,12 +217,12 @@ static void select_side_by_side(const sort_plan *p, kiln_piece piece, int32_t *w
     p->isa->move(&piece.to, &ranks, p->wanted, piece.width, sizeof *rows);
 }
 
-static void run_sort(const kiln_host_call *call, size_t task) {
+static void run_sort(const kiln_cpu_arguments *call, size_t task) {
     const sort_plan *p = call->parameters;
     const int last = p->step->output.rank - 1;
     const int64_t in_stride = p->step->inputs[0].stride[last], out_stride = p->step->output.stride[last];
     entry *list = call->workspace;
-    const kiln_span pieces = kiln_split_span(p->lines.split, task);
+    const kiln_span pieces = kiln_partition_span(p->lines.split, task);
     for (int64_t index = pieces.first; index < pieces.end; index++) {
         kiln_piece piece = kiln_bundle_piece(&p->lines, index, call->buffers[0], call->buffers[1]);
         piece.from.row_stride = in_stride, piece.to.row_stride = out_stride;

@@ -28,23 +28,23 @@ static void apply_sigmoid(vec *tile, int count, const float *gate, bool times_x)
     for (; i < count; i += TOGETHER) sigmoids(tile + i, TOGETHER, scale, shift, times_x);
 }
 
-INLINE void apply_operands(enum kiln_stage_kind kind, vec *tile, tile_shape shape, const kiln_stage *stage,
+INLINE void apply_operands(enum kiln_epilogue_op_kind kind, vec *tile, tile_shape shape, const kiln_epilogue_op *stage,
                            const float *data) {
     const int64_t down = stage->row_stride, across = stage->column_stride * LANES;
     for (int v = 0; v < shape.vectors; v++) {
         vec operand = load_operand(data + v * across, v, shape);
         for (int r = 0; r < shape.live_rows; r++) {
-            if (kind >= KILN_STAGE_ADD_MATRIX) operand = load_operand(data + r * down + v * across, v, shape);
+            if (kind >= KILN_EPILOGUE_ADD_MATRIX) operand = load_operand(data + r * down + v * across, v, shape);
             tile[r * shape.vectors + v] = combine(kind, tile[r * shape.vectors + v], operand);
         }
     }
 }
 
-void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_stage *stage, const float *data) {
+void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_epilogue_op *stage, const float *data) {
     const int count = shape.live_rows * shape.vectors;
     switch (stage->kind) {
 #define WITH_OPERANDS(kind)                                                                                            \
-    case KILN_STAGE_##kind: apply_operands(KILN_STAGE_##kind, tile, shape, stage, data); break
+    case KILN_EPILOGUE_##kind: apply_operands(KILN_EPILOGUE_##kind, tile, shape, stage, data); break
         WITH_OPERANDS(ADD);
         WITH_OPERANDS(MUL);
         WITH_OPERANDS(PRELU);
@@ -53,11 +53,11 @@ void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_stage *stage, 
         WITH_OPERANDS(NAN_TO_ZERO);
         WITH_OPERANDS(ADD_MATRIX);
         WITH_OPERANDS(MUL_MATRIX);
-    case KILN_STAGE_MAX:
-    case KILN_STAGE_MIN: break;
-    case KILN_STAGE_SIGMOID: apply_sigmoid(tile, count, data, false); break;
-    case KILN_STAGE_SWISH: apply_sigmoid(tile, count, data, true); break;
-    case KILN_STAGE_HARD_SWISH:
+    case KILN_EPILOGUE_MAX:
+    case KILN_EPILOGUE_MIN: break;
+    case KILN_EPILOGUE_SIGMOID: apply_sigmoid(tile, count, data, false); break;
+    case KILN_EPILOGUE_SWISH: apply_sigmoid(tile, count, data, true); break;
+    case KILN_EPILOGUE_HARD_SWISH:
         for (int i = 0; i < count; i++) tile[i] = hard_swish(tile[i], data);
         break;
     }

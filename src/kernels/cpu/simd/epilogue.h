@@ -21,15 +21,15 @@ INLINE vec load_operand(const float *row, int v, tile_shape shape) {
     return v + 1 < shape.vectors ? vec_load(row) : vec_load_first(row, shape.last_lanes);
 }
 
-INLINE vec combine(enum kiln_stage_kind kind, vec x, vec operand) {
+INLINE vec combine(enum kiln_epilogue_op_kind kind, vec x, vec operand) {
     switch (kind) {
-    case KILN_STAGE_ADD:
-    case KILN_STAGE_ADD_MATRIX: return x + operand;
-    case KILN_STAGE_MUL:
-    case KILN_STAGE_MUL_MATRIX: return x * operand;
-    case KILN_STAGE_DIV: return x / operand;
-    case KILN_STAGE_ROUND: return vec_round(x);
-    case KILN_STAGE_NAN_TO_ZERO: return (vec)((vec_mask)x & (x == x)); /* NOLINT(misc-redundant-expression) */
+    case KILN_EPILOGUE_ADD:
+    case KILN_EPILOGUE_ADD_MATRIX: return x + operand;
+    case KILN_EPILOGUE_MUL:
+    case KILN_EPILOGUE_MUL_MATRIX: return x * operand;
+    case KILN_EPILOGUE_DIV: return x / operand;
+    case KILN_EPILOGUE_ROUND: return vec_round(x);
+    case KILN_EPILOGUE_NAN_TO_ZERO: return (vec)((vec_mask)x & (x == x)); /* NOLINT(misc-redundant-expression) */
     default: return vec_prelu(x, operand);
     }
 }
@@ -39,7 +39,8 @@ INLINE vec hard_swish(vec x, const float *gate) {
     return x * vec_at_most(vec_at_least(line, vec_splat(gate[KILN_GATE_LOW])), vec_splat(gate[KILN_GATE_HIGH]));
 }
 
-INLINE void apply_to_columns(enum kiln_stage_kind kind, vec *tile, tile_shape shape, const float *data, int64_t step) {
+INLINE void apply_to_columns(enum kiln_epilogue_op_kind kind, vec *tile, tile_shape shape, const float *data,
+                             int64_t step) {
     UNROLLED for (int v = 0; v < shape.vectors; v++) {
         const vec operand = load_operand(data + v * LANES * step, v, shape);
         UNROLLED for (int r = 0; r < shape.rows; r++) {
@@ -66,7 +67,7 @@ INLINE void store_tile(const vec *tile, tile_shape shape, float *out, int64_t st
 }
 
 /* Any stage but for its bounds, on a tile in memory. `data` is the stage's operand for the tile's first element. */
-void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_stage *stage, const float *data);
+void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_epilogue_op *stage, const float *data);
 
 /* Tiles of one shape, one after another in registers, and `rows_apart` in the sink. The rest are constants. */
 typedef struct tile_group {
@@ -76,30 +77,30 @@ typedef struct tile_group {
 } tile_group;
 
 /* Every shape of tile has its own copy of these, so they are only the stages that are both cheap and common. */
-INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, const kiln_stage *stage,
+INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *stage,
                                const float *data) {
-    if (stage->kind == KILN_STAGE_MAX || stage->kind == KILN_STAGE_MIN) return true;
-    if (IS_OLD_X86 || (group.rare && stage->kind != KILN_STAGE_ADD)) return false;
+    if (stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN) return true;
+    if (IS_OLD_X86 || (group.rare && stage->kind != KILN_EPILOGUE_ADD)) return false;
     const tile_shape all = {shape.rows * group.count, shape.vectors, .last_lanes = shape.last_lanes};
     const int64_t across = stage->column_stride, down = stage->row_stride;
-    if (__builtin_expect(stage->kind == KILN_STAGE_ADD, 1)) {
-        apply_to_columns(KILN_STAGE_ADD, tiles, all, data, across);
-    } else if (stage->kind == KILN_STAGE_ADD_MATRIX) {
+    if (__builtin_expect(stage->kind == KILN_EPILOGUE_ADD, 1)) {
+        apply_to_columns(KILN_EPILOGUE_ADD, tiles, all, data, across);
+    } else if (stage->kind == KILN_EPILOGUE_ADD_MATRIX) {
         UNROLLED for (int i = 0; i < group.count; i++)
             add_elements(tiles + i * shape.rows * shape.vectors, shape, data + i * group.rows_apart * down, down);
-    } else if (stage->kind == KILN_STAGE_PRELU) {
-        apply_to_columns(KILN_STAGE_PRELU, tiles, all, data, across);
-    } else if (stage->kind == KILN_STAGE_HARD_SWISH) {
+    } else if (stage->kind == KILN_EPILOGUE_PRELU) {
+        apply_to_columns(KILN_EPILOGUE_PRELU, tiles, all, data, across);
+    } else if (stage->kind == KILN_EPILOGUE_HARD_SWISH) {
         UNROLLED for (int i = 0; i < all.rows * all.vectors; i++) tiles[i] = hard_swish(tiles[i], data);
-    } else if (stage->kind == KILN_STAGE_MUL) {
-        apply_to_columns(KILN_STAGE_MUL, tiles, all, data, across);
+    } else if (stage->kind == KILN_EPILOGUE_MUL) {
+        apply_to_columns(KILN_EPILOGUE_MUL, tiles, all, data, across);
     } else {
         return false;
     }
     return true;
 }
 
-INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, const kiln_stage *stage,
+INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *stage,
                             const float *data) {
     const int size = shape.rows * shape.vectors;
     vec spilled[MAX_TILE_VECTORS];
@@ -113,7 +114,7 @@ INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, cons
 INLINE void finish_tiles(vec *tiles, tile_shape shape, tile_group group, const kiln_sink *sink, int64_t row,
                          int64_t column, float *out) {
     const int size = shape.rows * shape.vectors;
-    for (const kiln_stage *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
+    for (const kiln_epilogue_op *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
         const float *data = stage->data + row * stage->row_stride + column * stage->column_stride;
         if (__builtin_expect(!apply_in_registers(tiles, shape, group, stage, data), 0))
             apply_in_memory(tiles, shape, group, stage, data);

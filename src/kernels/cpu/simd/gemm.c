@@ -6,8 +6,8 @@ enum { LINE_BYTES = 64, MAX_SETS = 4 };
 
 typedef struct progress {
     int64_t row;
-    const kiln_stage *matrices;  /* the first stage with an operand for each element, or the end */
-    uintptr_t ahead, ahead_step; /* what to prefetch, and how far that moves for each row of B */
+    const kiln_epilogue_op *matrices; /* the first stage with an operand for each element, or the end */
+    uintptr_t ahead, ahead_step;      /* what to prefetch, and how far that moves for each row of B */
 } progress;
 
 INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vectors) {
@@ -21,7 +21,7 @@ INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vect
 INLINE void prefetch_sink(const kiln_sink *sink, const progress *at, int64_t column, int rows, int vectors) {
     const int64_t row = at->row;
     prefetch_tile(sink->out + row * sink->row_stride + column, sink->row_stride, rows, vectors);
-    for (const kiln_stage *stage = at->matrices, *end = sink->stages + sink->stage_count; stage < end; stage++)
+    for (const kiln_epilogue_op *stage = at->matrices, *end = sink->stages + sink->stage_count; stage < end; stage++)
         if (stage->row_stride)
             prefetch_tile(stage->data + row * stage->row_stride + column, stage->row_stride, rows, vectors);
 }

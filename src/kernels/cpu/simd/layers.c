@@ -71,12 +71,13 @@ INLINE void run_tile(const operation *next, const operation *end, float *out, ti
     store_parts(tile, out, place);
 }
 
-static void arithmetic(const kiln_link *links, int link_count, const kiln_elements *values, float *out, int64_t count) {
+static void arithmetic(const kiln_link *links, int link_count, const kiln_vector_operand *values, float *out,
+                       int64_t count) {
     operation operations[KILN_MAX_LINKS];
     vec numbers[KILN_MAX_LINKS];
     int i = 0;
     do {
-        const kiln_elements operand = values[links[i].operand];
+        const kiln_vector_operand operand = values[links[i].operand];
         if (!operand.stride) numbers[i] = vec_splat(*(const float *)operand.data);
         operations[i] = (operation){links[i].op, operand.stride ? operand.data : &numbers[i], operand.stride};
     } while (++i < link_count);

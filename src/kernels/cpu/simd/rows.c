@@ -1,6 +1,6 @@
 /* Reductions, normalisations and blends of contiguous rows. */
-#include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/totals.h"
 
 enum {

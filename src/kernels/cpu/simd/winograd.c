@@ -136,7 +136,7 @@ INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_sink *
         float *out = sink->out + tile.row * sink->row_stride + channel;
         for (int y = 0; y < tile.bottom; y++) {
             prefetch_strided(out + y * tile.out_line_stride, m * sink->row_stride, m, sink->row_stride);
-            for (const kiln_stage *stage = sink->stages; stage < sink->stages + sink->stage_count; stage++)
+            for (const kiln_epilogue_op *stage = sink->stages; stage < sink->stages + sink->stage_count; stage++)
                 if (stage->row_stride)
                     prefetch_strided(stage->data + channel, (tile.row + y * tile.line_rows + m) * stage->row_stride, m,
                                      stage->row_stride);
