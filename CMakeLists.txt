@@ -48,10 +48,11 @@ include(cmake/embed.cmake)
 include(cmake/seal.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/base.cmake)
 
 # The engine's objects make the library, and an archive through which tests reach internal functions.
 add_library(kiln_objects OBJECT)
-set(folders base tensor ir device kernels kernels/cpu kernels/gpu kernels/gpu/portable kernels/gpu/cuda backends/cpu ops
+set(folders tensor ir device kernels kernels/cpu kernels/gpu kernels/gpu/portable kernels/gpu/cuda backends/cpu ops
             ops/algorithms import model cache task tune compile compile/passes analysis runtime)
 foreach(subject gemm conv attention quantized elementwise reduce)
   list(APPEND folders kernels/cpu/${subject})
@@ -86,12 +87,13 @@ endforeach()
 list(APPEND engine_libraries -pthread -lm -ldl)
 configure_file(cmake/configuration.h.in ${generated}/configuration.h)
 
+set(linked_objects $<TARGET_OBJECTS:kiln_base_objects> ${backend_objects})
 if(KILN_STATIC)
-  kiln_seal(sealed_engine kiln_objects --localize-hidden ${backend_objects})
+  kiln_seal(sealed_engine kiln_objects --localize-hidden ${linked_objects})
   add_library(kiln STATIC ${sealed_engine})
   set_target_properties(kiln PROPERTIES LINKER_LANGUAGE C)
 else()
-  add_library(kiln SHARED $<TARGET_OBJECTS:kiln_objects> ${backend_objects})
+  add_library(kiln SHARED $<TARGET_OBJECTS:kiln_objects> ${linked_objects})
   set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 endif()
 add_library(kiln::kiln ALIAS kiln)
@@ -99,9 +101,9 @@ target_link_libraries(kiln PRIVATE ${engine_libraries})
 target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-add_library(kiln_internal STATIC EXCLUDE_FROM_ALL ${backend_objects})
+add_library(kiln_internal STATIC EXCLUDE_FROM_ALL ${linked_objects})
 target_link_libraries(kiln_internal PUBLIC kiln_objects ${engine_libraries})
-add_dependencies(kiln kiln_objects kiln_backends)
+add_dependencies(kiln kiln_objects kiln_base_objects kiln_backends)
 add_dependencies(kiln_internal kiln_backends)
 
 include(cmake/install.cmake)

@@ -4,8 +4,7 @@ file(GLOB upscale_sources CONFIGURE_DEPENDS src/upscale/*.c)
 add_library(kiln_upscale SHARED ${upscale_sources})
 add_library(kiln::upscale ALIAS kiln_upscale)
 kiln_embed(kiln_upscale up_builtin_model models/builtin-x4.onnx)
-target_include_directories(kiln_upscale PRIVATE src)
-target_link_libraries(kiln_upscale PUBLIC kiln PRIVATE PkgConfig::UPSCALE Threads::Threads m)
+target_link_libraries(kiln_upscale PUBLIC kiln PRIVATE PkgConfig::UPSCALE kiln_base)
 target_compile_options(kiln_upscale PRIVATE $<$<CONFIG:Release>:-O3>) # its loops over rows are left to the vectoriser
 set_target_properties(kiln_upscale PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME upscale
                                               INSTALL_RPATH "$ORIGIN")

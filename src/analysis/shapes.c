@@ -187,9 +187,9 @@ static void infer_outputs(kiln_model *model) {
 const kiln_port *kiln_model_output(const kiln_model *model, size_t index) {
     if (index >= kiln_model_output_count(model)) return NULL;
     kiln_model *memo = (kiln_model *)model;
-    pthread_mutex_lock(&memo->lock);
+    kiln_mutex_lock(&memo->lock);
     if (!memo->outputs_inferred) infer_outputs(memo);
     memo->outputs_inferred = true;
-    pthread_mutex_unlock(&memo->lock);
+    kiln_mutex_unlock(&memo->lock);
     return &model->outputs[index];
 }

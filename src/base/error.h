@@ -1,8 +1,10 @@
 /* Errors that gain context on the way up, and logging. */
 #pragma once
 
+#include <errno.h>
 #include <kiln/kiln.h>
 #include <stdarg.h>
+#include <string.h>
 
 #define KILN_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
 
@@ -23,5 +25,6 @@ void kiln_error_prefix(kiln_error *err, const char *format, ...) KILN_PRINTF(2, 
 #define kiln_fail(err, status, ...) (kiln_error_set(err, status, __VA_ARGS__), (status))
 #define kiln_error_wrap(err, status, ...) (kiln_error_prefix(err, __VA_ARGS__), (status))
 #define kiln_out_of_memory(err) kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory")
+#define kiln_system_error(err) kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno))
 
 void kiln_log(const kiln_logger *logger, kiln_log_level level, const char *format, ...) KILN_PRINTF(3, 4);

@@ -4,16 +4,16 @@
 #include "base/error.h"
 
 /* A whole file in read-only memory. */
-typedef struct kiln_file {
+typedef struct kiln_mapped_file {
     const uint8_t *data;
     size_t size;
-} kiln_file;
+} kiln_mapped_file;
 
 /* The error gives the system's reason alone; the caller names the file. */
-kiln_status kiln_file_map(const char *path, kiln_file *out, kiln_error *err);
-void kiln_file_unmap(kiln_file *file);
+kiln_status kiln_file_map(const char *path, kiln_mapped_file *out, kiln_error *err);
+void kiln_file_unmap(kiln_mapped_file *file);
 /* Frees the memory behind a part of the file and its surroundings, which is read again if it is touched. */
-void kiln_file_evict(const kiln_file *file, const uint8_t *start, size_t size);
+void kiln_file_evict(const kiln_mapped_file *file, const uint8_t *start, size_t size);
 
 /* memcpy() that evicts as it goes, so that a large part of a file is never in memory twice. `file` may be NULL. */
-void kiln_file_copy(const kiln_file *file, void *to, const void *from, size_t size);
+void kiln_file_copy(const kiln_mapped_file *file, void *to, const void *from, size_t size);

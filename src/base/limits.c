@@ -1,11 +1,11 @@
 #include "base/limits.h"
 
 #include "base/math.h"
-#include "base/system.h"
+#include "os/system.h"
+#include "os/thread.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -19,8 +19,8 @@ static void find_memory_limit(void) {
 }
 
 uint64_t kiln_memory_limit(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_memory_limit);
+    static kiln_once once;
+    kiln_call_once(&once, find_memory_limit);
     return memory_limit;
 }
 

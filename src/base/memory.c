@@ -2,11 +2,11 @@
 
 #include "base/limits.h"
 #include "base/math.h"
+#include "os/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum { FIRST_BLOCK_BYTES = 512, LARGEST_BLOCK_BYTES = 32 << 10, GRANULE = 16, HUGE_PAGE_BYTES = 2 << 20 };
 
@@ -18,12 +18,10 @@ struct kiln_arena_block {
 
 void *kiln_allocate_aligned(size_t bytes) {
     const bool large = bytes >= HUGE_PAGE_BYTES;
-    void *block = NULL;
-    if (bytes > kiln_memory_limit() ||
-        posix_memalign(&block, large ? HUGE_PAGE_BYTES : KILN_ALIGNMENT, bytes ? bytes : 1))
-        return NULL;
-    /* Only advice. Huge pages spare the first run most of its page faults, and every run its TLB misses. */
-    if (large) madvise(block, bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+    if (bytes > kiln_memory_limit()) return NULL;
+    void *block = kiln_system_allocate(bytes ? bytes : 1, large ? HUGE_PAGE_BYTES : KILN_ALIGNMENT);
+    /* Huge pages spare the first run most of its page faults, and every run its TLB misses. */
+    if (block && large) kiln_advise_huge_pages(block, bytes / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES);
     return block;
 }
 
@@ -122,4 +120,13 @@ void kiln_text_append(kiln_text *text, const char *format, ...) {
         text->length += size - 1;
     }
     va_end(arguments);
+}
+
+char *kiln_format(const char *format, ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return length < 0 ? NULL : text;
 }

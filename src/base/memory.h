@@ -36,6 +36,9 @@ bool kiln_array_reserve(void *items_address, size_t *capacity, size_t count, siz
                         sizeof *(array).items) && /* NOLINT(bugprone-sizeof-expression): items may be pointers */      \
      ((array).items[(array).count] = (__VA_ARGS__), ++(array).count))
 
+/* Released with free(). */
+char *kiln_format(const char *format, ...) KILN_PRINTF(1, 2);
+
 /* Text that grows. After a failed allocation `failed` is set and appending does nothing. Released with free(data). */
 typedef struct kiln_text {
     char *data;

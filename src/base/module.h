@@ -1,4 +1,4 @@
-/* Shared libraries that are loaded at run time. None is ever unloaded: drivers leave threads and exit handlers. */
+/* Finds and loads kiln's modules, and the libraries that they and the drivers need. */
 #pragma once
 
 #include "base/error.h"
@@ -19,6 +19,3 @@ kiln_status kiln_library_open(const char *file_name, void **library, kiln_error 
 bool kiln_library_exists(const char *file_name);
 /* Stores a function's address in `*function`, which is a function pointer. */
 kiln_status kiln_library_find(void *library, const char *name, void *function, kiln_error *err);
-
-/* False if the system shows no GPU hardware, which it tells far sooner than a driver loads. */
-bool kiln_system_may_have_gpu(void);

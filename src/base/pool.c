@@ -3,11 +3,10 @@
 #include "base/pool.h"
 
 #include "base/memory.h"
-#include "base/system.h"
+#include "os/system.h"
+#include "os/thread.h"
 
 #include <assert.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,15 +17,15 @@ enum { SPINS_PER_YIELD = 128 };
 typedef struct worker {
     _Alignas(KILN_ALIGNMENT) _Atomic uint64_t stretch; /* unclaimed tasks: the first, and above it the end */
     kiln_thread_pool *pool;
-    pthread_t thread;
+    kiln_thread thread;
 } worker;
 
 /* A counter that threads can wait on. */
 typedef struct signal_counter {
     _Alignas(KILN_ALIGNMENT) _Atomic uint64_t value;
     atomic_int sleepers;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
+    kiln_mutex mutex;
+    kiln_condition changed;
 } signal_counter;
 
 struct kiln_thread_pool {
@@ -51,9 +50,9 @@ static void relax(void) {
 static void counter_add(signal_counter *counter, uint64_t amount) {
     counter->value += amount;
     if (!counter->sleepers) return;
-    pthread_mutex_lock(&counter->mutex);
-    pthread_cond_broadcast(&counter->changed);
-    pthread_mutex_unlock(&counter->mutex);
+    kiln_mutex_lock(&counter->mutex);
+    kiln_condition_broadcast(&counter->changed);
+    kiln_mutex_unlock(&counter->mutex);
 }
 
 static void counter_await(signal_counter *counter, uint64_t target) {
@@ -64,13 +63,13 @@ static void counter_await(signal_counter *counter, uint64_t target) {
             if (counter->value >= target) return;
             relax();
         }
-        sched_yield(); /* the thread that we wait for may need this core */
+        kiln_thread_yield(); /* the thread that we wait for may need this core */
     } while (kiln_seconds() < deadline);
-    pthread_mutex_lock(&counter->mutex);
+    kiln_mutex_lock(&counter->mutex);
     counter->sleepers++;
-    while (counter->value < target) pthread_cond_wait(&counter->changed, &counter->mutex);
+    while (counter->value < target) kiln_condition_wait(&counter->changed, &counter->mutex);
     counter->sleepers--;
-    pthread_mutex_unlock(&counter->mutex);
+    kiln_mutex_unlock(&counter->mutex);
 }
 
 static bool claim(worker *owner, bool from_front, size_t *task) {
@@ -111,8 +110,6 @@ kiln_thread_pool *kiln_thread_pool_create(int threads) {
     kiln_thread_pool *pool = kiln_allocate_aligned(bytes);
     if (!pool) return NULL;
     memset(pool, 0, bytes);
-    pool->loops_begun = (signal_counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    pool->tasks_done = (signal_counter){.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     pool->threads = threads;
     pool->started = 1;
     return pool;
@@ -122,7 +119,7 @@ void kiln_thread_pool_destroy(kiln_thread_pool *pool) {
     if (!pool) return;
     pool->closing = true;
     counter_add(&pool->loops_begun, 1);
-    for (int i = 1; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+    for (int i = 1; i < pool->started; i++) kiln_thread_join(&pool->workers[i].thread);
     free(pool);
 }
 
@@ -130,7 +127,7 @@ static void start_workers(kiln_thread_pool *pool, size_t wanted) {
     for (; pool->started < pool->threads && (size_t)pool->started < wanted; pool->started++) {
         worker *next = &pool->workers[pool->started];
         next->pool = pool;
-        if (pthread_create(&next->thread, NULL, serve, next)) return;
+        if (!kiln_thread_start(&next->thread, serve, next)) return;
     }
 }
 

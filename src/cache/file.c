@@ -1,14 +1,13 @@
 /* Finds cache files, tells them from other files, and opens them. */
+#include "os/file.h"
 #include "base/math.h"
 #include "cache/store.h"
+#include "os/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define APPLICATION_ID 0x4B494C8E
 #define SIGNATURE "TABLE " KILN_STORE_TABLE " ("
@@ -23,18 +22,13 @@ static const char schema[] = "PRAGMA application_id = %d; PRAGMA user_version = 
                              "detail INTEGER, effort INTEGER, cost INTEGER, first_cost INTEGER, used INTEGER, "
                              "checksum INTEGER, value BLOB, PRIMARY KEY (topic, key))";
 
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 kiln_status kiln_store_locate(const char *named, kiln_store_place *out, kiln_error *err) {
     *out = (kiln_store_place){0};
-    if (!named || !*named) named = setting("KILN_CACHE");
+    if (!named || !*named) named = kiln_setting("KILN_CACHE");
     if (named && !strcmp(named, "none")) return KILN_OK;
-    const char *folder = setting("XDG_CACHE_HOME"), *within = "";
+    const char *folder = kiln_setting("XDG_CACHE_HOME"), *within = "";
     if (!folder || *folder != '/') {
-        folder = setting("HOME");
+        folder = kiln_setting("HOME");
         within = "/.cache";
     }
     if (!named && !folder) return kiln_fail(err, KILN_IO_ERROR, "none of KILN_CACHE, XDG_CACHE_HOME and HOME is set");
@@ -47,19 +41,12 @@ kiln_status kiln_store_locate(const char *named, kiln_store_place *out, kiln_err
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "the cache's path is too long");
 }
 
-static kiln_status system_error(kiln_error *err) { return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno)); }
-
 static kiln_status create_file(const kiln_store_place *place, kiln_error *err) {
-    kiln_store_place folder = *place;
-    for (char *slash = folder.path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        if (access(folder.path, F_OK) && mkdir(folder.path, place->is_default ? 0700 : 0777) && errno != EEXIST)
-            return system_error(err);
-        *slash = '/';
-    }
-    const int file = open(place->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, place->is_default ? 0600 : 0666);
-    if (file < 0) return errno == EEXIST ? KILN_OK : system_error(err);
-    close(file);
+    if (!kiln_make_parent_folders(place->path, place->is_default)) return kiln_system_error(err);
+    const unsigned flags = KILN_OPEN_WRITE | KILN_OPEN_CREATE | KILN_OPEN_EXCLUSIVE;
+    const int file = kiln_file_open(place->path, place->is_default ? flags | KILN_OPEN_PRIVATE : flags);
+    if (file < 0) return errno == EEXIST ? KILN_OK : kiln_system_error(err);
+    kiln_file_close(file);
     return KILN_OK;
 }
 
@@ -67,12 +54,12 @@ static kiln_status create_file(const kiln_store_place *place, kiln_error *err) {
 static kiln_status check_private(const kiln_store_place *place, kiln_error *err) {
     kiln_store_place folder = *place;
     *strrchr(folder.path, '/') = '\0';
-    struct stat facts;
-    if (stat(folder.path, &facts)) return KILN_OK;
-    if (facts.st_uid != geteuid() || (!stat(place->path, &facts) && facts.st_uid != geteuid()))
+    kiln_file_info info, file;
+    if (!kiln_path_info(folder.path, &info)) return KILN_OK;
+    if (!info.is_own || (kiln_path_info(place->path, &file) && !file.is_own))
         return kiln_fail(err, KILN_IO_ERROR, "it belongs to another user");
-    if (!stat(folder.path, &facts) && facts.st_mode & 077 && chmod(folder.path, facts.st_mode & 0700))
-        return system_error(err);
+    if (info.permissions & 077 && !kiln_path_set_permissions(folder.path, info.permissions & 0700))
+        return kiln_system_error(err);
     return KILN_OK;
 }
 
@@ -104,12 +91,12 @@ static kiln_status recognize(kiln_store *store, const uint8_t *page, size_t size
 static kiln_status recognize_file(kiln_store *store, const kiln_store_place *place, kiln_error *err) {
     uint8_t page[PAGE_BYTES] = {0};
     sqlite3_file *file = NULL;
-    struct stat facts;
-    if (stat(place->path, &facts)) return system_error(err);
+    kiln_file_info info;
+    if (!kiln_path_info(place->path, &info)) return kiln_system_error(err);
     KILN_TRY(kiln_store_check(store, sqlite3_file_control(store->db, "main", SQLITE_FCNTL_FILE_POINTER, &file), err));
     const int result = file->pMethods->xRead(file, page, PAGE_BYTES, 0);
     if (result != SQLITE_IOERR_SHORT_READ) KILN_TRY(kiln_store_check(store, result, err));
-    return recognize(store, page, (size_t)facts.st_size, place->is_default, err);
+    return recognize(store, page, (size_t)info.size, place->is_default, err);
 }
 
 static kiln_status open_database(const char *name, int flags, kiln_store *store, kiln_error *err) {
@@ -124,10 +111,11 @@ static kiln_status open_database(const char *name, int flags, kiln_store *store,
 kiln_status kiln_store_open(const kiln_store_place *place, kiln_store_mode mode, kiln_store *out, kiln_error *err) {
     *out = (kiln_store){0};
     if (place->is_default) KILN_TRY(check_private(place, err));
-    struct stat facts;
-    if (mode == KILN_STORE_CREATE && stat(place->path, &facts)) KILN_TRY(create_file(place, err));
-    if (stat(place->path, &facts)) return mode == KILN_STORE_UPDATE && errno == ENOENT ? KILN_OK : system_error(err);
-    if (!S_ISREG(facts.st_mode)) return kiln_fail(err, KILN_UNSUPPORTED, "it is not a file");
+    kiln_file_info info;
+    if (mode == KILN_STORE_CREATE && !kiln_path_info(place->path, &info)) KILN_TRY(create_file(place, err));
+    if (!kiln_path_info(place->path, &info))
+        return mode == KILN_STORE_UPDATE && errno == ENOENT ? KILN_OK : kiln_system_error(err);
+    if (info.kind != KILN_REGULAR_FILE) return kiln_fail(err, KILN_UNSUPPORTED, "it is not a file");
 
     char name[PATH_MAX + 2]; /* SQLite gives meanings to names such as ":memory:" and "file:x" */
     snprintf(name, sizeof name, "%s%s", *place->path == '/' ? "" : "./", place->path);

@@ -5,8 +5,9 @@
 #include "base/module.h"
 #include "device/cpu.h"
 #include "device/registry.h"
+#include "os/system.h"
+#include "os/thread.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,14 +20,14 @@ enum {
 
 struct kiln_device {
     atomic_int references;
-    pthread_mutex_t lock;
+    kiln_mutex lock;
     const kiln_backend *backend;
     kiln_context *context;
     kiln_capabilities capabilities;
 };
 
 static const kiln_backend *lock(kiln_device *device) {
-    pthread_mutex_lock(&device->lock);
+    kiln_mutex_lock(&device->lock);
     return device->backend;
 }
 
@@ -35,7 +36,7 @@ static kiln_status in_context(const kiln_device *device, kiln_status status, con
 }
 
 static kiln_status unlock(kiln_device *device, kiln_status status, const char *action, kiln_error *err) {
-    pthread_mutex_unlock(&device->lock);
+    kiln_mutex_unlock(&device->lock);
     return in_context(device, status, action, err);
 }
 
@@ -51,7 +52,6 @@ static kiln_status open_backend(const kiln_backend *backend, int index, kiln_dev
         return status;
     }
     atomic_init(&device->references, 1);
-    pthread_mutex_init(&device->lock, NULL);
     device->backend = backend;
     *out = device;
     return KILN_OK;
@@ -93,7 +93,6 @@ kiln_device *kiln_device_retain(kiln_device *device) {
 void kiln_device_release(kiln_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
     device->backend->close(device->context);
-    pthread_mutex_destroy(&device->lock);
     free(device);
 }
 
@@ -134,7 +133,7 @@ kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placeme
 void kiln_device_free(kiln_device *device, kiln_range *range) {
     if (range->buffer) {
         lock(device)->buffer_destroy(device->context, range->buffer);
-        pthread_mutex_unlock(&device->lock);
+        kiln_mutex_unlock(&device->lock);
         kiln_memory_unclaim(host_share(device, range->size));
     }
     *range = (kiln_range){0};
@@ -229,7 +228,7 @@ kiln_status kiln_device_load(kiln_device *device, const void *binary, size_t siz
 void kiln_device_unload(kiln_device *device, kiln_kernel *kernel) {
     if (!kernel) return;
     lock(device)->kernel_destroy(device->context, kernel);
-    pthread_mutex_unlock(&device->lock);
+    kiln_mutex_unlock(&device->lock);
 }
 
 /* ---- Recordings ---- */
@@ -286,7 +285,7 @@ kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches,
 void kiln_device_forget(kiln_device *device, kiln_recording *recording) {
     if (!recording) return;
     lock(device)->recording_destroy(device->context, recording);
-    pthread_mutex_unlock(&device->lock);
+    kiln_mutex_unlock(&device->lock);
 }
 
 kiln_status kiln_device_replay(kiln_device *device, kiln_recording *recording, kiln_error *err) {

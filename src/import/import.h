@@ -17,7 +17,7 @@ kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error
 /* A mapped file that tensors may point into. */
 typedef struct kiln_mapping {
     atomic_int references;
-    kiln_file file;
+    kiln_mapped_file file;
 } kiln_mapping;
 
 kiln_status kiln_mapping_open(const char *path, kiln_mapping **out, kiln_error *err);

@@ -9,7 +9,7 @@ enum { SMALLEST_BORROWED = 4096 };
 
 kiln_status kiln_mapping_open(const char *path, kiln_mapping **out, kiln_error *err) {
     *out = NULL;
-    kiln_file file;
+    kiln_mapped_file file;
     KILN_TRY(kiln_file_map(path, &file, err));
     *out = malloc(sizeof **out);
     if (!*out) {

@@ -1,7 +1,7 @@
 /* The operator graph that every importer produces. Operators have ONNX's names and meaning. */
 #pragma once
 
-#include "base/system.h"
+#include "os/system.h"
 #include "tensor/tensor.h"
 
 #define KILN_NO_VALUE (-1)  /* an optional input or output that is left out */

@@ -7,6 +7,7 @@
  * is still computed in f32. "Indices" are i32 or i64. */
 #pragma once
 
+#include "ir/builtins.h"
 #include "ir/graph.h"
 #include "ir/scalar.h"
 #include "ir/view.h"
@@ -108,7 +109,7 @@ typedef struct kiln_call_plan {
     kiln_routine *function;
     uint64_t operations;
     size_t workspace_bytes;
-    const struct kiln_family *kernel; /* in place of the function: one of kernels/cpu/calls.h */
+    kiln_builtin builtin; /* in place of the function */
 } kiln_call_plan;
 
 typedef struct kiln_step {

@@ -92,7 +92,6 @@ static kiln_status create(kiln_model **out, kiln_error *err) {
     if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the model");
     if (!(*out = calloc(1, sizeof **out))) return kiln_out_of_memory(err);
     atomic_init(&(*out)->references, 1);
-    (*out)->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     return KILN_OK;
 }
 
@@ -161,7 +160,6 @@ void kiln_model_release(kiln_model *model) {
     if (!model || atomic_fetch_sub(&model->references, 1) > 1) return;
     kiln_network_free(&model->network);
     kiln_model_release(model->parent);
-    pthread_mutex_destroy(&model->lock);
     free(model->operators.items);
     free(model);
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
-
-#include <pthread.h>
+#include "os/thread.h"
 
 struct kiln_model {
     atomic_int references;
@@ -13,7 +12,7 @@ struct kiln_model {
     size_t *read_until;
     KILN_ARRAY_OF(kiln_operator_use) operators;
     /* The outputs' shapes are worked out when they are first asked for. */
-    pthread_mutex_t lock;
+    kiln_mutex lock;
     bool outputs_inferred;
     kiln_port *outputs;
 };

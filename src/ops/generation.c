@@ -79,7 +79,7 @@ static void lower_one_hot(kiln_builder *b) {
 static uint64_t first_state(kiln_builder *b) {
     static atomic_uint draws;
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    timespec_get(&now, TIME_UTC);
     const union {
         double real;
         uint64_t bits;

@@ -1,5 +1,4 @@
 /* Codes that are packed along the last axis, least significant first, and weights that are stored that way. */
-#include "kernels/cpu/calls.h"
 #include "ops/quantization.h"
 
 #include <inttypes.h>
@@ -164,7 +163,7 @@ static kiln_view multiply_nibbles(kiln_builder *b, kiln_view x, const blocked_we
         kiln_has_input(b, 3) ? kiln_unary(b, KILN_OP_NEG, kiln_mul(b, kiln_cast(b, w->zeros, KILN_F32), scales))
                              : kiln_scalar(b, KILN_F32, 8)};
     const int64_t operations = kiln_size_mul(b, kiln_size_mul(b, m, w->n), 2 * w->k);
-    const kiln_call_plan call = {"nibbles", .operations = (uint64_t)operations, .kernel = &kiln_cpu_matmul_int4};
+    const kiln_call_plan call = {"nibbles", .operations = (uint64_t)operations, .builtin = KILN_BUILTIN_MATMUL_INT4};
     const kiln_view y = kiln_call(b, call, inputs, KILN_COUNT(inputs), KILN_F32, KILN_INTS(m, w->n));
     x.shape[x.rank - 1] = w->n;
     return kiln_cast(b, kiln_reshape(b, y, KILN_SHAPE_OF(x)), x.type);

@@ -1,7 +1,5 @@
 #include "ops/quantization.h"
 
-#include "kernels/cpu/calls.h"
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -111,7 +109,7 @@ static kiln_view ends_of_parts(kiln_builder *b, kiln_view x) {
     for (int i = 0; i < x.rank; i++) order[i] = memory_order[i];
     const int64_t count = kiln_elements(x);
     x = kiln_reshape(b, kiln_permute(b, x, (kiln_ints){x.rank, order}), KILN_INTS(count));
-    const kiln_call_plan call = {"range", .operations = (uint64_t)count, .kernel = &kiln_cpu_range};
+    const kiln_call_plan call = {"range", .operations = (uint64_t)count, .builtin = KILN_BUILTIN_RANGE};
     return kiln_call(b, call, &x, 1, KILN_F32, KILN_INTS(2, kiln_ceil_div(count, KILN_RANGE_PART)));
 }
 

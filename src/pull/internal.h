@@ -1,29 +1,19 @@
 /* What the parts of libkiln_pull share. They see the engine through its public API alone. */
 #pragma once
 
+#include "base/error.h"
+#include "base/math.h"
+#include "os/system.h"
+
 #include <kiln/pull.h>
 #include <sha2.h>
 
-#define PULL_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
-#define PULL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define PULL_TRY(call)                                                                                                 \
-    do {                                                                                                               \
-        const kiln_status outcome = (call);                                                                            \
-        if (outcome) return outcome;                                                                                   \
-    } while (0)
-
 /* ---- support.c. Within the library, `err` is never NULL. ---- */
 
-void pull_set_error(kiln_error *err, kiln_status status, const char *format, ...) PULL_PRINTF(3, 4);
-/* These yield the status. The arguments may include the present message. */
-#define pull_fail(err, status, ...) (pull_set_error(err, status, __VA_ARGS__), (status))
-#define pull_file_error(err, path) pull_fail(err, KILN_IO_ERROR, "\"%s\": %s", path, strerror(errno))
-#define pull_out_of_memory(err) pull_fail(err, KILN_OUT_OF_MEMORY, "out of memory")
+#define pull_file_error(err, path) kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", path, strerror(errno))
 
 /* Fails if the text does not fit. */
-kiln_status pull_format(kiln_path *out, kiln_error *err, const char *format, ...) PULL_PRINTF(3, 4);
-/* A variable of the environment; NULL if it is unset or empty. */
-const char *pull_setting(const char *name);
+kiln_status pull_format(kiln_path *out, kiln_error *err, const char *format, ...) KILN_PRINTF(3, 4);
 bool pull_ends_with(const char *name, const char *ending);
 /* Makes the folders that lead to a file. */
 kiln_status pull_make_parents(const char *path, kiln_error *err);

@@ -43,4 +43,4 @@ static const kiln_known_model models[] = {
      "1a153a22f4509e292a94e67d6f9b85e8deb25b4988682b7e174c65279d8788e3"},
 };
 
-const kiln_known_model *kiln_pull_known(size_t index) { return index < PULL_COUNT(models) ? &models[index] : NULL; }
+const kiln_known_model *kiln_pull_known(size_t index) { return index < KILN_COUNT(models) ? &models[index] : NULL; }

@@ -24,10 +24,10 @@ bool kiln_pull_is_source(const char *text) {
 }
 
 kiln_status pull_safe_name(const char *text, size_t length, kiln_path *out, kiln_error *err) {
-    if (length >= sizeof out->text) return pull_fail(err, KILN_INVALID_FILE, "a file's name is too long");
+    if (length >= sizeof out->text) return kiln_fail(err, KILN_INVALID_FILE, "a file's name is too long");
     for (size_t i = 0; i < length; i++)
         if (iscntrl((unsigned char)text[i]))
-            return pull_fail(err, KILN_INVALID_FILE, "a file's name has a control character");
+            return kiln_fail(err, KILN_INVALID_FILE, "a file's name has a control character");
     size_t used = 0;
     bool leaves = length && *text == '/';
     for (size_t start = 0, end = 0; start < length; start = ++end) {
@@ -41,14 +41,14 @@ kiln_status pull_safe_name(const char *text, size_t length, kiln_path *out, kiln
     }
     out->text[used] = 0;
     if (used && !leaves) return KILN_OK;
-    return pull_fail(err, KILN_INVALID_FILE, "\"%.*s\" is not a file within the model's folder", (int)length, text);
+    return kiln_fail(err, KILN_INVALID_FILE, "\"%.*s\" is not a file within the model's folder", (int)length, text);
 }
 
 /* Percent-encodes all but the unreserved characters and those of `keep`. */
 static kiln_status escape(const char *text, size_t length, const char *keep, kiln_path *out, kiln_error *err) {
     size_t used = 0;
     for (size_t i = 0; i < length; i++) {
-        if (used + 4 > sizeof out->text) return pull_fail(err, KILN_INVALID_ARGUMENT, "an address is too long");
+        if (used + 4 > sizeof out->text) return kiln_fail(err, KILN_INVALID_ARGUMENT, "an address is too long");
         const unsigned char c = text[i];
         const bool plain = c < 128 && (isalnum(c) || strchr("-._~", c) || strchr(keep, c));
         used += (size_t)snprintf(out->text + used, 4, plain ? "%c" : "%%%02X", c);
@@ -72,13 +72,13 @@ static size_t unescape(const char *text, const char *end, char *out) {
 kiln_status pull_source_address(const pull_source *source, const char *name, kiln_path *out, kiln_error *err) {
     if (!strcmp(name, source->name.text)) return pull_format(out, err, "%s", source->address.text);
     kiln_path escaped;
-    PULL_TRY(escape(name, strlen(name), "/", &escaped, err));
+    KILN_TRY(escape(name, strlen(name), "/", &escaped, err));
     return pull_format(out, err, "%s%s%s", source->base.text, escaped.text, source->query.text);
 }
 
 /* It ends with a slash, so that no other host's address begins with it. */
 static kiln_status hub_address(kiln_path *out, kiln_error *err) {
-    const char *hub = pull_setting("HF_ENDPOINT");
+    const char *hub = kiln_setting("HF_ENDPOINT");
     if (!hub) hub = "https://huggingface.co";
     return pull_format(out, err, "%s%s", hub, hub[strlen(hub) - 1] == '/' ? "" : "/");
 }
@@ -87,22 +87,22 @@ static kiln_status expand_hub(const char *path, const char *hub, kiln_path *out,
     const char *owner_end = strchr(path, '/');
     const char *file = owner_end ? strchr(owner_end + 1, '/') : NULL;
     if (!file || owner_end == path || file == owner_end + 1)
-        return pull_fail(err, KILN_INVALID_ARGUMENT, "the form is hf://OWNER/REPOSITORY[@REVISION]/FILE");
-    if (!is_web(hub)) return pull_fail(err, KILN_INVALID_ARGUMENT, "HF_ENDPOINT must begin with https://");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "the form is hf://OWNER/REPOSITORY[@REVISION]/FILE");
+    if (!is_web(hub)) return kiln_fail(err, KILN_INVALID_ARGUMENT, "HF_ENDPOINT must begin with https://");
     const char *at = memchr(owner_end, '@', (size_t)(file - owner_end));
     kiln_path repository, revision = {"main"}, rest;
-    PULL_TRY(escape(path, (size_t)((at ? at : file) - path), "/", &repository, err));
-    if (at) PULL_TRY(escape(at + 1, (size_t)(file - at - 1), "%", &revision, err));
-    PULL_TRY(escape(file, strlen(file), "/", &rest, err));
+    KILN_TRY(escape(path, (size_t)((at ? at : file) - path), "/", &repository, err));
+    if (at) KILN_TRY(escape(at + 1, (size_t)(file - at - 1), "%", &revision, err));
+    KILN_TRY(escape(file, strlen(file), "/", &rest, err));
     return pull_format(out, err, "%s%s/resolve/%s%s", hub, repository.text, revision.text, rest.text);
 }
 
 static kiln_status split_address(pull_source *source, kiln_error *err) {
     const char *address = source->address.text, *host = strstr(address, "//") + 2;
     const char *end = host + strcspn(host, "?"), *slash = memrchr(host, '/', (size_t)(end - host));
-    if (!slash || slash + 1 == end) return pull_fail(err, KILN_INVALID_ARGUMENT, "the address names no file");
-    PULL_TRY(pull_format(&source->base, err, "%.*s", (int)(slash + 1 - address), address));
-    PULL_TRY(pull_format(&source->query, err, "%s", end));
+    if (!slash || slash + 1 == end) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the address names no file");
+    KILN_TRY(pull_format(&source->base, err, "%.*s", (int)(slash + 1 - address), address));
+    KILN_TRY(pull_format(&source->query, err, "%s", end));
     kiln_path path;
     const size_t length = unescape(slash, end, path.text);
     const char *name = (const char *)memrchr(path.text, '/', length) + 1; /* object stores escape their slashes */
@@ -121,20 +121,20 @@ static void make_key(pull_source *source, const char *identity) {
 
 kiln_status pull_source_parse(const char *text, pull_source *out, kiln_error *err) {
     kiln_path hub, pins;
-    PULL_TRY(hub_address(&hub, err));
+    KILN_TRY(hub_address(&hub, err));
     out->known = find_known(text);
     if (out->known) text = out->known->address;
     if (starts_with(text, "hf://")) {
-        PULL_TRY(expand_hub(text + strlen("hf://"), hub.text, &out->address, err));
+        KILN_TRY(expand_hub(text + strlen("hf://"), hub.text, &out->address, err));
     } else if (is_web(text)) {
-        PULL_TRY(escape(text, strcspn(text, "#"), "%/:?[]@!$&'()*+,;=", &out->address, err));
+        KILN_TRY(escape(text, strcspn(text, "#"), "%/:?[]@!$&'()*+,;=", &out->address, err));
     } else {
-        return pull_fail(err, KILN_INVALID_ARGUMENT,
+        return kiln_fail(err, KILN_INVALID_ARGUMENT,
                          "it is neither an https:// or hf:// address nor a name that `kiln pull --list` shows");
     }
-    PULL_TRY(split_address(out, err));
+    KILN_TRY(split_address(out, err));
     out->on_hub = is_web(hub.text) && starts_with(out->address.text, hub.text);
-    if (out->known) PULL_TRY(pull_format(&pins, err, "%s %s", text, out->known->sha256));
+    if (out->known) KILN_TRY(pull_format(&pins, err, "%s %s", text, out->known->sha256));
     make_key(out, out->known ? pins.text : text);
     return KILN_OK;
 }

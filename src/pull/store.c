@@ -23,12 +23,12 @@ typedef struct pull {
 } pull;
 
 static kiln_status find_store(const char *chosen, kiln_path *out, kiln_error *err) {
-    const char *data = pull_setting("XDG_DATA_HOME"), *home = pull_setting("HOME");
-    if (!chosen || !*chosen) chosen = pull_setting("KILN_MODELS");
+    const char *data = kiln_setting("XDG_DATA_HOME"), *home = kiln_setting("HOME");
+    if (!chosen || !*chosen) chosen = kiln_setting("KILN_MODELS");
     if (chosen) return pull_format(out, err, "%s", chosen);
     if (data && *data == '/') return pull_format(out, err, "%s/kiln/models", data);
     if (home) return pull_format(out, err, "%s/.local/share/kiln/models", home);
-    return pull_fail(err, KILN_IO_ERROR, "there is no folder for models; set KILN_MODELS or HOME");
+    return kiln_fail(err, KILN_IO_ERROR, "there is no folder for models; set KILN_MODELS or HOME");
 }
 
 static kiln_status verify(const char *path, const char *expected, kiln_error *err) {
@@ -36,7 +36,7 @@ static kiln_status verify(const char *path, const char *expected, kiln_error *er
     if (!expected) return KILN_OK;
     if (!SHA256File(path, actual)) return pull_file_error(err, path);
     if (!strcasecmp(actual, expected)) return KILN_OK;
-    return pull_fail(err, KILN_INVALID_FILE, "its SHA-256 is %s, and not %s", actual, expected);
+    return kiln_fail(err, KILN_INVALID_FILE, "its SHA-256 is %s, and not %s", actual, expected);
 }
 
 static int compare_names(const void *a, const void *b) { return strcmp(a, b); }
@@ -46,22 +46,22 @@ static kiln_status fetch(pull *p, const char *name, const char *sha256, kiln_err
     char *copy = strdup(name), digest[DIGITS + 1];
     if (!copy || !tsearch(copy, &p->fetched, compare_names)) {
         free(copy);
-        return pull_out_of_memory(err);
+        return kiln_out_of_memory(err);
     }
     pull_file file = {name, .on_hub = p->source.on_hub};
-    PULL_TRY(pull_source_address(&p->source, name, &file.address, err));
-    PULL_TRY(pull_format(&file.path, err, "%s/%s", p->files.text, name));
-    PULL_TRY(
+    KILN_TRY(pull_source_address(&p->source, name, &file.address, err));
+    KILN_TRY(pull_format(&file.path, err, "%s/%s", p->files.text, name));
+    KILN_TRY(
         pull_format(&file.note, err, "%s/%s", p->draft.text, SHA256Data((const uint8_t *)name, strlen(name), digest)));
     kiln_status status = pull_transfer(&file, &p->options, err);
     if (!status) status = verify(file.path.text, sha256, err);
     const bool is_main = !strcmp(name, p->source.name.text);
-    return !status || is_main ? status : pull_fail(err, status, "its weights, \"%s\": %s", name, err->message);
+    return !status || is_main ? status : kiln_fail(err, status, "its weights, \"%s\": %s", name, err->message);
 }
 
 static kiln_status fetch_weights(void *user, const char *location, size_t length, kiln_error *err) {
     kiln_path name;
-    PULL_TRY(pull_safe_name(location, length, &name, err));
+    KILN_TRY(pull_safe_name(location, length, &name, err));
     return fetch(user, name.text, NULL, err);
 }
 
@@ -91,17 +91,17 @@ static kiln_status assemble(pull *p, kiln_error *err) {
     const kiln_known_model *known = p->source.known;
     const char *name = p->source.name.text;
     kiln_path path, weights;
-    PULL_TRY(pull_format(&path, err, "%s/%s", p->files.text, name));
-    PULL_TRY(fetch(p, name, known ? known->sha256 : p->options.sha256, err));
-    if (known) PULL_TRY(verify(path.text, p->options.sha256, err));
+    KILN_TRY(pull_format(&path, err, "%s/%s", p->files.text, name));
+    KILN_TRY(fetch(p, name, known ? known->sha256 : p->options.sha256, err));
+    if (known) KILN_TRY(verify(path.text, p->options.sha256, err));
     if (pull_ends_with(name, ".param")) {
-        PULL_TRY(pull_format(&weights, err, "%.*s.bin", (int)(strrchr(name, '.') - name), name));
-        PULL_TRY(fetch(p, weights.text, known ? known->weights_sha256 : NULL, err));
+        KILN_TRY(pull_format(&weights, err, "%.*s.bin", (int)(strrchr(name, '.') - name), name));
+        KILN_TRY(fetch(p, weights.text, known ? known->weights_sha256 : NULL, err));
     } else if (pull_ends_with(name, ".mnn")) {
-        PULL_TRY(pull_format(&weights, err, "%s.weight", name));
-        if (has_weight_file(path.text)) PULL_TRY(fetch(p, weights.text, NULL, err));
+        KILN_TRY(pull_format(&weights, err, "%s.weight", name));
+        if (has_weight_file(path.text)) KILN_TRY(fetch(p, weights.text, NULL, err));
     } else {
-        PULL_TRY(pull_visit_weights(path.text, fetch_weights, p, err));
+        KILN_TRY(pull_visit_weights(path.text, fetch_weights, p, err));
     }
     return check_model(path.text, err);
 }
@@ -113,7 +113,7 @@ static int remove_entry(const char *path, const struct stat *file, int kind, str
 
 static kiln_status download(pull *p, kiln_error *err) {
     if (rmdir(p->folder.text) && errno == ENOTEMPTY)
-        return pull_fail(err, KILN_IO_ERROR, "\"%s\" has lost the model's main file; remove that folder",
+        return kiln_fail(err, KILN_IO_ERROR, "\"%s\" has lost the model's main file; remove that folder",
                          p->folder.text);
     kiln_status status = assemble(p, err);
     if (!status && rename(p->files.text, p->folder.text)) status = pull_file_error(err, p->folder.text);
@@ -127,15 +127,15 @@ static bool is_stored(const pull *p) { return !access(p->model.text, F_OK); }
 static kiln_status verify_stored(const pull *p, kiln_error *err) {
     const kiln_status status = verify(p->model.text, p->options.sha256, err);
     if (!status) return KILN_OK;
-    return pull_fail(err, status, "it is stored in \"%s\", but %s; remove that folder to pull it again", p->folder.text,
+    return kiln_fail(err, status, "it is stored in \"%s\", but %s; remove that folder to pull it again", p->folder.text,
                      err->message);
 }
 
 /* The lock's file stays: removing it would let two processes hold locks on different files of that name. */
 static kiln_status download_in_turn(pull *p, kiln_error *err) {
     kiln_path path;
-    PULL_TRY(pull_format(&path, err, "%s.lock", p->draft.text));
-    PULL_TRY(pull_make_parents(path.text, err));
+    KILN_TRY(pull_format(&path, err, "%s.lock", p->draft.text));
+    KILN_TRY(pull_make_parents(path.text, err));
     const int lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (lock < 0) return pull_file_error(err, path.text);
     kiln_status status = KILN_OK;
@@ -151,14 +151,14 @@ static kiln_status download_in_turn(pull *p, kiln_error *err) {
 static kiln_status obtain(pull *p, const char *source, kiln_error *err) {
     const char *sha256 = p->options.sha256;
     if (sha256 && (strspn(sha256, "0123456789abcdefABCDEF") != DIGITS || sha256[DIGITS]))
-        return pull_fail(err, KILN_INVALID_ARGUMENT, "a SHA-256 is 64 hexadecimal digits, not \"%s\"", sha256);
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "a SHA-256 is 64 hexadecimal digits, not \"%s\"", sha256);
     kiln_path store;
-    PULL_TRY(pull_source_parse(source, &p->source, err));
-    PULL_TRY(find_store(p->options.folder, &store, err));
-    PULL_TRY(pull_format(&p->folder, err, "%s/%s", store.text, p->source.key));
-    PULL_TRY(pull_format(&p->model, err, "%s/%s", p->folder.text, p->source.name.text));
-    PULL_TRY(pull_format(&p->draft, err, "%s/.partial/%s", store.text, p->source.key));
-    PULL_TRY(pull_format(&p->files, err, "%s/files", p->draft.text));
+    KILN_TRY(pull_source_parse(source, &p->source, err));
+    KILN_TRY(find_store(p->options.folder, &store, err));
+    KILN_TRY(pull_format(&p->folder, err, "%s/%s", store.text, p->source.key));
+    KILN_TRY(pull_format(&p->model, err, "%s/%s", p->folder.text, p->source.name.text));
+    KILN_TRY(pull_format(&p->draft, err, "%s/.partial/%s", store.text, p->source.key));
+    KILN_TRY(pull_format(&p->files, err, "%s/files", p->draft.text));
     return is_stored(p) ? verify_stored(p, err) : download_in_turn(p, err);
 }
 
@@ -167,7 +167,7 @@ static kiln_status name_source(const char *source, kiln_status status, kiln_erro
     const char *scheme = strstr(source, "://"), *host = scheme ? scheme + 3 : source;
     const char *at = memrchr(host, '@', strcspn(host, "/")), *rest = at ? at + 1 : host;
     const size_t length = strcspn(rest, "?");
-    return pull_fail(err, status, "pulling \"%.*s%.*s\": %s", (int)(host - source), source,
+    return kiln_fail(err, status, "pulling \"%.*s%.*s\": %s", (int)(host - source), source,
                      length < 500 ? (int)length : 500, rest, err->message);
 }
 
@@ -176,9 +176,9 @@ kiln_status kiln_pull(const char *source, const kiln_pull_options *options, kiln
     if (!err) err = &unwanted;
     if (out) *out->text = 0;
     if (!source || !out)
-        return pull_fail(err, KILN_INVALID_ARGUMENT, "kiln_pull() needs a source and a place for the path");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "kiln_pull() needs a source and a place for the path");
     pull *p = calloc(1, sizeof *p);
-    if (!p) return pull_out_of_memory(err);
+    if (!p) return kiln_out_of_memory(err);
     if (options) p->options = *options;
     const kiln_status status = obtain(p, source, err);
     if (!status) *out = p->model;

@@ -11,26 +11,12 @@
 
 enum { TICK_MS = 50 };
 
-void pull_set_error(kiln_error *err, kiln_status status, const char *format, ...) {
-    kiln_error fresh = {.status = status};
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(fresh.message, sizeof fresh.message, format, arguments);
-    va_end(arguments);
-    *err = fresh;
-}
-
 kiln_status pull_format(kiln_path *out, kiln_error *err, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     const size_t length = (size_t)vsnprintf(out->text, sizeof out->text, format, arguments);
     va_end(arguments);
-    return length < sizeof out->text ? KILN_OK : pull_fail(err, KILN_INVALID_ARGUMENT, "a path or address is too long");
-}
-
-const char *pull_setting(const char *name) {
-    const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+    return length < sizeof out->text ? KILN_OK : kiln_fail(err, KILN_INVALID_ARGUMENT, "a path or address is too long");
 }
 
 bool pull_ends_with(const char *name, const char *ending) {
@@ -41,7 +27,7 @@ bool pull_ends_with(const char *name, const char *ending) {
 kiln_status pull_make_parents(const char *path, kiln_error *err) {
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         kiln_path folder;
-        PULL_TRY(pull_format(&folder, err, "%.*s", (int)(slash - path), path));
+        KILN_TRY(pull_format(&folder, err, "%.*s", (int)(slash - path), path));
         if (mkdir(folder.text, 0777) && errno != EEXIST) return pull_file_error(err, folder.text);
     }
     return KILN_OK;
@@ -54,7 +40,7 @@ bool pull_report(const kiln_pull_options *options, const char *file, uint64_t by
 kiln_status pull_pause(const kiln_pull_options *options, const char *file, uint64_t bytes, long milliseconds,
                        kiln_error *err) {
     for (; milliseconds > 0; milliseconds -= TICK_MS) {
-        if (!pull_report(options, file, bytes, 0)) return pull_fail(err, KILN_CANCELLED, "cancelled");
+        if (!pull_report(options, file, bytes, 0)) return kiln_fail(err, KILN_CANCELLED, "cancelled");
         nanosleep(&(struct timespec){.tv_nsec = TICK_MS * 1000000L}, NULL);
     }
     return KILN_OK;

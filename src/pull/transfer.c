@@ -1,4 +1,5 @@
 /* One file over HTTP, with retries that resume. */
+#include "os/thread.h"
 #include "pull/internal.h"
 
 #define CURL_DISABLE_DEPRECATION /* the newer names for limiting protocols need libcurl 7.85 */
@@ -7,7 +8,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -167,9 +167,9 @@ static bool add_header(attempt *a, const char *name, const char *value) {
 /* libcurl reads the proxy variables itself, and drops an Authorization header at a redirect to another host. */
 static CURLcode perform(attempt *a) {
     const transfer *t = a->transfer;
-    const char *address = t->file->address.text, *token = t->file->on_hub ? pull_setting("HF_TOKEN") : NULL;
-    const char *bundle = pull_setting(pull_setting("CURL_CA_BUNDLE") ? "CURL_CA_BUNDLE" : "SSL_CERT_FILE");
-    const char *certificates = pull_setting("SSL_CERT_DIR");
+    const char *address = t->file->address.text, *token = t->file->on_hub ? kiln_setting("HF_TOKEN") : NULL;
+    const char *bundle = kiln_setting(kiln_setting("CURL_CA_BUNDLE") ? "CURL_CA_BUNDLE" : "SSL_CERT_FILE");
+    const char *certificates = kiln_setting("SSL_CERT_DIR");
     const long protocols = strncasecmp(address, "http:", 5) ? CURLPROTO_HTTPS : CURLPROTO_HTTPS | CURLPROTO_HTTP;
     char range[32], agent[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", a->from);
@@ -217,7 +217,7 @@ static bool is_passing_fault(CURLcode code) {
                                        CURLE_RECV_ERROR,
                                        CURLE_HTTP2,
                                        CURLE_HTTP2_STREAM};
-    for (size_t i = 0; i < PULL_COUNT(passing); i++)
+    for (size_t i = 0; i < KILN_COUNT(passing); i++)
         if (code == passing[i]) return true;
     return false;
 }
@@ -226,7 +226,7 @@ static kiln_status refuse_reply(attempt *a, long reply, kiln_error *err) {
     a->may_pass = reply == 408 || reply == 429 || reply >= 500;
     curl.easy_getinfo(a->handle, CURLINFO_RETRY_AFTER, &a->retry_after);
     const bool wants_token = a->transfer->file->on_hub && (reply == 401 || reply == 403);
-    return pull_fail(err, KILN_IO_ERROR, "the server answered HTTP %ld%s", reply,
+    return kiln_fail(err, KILN_IO_ERROR, "the server answered HTTP %ld%s", reply,
                      wants_token    ? "; a private or gated model needs HF_TOKEN, from an account that has access"
                      : reply == 404 ? ": it has no such file"
                                     : "");
@@ -234,19 +234,19 @@ static kiln_status refuse_reply(attempt *a, long reply, kiln_error *err) {
 
 static kiln_status judge(attempt *a, CURLcode code, kiln_error *err) {
     transfer *t = a->transfer;
-    if (code == CURLE_OUT_OF_MEMORY) return pull_out_of_memory(err);
-    if (code == CURLE_ABORTED_BY_CALLBACK) return pull_fail(err, KILN_CANCELLED, "cancelled");
+    if (code == CURLE_OUT_OF_MEMORY) return kiln_out_of_memory(err);
+    if (code == CURLE_ABORTED_BY_CALLBACK) return kiln_fail(err, KILN_CANCELLED, "cancelled");
     if (!code && !a->began) begin_body(a); /* which is empty */
-    if (a->file_error) return pull_fail(err, KILN_IO_ERROR, "\"%s\": %s", t->file->path.text, strerror(a->file_error));
+    if (a->file_error) return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", t->file->path.text, strerror(a->file_error));
     const long reply = reply_code(a);
     if (a->mismatched || (reply == 416 && a->from)) {
         a->may_pass = start_afresh(t, &(version){0});
-        return pull_fail(err, KILN_IO_ERROR, "the file changed on the server");
+        return kiln_fail(err, KILN_IO_ERROR, "the file changed on the server");
     }
     if (!a->began && (!code || code == CURLE_WRITE_ERROR)) return refuse_reply(a, reply, err);
     a->may_pass = !code || is_passing_fault(code);
-    if (code) return pull_fail(err, KILN_IO_ERROR, "%s", *a->cause ? a->cause : curl.easy_strerror(code));
-    if (t->bytes < a->reply.total) return pull_fail(err, KILN_IO_ERROR, "the server sent only a part of the file");
+    if (code) return kiln_fail(err, KILN_IO_ERROR, "%s", *a->cause ? a->cause : curl.easy_strerror(code));
+    if (t->bytes < a->reply.total) return kiln_fail(err, KILN_IO_ERROR, "the server sent only a part of the file");
     return KILN_OK;
 }
 
@@ -265,7 +265,7 @@ static kiln_status keep_trying(transfer *t, kiln_error *err) {
         if (failures >= attempts) return status;
         const long asked = 1000 * (long)(a.retry_after < LONGEST_PAUSE_S ? a.retry_after : LONGEST_PAUSE_S);
         const long pause = (long)FIRST_PAUSE_MS << (failures < 8 ? failures - 1 : 7);
-        PULL_TRY(pull_pause(t->options, t->file->name, t->bytes, asked > pause ? asked : pause, err));
+        KILN_TRY(pull_pause(t->options, t->file->name, t->bytes, asked > pause ? asked : pause, err));
     }
 }
 
@@ -274,18 +274,18 @@ static kiln_status complete(transfer *t, kiln_error *err) {
     if (size < 0 || read(t->note, t->held.text, sizeof t->held.text - 1) < 0)
         return pull_file_error(err, t->file->path.text);
     t->bytes = (uint64_t)size;
-    PULL_TRY(keep_trying(t, err));
+    KILN_TRY(keep_trying(t, err));
     if (ftruncate(t->data, (off_t)t->bytes) || fsync(t->data)) return pull_file_error(err, t->file->path.text);
-    if (!pull_report(t->options, t->file->name, t->bytes, t->bytes)) return pull_fail(err, KILN_CANCELLED, "cancelled");
+    if (!pull_report(t->options, t->file->name, t->bytes, t->bytes)) return kiln_fail(err, KILN_CANCELLED, "cancelled");
     return KILN_OK;
 }
 
 kiln_status pull_transfer(const pull_file *file, const kiln_pull_options *options, kiln_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_curl);
+    static kiln_once once;
+    kiln_call_once(&once, load_curl);
     if (!curl.ready)
-        return pull_fail(err, KILN_UNAVAILABLE, "downloads need libcurl.so.4; install libcurl4, or libcurl");
-    PULL_TRY(pull_make_parents(file->path.text, err));
+        return kiln_fail(err, KILN_UNAVAILABLE, "downloads need libcurl.so.4; install libcurl4, or libcurl");
+    KILN_TRY(pull_make_parents(file->path.text, err));
     transfer t = {file, options, .data = open(file->path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666)};
     if (t.data < 0) return pull_file_error(err, file->path.text);
     t.note = open(file->note.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);

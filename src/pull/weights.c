@@ -78,15 +78,15 @@ static span location_of(span tensor) {
 }
 
 static kiln_status walk(span from, message kind, int depth, pull_visitor *visit, void *user, kiln_error *err) {
-    if (depth > MAX_DEPTH) return pull_fail(err, KILN_INVALID_FILE, "the model's graphs are nested too deeply");
+    if (depth > MAX_DEPTH) return kiln_fail(err, KILN_INVALID_FILE, "the model's graphs are nested too deeply");
     if (kind == TENSOR) {
         const span location = location_of(from);
         return location.size ? visit(user, location.at, location.size, err) : KILN_OK;
     }
     for (field f; read_field(&from, &f);)
-        for (const struct link *link = links; link < links + PULL_COUNT(links); link++)
+        for (const struct link *link = links; link < links + KILN_COUNT(links); link++)
             if (link->from == kind && link->field == f.number)
-                PULL_TRY(walk(f.bytes, link->to, depth + 1, visit, user, err));
+                KILN_TRY(walk(f.bytes, link->to, depth + 1, visit, user, err));
     return KILN_OK;
 }
 

@@ -147,15 +147,15 @@ static void *run_in_background(void *argument) {
 
 kiln_status kiln_session_start(kiln_session *session, kiln_error *err) {
     KILN_TRY(begin_run(session, err));
-    const int code = pthread_create(&session->background.thread, NULL, run_in_background, session);
-    if (code) return kiln_fail(err, KILN_OUT_OF_MEMORY, "starting a thread: %s", strerror(code));
+    if (!kiln_thread_start(&session->background.thread, run_in_background, session))
+        return kiln_fail(err, KILN_OUT_OF_MEMORY, "starting a thread: %s", strerror(errno));
     session->background.started = true;
     return KILN_OK;
 }
 
 kiln_status kiln_session_wait(kiln_session *session, kiln_error *err) {
     if (!session || !session->background.started) return kiln_fail(err, KILN_NOT_READY, "no run was started");
-    pthread_join(session->background.thread, NULL);
+    kiln_thread_join(&session->background.thread);
     session->background.started = false;
     if (session->background.status && err) *err = session->background.error;
     return session->background.status;

@@ -41,7 +41,7 @@ struct kiln_session {
     } bound;
     struct {
         bool started;
-        pthread_t thread;
+        kiln_thread thread;
         kiln_status status;
         kiln_error error;
     } background;

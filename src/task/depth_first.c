@@ -1,9 +1,9 @@
 #include "task/depth_first.h"
 
 #include "base/math.h"
-#include "base/system.h"
 #include "kernels/cpu/gemm/patches.h"
 #include "kernels/cpu/launch.h"
+#include "os/system.h"
 #include "task/internal.h"
 
 #include <math.h>

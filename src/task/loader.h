@@ -28,7 +28,8 @@ typedef struct kiln_constant_block {
     const void *data;
     size_t bytes;
     kiln_hash identity;
-    const kiln_file *file; /* that `data` lies in, if any: it is then evicted once copied, and may be misaligned */
+    const kiln_mapped_file
+        *file; /* that `data` lies in, if any: it is then evicted once copied, and may be misaligned */
 } kiln_constant_block;
 
 /* A step with its kernel. The caller fills in the first three fields, and zeroes the rest. */

@@ -22,7 +22,7 @@ struct kiln_tensor {
     void *data;   /* of a dense array in the host's memory; else NULL */
     /* Set if `data` lies in a mapped file. Floats of two or more axes may be misaligned there: see kiln_is_aligned().
      */
-    const kiln_file *file;
+    const kiln_mapped_file *file;
     kiln_tensor **items; /* of a sequence */
     kiln_hash identity;  /* stands for the contents of a tensor that is used as a constant */
     bool is_constant;    /* a plan's result that is the same on every run */

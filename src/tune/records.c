@@ -1,13 +1,11 @@
 #include "tune/records.h"
 
 #include "base/math.h"
+#include "os/system.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static kiln_candidate_string kernel_of(const kiln_cache_entry *entry) {
     kiln_candidate_string kernel;
@@ -30,9 +28,8 @@ static uint64_t process_token(void) {
 }
 
 static bool is_under_way(const kiln_cache_entry *attempt) {
-    if (attempt->detail == getpid()) return attempt->key.high == process_token();
-    return attempt->detail > 0 && attempt->detail <= INT32_MAX &&
-           (kill((pid_t)attempt->detail, 0) == 0 || errno == EPERM);
+    if (attempt->detail == kiln_process_id()) return attempt->key.high == process_token();
+    return kiln_process_exists(attempt->detail);
 }
 
 static bool take_fault(void *user, const kiln_cache_entry *entry) {
@@ -167,9 +164,9 @@ void kiln_faults_add_wrong(kiln_records *records, const kiln_step *step, const k
 }
 
 kiln_hash kiln_attempt_begin(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate) {
-    const kiln_hash key = {kiln_hash_unique().low + (uint64_t)getpid(), process_token()};
+    const kiln_hash key = {kiln_hash_unique().low + (uint64_t)kiln_process_id(), process_token()};
     store_fault(records, step, candidate,
-                (kiln_cache_entry){.key = key, .kind = KILN_CACHE_ATTEMPT, .detail = getpid()});
+                (kiln_cache_entry){.key = key, .kind = KILN_CACHE_ATTEMPT, .detail = kiln_process_id()});
     return key;
 }
 

@@ -19,16 +19,16 @@ static void find_distances(const kiln_pixels *p, uint8_t *distances) {
             const int64_t x = i % width, passed = i - direction * width;
             int64_t nearest = x - direction >= 0 && x - direction < width ? distances[i - direction] : FAR;
             for (int64_t dx = -(x > 0); passed >= 0 && passed < count && dx <= (x + 1 < width); dx++)
-                nearest = up_min(nearest, distances[passed + dx]);
-            distances[i] = (uint8_t)up_min(distances[i], nearest + 1);
+                nearest = kiln_min(nearest, distances[passed + dx]);
+            distances[i] = (uint8_t)kiln_min(distances[i], nearest + 1);
         }
     }
 }
 
 static void take_nearer_colours(const kiln_pixels *p, const uint8_t *distances, int64_t x, int64_t y) {
     int sums[3] = {0}, count = 0;
-    for (int64_t v = up_max(y - 1, 0); v <= up_min(y + 1, p->height - 1); v++) {
-        for (int64_t u = up_max(x - 1, 0); u <= up_min(x + 1, p->width - 1); u++) {
+    for (int64_t v = kiln_max(y - 1, 0); v <= kiln_min(y + 1, p->height - 1); v++) {
+        for (int64_t u = kiln_max(x - 1, 0); u <= kiln_min(x + 1, p->width - 1); u++) {
             if (distances[v * p->width + u] >= distances[y * p->width + x]) continue;
             for (int c = 0; c < up_colours(p); c++) sums[c] += up_get(up_row(p, v), u * p->channels + c, p->type);
             count++;
@@ -41,7 +41,7 @@ static void take_nearer_colours(const kiln_pixels *p, const uint8_t *distances, 
 kiln_status up_bleed(const kiln_pixels *picture, kiln_error *err) {
     const size_t count = (size_t)(picture->width * picture->height);
     uint8_t *distances = calloc(count, 1);
-    if (!distances) return up_out_of_memory(err);
+    if (!distances) return kiln_out_of_memory(err);
     find_distances(picture, distances);
     for (int distance = 1; distance <= BLEED_DISTANCE; distance++) {
         for (const uint8_t *at = distances; (at = memchr(at, distance, count - (size_t)(at - distances))); at++)

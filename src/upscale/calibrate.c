@@ -29,8 +29,8 @@ static response measure(const kiln_pixels *output) {
 }
 
 static int64_t test_size(const kiln_picture_geometry *g, int axis) {
-    const int64_t lacking = up_max(TEST_SIZE + g->crop[axis] / g->scale - g->minimum[axis], 0);
-    return g->minimum[axis] + (g->multiple ? up_round_up(lacking, g->multiple) : 0);
+    const int64_t lacking = kiln_max(TEST_SIZE + g->crop[axis] / g->scale - g->minimum[axis], 0);
+    return g->minimum[axis] + (g->multiple ? kiln_round_up(lacking, g->multiple) : 0);
 }
 
 static kiln_status run_test(const kiln_picture_geometry *g, kiln_session *session, response *out, kiln_error *err) {
@@ -75,21 +75,21 @@ kiln_status up_calibrate(const kiln_upscaler *u, const kiln_model *model, kiln_p
     const kiln_type type = kiln_model_input(model, 0)->type;
     *conversion = (kiln_pixel_conversion){.white = type == KILN_U8 ? UINT8_MAX : type == KILN_U16 ? UINT16_MAX : 1};
     response first, second;
-    UP_TRY(respond(u, model, conversion->white, &first, err));
+    KILN_TRY(respond(u, model, conversion->white, &first, err));
     if (first.from_input < follows) return KILN_OK;
     if (first.from_zero < is_nothing) {
         conversion->add_input = true;
         return KILN_OK;
     }
-    UP_TRY(respond(u, model, UINT8_MAX, &second, err));
+    KILN_TRY(respond(u, model, UINT8_MAX, &second, err));
     if (second.from_input < follows) {
         conversion->white = UINT8_MAX;
     } else if (first.from_zero > is_no_picture) {
-        return up_fail(err, KILN_UNSUPPORTED,
-                       "the model's output is not a picture: for grays between 0 and 1 it gives values near %.3g",
-                       first.from_zero);
+        return kiln_fail(err, KILN_UNSUPPORTED,
+                         "the model's output is not a picture: for grays between 0 and 1 it gives values near %.3g",
+                         first.from_zero);
     } else if (isfinite(first.from_zero)) {
-        up_log(&u->options.session.logger, KILN_LOG_WARNING, "this model changes colours, which upscalers do not");
+        kiln_log(&u->options.session.logger, KILN_LOG_WARNING, "this model changes colours, which upscalers do not");
     }
     return KILN_OK;
 }

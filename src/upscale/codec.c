@@ -37,7 +37,7 @@ static const struct signature {
 };
 
 const char *up_format_of(const uint8_t *bytes, size_t size) {
-    for (const struct signature *s = signatures; s < signatures + UP_COUNT(signatures); s++)
+    for (const struct signature *s = signatures; s < signatures + KILN_COUNT(signatures); s++)
         if (size >= s->offset + s->length && !memcmp(bytes + s->offset, s->bytes, s->length)) return s->format;
     return size >= 10 && !memcmp(bytes, "BM", 2) && !memcmp(bytes + 6, "\0\0\0", 4) ? "BMP" : NULL;
 }
@@ -49,7 +49,7 @@ static bool is_spelled(const char *text, const char *lower_case) {
 }
 
 const up_codec *up_codec_for(const char *ending) {
-    for (size_t i = 0; i < UP_COUNT(codecs); i++)
+    for (size_t i = 0; i < KILN_COUNT(codecs); i++)
         for (const char *const *known = codecs[i]->endings; *known; known++)
             if (is_spelled(ending, *known)) return codecs[i];
     return NULL;
@@ -60,7 +60,7 @@ static kiln_status stand_upright(up_picture *picture, kiln_error *err) {
     static const int turns[] = {[2] = X, X | Y, Y, T, T | Y, T | X | Y, T | X};
     if (picture->orientation < 2 || picture->orientation > 8) return KILN_OK;
     kiln_pixels room = picture->pixels;
-    UP_TRY(up_allocate(&room, err));
+    KILN_TRY(up_allocate(&room, err));
     room = up_copy_turned(&picture->pixels, turns[picture->orientation], room.data);
     free(picture->pixels.data);
     picture->pixels = room;
@@ -69,13 +69,13 @@ static kiln_status stand_upright(up_picture *picture, kiln_error *err) {
 
 kiln_status up_decode(const uint8_t *bytes, size_t size, up_picture *picture, kiln_error *err) {
     const char *format = up_format_of(bytes, size);
-    if (!format) return up_fail(err, KILN_INVALID_FILE, size ? "the file is not a picture" : "the file is empty");
+    if (!format) return kiln_fail(err, KILN_INVALID_FILE, size ? "the file is not a picture" : "the file is empty");
     const up_codec *codec = up_codec_for(format);
-    if (!codec) return up_fail(err, KILN_UNSUPPORTED, "kiln cannot decode %s; convert it to PNG first", format);
+    if (!codec) return kiln_fail(err, KILN_UNSUPPORTED, "kiln cannot decode %s; convert it to PNG first", format);
     const kiln_status status = codec->decode(bytes, size, picture, err);
-    if (status == KILN_INVALID_FILE) return up_wrap(err, status, "the %s picture is damaged", format);
-    UP_TRY(status);
-    UP_TRY(up_settle_colours(picture, err));
+    if (status == KILN_INVALID_FILE) return kiln_error_wrap(err, status, "the %s picture is damaged", format);
+    KILN_TRY(status);
+    KILN_TRY(up_settle_colours(picture, err));
     return stand_upright(picture, err);
 }
 
@@ -87,10 +87,11 @@ void up_picture_free(up_picture *picture) {
 
 kiln_status up_picture_allocate(up_picture *picture, int64_t width, int64_t height, int channels, kiln_type type,
                                 kiln_error *err) {
-    if (width < 1 || height < 1) return up_fail(err, KILN_INVALID_FILE, "it has no pixels");
+    if (width < 1 || height < 1) return kiln_fail(err, KILN_INVALID_FILE, "it has no pixels");
     if (width > MOST_PIXELS / height)
-        return up_fail(err, KILN_UNSUPPORTED, "the picture is %" PRId64 "x%" PRId64 "; the limit is %" PRId64 " pixels",
-                       width, height, MOST_PIXELS);
+        return kiln_fail(err, KILN_UNSUPPORTED,
+                         "the picture is %" PRId64 "x%" PRId64 "; the limit is %" PRId64 " pixels", width, height,
+                         MOST_PIXELS);
     picture->pixels = (kiln_pixels){NULL, width, height, channels, type};
     return up_allocate(&picture->pixels, err);
 }
@@ -100,20 +101,20 @@ kiln_status up_picture_set_profile(up_picture *picture, const void *profile, siz
     picture->profile = size ? malloc(size) : NULL;
     picture->profile_size = picture->profile ? size : 0;
     if (picture->profile) memcpy(picture->profile, profile, size);
-    return picture->profile_size == size ? KILN_OK : up_out_of_memory(err);
+    return picture->profile_size == size ? KILN_OK : kiln_out_of_memory(err);
 }
 
 kiln_status up_picture_read_exif(up_picture *picture, const uint8_t *bytes, size_t size, kiln_error *err) {
     static const char header[] = "Exif\0";
     const size_t skipped = size >= sizeof header && !memcmp(bytes, header, sizeof header) ? sizeof header : 0;
-    size = (size_t)up_min((int64_t)(size - skipped), UINT16_MAX); /* libexif looks no further */
+    size = (size_t)kiln_min((int64_t)(size - skipped), UINT16_MAX); /* libexif looks no further */
     uint8_t *whole = malloc(sizeof header + size);
-    if (!whole) return up_out_of_memory(err);
+    if (!whole) return kiln_out_of_memory(err);
     memcpy(whole, header, sizeof header);
     memcpy(whole + sizeof header, bytes + skipped, size);
     ExifData *exif = exif_data_new_from_data(whole, (unsigned)(sizeof header + size));
     free(whole);
-    if (!exif) return up_out_of_memory(err);
+    if (!exif) return kiln_out_of_memory(err);
     const ExifEntry *entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
     const ExifByteOrder order = exif_data_get_byte_order(exif);
     if (entry && entry->size == 2) picture->orientation = exif_get_short(entry->data, order);
@@ -123,5 +124,5 @@ kiln_status up_picture_read_exif(up_picture *picture, const uint8_t *bytes, size
 }
 
 kiln_status up_write(FILE *file, const void *bytes, size_t size, kiln_error *err) {
-    return fwrite(bytes, 1, size, file) == size ? KILN_OK : up_system_error(err);
+    return fwrite(bytes, 1, size, file) == size ? KILN_OK : kiln_system_error(err);
 }

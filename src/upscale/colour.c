@@ -52,7 +52,7 @@ static void convert_plainly(const up_picture *picture, const kiln_pixels *to) {
 static kiln_status convert_to_srgb(up_picture *picture, kiln_error *err) {
     kiln_pixels rgb = picture->pixels;
     rgb.channels = 3 + (rgb.channels == 2);
-    UP_TRY(up_allocate(&rgb, err));
+    KILN_TRY(up_allocate(&rgb, err));
     if (!convert_by_profile(picture, &rgb)) convert_plainly(picture, &rgb);
     up_picture_free(picture);
     picture->pixels = rgb;
@@ -61,7 +61,7 @@ static kiln_status convert_to_srgb(up_picture *picture, kiln_error *err) {
 
 kiln_status up_settle_colours(up_picture *picture, kiln_error *err) {
     if (!has_profile_for(picture, picture->is_cmyk ? "CMYK" : up_colours(&picture->pixels) == 1 ? "GRAY" : "RGB "))
-        UP_TRY(up_picture_set_profile(picture, NULL, 0, err));
+        KILN_TRY(up_picture_set_profile(picture, NULL, 0, err));
     return picture->is_cmyk ? convert_to_srgb(picture, err) : KILN_OK;
 }
 
@@ -70,11 +70,11 @@ static kiln_status make_profile_from_gamma(up_picture *picture, kiln_error *err)
     const double *xy = picture->chromaticities[0] ? picture->chromaticities : srgb;
     const double gamma = picture->gamma ? picture->gamma : usual_gamma;
     bool is_srgb = fabs(gamma - usual_gamma) < 0.01;
-    for (size_t i = 0; i < UP_COUNT(srgb); i++) is_srgb &= fabs(xy[i] - srgb[i]) < 0.01;
+    for (size_t i = 0; i < KILN_COUNT(srgb); i++) is_srgb &= fabs(xy[i] - srgb[i]) < 0.01;
     if (is_srgb) return KILN_OK;
 
     cmsToneCurve *curve = cmsBuildGamma(NULL, 1 / gamma);
-    if (!curve) return up_out_of_memory(err);
+    if (!curve) return kiln_out_of_memory(err);
     const cmsCIExyY white = {xy[0], xy[1], 1};
     const cmsCIExyYTRIPLE primaries = {{xy[2], xy[3], 1}, {xy[4], xy[5], 1}, {xy[6], xy[7], 1}};
     cmsHPROFILE profile = up_colours(&picture->pixels) == 1
@@ -85,7 +85,7 @@ static kiln_status make_profile_from_gamma(up_picture *picture, kiln_error *err)
     cmsUInt32Number size = sizeof bytes;
     const bool saved = profile && cmsSaveProfileToMem(profile, bytes, &size);
     if (profile) cmsCloseProfile(profile);
-    if (!saved) return up_fail(err, KILN_INVALID_FILE, "its gamma and chromaticities describe no colours");
+    if (!saved) return kiln_fail(err, KILN_INVALID_FILE, "its gamma and chromaticities describe no colours");
     enum { DATE_OFFSET = 24 };
     memcpy(bytes + DATE_OFFSET, (uint8_t[12]){7, 208, 0, 1, 0, 1}, 12); /* a fixed date, so that outputs repeat */
     return up_picture_set_profile(picture, bytes, size, err);
@@ -100,8 +100,8 @@ static void narrow_to_8_bits(kiln_pixels *p) {
 }
 
 kiln_status up_suit_colours(up_picture *picture, const up_codec *codec, kiln_error *err) {
-    if (!codec->has_gamma && !picture->profile) UP_TRY(make_profile_from_gamma(picture, err));
-    if (!codec->has_gray && up_colours(&picture->pixels) == 1) UP_TRY(convert_to_srgb(picture, err));
+    if (!codec->has_gamma && !picture->profile) KILN_TRY(make_profile_from_gamma(picture, err));
+    if (!codec->has_gray && up_colours(&picture->pixels) == 1) KILN_TRY(convert_to_srgb(picture, err));
     if (!codec->has_16_bits && picture->pixels.type == KILN_U16) narrow_to_8_bits(&picture->pixels);
     return KILN_OK;
 }

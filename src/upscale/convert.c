@@ -26,15 +26,16 @@ static kiln_status prepare(const kiln_upscaler *u, const up_conversion *c, up_pi
                            kiln_error *err) {
     kiln_pixels *pixels = &picture->pixels;
     int64_t width = pixels->width, height = pixels->height;
-    UP_TRY(kiln_upscaler_output_size(u, &width, &height, err));
-    if (up_max(width, height) > c->codec->largest)
-        return up_fail(err, KILN_UNSUPPORTED,
-                       "the result would be %" PRId64 "x%" PRId64 ", but %s holds at most %" PRId64 " pixels each way",
-                       width, height, c->codec->name, c->codec->largest);
-    UP_TRY(up_suit_colours(picture, c->codec, err));
+    KILN_TRY(kiln_upscaler_output_size(u, &width, &height, err));
+    if (kiln_max(width, height) > c->codec->largest)
+        return kiln_fail(err, KILN_UNSUPPORTED,
+                         "the result would be %" PRId64 "x%" PRId64 ", but %s holds at most %" PRId64
+                         " pixels each way",
+                         width, height, c->codec->name, c->codec->largest);
+    KILN_TRY(up_suit_colours(picture, c->codec, err));
     if (up_has_alpha(pixels) && !c->codec->has_alpha && up_flatten(pixels))
-        up_log(&u->options.session.logger, KILN_LOG_WARNING, "%s has no alpha, so \"%s\" is laid on white",
-               c->codec->name, c->input);
+        kiln_log(&u->options.session.logger, KILN_LOG_WARNING, "%s has no alpha, so \"%s\" is laid on white",
+                 c->codec->name, c->input);
     *shape = (kiln_pixels){NULL, width, height, pixels->channels, pixels->type};
     return up_has_alpha(pixels) ? up_bleed(pixels, err) : KILN_OK;
 }
@@ -44,7 +45,7 @@ static kiln_status write_output(kiln_upscaler *u, const up_conversion *c, up_enc
     *again = false;
     kiln_status status = up_output_open(&output, c->output, err);
     e.file = output.file;
-    if (!status && !(e.state = calloc(1, c->codec->state_size))) status = up_out_of_memory(err);
+    if (!status && !(e.state = calloc(1, c->codec->state_size))) status = kiln_out_of_memory(err);
     if (!status) status = c->codec->begin(&e, err);
     if (!status) status = up_enlarge(u, &e.source->pixels, (up_sink){c->codec->add_rows, &e}, c->progress, again, err);
     if (!status) status = c->codec->finish(&e, err);
@@ -52,7 +53,7 @@ static kiln_status write_output(kiln_upscaler *u, const up_conversion *c, up_enc
     free(e.state);
     if (!status) status = up_output_commit(&output, err);
     up_output_close(&output);
-    return status == KILN_IO_ERROR ? up_wrap(err, status, "writing \"%s\"", c->output) : status;
+    return status == KILN_IO_ERROR ? kiln_error_wrap(err, status, "writing \"%s\"", c->output) : status;
 }
 
 kiln_status up_convert(kiln_upscaler *u, up_conversion *c, kiln_error *err) {
@@ -67,7 +68,7 @@ kiln_status up_convert(kiln_upscaler *u, up_conversion *c, kiln_error *err) {
     free(bytes);
     if (c->skipped) return KILN_OK;
 
-    const int threads = u->options.session.threads ? u->options.session.threads : up_core_count();
+    const int threads = u->options.session.threads ? u->options.session.threads : kiln_core_count();
     up_encoder encoder = {.source = &picture, .compression = c->compression, .threads = threads, .stamp = stamp.text};
     if (!status) status = prepare(u, c, &picture, &encoder.shape, err);
     for (bool again = !status; again;) status = write_output(u, c, encoder, &again, err);

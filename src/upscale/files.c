@@ -13,10 +13,10 @@
 static kiln_status read_rest(FILE *file, uint8_t **bytes, size_t *size, kiln_error *err) {
     for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
         uint8_t *grown = realloc(*bytes, capacity);
-        if (!grown) return up_out_of_memory(err);
+        if (!grown) return kiln_out_of_memory(err);
         *bytes = grown;
         *size += fread(grown + *size, 1, capacity - *size, file);
-        if (ferror(file)) return up_system_error(err);
+        if (ferror(file)) return kiln_system_error(err);
         if (!up_format_of(grown, *size)) break; /* it may be huge, and its beginning says enough */
     }
     return KILN_OK;
@@ -26,7 +26,7 @@ kiln_status up_read_file(const char *path, uint8_t **bytes, size_t *size, kiln_e
     *bytes = NULL;
     *size = 0;
     FILE *file = fopen(path, "rbe");
-    if (!file) return up_system_error(err);
+    if (!file) return kiln_system_error(err);
     const kiln_status status = read_rest(file, bytes, size, err);
     fclose(file);
     return status;
@@ -38,7 +38,7 @@ static kiln_status make_folders(char *path, kiln_error *err) {
         *slash = 0;
         const bool exists = !access(path, F_OK) || !mkdir(path, ACCESSPERMS) || errno == EEXIST;
         *slash = '/';
-        if (!exists) return up_system_error(err);
+        if (!exists) return kiln_system_error(err);
     }
     return KILN_OK;
 }
@@ -48,30 +48,31 @@ static kiln_status make_folders(char *path, kiln_error *err) {
 static kiln_status open_draft(up_output *output, kiln_error *err) {
     for (;;) {
         const int descriptor = open(output->draft, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE);
-        if (descriptor < 0) return up_system_error(err);
+        if (descriptor < 0) return kiln_system_error(err);
         struct stat held, named;
         while (flock(descriptor, LOCK_EX) && errno == EINTR) continue;
         const bool is_current =
             !fstat(descriptor, &held) && !stat(output->draft, &named) && held.st_ino == named.st_ino;
         if (is_current && (!held.st_size || !ftruncate(descriptor, 0)) && (output->file = fdopen(descriptor, "w+")))
             return KILN_OK;
-        const kiln_status status = is_current ? up_system_error(err) : KILN_OK;
+        const kiln_status status = is_current ? kiln_system_error(err) : KILN_OK;
         close(descriptor);
-        UP_TRY(status);
+        KILN_TRY(status);
     }
 }
 
 kiln_status up_output_open(up_output *output, const char *path, kiln_error *err) {
     struct stat existing;
     const bool exists = !stat(path, &existing);
-    if (exists && !S_ISREG(existing.st_mode)) return up_fail(err, KILN_IO_ERROR, "it exists, and is not a plain file");
-    if (!(output->path = exists ? realpath(path, NULL) : strdup(path))) return up_system_error(err);
-    UP_TRY(make_folders(output->path, err));
+    if (exists && !S_ISREG(existing.st_mode))
+        return kiln_fail(err, KILN_IO_ERROR, "it exists, and is not a plain file");
+    if (!(output->path = exists ? realpath(path, NULL) : strdup(path))) return kiln_system_error(err);
+    KILN_TRY(make_folders(output->path, err));
     const char *slash = strrchr(output->path, '/'), *name = slash ? slash + 1 : output->path;
-    output->draft = up_format("%.*s.kiln-%016" PRIx64 ".part", (int)(name - output->path), output->path,
-                              (uint64_t)XXH3_64bits(name, strlen(name)));
-    if (!output->draft) return up_out_of_memory(err);
-    UP_TRY(open_draft(output, err));
+    output->draft = kiln_format("%.*s.kiln-%016" PRIx64 ".part", (int)(name - output->path), output->path,
+                                (uint64_t)XXH3_64bits(name, strlen(name)));
+    if (!output->draft) return kiln_out_of_memory(err);
+    KILN_TRY(open_draft(output, err));
     if (exists) fchmod(fileno(output->file), (existing.st_mode & ACCESSPERMS) | S_IRUSR | S_IWUSR);
     return KILN_OK;
 }
@@ -83,7 +84,7 @@ kiln_status up_output_commit(up_output *output, kiln_error *err) {
     const bool replaces = !access(output->path, F_OK);
     if (fflush(output->file) || (replaces && fsync(descriptor)) || close(dup(descriptor)) ||
         rename(output->draft, output->path))
-        return up_system_error(err);
+        return kiln_system_error(err);
     fclose(output->file);
     output->file = NULL;
     return KILN_OK;

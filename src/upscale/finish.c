@@ -57,13 +57,13 @@ static kiln_status finish_band(void *user, const kiln_pixels *band, kiln_error *
     for (int64_t y = 0; y < band->height; y++) {
         compose_row(f, band, y);
         if (!f->resizer.ring) {
-            UP_TRY(emit_row(f, f->row, err));
+            KILN_TRY(emit_row(f, f->row, err));
             continue;
         }
         up_resizer_push(&f->resizer, f->row);
         while (up_resizer_is_ready(&f->resizer)) {
             up_resizer_pull(&f->resizer, f->scratch);
-            UP_TRY(emit_row(f, f->scratch, err));
+            KILN_TRY(emit_row(f, f->scratch, err));
         }
     }
     return KILN_OK;
@@ -76,14 +76,14 @@ static bool have_one_size(const kiln_pixels *a, const kiln_pixels *b) {
 static kiln_status begin(finisher *f, const kiln_pixels *made, const kiln_pixels *output, kiln_error *err) {
     const kiln_pixels *picture = f->picture;
     if (up_has_alpha(picture) || up_colours(picture) > made->channels)
-        UP_TRY(up_resizer_create(&f->plain, picture, made, picture->channels, UP_CUBIC, err));
+        KILN_TRY(up_resizer_create(&f->plain, picture, made, picture->channels, UP_CUBIC, err));
     if (!have_one_size(made, output))
-        UP_TRY(up_resizer_create(&f->resizer, made, output, picture->channels, UP_LANCZOS, err));
-    f->scratch = calloc((size_t)up_max(made->width, output->width), 4 * sizeof(float));
+        KILN_TRY(up_resizer_create(&f->resizer, made, output, picture->channels, UP_LANCZOS, err));
+    f->scratch = calloc((size_t)kiln_max(made->width, output->width), 4 * sizeof(float));
     f->row = calloc((size_t)made->width, 4 * sizeof(float));
-    if (!f->scratch || !f->row) return up_out_of_memory(err);
+    if (!f->scratch || !f->row) return kiln_out_of_memory(err);
     f->chunk = *output;
-    f->chunk.height = up_min(output->height, up_ceil_div(CHUNK_BYTES, output->width * up_pixel_bytes(output)));
+    f->chunk.height = kiln_min(output->height, kiln_ceil_div(CHUNK_BYTES, output->width * up_pixel_bytes(output)));
     f->rows_left = output->height;
     return up_allocate(&f->chunk, err);
 }
@@ -93,7 +93,7 @@ kiln_status up_enlarge(kiln_upscaler *u, const kiln_pixels *picture, up_sink sin
     const kiln_picture_geometry *g = &u->geometry;
     kiln_pixels output = {NULL, picture->width, picture->height, picture->channels, picture->type};
     *again = false;
-    UP_TRY(kiln_upscaler_output_size(u, &output.width, &output.height, err));
+    KILN_TRY(kiln_upscaler_output_size(u, &output.width, &output.height, err));
     const kiln_pixels made = {NULL, picture->width * g->scale, picture->height * g->scale, g->channels};
     if (made.channels == output.channels && have_one_size(&made, &output))
         return up_run_tiles(u, picture, sink, progress, again, err);

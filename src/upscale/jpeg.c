@@ -26,10 +26,10 @@ static void fail(j_common_ptr jpeg) {
                 : code == JERR_BAD_PRECISION || code == JERR_SOF_UNSUPPORTED ? KILN_UNSUPPORTED
                 : jpeg->is_decompressor                                      ? KILN_INVALID_FILE
                                                                              : KILN_IO_ERROR;
-    up_set_error(g->err, g->status, false, "%s",
-                 code == JERR_FILE_WRITE ? strerror(reason)
-                 : code == JWRN_JPEG_EOF ? "the file is truncated"
-                                         : message);
+    kiln_error_set(g->err, g->status, "%s",
+                   code == JERR_FILE_WRITE ? strerror(reason)
+                   : code == JWRN_JPEG_EOF ? "the file is truncated"
+                                           : message);
     longjmp(g->escape, 1);
 }
 
@@ -70,11 +70,11 @@ static kiln_status read_picture(j_decompress_ptr jpeg, const uint8_t *bytes, siz
     picture->profile_size = profile_size;
     for (jpeg_saved_marker_ptr m = jpeg->marker_list; m && !picture->orientation; m = m->next)
         if (m->data_length > 4 && !memcmp(m->data, "Exif", 4))
-            UP_TRY(up_picture_read_exif(picture, m->data, m->data_length, err));
+            KILN_TRY(up_picture_read_exif(picture, m->data, m->data_length, err));
     if (jpeg->out_color_space == JCS_UNKNOWN)
-        return up_fail(err, KILN_UNSUPPORTED, "the JPEG has %d components", jpeg->num_components);
+        return kiln_fail(err, KILN_UNSUPPORTED, "the JPEG has %d components", jpeg->num_components);
     picture->is_cmyk = jpeg->out_color_space == JCS_CMYK;
-    UP_TRY(up_picture_allocate(picture, jpeg->image_width, jpeg->image_height, jpeg->num_components, KILN_U8, err));
+    KILN_TRY(up_picture_allocate(picture, jpeg->image_width, jpeg->image_height, jpeg->num_components, KILN_U8, err));
     jpeg_start_decompress(jpeg);
     while (jpeg->output_scanline < jpeg->output_height) {
         uint8_t *row = up_row(&picture->pixels, jpeg->output_scanline);
@@ -136,7 +136,7 @@ static kiln_status finish(up_encoder *e, kiln_error *err) {
     jpeg_finish_compress(&w->jpeg);
     const bool written = !fseek(e->file, -1, SEEK_END) && fprintf(e->file, "%c%c%c%s\xff%c", JPEG_COM, 0,
                                                                   (int)strlen(e->stamp) + 2, e->stamp, JPEG_EOI) > 0;
-    return written ? KILN_OK : up_system_error(err);
+    return written ? KILN_OK : kiln_system_error(err);
 }
 
 static void release(up_encoder *e) { jpeg_destroy_compress(&((jpeg_writer *)e->state)->jpeg); }

@@ -24,11 +24,11 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
 static kiln_status add_item(up_listing *l, const char *input, up_item item, kiln_error *err) {
     if (l->count == l->capacity) {
         up_item *grown = reallocarray(l->items, 2 * l->capacity + 16, sizeof *grown);
-        if (!grown) return up_out_of_memory(err);
+        if (!grown) return kiln_out_of_memory(err);
         l->items = grown;
         l->capacity = 2 * l->capacity + 16;
     }
-    if (!(item.input = strdup(input))) return up_out_of_memory(err);
+    if (!(item.input = strdup(input))) return kiln_out_of_memory(err);
     l->items[l->count++] = item;
     return KILN_OK;
 }
@@ -60,9 +60,10 @@ static kiln_status walk(const kiln_upscale_job *job, const struct stat *input, u
     struct stat output = {0};
     const bool has_output = !stat(job->output, &output), is_shared = has_output && is_same_file(input, &output);
     if (has_output && !S_ISDIR(output.st_mode))
-        return up_fail(err, KILN_INVALID_ARGUMENT, "the input is a folder, but the output \"%s\" is not", job->output);
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "the input is a folder, but the output \"%s\" is not",
+                         job->output);
     FTS *tree = fts_open((char *[]){(char *)job->input, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!tree) return up_system_error(err);
+    if (!tree) return kiln_system_error(err);
     kiln_status status = KILN_OK;
     size_t name_at = 0;
     for (FTSENT *entry; !status && (entry = fts_read(tree));) {
@@ -112,15 +113,15 @@ static kiln_status try_name(namer *n, up_item *item, int choice, kiln_error *err
     const char *name = item->input + item->name_at, *ending = ending_of(name);
     const int length = !choice && *ending ? (int)(ending - 1 - name) : (int)strlen(name);
     const char *slash = n->folder[strlen(n->folder) - 1] == '/' ? "" : "/";
-    char *path = choice < 2 ? up_format("%s%s%.*s.%s", n->folder, slash, length, name, n->ending)
-                            : up_format("%s%s%s-%d.%s", n->folder, slash, name, choice, n->ending);
-    if (!path) return up_out_of_memory(err);
+    char *path = choice < 2 ? kiln_format("%s%s%.*s.%s", n->folder, slash, length, name, n->ending)
+                            : kiln_format("%s%s%s-%d.%s", n->folder, slash, name, choice, n->ending);
+    if (!path) return kiln_out_of_memory(err);
     if (is_taken(n, path)) {
         free(path);
         return KILN_OK;
     }
     item->output = path;
-    return tsearch(path, &n->names, compare_names) ? KILN_OK : up_out_of_memory(err);
+    return tsearch(path, &n->names, compare_names) ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static void keep(void *node) { (void)node; }
@@ -130,7 +131,7 @@ static kiln_status name_outputs(up_listing *l, const char *folder, const char *e
     namer n = {folder, ending};
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < l->count && !status; i++)
-        if (!tsearch(&l->items[i], &n.inputs, compare_files)) status = up_out_of_memory(err);
+        if (!tsearch(&l->items[i], &n.inputs, compare_files)) status = kiln_out_of_memory(err);
     bool unnamed = true;
     for (int round = 0; unnamed && !status; round++) {
         unnamed = false;
@@ -164,7 +165,7 @@ static void keep_shard(const kiln_upscale_job *job, up_listing *l) {
 static kiln_status list_file(const kiln_upscale_job *job, const struct stat *input, const char *ending, up_listing *l,
                              kiln_error *err) {
     const size_t name_at = (size_t)(name_of(job->input) - job->input);
-    UP_TRY(add_item(l, job->input, (up_item){NULL, NULL, name_at, true, 0, input->st_dev, input->st_ino}, err));
+    KILN_TRY(add_item(l, job->input, (up_item){NULL, NULL, name_at, true, 0, input->st_dev, input->st_ino}, err));
     struct stat output;
     if (!*name_of(job->output) || (!stat(job->output, &output) && S_ISDIR(output.st_mode)))
         return name_outputs(l, job->output, ending, err);
@@ -172,29 +173,29 @@ static kiln_status list_file(const kiln_upscale_job *job, const struct stat *inp
     if (up_codec_for(own))
         l->codec = up_codec_for(own);
     else if (!job->format)
-        return up_fail(
+        return kiln_fail(
             err, KILN_INVALID_ARGUMENT,
             "the output \"%s\" ends in no format that kiln writes (png, jpg, webp, tiff), nor in / for a folder",
             job->output);
-    return (l->items[0].output = strdup(job->output)) ? KILN_OK : up_out_of_memory(err);
+    return (l->items[0].output = strdup(job->output)) ? KILN_OK : kiln_out_of_memory(err);
 }
 
 kiln_status up_list(const kiln_upscale_job *job, up_listing *l, kiln_error *err) {
     if (!job || !job->input || !job->output || !*job->output)
-        return up_fail(err, KILN_INVALID_ARGUMENT, "a job needs an input and an output");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "a job needs an input and an output");
     if (job->shard < 0 || job->shard > job->shards || job->compression < 0 || job->compression > 100)
-        return up_fail(err, KILN_INVALID_ARGUMENT, "the shard or the compression is out of range");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "the shard or the compression is out of range");
     const char *ending = job->format ? job->format : "png";
     if (!(l->codec = up_codec_for(ending)))
-        return up_fail(err, KILN_UNSUPPORTED, "this build of kiln does not write the format \"%s\"", ending);
+        return kiln_fail(err, KILN_UNSUPPORTED, "this build of kiln does not write the format \"%s\"", ending);
     struct stat input;
-    if (stat(job->input, &input)) return up_fail(err, KILN_IO_ERROR, "\"%s\": %s", job->input, strerror(errno));
+    if (stat(job->input, &input)) return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", job->input, strerror(errno));
     l->is_folder = S_ISDIR(input.st_mode);
-    UP_TRY(l->is_folder ? walk(job, &input, l, err) : list_file(job, &input, ending, l, err));
-    if (l->is_folder) UP_TRY(name_outputs(l, job->output, ending, err));
+    KILN_TRY(l->is_folder ? walk(job, &input, l, err) : list_file(job, &input, ending, l, err));
+    if (l->is_folder) KILN_TRY(name_outputs(l, job->output, ending, err));
     bool has_work = false;
     for (size_t i = 0; i < l->count; i++) has_work |= l->items[i].is_picture || l->items[i].error;
-    if (!has_work) return up_fail(err, KILN_INVALID_ARGUMENT, "there are no pictures in \"%s\"", job->input);
+    if (!has_work) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there are no pictures in \"%s\"", job->input);
     if (job->shards) keep_shard(job, l);
     return KILN_OK;
 }
@@ -214,7 +215,7 @@ kiln_status kiln_upscale_list(const kiln_upscale_job *job,
     kiln_status status = up_list(job, &l, err);
     for (size_t i = 0; !status && i < l.count; i++) {
         const up_item *item = &l.items[i];
-        if (item->error) status = up_fail(err, KILN_IO_ERROR, "\"%s\": %s", item->input, strerror(item->error));
+        if (item->error) status = kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", item->input, strerror(item->error));
         if (item->output) visit(user, item->input, item->output);
     }
     up_listing_free(&l);

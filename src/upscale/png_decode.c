@@ -10,7 +10,7 @@ typedef struct reader {
 } reader;
 
 static void fail(png_structp png, const char *message) {
-    up_set_error(((reader *)png_get_error_ptr(png))->err, KILN_INVALID_FILE, false, "%s", message);
+    kiln_error_set(((reader *)png_get_error_ptr(png))->err, KILN_INVALID_FILE, "%s", message);
     png_longjmp(png, 1);
 }
 
@@ -34,7 +34,7 @@ static kiln_status read_description(png_structp png, png_infop info, up_picture 
     uint8_t *bytes;
     png_uint_32 size;
     int method;
-    if (png_get_eXIf_1(png, info, &size, &bytes)) UP_TRY(up_picture_read_exif(picture, bytes, size, err));
+    if (png_get_eXIf_1(png, info, &size, &bytes)) KILN_TRY(up_picture_read_exif(picture, bytes, size, err));
     if (png_get_iCCP(png, info, &name, &method, &bytes, &size))
         return up_picture_set_profile(picture, bytes, size, err);
     if (png_get_valid(png, info, PNG_INFO_sRGB)) return KILN_OK;
@@ -51,12 +51,12 @@ static kiln_status read_picture(png_structp png, png_infop info, reader *r, up_p
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     png_read_info(png, info);
     if (r->is_animated)
-        return up_fail(r->err, KILN_UNSUPPORTED, "the PNG is animated; pass it through ffmpeg as video");
+        return kiln_fail(r->err, KILN_UNSUPPORTED, "the PNG is animated; pass it through ffmpeg as video");
     const int kind = png_get_color_type(png, info);
     const bool alpha = kind & PNG_COLOR_MASK_ALPHA || png_get_valid(png, info, PNG_INFO_tRNS);
-    UP_TRY(up_picture_allocate(picture, png_get_image_width(png, info), png_get_image_height(png, info),
-                               (kind & PNG_COLOR_MASK_COLOR ? 3 : 1) + alpha,
-                               png_get_bit_depth(png, info) == 16 ? KILN_U16 : KILN_U8, r->err));
+    KILN_TRY(up_picture_allocate(picture, png_get_image_width(png, info), png_get_image_height(png, info),
+                                 (kind & PNG_COLOR_MASK_COLOR ? 3 : 1) + alpha,
+                                 png_get_bit_depth(png, info) == 16 ? KILN_U16 : KILN_U8, r->err));
     png_set_expand(png);
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
@@ -72,7 +72,7 @@ kiln_status up_png_decode(const uint8_t *bytes, size_t size, up_picture *picture
     reader r = {bytes, bytes + size, .err = err};
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &r, fail, ignore_warning);
     png_infop info = png_create_info_struct(png);
-    const kiln_status status = info ? read_picture(png, info, &r, picture) : up_out_of_memory(err);
+    const kiln_status status = info ? read_picture(png, info, &r, picture) : kiln_out_of_memory(err);
     png_destroy_read_struct(&png, &info, NULL);
     return status;
 }

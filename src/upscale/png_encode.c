@@ -34,8 +34,8 @@ static kiln_status write_chunk(FILE *file, const char *type, const void *data, s
     put_32(head, (uint32_t)size);
     memcpy(head + 4, type, 4);
     put_32(tail, up_crc32(up_crc32(0, head + 4, 4), data, size));
-    UP_TRY(up_write(file, head, sizeof head, err));
-    UP_TRY(up_write(file, data, size, err));
+    KILN_TRY(up_write(file, head, sizeof head, err));
+    KILN_TRY(up_write(file, data, size, err));
     return up_write(file, tail, sizeof tail, err);
 }
 
@@ -73,7 +73,7 @@ static void compress_strip(void *user, size_t index) {
     png_writer *w = user;
     const kiln_pixels *rows = &w->rows;
     const int pixel = up_pixel_bytes(rows);
-    const int64_t first = (int64_t)index * w->strip_rows, count = up_min(w->strip_rows, rows->height - first);
+    const int64_t first = (int64_t)index * w->strip_rows, count = kiln_min(w->strip_rows, rows->height - first);
     const int64_t size = rows->width * pixel;
     strip *s = &w->strips[index];
     *s = (strip){.raw_size = (size_t)(count * (size + 1))};
@@ -95,12 +95,12 @@ static kiln_status add_rows(void *encoder, const kiln_pixels *rows, kiln_error *
     png_writer *w = e->state;
     kiln_status status = KILN_OK;
     for (int64_t y = 0; y < rows->height && !status; y += w->rows.height) {
-        w->rows = up_part(rows, 0, y, rows->width, up_min(rows->height - y, w->strip_rows * STRIPS_AT_ONCE));
-        const size_t count = (size_t)up_ceil_div(w->rows.height, w->strip_rows);
+        w->rows = up_part(rows, 0, y, rows->width, kiln_min(rows->height - y, w->strip_rows * STRIPS_AT_ONCE));
+        const size_t count = (size_t)kiln_ceil_div(w->rows.height, w->strip_rows);
         up_parallel(count, e->threads, compress_strip, w);
         for (const strip *s = w->strips; s < w->strips + count; s++) {
             if (!status)
-                status = s->size ? write_chunk(e->file, "IDAT", s->compressed, s->size, err) : up_out_of_memory(err);
+                status = s->size ? write_chunk(e->file, "IDAT", s->compressed, s->size, err) : kiln_out_of_memory(err);
             w->adler = adler32_combine(w->adler, s->adler, (z_off_t)s->raw_size);
             free(s->compressed);
         }
@@ -115,7 +115,8 @@ static kiln_status write_profile(FILE *file, const up_picture *source, kiln_erro
     uint8_t *data = malloc(sizeof name + size);
     const bool made = data && compress(data + sizeof name, &size, source->profile, source->profile_size) == Z_OK;
     if (made) memcpy(data, name, sizeof name);
-    const kiln_status status = made ? write_chunk(file, "iCCP", data, sizeof name + size, err) : up_out_of_memory(err);
+    const kiln_status status =
+        made ? write_chunk(file, "iCCP", data, sizeof name + size, err) : kiln_out_of_memory(err);
     free(data);
     return status;
 }
@@ -131,27 +132,27 @@ static kiln_status begin(up_encoder *e, kiln_error *err) {
     png_writer *w = e->state;
     const int64_t row_bytes = e->shape.width * up_pixel_bytes(&e->shape);
     w->adler = 1;
-    w->level = (int)up_min(up_ceil_div(e->compression, 10), Z_BEST_COMPRESSION);
-    w->strip_rows = up_ceil_div(STRIP_BYTES, row_bytes);
-    if (!(w->above = calloc((size_t)row_bytes, 1))) return up_out_of_memory(err);
+    w->level = (int)kiln_min(kiln_ceil_div(e->compression, 10), Z_BEST_COMPRESSION);
+    w->strip_rows = kiln_ceil_div(STRIP_BYTES, row_bytes);
+    if (!(w->above = calloc((size_t)row_bytes, 1))) return kiln_out_of_memory(err);
     uint8_t header[13] = {[8] = 8 * up_sample_bytes(&e->shape), kinds[e->shape.channels]};
     put_32(header, (uint32_t)e->shape.width);
     put_32(header + 4, (uint32_t)e->shape.height);
-    UP_TRY(up_write(e->file, "\x89PNG\r\n\x1a\n", 8, err));
-    UP_TRY(write_chunk(e->file, "IHDR", header, sizeof header, err));
-    if (e->source->profile) UP_TRY(write_profile(e->file, e->source, err));
-    UP_TRY(write_fractions(e->file, "gAMA", &e->source->gamma, 1, err));
-    UP_TRY(write_fractions(e->file, "cHRM", e->source->chromaticities, 8, err));
+    KILN_TRY(up_write(e->file, "\x89PNG\r\n\x1a\n", 8, err));
+    KILN_TRY(write_chunk(e->file, "IHDR", header, sizeof header, err));
+    if (e->source->profile) KILN_TRY(write_profile(e->file, e->source, err));
+    KILN_TRY(write_fractions(e->file, "gAMA", &e->source->gamma, 1, err));
+    KILN_TRY(write_fractions(e->file, "cHRM", e->source->chromaticities, 8, err));
     return write_chunk(e->file, "IDAT", "\x78\x01", 2, err); /* zlib's header */
 }
 
 static kiln_status finish(up_encoder *e, kiln_error *err) {
     uint8_t end[6] = {3, 0}; /* an empty last block */
     put_32(end + 2, ((png_writer *)e->state)->adler);
-    UP_TRY(write_chunk(e->file, "IDAT", end, sizeof end, err));
+    KILN_TRY(write_chunk(e->file, "IDAT", end, sizeof end, err));
     char text[128];
     const int length = snprintf(text, sizeof text, "Software%c%s", 0, e->stamp);
-    UP_TRY(write_chunk(e->file, "tEXt", text, (size_t)length, err));
+    KILN_TRY(write_chunk(e->file, "tEXt", text, (size_t)length, err));
     return write_chunk(e->file, "IEND", "", 0, err);
 }
 

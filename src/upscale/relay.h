@@ -7,7 +7,7 @@
 typedef struct up_relay {
     up_sink sink;
     kiln_pixels rows;
-    pthread_t thread;
+    kiln_thread thread;
     bool running;
     kiln_error result;
 } up_relay;

@@ -13,14 +13,14 @@ static double weight_at(up_filter filter, double distance) {
 static bool make_weights(up_weights *w, int64_t from, int64_t to, up_filter filter) {
     const double ratio = (double)from / (double)to, stretch = fmax(ratio, 1);
     const double radius = (filter == UP_LANCZOS ? 3 : 2) * stretch;
-    *w = (up_weights){from, to, up_min(from, (int64_t)ceil(2 * radius))};
+    *w = (up_weights){from, to, kiln_min(from, (int64_t)ceil(2 * radius))};
     w->first = calloc((size_t)to, sizeof *w->first);
     w->weights = calloc((size_t)to, (size_t)w->taps * sizeof *w->weights);
     if (!w->first || !w->weights) return false;
     for (int64_t i = 0; i < to; i++) {
         const double centre = ((double)i + 0.5) * ratio - 0.5;
         float *weights = w->weights + i * w->taps, sum = 0;
-        w->first[i] = up_min(up_max((int64_t)floor(centre - radius) + 1, 0), from - w->taps);
+        w->first[i] = kiln_min(kiln_max((int64_t)floor(centre - radius) + 1, 0), from - w->taps);
         for (int64_t t = 0; t < w->taps; t++)
             sum += weights[t] = (float)weight_at(filter, ((double)(w->first[i] + t) - centre) / stretch);
         for (int64_t t = 0; t < w->taps; t++) weights[t] /= sum;
@@ -34,7 +34,7 @@ kiln_status up_resizer_create(up_resizer *r, const kiln_pixels *from, const kiln
     if (make_weights(&r->across, from->width, to->width, filter) &&
         make_weights(&r->down, from->height, to->height, filter))
         r->ring = calloc((size_t)r->down.taps, (size_t)(to->width * channels) * sizeof *r->ring);
-    return r->ring ? KILN_OK : up_out_of_memory(err);
+    return r->ring ? KILN_OK : kiln_out_of_memory(err);
 }
 
 void up_resizer_free(up_resizer *r) {

@@ -1,35 +1,12 @@
-/* Errors, arithmetic, pixels and threads, for the whole library. */
+/* Pixels and parallel loops, for the whole library. Front ends take "Error", "failed", "invalid", "tile size", "read"
+ * and "write" for a failure, so log messages avoid those words. */
 #pragma once
 
+#include "base/math.h"
+#include "base/memory.h"
+#include "os/system.h"
+
 #include <kiln/upscale.h>
-
-#define UP_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
-#define UP_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define UP_TRY(call)                                                                                                   \
-    do {                                                                                                               \
-        const kiln_status tried = (call);                                                                              \
-        if (tried) return tried;                                                                                       \
-    } while (0)
-
-/* Sets the message, or with `wrap` puts "context: " before it. `err` may be NULL. */
-void up_set_error(kiln_error *err, kiln_status status, bool wrap, const char *format, ...) UP_PRINTF(4, 5);
-/* These yield the status. */
-#define up_fail(err, status, ...) (up_set_error(err, status, false, __VA_ARGS__), (status))
-#define up_wrap(err, status, ...) (up_set_error(err, status, true, __VA_ARGS__), (status))
-#define up_out_of_memory(err) up_fail(err, KILN_OUT_OF_MEMORY, "out of memory")
-#define up_system_error(err) up_fail(err, KILN_IO_ERROR, "%s", strerror(errno))
-
-/* Front ends take "Error", "failed", "invalid", "tile size", "read" and "write" for a failure, so messages avoid them.
- */
-void up_log(const kiln_logger *logger, kiln_log_level level, const char *format, ...) UP_PRINTF(3, 4);
-
-/* Released with free(); NULL if memory ran out. */
-char *up_format(const char *format, ...) UP_PRINTF(1, 2);
-
-static inline int64_t up_min(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t up_max(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t up_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t up_round_up(int64_t a, int64_t b) { return up_ceil_div(a, b) * b; }
 
 /* ---- Pixels. Within the library, `row_bytes` is always set. ---- */
 
@@ -66,6 +43,5 @@ void up_store_floats(const float *from, int64_t count, kiln_type type, void *row
 
 /* ---- Threads ---- */
 
-int up_core_count(void);
 /* Calls work(user, i) for each i below `count`, on up to `threads` threads, the caller's among them. */
 void up_parallel(size_t count, int threads, void (*work)(void *user, size_t index), void *user);

@@ -52,7 +52,7 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
     const kiln_pixels input = up_copy_turned(&t->input, turn, t->turned_input.data);
     const up_turned sum = up_turn(&t->sum, turn);
     const kiln_pixels output = {t->turned_output.data, sum.width, sum.height, input.channels, KILN_F32};
-    UP_TRY(up_lane_run(t->u, worker, tile_count(t) * turns, &input, &output, &t->error));
+    KILN_TRY(up_lane_run(t->u, worker, tile_count(t) * turns, &input, &output, &t->error));
     const float *result = output.data, weight = (float)up_white(&input) / (float)turns;
     for (int64_t y = 0; y < sum.height; y++)
         for (int64_t x = 0; x < sum.width; x++)
@@ -63,11 +63,11 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
 
 static kiln_status run_tile(tiler *t, up_worker *worker) {
     const kiln_picture_geometry *g = &t->u->geometry;
-    if (t->u->cancelled) return up_fail(&t->error, KILN_CANCELLED, "interrupted");
+    if (t->u->cancelled) return kiln_fail(&t->error, KILN_CANCELLED, "interrupted");
     if (!t->u->options.augment) return up_lane_run(t->u, worker, tile_count(t), &t->input, &t->output, &t->error);
     const int turns = g->minimum[0] == g->minimum[1] && g->crop[0] == g->crop[1] ? 2 * UP_TRANSPOSE : UP_TRANSPOSE;
     memset(t->sum.data, 0, (size_t)(t->sum.row_bytes * t->sum.height));
-    for (int turn = 0; turn < turns; turn++) UP_TRY(add_turned_result(t, worker, turn, turns));
+    for (int turn = 0; turn < turns; turn++) KILN_TRY(add_turned_result(t, worker, turn, turns));
     up_store_floats(t->sum.data, t->sum.width * t->sum.height * t->sum.channels, t->output.type, t->output.data);
     return KILN_OK;
 }
@@ -93,7 +93,7 @@ static int64_t start_in_tile(const tiler *t, int axis, const up_axis *a, up_span
 static void paste_tile(const tiler *t, const kiln_pixels *band, up_span rows, up_span columns, bool is_first) {
     const int64_t width = (columns.end - columns.begin) * t->scale, ramp = 2 * t->tiling.columns.ramp * t->scale;
     const int64_t x = start_in_tile(t, 1, &t->tiling.columns, columns), y = start_in_tile(t, 0, &t->tiling.rows, rows);
-    const int64_t mixed = is_first ? 0 : up_min(ramp, width);
+    const int64_t mixed = is_first ? 0 : kiln_min(ramp, width);
     const kiln_pixels shared = up_part(band, columns.begin * t->scale, 0, mixed, band->height);
     const kiln_pixels edge = up_part(&t->output, x, y, mixed, band->height);
     const kiln_pixels rest = up_part(&t->output, x + mixed, y, width - mixed, band->height);
@@ -136,12 +136,12 @@ static kiln_status run_bands(tiler *t) {
         const int64_t next = i + 1 < down->count ? up_tile_span(down, i + 1).begin : rows.end;
         kiln_pixels band = t->bands[i % 2];
         band.height = (rows.end - rows.begin) * t->scale;
-        UP_TRY(fill_band(t, i, &band));
+        KILN_TRY(fill_band(t, i, &band));
         const kiln_pixels head = up_part(&band, 0, 0, band.width, tail.height);
         blend(&head, &tail, 2 * down->ramp * t->scale, true, false);
         const kiln_pixels done = up_part(&band, 0, 0, band.width, (next - rows.begin) * t->scale);
         tail = up_part(&band, 0, done.height, band.width, band.height - done.height);
-        UP_TRY(up_relay_pass(&t->relay, &done, next == down->length, &t->error));
+        KILN_TRY(up_relay_pass(&t->relay, &done, next == down->length, &t->error));
     }
     return KILN_OK;
 }
@@ -157,14 +157,14 @@ static kiln_status allocate_buffers(tiler *t) {
     t->sum.type = KILN_F32;
     t->turned_output = t->sum;
     t->bands[0].width = t->picture->width * g->scale;
-    t->bands[0].height = up_min(rows->tile, rows->length) * g->scale;
+    t->bands[0].height = kiln_min(rows->tile, rows->length) * g->scale;
     t->bands[1] = t->bands[0];
     const bool augment = t->u->options.augment;
     kiln_pixels *const buffers[] = {&t->input, &t->output,       &t->bands[0],     &t->bands[1],
                                     &t->sum,   &t->turned_input, &t->turned_output};
     const bool needed[] = {true, true, tile_count(t) > 1, rows->count > 1, augment, augment, augment};
-    for (size_t i = 0; i < UP_COUNT(buffers); i++)
-        if (needed[i]) UP_TRY(up_allocate(buffers[i], &t->error));
+    for (size_t i = 0; i < KILN_COUNT(buffers); i++)
+        if (needed[i]) KILN_TRY(up_allocate(buffers[i], &t->error));
     return KILN_OK;
 }
 
@@ -173,17 +173,17 @@ kiln_status up_run_tiles(kiln_upscaler *u, const kiln_pixels *picture, up_sink s
     tiler t = {u, picture, .generation = u->generation, u->geometry.scale, .relay = {sink}, progress};
     t.tiling = up_plan_tiles(u, picture);
     const up_axis *rows = &t.tiling.rows, *columns = &t.tiling.columns;
-    up_log(&u->options.session.logger, KILN_LOG_INFO,
-           "tiles: %" PRId64 "x%" PRId64 " of %" PRId64 "x%" PRId64 " pixels, overlap %" PRId64 "%s", columns->count,
-           rows->count, columns->tile, rows->tile, tile_count(&t) > 1 ? rows->margin : 0,
-           rows->ramp || columns->ramp ? ", blended" : "");
+    kiln_log(&u->options.session.logger, KILN_LOG_INFO,
+             "tiles: %" PRId64 "x%" PRId64 " of %" PRId64 "x%" PRId64 " pixels, overlap %" PRId64 "%s", columns->count,
+             rows->count, columns->tile, rows->tile, tile_count(&t) > 1 ? rows->margin : 0,
+             rows->ramp || columns->ramp ? ", blended" : "");
     kiln_status status = allocate_buffers(&t);
     if (!status) status = run_bands(&t);
     const kiln_status relayed = up_relay_wait(&t.relay, status ? NULL : &t.error);
     if (!status) status = relayed;
     void *const memory[] = {t.input.data, t.output.data,       t.bands[0].data,     t.bands[1].data,
                             t.sum.data,   t.turned_input.data, t.turned_output.data};
-    for (size_t i = 0; i < UP_COUNT(memory); i++) free(memory[i]);
+    for (size_t i = 0; i < KILN_COUNT(memory); i++) free(memory[i]);
     *again = t.again;
     if (status && err) *err = t.error;
     return status;

@@ -13,14 +13,16 @@ enum {
 
 /* The least size from `size` up that the model takes. */
 static int64_t fit(const kiln_picture_geometry *g, int axis, int64_t size) {
-    return g->minimum[axis] + (g->multiple ? up_round_up(up_max(size - g->minimum[axis], 0), g->multiple) : 0);
+    return g->minimum[axis] + (g->multiple ? kiln_round_up(kiln_max(size - g->minimum[axis], 0), g->multiple) : 0);
 }
 
-static int64_t border_of(const kiln_picture_geometry *g, int axis) { return up_ceil_div(g->crop[axis], 2 * g->scale); }
+static int64_t border_of(const kiln_picture_geometry *g, int axis) {
+    return kiln_ceil_div(g->crop[axis], 2 * g->scale);
+}
 
 /* The margin at which tiles agree exactly, if tiles of about this side can afford it; else -1. */
 static int64_t exact_margin(const kiln_picture_geometry *g, int axis, double side) {
-    const int64_t border = border_of(g, axis), needed = up_max(g->radius - border, 0);
+    const int64_t border = border_of(g, axis), needed = kiln_max(g->radius - border, 0);
     const double most = g->multiple ? fmax(EXACT_MARGIN, side / 6) : (double)(g->minimum[axis] - 2 * border) * 3 / 8;
     return g->radius >= 0 && (double)needed <= most ? needed : -1;
 }
@@ -31,26 +33,26 @@ static up_axis cover(const kiln_picture_geometry *g, int axis, int64_t length, i
     up_axis a = {length, border, fit(g, axis, length + 2 * border), .margin = exact < 0 ? BLENDED_MARGIN : exact};
     int64_t alignment = g->alignment;
     if (g->multiple) {
-        const int64_t wanted = fit(g, axis, up_round_up(useful, alignment) + 2 * (border + a.margin));
+        const int64_t wanted = fit(g, axis, kiln_round_up(useful, alignment) + 2 * (border + a.margin));
         /* The last tile must be aligned too. */
         a.tile = wanted >= a.padded || useful >= length ? a.padded : wanted + (a.padded - wanted) % alignment;
     } else {
         a.tile = a.padded;
-        a.padded = up_max(a.tile, length + 2 * border);
-        if (exact < 0) a.margin = up_min(a.margin, (a.tile - 2 * border) / 4);
+        a.padded = kiln_max(a.tile, length + 2 * border);
+        if (exact < 0) a.margin = kiln_min(a.margin, (a.tile - 2 * border) / 4);
     }
-    const int64_t inner = up_max(a.tile - 2 * (border + a.margin), 1);
+    const int64_t inner = kiln_max(a.tile - 2 * (border + a.margin), 1);
     if (inner < alignment) alignment = 1;
     a.step = inner / alignment * alignment;
-    a.count = 1 + up_ceil_div(a.padded - a.tile, a.step);
-    if (exact < 0 && a.count > 1) a.ramp = up_min(a.margin, a.step) / 2;
+    a.count = 1 + kiln_ceil_div(a.padded - a.tile, a.step);
+    if (exact < 0 && a.count > 1) a.ramp = kiln_min(a.margin, a.step) / 2;
     return a;
 }
 
 /* `count` tiles at most, as small as they can be. */
 static up_axis divide(const kiln_picture_geometry *g, int axis, int64_t length, int64_t count, double side) {
     const int64_t margin = cover(g, axis, length, length, side).margin;
-    const int64_t useful = count > 1 ? up_max(up_ceil_div(length - 2 * margin, count), 1) : length;
+    const int64_t useful = count > 1 ? kiln_max(kiln_ceil_div(length - 2 * margin, count), 1) : length;
     return cover(g, axis, length, useful, side);
 }
 
@@ -63,13 +65,13 @@ static double work_of(const up_tiling *t) {
 static up_tiling search(const kiln_picture_geometry *g, const kiln_pixels *picture, double limit) {
     const double side = sqrt(limit);
     const int64_t band_row = picture->width * g->scale * g->scale * g->channels * up_sample_bytes(picture);
-    const int64_t most_rows = up_max(BAND_BYTES / band_row, 2 * (int64_t)EXACT_MARGIN);
+    const int64_t most_rows = kiln_max(BAND_BYTES / band_row, 2 * (int64_t)EXACT_MARGIN);
     up_tiling best = {cover(g, 0, picture->height, LEAST_STEP, side), cover(g, 1, picture->width, LEAST_STEP, side)};
-    const int64_t most_bands = up_ceil_div(picture->height, LEAST_STEP);
-    for (int64_t bands = up_ceil_div(picture->height, most_rows); bands <= most_bands; bands += 1 + bands / 32) {
+    const int64_t most_bands = kiln_ceil_div(picture->height, LEAST_STEP);
+    for (int64_t bands = kiln_ceil_div(picture->height, most_rows); bands <= most_bands; bands += 1 + bands / 32) {
         up_tiling t = {divide(g, 0, picture->height, bands, side)};
         int64_t across = (int64_t)ceil((double)picture->width * (double)t.rows.tile / limit);
-        for (; across <= up_ceil_div(picture->width, LEAST_STEP); across += 1 + across / 32) {
+        for (; across <= kiln_ceil_div(picture->width, LEAST_STEP); across += 1 + across / 32) {
             t.columns = divide(g, 1, picture->width, across, side);
             if (area_of(&t) > limit) continue;
             if (work_of(&t) < work_of(&best)) best = t;
@@ -93,6 +95,6 @@ up_tiling up_plan_tiles(kiln_upscaler *u, const kiln_pixels *picture) {
 
 up_span up_tile_span(const up_axis *a, int64_t index) {
     const int64_t line = index * a->step + a->margin;
-    return (up_span){up_min(index * a->step, a->padded - a->tile), index ? up_min(line - a->ramp, a->length) : 0,
-                     index + 1 < a->count ? up_min(line + a->step + a->ramp, a->length) : a->length};
+    return (up_span){kiln_min(index * a->step, a->padded - a->tile), index ? kiln_min(line - a->ramp, a->length) : 0,
+                     index + 1 < a->count ? kiln_min(line + a->step + a->ramp, a->length) : a->length};
 }

@@ -16,45 +16,43 @@ static void log_model(const kiln_upscaler *u, const kiln_pixel_conversion *conve
     if (!g->multiple) snprintf(sizes, sizeof sizes, "only %" PRId64 "x%" PRId64, g->minimum[1], g->minimum[0]);
     if (g->multiple > 1 || (g->multiple && g->minimum[0] > 1))
         snprintf(sizes, sizeof sizes, "sizes from %" PRId64 " in steps of %d", g->minimum[0], g->multiple);
-    up_log(&u->options.session.logger, KILN_LOG_INFO, "model: x%d, %s, receptive field %s, border %g, %s%s%s", g->scale,
-           g->channels == 1 ? "luma" : "RGB", reach, (double)g->crop[0] / 2 / g->scale, sizes,
-           conversion->add_input ? ", residual" : "", conversion->white > 1 ? ", values to 255" : "");
+    kiln_log(&u->options.session.logger, KILN_LOG_INFO, "model: x%d, %s, receptive field %s, border %g, %s%s%s",
+             g->scale, g->channels == 1 ? "luma" : "RGB", reach, (double)g->crop[0] / 2 / g->scale, sizes,
+             conversion->add_input ? ", residual" : "", conversion->white > 1 ? ", values to 255" : "");
 }
 
 static kiln_status take_options(kiln_upscaler *u, const kiln_upscaler_options *options, kiln_error *err) {
     if (options) u->options = *options;
     kiln_upscaler_options *own = &u->options;
     if (own->tile < 0 || !(own->scale >= 0) || own->width < 0 || own->height < 0)
-        return up_fail(err, KILN_INVALID_ARGUMENT, "a tile, scale, width or height cannot be negative");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "a tile, scale, width or height cannot be negative");
     if (own->session.cache && !(own->session.cache = u->cache = strdup(own->session.cache)))
-        return up_out_of_memory(err);
+        return kiln_out_of_memory(err);
     if (own->session.shipped_cache &&
         !(own->session.shipped_cache = u->shipped_cache = strdup(own->session.shipped_cache)))
-        return up_out_of_memory(err);
+        return kiln_out_of_memory(err);
     return KILN_OK;
 }
 
 static kiln_status take_model(kiln_upscaler *u, const kiln_model *model, kiln_error *err) {
     kiln_pixel_conversion conversion;
-    UP_TRY(kiln_model_picture_geometry(model, &u->geometry, err));
-    UP_TRY(up_calibrate(u, model, &conversion, err));
+    KILN_TRY(kiln_model_picture_geometry(model, &u->geometry, err));
+    KILN_TRY(up_calibrate(u, model, &conversion, err));
     log_model(u, &conversion);
     kiln_model_fingerprint(model, u->fingerprint);
     for (int wide = 0; wide < 2; wide++) {
         conversion.input = wide ? KILN_U16 : KILN_U8;
         conversion.output = u->options.augment ? KILN_F32 : conversion.input;
-        UP_TRY(kiln_model_for_pixels(model, &u->geometry, &conversion, &u->models[wide], err));
+        KILN_TRY(kiln_model_for_pixels(model, &u->geometry, &conversion, &u->models[wide], err));
     }
     return KILN_OK;
 }
 
 kiln_status kiln_upscaler_create(const kiln_model *model, const kiln_upscaler_options *options, kiln_upscaler **out,
                                  kiln_error *err) {
-    if (!out) return up_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the upscaler");
+    if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the upscaler");
     kiln_upscaler *u = *out = calloc(1, sizeof *u);
-    if (!u) return up_out_of_memory(err);
-    u->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    u->lane_freed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    if (!u) return kiln_out_of_memory(err);
     u->expected_pictures = 1;
     kiln_model *builtin = NULL;
     kiln_status status = take_options(u, options, err);
@@ -75,8 +73,6 @@ void kiln_upscaler_release(kiln_upscaler *u) {
     up_close_lanes(u);
     kiln_model_release(u->models[0]);
     kiln_model_release(u->models[1]);
-    pthread_cond_destroy(&u->lane_freed);
-    pthread_mutex_destroy(&u->lock);
     free(u->cache);
     free(u->shipped_cache);
     free(u);
@@ -89,7 +85,7 @@ void kiln_upscaler_uncancel(kiln_upscaler *u) { u->cancelled = false; }
 
 kiln_status kiln_upscaler_output_size(const kiln_upscaler *u, int64_t *width, int64_t *height, kiln_error *err) {
     const kiln_upscaler_options *o = &u->options;
-    if (*width < 1 || *height < 1) return up_fail(err, KILN_INVALID_ARGUMENT, "the picture is empty");
+    if (*width < 1 || *height < 1) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the picture is empty");
     const double from[] = {(double)*width, (double)*height};
     const double scale = o->width    ? (double)o->width / from[0]
                          : o->height ? (double)o->height / from[1]
@@ -98,22 +94,22 @@ kiln_status kiln_upscaler_output_size(const kiln_upscaler *u, int64_t *width, in
     const double to[] = {o->width ? (double)o->width : fmax(1, round(from[0] * scale)),
                          o->height ? (double)o->height : fmax(1, round(from[1] * scale))};
     if (fmax(fmax(to[0], to[1]), fmax(from[0], from[1]) * u->geometry.scale) > INT32_MAX)
-        return up_fail(err, KILN_UNSUPPORTED, "the result would be over %d pixels across", INT32_MAX);
+        return kiln_fail(err, KILN_UNSUPPORTED, "the result would be over %d pixels across", INT32_MAX);
     *width = (int64_t)to[0];
     *height = (int64_t)to[1];
     return KILN_OK;
 }
 
 static kiln_status complete_pixels(const kiln_pixels *given, kiln_pixels *p, kiln_error *err) {
-    if (!given || !given->data) return up_fail(err, KILN_INVALID_ARGUMENT, "there are no pixels");
+    if (!given || !given->data) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there are no pixels");
     *p = *given;
     if ((p->type != KILN_U8 && p->type != KILN_U16) || p->channels < 1 || p->channels > 4)
-        return up_fail(err, KILN_INVALID_ARGUMENT, "pixels have 1 to 4 channels of uint8 or uint16, not %d of %s",
-                       p->channels, kiln_type_name(p->type));
-    if (p->width > INT32_MAX || p->width < 0) return up_fail(err, KILN_INVALID_ARGUMENT, "the width is out of range");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "pixels have 1 to 4 channels of uint8 or uint16, not %d of %s",
+                         p->channels, kiln_type_name(p->type));
+    if (p->width > INT32_MAX || p->width < 0) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the width is out of range");
     if (!p->row_bytes) p->row_bytes = p->width * up_pixel_bytes(p);
     if (llabs(p->row_bytes) < p->width * up_pixel_bytes(p) || (p->row_bytes | (intptr_t)p->data) % up_sample_bytes(p))
-        return up_fail(err, KILN_INVALID_ARGUMENT, "the rows overlap, or are not aligned for their type");
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "the rows overlap, or are not aligned for their type");
     return KILN_OK;
 }
 
@@ -139,17 +135,18 @@ static kiln_status enlarge_into(kiln_upscaler *u, const kiln_pixels *input, cons
 kiln_status kiln_upscale_pixels(kiln_upscaler *u, const kiln_pixels *input, const kiln_pixels *output,
                                 kiln_error *err) {
     kiln_pixels from, to;
-    if (!u) return up_fail(err, KILN_INVALID_ARGUMENT, "there is no upscaler");
-    UP_TRY(complete_pixels(input, &from, err));
-    UP_TRY(complete_pixels(output, &to, err));
+    if (!u) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no upscaler");
+    KILN_TRY(complete_pixels(input, &from, err));
+    KILN_TRY(complete_pixels(output, &to, err));
     int64_t width = from.width, height = from.height;
-    UP_TRY(kiln_upscaler_output_size(u, &width, &height, err));
+    KILN_TRY(kiln_upscaler_output_size(u, &width, &height, err));
     if (to.width != width || to.height != height || to.channels != from.channels || to.type != from.type)
-        return up_fail(err, KILN_INVALID_ARGUMENT, "the output must be %" PRId64 "x%" PRId64 " with %d channels of %s",
-                       width, height, from.channels, kiln_type_name(from.type));
+        return kiln_fail(err, KILN_INVALID_ARGUMENT,
+                         "the output must be %" PRId64 "x%" PRId64 " with %d channels of %s", width, height,
+                         from.channels, kiln_type_name(from.type));
     if (!up_has_alpha(&from)) return enlarge_into(u, &from, &to, err);
     kiln_pixels copy = from;
-    UP_TRY(up_allocate(&copy, err));
+    KILN_TRY(up_allocate(&copy, err));
     up_copy(&from, &copy);
     kiln_status status = up_bleed(&copy, err);
     if (!status) status = enlarge_into(u, &copy, &to, err);

@@ -3,9 +3,9 @@
  *     picture -> tiler (tiles on a lane, pasted into bands) -> relay -> finisher (colour, alpha, size) -> sink */
 #pragma once
 
+#include "os/thread.h"
 #include "upscale/support.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 /* A device and its sessions, which serve one band at a time. A CUDA device is opened again for spare lanes, each with a
@@ -33,8 +33,8 @@ struct kiln_upscaler {
     atomic_int generation; /* counts the changes that failures have led to */
     atomic_uint_fast64_t expected_pictures;
     /* Under the lock: */
-    pthread_mutex_t lock;
-    pthread_cond_t lane_freed;
+    kiln_mutex lock;
+    kiln_condition lane_freed;
     bool has_failed;              /* some lane has, so the spare ones are given up */
     double tile_limit;            /* in pixels, once a device has failed on more; else 0 */
     kiln_session_figures retired; /* of sessions that are gone */

@@ -15,10 +15,10 @@ static bool is_cpu(const up_worker *worker) { return !strcmp(kiln_device_describ
 static void take_device(const kiln_upscaler *u, up_worker *worker, kiln_device *device) {
     const kiln_device_info *info = kiln_device_describe(worker->device = device);
     worker->fp16 = !u->options.force_fp32 && (info->fast_fp16 || u->options.session.precision == KILN_PRECISION_FP16);
-    up_log(&u->options.session.logger, KILN_LOG_INFO, "device: %s (%s), %s", info->id, info->name,
-           !worker->fp16    ? "fp32"
-           : is_cpu(worker) ? "fp16 if it has that"
-                            : "fp16");
+    kiln_log(&u->options.session.logger, KILN_LOG_INFO, "device: %s (%s), %s", info->id, info->name,
+             !worker->fp16    ? "fp32"
+             : is_cpu(worker) ? "fp16 if it has that"
+                              : "fp16");
 }
 
 /* A spare lane that does not open is done without. */
@@ -32,11 +32,11 @@ static void open_spare_lanes(kiln_upscaler *u, up_worker *first) {
 
 kiln_status up_open_lanes(kiln_upscaler *u, kiln_error *err) {
     const size_t given = u->options.device_count, count = given ? given : 1;
-    if (!(u->workers = calloc(count * MOST_LANES, sizeof *u->workers))) return up_out_of_memory(err);
+    if (!(u->workers = calloc(count * MOST_LANES, sizeof *u->workers))) return kiln_out_of_memory(err);
     for (; u->worker_count < count; u->worker_count++) {
         const char *id = given ? u->options.devices[u->worker_count] : NULL;
         kiln_device *device;
-        UP_TRY(kiln_device_open(id, &device, err));
+        KILN_TRY(kiln_device_open(id, &device, err));
         take_device(u, &u->workers[u->worker_count], device);
         u->may_fall_back = count == 1 && (!id || !strcmp(id, "auto"));
     }
@@ -70,10 +70,10 @@ void up_close_lanes(kiln_upscaler *u) {
 }
 
 kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *u) {
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     for (size_t i = 0; i < u->worker_count;) {
         if (u->workers[i].busy) {
-            pthread_cond_wait(&u->lane_freed, &u->lock);
+            kiln_condition_wait(&u->lane_freed, &u->lock);
             i = 0;
         } else {
             i++;
@@ -81,7 +81,7 @@ kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *u) {
     }
     kiln_session_figures sum = u->retired;
     for (size_t i = 0; i < u->worker_count; i++) add_figures(&sum, &u->workers[i]);
-    pthread_mutex_unlock(&u->lock);
+    kiln_mutex_unlock(&u->lock);
     return sum;
 }
 
@@ -104,33 +104,33 @@ static bool may_take(const kiln_upscaler *u, const up_worker *worker, const kiln
 }
 
 up_worker *up_lane_acquire(kiln_upscaler *u, const kiln_pixels *tile) {
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     up_worker *worker = u->workers;
     while (!may_take(u, worker, tile)) {
         if (++worker < u->workers + u->worker_count) continue;
-        pthread_cond_wait(&u->lane_freed, &u->lock);
+        kiln_condition_wait(&u->lane_freed, &u->lock);
         worker = u->workers;
     }
     worker->busy = true;
     worker->settled = is_settled_on(worker, tile);
     worker->tile = *tile;
-    pthread_mutex_unlock(&u->lock);
+    kiln_mutex_unlock(&u->lock);
     return worker;
 }
 
 void up_lane_release(kiln_upscaler *u, up_worker *worker) {
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     worker->busy = false;
     worker->settled = true;
     for (up_worker *spare = u->workers; u->has_failed && spare < u->workers + u->worker_count; spare++)
         if (spare->first && !spare->busy) close_sessions(u, spare);
-    pthread_cond_broadcast(&u->lane_freed);
-    pthread_mutex_unlock(&u->lock);
+    kiln_condition_broadcast(&u->lane_freed);
+    kiln_mutex_unlock(&u->lock);
 }
 
 /* A quarter of the memory leaves room for the display, other programs, and a second session in fp32. */
 double up_tile_limit(kiln_upscaler *u, bool generous) {
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     double limit = u->tile_limit ? u->tile_limit : INT32_MAX;
     for (const up_worker *worker = u->workers; worker < u->workers + u->worker_count && !worker->first; worker++) {
         const kiln_device_info *info = kiln_device_describe(worker->device);
@@ -141,16 +141,16 @@ double up_tile_limit(kiln_upscaler *u, bool generous) {
         if (info->max_tensor_bytes)
             limit = fmin(limit, (double)info->max_tensor_bytes / u->geometry.largest_tensor_bytes);
     }
-    pthread_mutex_unlock(&u->lock);
+    kiln_mutex_unlock(&u->lock);
     return limit;
 }
 
 int up_pictures_at_once(kiln_upscaler *u) {
     int count = 0;
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     for (size_t i = 0; i < u->worker_count && !u->workers[i].first; i++)
-        count += 2 + (is_cpu(&u->workers[i]) ? 0 : (int)up_min(up_core_count() / 2, MOST_PICTURES_AT_ONCE - 2));
-    pthread_mutex_unlock(&u->lock);
+        count += 2 + (is_cpu(&u->workers[i]) ? 0 : (int)kiln_min(kiln_core_count() / 2, MOST_PICTURES_AT_ONCE - 2));
+    kiln_mutex_unlock(&u->lock);
     return count;
 }
 
@@ -162,13 +162,13 @@ kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, cons
                            kiln_error *err) {
     float *sums = malloc((size_t)output->height * sizeof *sums);
     kiln_tensor *tensors[3] = {0};
-    kiln_status status = sums ? wrap_pixels(input, &tensors[0], err) : up_out_of_memory(err);
+    kiln_status status = sums ? wrap_pixels(input, &tensors[0], err) : kiln_out_of_memory(err);
     if (!status) status = wrap_pixels(output, &tensors[1], err);
     if (!status) status = kiln_tensor_wrap(sums, KILN_F32, 1, &output->height, &tensors[2], err);
     if (!status) status = kiln_session_run(session, tensors, 1, tensors + 1, 2, err);
     *finite = true;
     for (int64_t y = 0; !status && y < output->height; y++) *finite &= isfinite(sums[y]) != 0;
-    for (size_t i = 0; i < UP_COUNT(tensors); i++) kiln_tensor_release(tensors[i]);
+    for (size_t i = 0; i < KILN_COUNT(tensors); i++) kiln_tensor_release(tensors[i]);
     free(sums);
     return status;
 }
@@ -182,13 +182,13 @@ kiln_status up_lane_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, cons
     for (int fp16 = worker->fp16 && (!wide || options.precision == KILN_PRECISION_FP16); fp16 >= 0; fp16--) {
         kiln_session **session = &worker->sessions[wide][fp16];
         options.precision = fp16 ? KILN_PRECISION_FP16 : KILN_PRECISION_MODEL;
-        if (!*session) UP_TRY(kiln_session_create(u->models[wide], worker->device, &options, session, err));
+        if (!*session) KILN_TRY(kiln_session_create(u->models[wide], worker->device, &options, session, err));
         bool finite;
-        UP_TRY(up_run_session(*session, input, output, &finite, err));
+        KILN_TRY(up_run_session(*session, input, output, &finite, err));
         if (finite) return KILN_OK;
-        if (fp16) up_log(&options.logger, KILN_LOG_INFO, "a tile overflowed in fp16, and is done again in fp32");
+        if (fp16) kiln_log(&options.logger, KILN_LOG_INFO, "a tile overflowed in fp16, and is done again in fp32");
     }
-    return up_fail(err, KILN_INVALID_ARGUMENT, "the model's result is not finite (NaN or infinity), even in fp32");
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "the model's result is not finite (NaN or infinity), even in fp32");
 }
 
 /* With the lock held. The device is opened anew, since the old one may be lost. */
@@ -205,19 +205,19 @@ static bool next_generation(kiln_upscaler *u, up_worker *worker, double pixels, 
     if (!shrink && !device) return false;
     u->tile_limit = shrink ? pixels / 4 : 0;
     u->generation++;
-    up_log(&u->options.session.logger, KILN_LOG_WARNING, "%s %s; going on with %s", info.id,
-           cause->status == KILN_OUT_OF_MEMORY ? "ran out of memory" : "stopped working",
-           shrink ? "smaller tiles" : "the CPU");
-    up_log(&u->options.session.logger, KILN_LOG_DEBUG, "%s", cause->message);
+    kiln_log(&u->options.session.logger, KILN_LOG_WARNING, "%s %s; going on with %s", info.id,
+             cause->status == KILN_OUT_OF_MEMORY ? "ran out of memory" : "stopped working",
+             shrink ? "smaller tiles" : "the CPU");
+    kiln_log(&u->options.session.logger, KILN_LOG_DEBUG, "%s", cause->message);
     return true;
 }
 
 bool up_lane_recover(kiln_upscaler *u, up_worker *worker, double pixels, int generation, const kiln_error *cause) {
     if (cause->status != KILN_OUT_OF_MEMORY && cause->status != KILN_DEVICE_ERROR) return false;
-    pthread_mutex_lock(&u->lock);
+    kiln_mutex_lock(&u->lock);
     close_sessions(u, worker);
     u->has_failed = true;
     const bool again = worker->first || generation != u->generation || next_generation(u, worker, pixels, cause);
-    pthread_mutex_unlock(&u->lock);
+    kiln_mutex_unlock(&u->lock);
     return again;
 }

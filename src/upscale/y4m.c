@@ -29,10 +29,10 @@ static kiln_status parse_field(const char *field, up_y4m *y, kiln_error *err) {
         return KILN_OK;
     }
     if (*field == 'C' && !parse_colours(field + 1, y))
-        return up_fail(err, KILN_UNSUPPORTED, "the video's colours are %s; use 420, 422, 444 or mono", field + 1);
+        return kiln_fail(err, KILN_UNSUPPORTED, "the video's colours are %s; use 420, 422, 444 or mono", field + 1);
     if (*field == 'I' && strchr("tbm", field[1]) && field[1])
-        return up_fail(err, KILN_UNSUPPORTED,
-                       "the video is interlaced; deinterlace it first, as ffmpeg -vf bwdif does");
+        return kiln_fail(err, KILN_UNSUPPORTED,
+                         "the video is interlaced; deinterlace it first, as ffmpeg -vf bwdif does");
     y->is_full_range |= !strcmp(field, "XCOLORRANGE=FULL");
     const size_t length = strlen(y->rest);
     snprintf(y->rest + length, sizeof y->rest - length, " %s", field);
@@ -43,13 +43,13 @@ kiln_status up_y4m_read_header(FILE *file, up_y4m *y, kiln_error *err) {
     static const char magic[] = "YUV4MPEG2 ";
     char line[sizeof y->rest];
     *y = (up_y4m){{.channels = 3}, .bits = 8, .shift_x = 1, .shift_y = 1};
-    if (!fgets(line, sizeof line, file)) return up_fail(err, KILN_INVALID_FILE, "the input is empty");
+    if (!fgets(line, sizeof line, file)) return kiln_fail(err, KILN_INVALID_FILE, "the input is empty");
     if (strncmp(line, magic, strlen(magic)) != 0 || !strchr(line, '\n'))
-        return up_fail(err, KILN_INVALID_FILE, "the input is not YUV4MPEG2 video; raw frames need their size given");
+        return kiln_fail(err, KILN_INVALID_FILE, "the input is not YUV4MPEG2 video; raw frames need their size given");
     for (char *rest = line + strlen(magic), *field; (field = strtok_r(rest, " \n", &rest));)
-        UP_TRY(parse_field(field, y, err));
-    if (up_min(y->frame.width, y->frame.height) < 1 || up_max(y->frame.width, y->frame.height) > LARGEST_SIDE)
-        return up_fail(err, KILN_INVALID_FILE, "the video's width and height must be from 1 to %d", LARGEST_SIDE);
+        KILN_TRY(parse_field(field, y, err));
+    if (kiln_min(y->frame.width, y->frame.height) < 1 || kiln_max(y->frame.width, y->frame.height) > LARGEST_SIDE)
+        return kiln_fail(err, KILN_INVALID_FILE, "the video's width and height must be from 1 to %d", LARGEST_SIDE);
     y->frame.type = y->bits > 8 ? KILN_U16 : KILN_U8;
     /* The format does not name its matrix. A wrong guess is undone on the way back. */
     y->red = y->frame.height > STANDARD_DEFINITION_ROWS ? 0.2126F : 0.299F;
@@ -59,14 +59,14 @@ kiln_status up_y4m_read_header(FILE *file, up_y4m *y, kiln_error *err) {
 
 kiln_status up_y4m_write_header(FILE *file, const up_y4m *y, kiln_error *err) {
     return fprintf(file, "YUV4MPEG2 W%" PRId64 " H%" PRId64 "%s\n", y->frame.width, y->frame.height, y->rest) < 0
-               ? up_system_error(err)
+               ? kiln_system_error(err)
                : KILN_OK;
 }
 
 kiln_status up_y4m_read_marker(FILE *file, kiln_error *err) {
     char line[256];
     if (!fgets(line, sizeof line, file) || strncmp(line, "FRAME", 5) != 0 || !strchr(line, '\n'))
-        return up_fail(err, KILN_INVALID_FILE, "it does not begin with FRAME");
+        return kiln_fail(err, KILN_INVALID_FILE, "it does not begin with FRAME");
     return KILN_OK;
 }
 
@@ -98,14 +98,14 @@ static coding coding_of(const up_y4m *y, bool chroma) {
 /* A row of chroma at full size, interpolated linearly, and with 0 for gray. `scratch` holds two of the plane's rows. */
 static void load_chroma(const up_y4m *y, const kiln_pixels *plane, int64_t row, float *scratch, float *to) {
     const int64_t near = row >> y->shift_y, last = plane->width - 1;
-    const int64_t far = y->shift_y ? up_min(up_max(near + (row % 2 ? 1 : -1), 0), plane->height - 1) : near;
+    const int64_t far = y->shift_y ? kiln_min(kiln_max(near + (row % 2 ? 1 : -1), 0), plane->height - 1) : near;
     const coding c = coding_of(y, true);
     up_load_floats(up_row(plane, near), plane->type, plane->width, scratch);
     up_load_floats(up_row(plane, far), plane->type, plane->width, scratch + plane->width);
     for (int64_t x = 0; x <= last; x++)
         scratch[x] = (0.75F * scratch[x] + 0.25F * scratch[plane->width + x] - c.zero) / c.gain;
     for (int64_t x = 0; x < y->frame.width; x++) {
-        const int64_t own = x >> y->shift_x, other = up_min(up_max(own + (x % 2 ? 1 : -1), 0), last);
+        const int64_t own = x >> y->shift_x, other = kiln_min(kiln_max(own + (x % 2 ? 1 : -1), 0), last);
         const float share = !y->shift_x ? 0 : y->is_left_sited ? 0.5F * (float)(x % 2) : 0.25F;
         to[x] = scratch[own] + share * (scratch[other] - scratch[own]);
     }
@@ -114,7 +114,7 @@ static void load_chroma(const up_y4m *y, const kiln_pixels *plane, int64_t row, 
 kiln_status up_y4m_to_pixels(const up_y4m *y, const void *planes, const kiln_pixels *pixels, kiln_error *err) {
     const int64_t width = pixels->width;
     float *luma = calloc((size_t)width, 6 * sizeof(float));
-    if (!luma) return up_out_of_memory(err);
+    if (!luma) return kiln_out_of_memory(err);
     float *blue = luma + width, *red = blue + width, *rgb = red + width;
     const kiln_pixels plane[] = {plane_of(y, planes, 0), plane_of(y, pixels->channels > 1 ? planes : NULL, 1),
                                  plane_of(y, pixels->channels > 1 ? planes : NULL, 2)};
@@ -151,9 +151,9 @@ static void store_chroma(const up_y4m *y, float *sums, int64_t rows, float *scra
                          int64_t row) {
     for (int64_t x = 0; x < plane->width; x++) {
         const int64_t at = x << y->shift_x;
-        const float own = sums[at], next = sums[up_min(at + y->shift_x, y->frame.width - 1)];
+        const float own = sums[at], next = sums[kiln_min(at + y->shift_x, y->frame.width - 1)];
         scratch[x] =
-            (y->is_left_sited ? (sums[up_max(at - 1, 0)] + 2 * own + next) / 4 : (own + next) / 2) / (float)rows;
+            (y->is_left_sited ? (sums[kiln_max(at - 1, 0)] + 2 * own + next) / 4 : (own + next) / 2) / (float)rows;
     }
     store_row(scratch, coding_of(y, true), plane, row);
     memset(sums, 0, (size_t)y->frame.width * sizeof *sums);
@@ -163,7 +163,7 @@ kiln_status up_y4m_from_pixels(const up_y4m *y, const kiln_pixels *pixels, void 
     const int64_t width = pixels->width;
     const bool colour = pixels->channels > 1;
     float *luma = calloc((size_t)width, 6 * sizeof(float));
-    if (!luma) return up_out_of_memory(err);
+    if (!luma) return kiln_out_of_memory(err);
     float *blue = luma + width, *red = blue + width, *rgb = red + width;
     const float green = 1 - y->red - y->blue, to_blue = 0.5F / (1 - y->blue), to_red = 0.5F / (1 - y->red);
     const kiln_pixels first = plane_of(y, planes, 0);

@@ -1,8 +1,8 @@
 /* What backend.h and device.h promise, on every device. */
 #include "base/math.h"
-#include "base/system.h"
 #include "device/cpu.h"
 #include "device/device.h"
+#include "os/system.h"
 #include "support/testing.h"
 
 #include <pthread.h>

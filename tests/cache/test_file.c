@@ -1,8 +1,8 @@
 /* The cache file under damage, crashes, crowds and bad places. Its "kernels" are numbered runs of random bytes. */
 #include "base/file.h"
 #include "base/math.h"
-#include "base/system.h"
 #include "cache/store.h"
+#include "os/system.h"
 #include "support/testing.h"
 
 #include <signal.h>
@@ -69,7 +69,7 @@ static void expect_recovery(const char *damage, size_t where) {
 }
 
 static kiln_bytes read_file(const char *name) {
-    kiln_file file;
+    kiln_mapped_file file;
     assert_ok(kiln_file_map(name, &file, &err));
     const kiln_bytes copy = {calloc(file.size + 1, 1), file.size};
     assert_non_null(copy.data);

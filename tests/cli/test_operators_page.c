@@ -1,6 +1,6 @@
 /* docs/operators.md ends with tables made from the operator table. With --write, this brings them up to date. */
-#include "base/system.h"
 #include "ops/op.h"
+#include "os/system.h"
 #include "support/testing.h"
 
 #include <stdio.h>
@@ -45,7 +45,7 @@ static void append_tables(kiln_text *text, const entry *entries, size_t count) {
 }
 
 static char *read_page(void) {
-    kiln_file file;
+    kiln_mapped_file file;
     assert_ok(kiln_file_map(PAGE, &file, &err));
     char *page = strndup((const char *)file.data, file.size);
     kiln_file_unmap(&file);

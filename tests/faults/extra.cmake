@@ -5,7 +5,7 @@ endif()
 # It holds the upscaler and the engine itself, so that the linker can put its own functions between their parts.
 add_executable(test_faults faults/sweep.c faults/uses.c faults/driver.c $<TARGET_OBJECTS:kiln_upscale>)
 get_target_property(upscale_libraries kiln_upscale LINK_LIBRARIES)
-list(REMOVE_ITEM upscale_libraries kiln)
+list(REMOVE_ITEM upscale_libraries kiln kiln_base)
 target_link_libraries(test_faults PRIVATE test_kernel_cases ${upscale_libraries})
 target_link_options(test_faults PRIVATE
                     LINKER:--wrap=kiln_library_find,--wrap=kiln_system_may_have_gpu,--wrap=kiln_registry_open_best)

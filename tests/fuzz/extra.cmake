@@ -5,13 +5,14 @@ endif()
 
 # fuzz_options(<regular expression for paths> <options...>) adds to the options of some of the engine's files.
 get_target_property(engine_sources kiln_objects SOURCES)
+list(APPEND engine_sources ${base_sources})
 function(fuzz_options paths)
   list(FILTER engine_sources INCLUDE REGEX ${paths})
   set_property(SOURCE ${engine_sources} DIRECTORY ${PROJECT_SOURCE_DIR} APPEND PROPERTY COMPILE_OPTIONS ${ARGN})
 endfunction()
 
 # Loops over elements tell the fuzzer nothing, and comparisons only tell it much where they are with a file's own bytes.
-fuzz_options("/src/base/|/src/tensor/type|/simd/" -fno-sanitize=fuzzer-no-link)
+fuzz_options("/src/(os|base)/|/src/tensor/type|/simd/" -fno-sanitize=fuzzer-no-link)
 fuzz_options("/src/(analysis|backends|compile|device|ir|kernels|model|ops|runtime|task|tensor|tune)/" -fno-sanitize-coverage=trace-cmp)
 # With UBSan, clang takes minutes for one vector kernel.
 fuzz_options("/simd/" -fno-sanitize=undefined)

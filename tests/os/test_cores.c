@@ -1,7 +1,7 @@
 /* Made-up phones: the linker's --wrap puts this file between the engine and the system. */
 #include "base/math.h"
 #include "base/pool.h"
-#include "base/system.h"
+#include "os/system.h"
 #include "support/testing.h"
 
 #include <sched.h>

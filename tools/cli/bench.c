@@ -56,10 +56,10 @@ static kiln_status time_series(cli_job *job, int runs, series *out, kiln_error *
 static kiln_status copy_array(kiln_tensor *from, kiln_tensor *to, kiln_error *err) {
     void *source, *target;
     if (!kiln_tensor_count(from)) return KILN_OK;
-    CLI_TRY(kiln_tensor_map(from, KILN_READ, &source, err));
-    CLI_TRY(kiln_tensor_map(to, KILN_WRITE, &target, err));
+    KILN_TRY(kiln_tensor_map(from, KILN_READ, &source, err));
+    KILN_TRY(kiln_tensor_map(to, KILN_WRITE, &target, err));
     memcpy(target, source, kiln_tensor_count(from) * kiln_type_size(kiln_tensor_type(from)));
-    CLI_TRY(kiln_tensor_unmap(from, err));
+    KILN_TRY(kiln_tensor_unmap(from, err));
     return kiln_tensor_unmap(to, err);
 }
 
@@ -91,14 +91,15 @@ static void add_step(void *steps, const kiln_step_profile *step) {
 static kiln_status measure(benchmark *b, kiln_error *err) {
     cli_job *job = &b->job;
     const double start = cli_milliseconds();
-    CLI_TRY(cli_job_run(job, err));
+    KILN_TRY(cli_job_run(job, err));
     b->first_result_ms = job->load_ms + job->session_ms + cli_milliseconds() - start;
-    CLI_TRY(time_series(job, b->runs, &b->host, err));
+    KILN_TRY(time_series(job, b->runs, &b->host, err));
     b->figures = kiln_session_get_figures(job->session);
-    if (b->profile) CLI_TRY(kiln_session_profile(job->session, job->inputs, job->input_count, add_step, b->steps, err));
+    if (b->profile)
+        KILN_TRY(kiln_session_profile(job->session, job->inputs, job->input_count, add_step, b->steps, err));
     kiln_device *device = kiln_session_device(job->session);
-    CLI_TRY(move_to_device(device, job->inputs, job->input_count, err));
-    CLI_TRY(move_to_device(device, job->outputs, job->output_count, err));
+    KILN_TRY(move_to_device(device, job->inputs, job->input_count, err));
+    KILN_TRY(move_to_device(device, job->outputs, job->output_count, err));
     return time_series(job, b->runs, &b->device, err);
 }
 
@@ -136,7 +137,7 @@ static json_t *results_json(const benchmark *b) {
                   {"tuning_trials", b->figures.tuning_trials},
                   {"cache_hits", b->figures.cache_hits},
                   {"cache_misses", b->figures.cache_misses}};
-    for (size_t i = 0; i < CLI_COUNT(counts); i++)
+    for (size_t i = 0; i < KILN_COUNT(counts); i++)
         json_object_set_new(out, counts[i].name, json_integer((json_int_t)counts[i].value));
     if (b->profile) json_object_set(out, "profile", b->steps);
     return out;

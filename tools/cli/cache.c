@@ -98,7 +98,7 @@ static kiln_status verify(const request *r, kiln_error *err) {
     const kiln_status status = kiln_cache_verify(r->cache, &items, err);
     if (status == KILN_INVALID_FILE) {
         const kiln_error cause = *err;
-        return cli_fail(err, status, "%s; `kiln cache prune` repairs it", cause.message);
+        return kiln_fail(err, status, "%s; `kiln cache prune` repairs it", cause.message);
     }
     if (status) return status;
     if (r->json)
@@ -110,7 +110,7 @@ static kiln_status verify(const request *r, kiln_error *err) {
 }
 
 static kiln_status merge(const request *r, kiln_error *err) {
-    CLI_TRY(kiln_cache_merge(r->cache, r->sources, r->source_count, err));
+    KILN_TRY(kiln_cache_merge(r->cache, r->sources, r->source_count, err));
     return verify(r, err);
 }
 
@@ -118,12 +118,12 @@ static uint64_t scaled(double number, double unit) { return (uint64_t)fmin(ceil(
 
 static kiln_status prune(const request *r, kiln_error *err) {
     const double days = r->days >= 0 ? r->days : r->megabytes ? 0 : DEFAULT_IDLE_DAYS;
-    CLI_TRY(kiln_cache_prune(r->cache, scaled(r->megabytes, 1 << 20), scaled(days, 24 * 3600), err));
+    KILN_TRY(kiln_cache_prune(r->cache, scaled(r->megabytes, 1 << 20), scaled(days, 24 * 3600), err));
     return verify(r, err);
 }
 
 static kiln_status clear(const request *r, kiln_error *err) {
-    CLI_TRY(kiln_cache_clear(r->cache, err));
+    KILN_TRY(kiln_cache_clear(r->cache, err));
     return file_bytes(r->path) ? verify(r, err) : KILN_OK;
 }
 
@@ -152,7 +152,7 @@ int cli_cache(int argc, char **argv) {
     const int first = cli_parse(&syntax, argc, argv);
     const struct action *action = actions;
     while (strcmp(action->name, argv[first]) != 0)
-        if (++action == actions + CLI_COUNT(actions))
+        if (++action == actions + KILN_COUNT(actions))
             cli_usage_error(argv[0], "there is no action \"%s\"", argv[first]);
     r.sources = (const char *const *)argv + first + 1;
     r.source_count = (size_t)(argc - first - 1);

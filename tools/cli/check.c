@@ -36,10 +36,10 @@ static kiln_status load_value(const char *set, const char *role, size_t index, c
 static kiln_status check_output(const checker *c, const cli_job *job, const char *set, size_t index, kiln_error *err) {
     const kiln_port *port = kiln_model_output(job->model, index);
     kiln_tensor *expected;
-    CLI_TRY(load_value(set, "output", index, port, &expected, err));
+    KILN_TRY(load_value(set, "output", index, port, &expected, err));
     const kiln_status status = cli_compare(job->outputs[index], expected, c->tolerance, err);
     kiln_tensor_release(expected);
-    return status ? cli_wrap(err, status, "wrong output %zu (\"%s\")", index, port->name) : KILN_OK;
+    return status ? kiln_error_wrap(err, status, "wrong output %zu (\"%s\")", index, port->name) : KILN_OK;
 }
 
 static kiln_status check_set(const checker *c, cli_job *job, const char *set, kiln_error *err) {
@@ -47,12 +47,12 @@ static kiln_status check_set(const checker *c, cli_job *job, const char *set, ki
     cli_release_tensors(job->outputs, job->output_count);
     if (exists(cli_format("%s/input_%zu.pb", set, job->input_count)) ||
         exists(cli_format("%s/output_%zu.pb", set, job->output_count)))
-        return cli_fail(err, KILN_INVALID_FILE, "it has more files than the model has inputs (%zu) or outputs (%zu)",
-                        job->input_count, job->output_count);
+        return kiln_fail(err, KILN_INVALID_FILE, "it has more files than the model has inputs (%zu) or outputs (%zu)",
+                         job->input_count, job->output_count);
     for (size_t i = 0; i < job->input_count; i++)
-        CLI_TRY(load_value(set, "input", i, kiln_model_input(job->model, i), &job->inputs[i], err));
-    CLI_TRY(cli_job_run(job, err));
-    for (size_t i = 0; i < job->output_count; i++) CLI_TRY(check_output(c, job, set, i, err));
+        KILN_TRY(load_value(set, "input", i, kiln_model_input(job->model, i), &job->inputs[i], err));
+    KILN_TRY(cli_job_run(job, err));
+    for (size_t i = 0; i < job->output_count; i++) KILN_TRY(check_output(c, job, set, i, err));
     return KILN_OK;
 }
 
@@ -62,12 +62,12 @@ static kiln_status check_sets(const checker *c, cli_job *job, const char *folder
                               kiln_error *err) {
     struct dirent **sets = NULL;
     const int count = scandir(folder, &sets, is_data_set, alphasort);
-    kiln_status status = count > 0 ? KILN_OK : cli_fail(err, KILN_INVALID_FILE, "it has no test_data_set_N folder");
+    kiln_status status = count > 0 ? KILN_OK : kiln_fail(err, KILN_INVALID_FILE, "it has no test_data_set_N folder");
     for (int i = 0; i < count && !status; i++) {
         char *set = cli_format("%s/%s", folder, sets[i]->d_name);
         status = check_set(c, job, set, err);
         free(set);
-        if (status) cli_prefix_error(err, "%s", sets[i]->d_name);
+        if (status) kiln_error_prefix(err, "%s", sets[i]->d_name);
         *host_steps += kiln_session_get_figures(job->session).host_steps;
     }
     for (int i = 0; i < count; i++) free(sets[i]);
@@ -111,13 +111,13 @@ static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts
 
 static kiln_status check_tree(checker *c, char *root, kiln_error *err) {
     FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!tree) return cli_fail(err, KILN_IO_ERROR, "\"%s\": %s", root, strerror(errno));
+    if (!tree) return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", root, strerror(errno));
     const long found_before = c->found;
     kiln_status status = KILN_OK;
     for (FTSENT *entry; !status && (entry = fts_read(tree));) {
         const int kind = entry->fts_info;
         if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS) {
-            status = cli_fail(err, KILN_IO_ERROR, "\"%s\": %s", entry->fts_path, strerror(entry->fts_errno));
+            status = kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", entry->fts_path, strerror(entry->fts_errno));
         } else if (kind == FTS_D && (exists(cli_format("%s/model.onnx", entry->fts_path)) ||
                                      exists(cli_format("%s/test_data_set_0", entry->fts_path)))) {
             check_case(c, entry->fts_path);
@@ -125,13 +125,13 @@ static kiln_status check_tree(checker *c, char *root, kiln_error *err) {
     }
     fts_close(tree);
     if (!status && c->found == found_before)
-        return cli_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" holds no folder with a model.onnx", root);
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" holds no folder with a model.onnx", root);
     return status;
 }
 
 static kiln_status check_all(checker *c, char **roots, int count, kiln_error *err) {
-    CLI_TRY(kiln_device_open(c->engine.device, &c->device, err));
-    for (int i = 0; i < count; i++) CLI_TRY(check_tree(c, roots[i], err));
+    KILN_TRY(kiln_device_open(c->engine.device, &c->device, err));
+    for (int i = 0; i < count; i++) KILN_TRY(check_tree(c, roots[i], err));
     const char *device = kiln_device_describe(c->device)->id;
     if (c->json)
         return cli_print_json(json_pack("{ss sI sI sI sO}", "device", device, "passed", (json_int_t)c->passed, "failed",

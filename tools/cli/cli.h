@@ -1,13 +1,14 @@
 /* What the commands of the `kiln` program share. They use the library's public API alone. */
 #pragma once
 
+#include "base/error.h"
+#include "base/math.h"
+#include "os/system.h"
+
 #include <jansson.h>
 #include <kiln/kiln.h>
 #include <kiln/pull.h>
 #include <stdio.h>
-
-#define CLI_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
-#define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 enum { CLI_SUCCESS, CLI_FAILURE, CLI_USAGE };
 
@@ -27,23 +28,12 @@ int cli_upscale_as_link(int argc, char **argv);
 
 /* ---- report.c ---- */
 
-void cli_set_error(kiln_error *err, kiln_status status, const char *format, ...) CLI_PRINTF(3, 4);
-void cli_prefix_error(kiln_error *err, const char *format, ...) CLI_PRINTF(2, 3);
-/* These yield `status`. */
-#define cli_fail(err, status, ...) (cli_set_error(err, status, __VA_ARGS__), (status))
-#define cli_wrap(err, status, ...) (cli_prefix_error(err, __VA_ARGS__), (status))
-#define CLI_TRY(call)                                                                                                  \
-    do {                                                                                                               \
-        const kiln_status tried = (call);                                                                              \
-        if (tried) return tried;                                                                                       \
-    } while (0)
-
 /* Prints the error if `status` is one, and gives the exit status. */
 int cli_finish(kiln_status status, const kiln_error *err);
 
 /* These end the program if memory runs out. What they return is released with free(). */
 void *cli_allocate(size_t count, size_t size); /* zeroed */
-char *cli_format(const char *format, ...) CLI_PRINTF(1, 2);
+char *cli_format(const char *format, ...) KILN_PRINTF(1, 2);
 
 /* Strings that are not owned. Released with free(items). */
 typedef struct cli_list {
@@ -102,7 +92,7 @@ typedef struct cli_syntax {
 
 /* Gives the index in argv of the first operand. Ends the program after --help, or on wrong usage. */
 int cli_parse(const cli_syntax *syntax, int argc, char **argv);
-_Noreturn void cli_usage_error(const char *command, const char *format, ...) CLI_PRINTF(2, 3);
+_Noreturn void cli_usage_error(const char *command, const char *format, ...) KILN_PRINTF(2, 3);
 
 /* ---- pull.c ---- */
 

@@ -10,8 +10,8 @@ static kiln_status compare_strings(const char *const *actual, const char *const 
                                    kiln_error *err) {
     for (size_t i = 0; i < count; i++)
         if (strcmp(actual[i], expected[i]) != 0)
-            return cli_fail(err, KILN_INVALID_ARGUMENT, "element %zu is \"%s\", expected \"%s\"", i, actual[i],
-                            expected[i]);
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "element %zu is \"%s\", expected \"%s\"", i, actual[i],
+                             expected[i]);
     return KILN_OK;
 }
 
@@ -23,10 +23,10 @@ typedef struct elements {
 
 static kiln_status open_elements(kiln_tensor *tensor, elements *out, kiln_error *err) {
     if (kiln_tensor_type(tensor) != KILN_STRING) {
-        CLI_TRY(kiln_tensor_cast(tensor, KILN_F64, &out->widened, err));
-        CLI_TRY(kiln_tensor_map(out->widened, KILN_READ, &out->numbers, err));
+        KILN_TRY(kiln_tensor_cast(tensor, KILN_F64, &out->widened, err));
+        KILN_TRY(kiln_tensor_map(out->widened, KILN_READ, &out->numbers, err));
     }
-    CLI_TRY(kiln_tensor_map(tensor, KILN_READ, &out->bytes, err));
+    KILN_TRY(kiln_tensor_map(tensor, KILN_READ, &out->bytes, err));
     out->tensor = tensor;
     return KILN_OK;
 }
@@ -61,9 +61,9 @@ static kiln_status compare_numbers(const elements *a, const elements *e, cli_tol
         if (error > worst_error) worst_error = error, worst = i;
     }
     if (!wrong) return KILN_OK;
-    return cli_fail(err, KILN_INVALID_ARGUMENT,
-                    "%zu of %zu elements differ; element %zu is %.9g, expected %.9g (the largest magnitude is %.3g)",
-                    wrong, count, worst, actual[worst], expected[worst], largest);
+    return kiln_fail(err, KILN_INVALID_ARGUMENT,
+                     "%zu of %zu elements differ; element %zu is %.9g, expected %.9g (the largest magnitude is %.3g)",
+                     wrong, count, worst, actual[worst], expected[worst], largest);
 }
 
 static kiln_status compare_arrays(kiln_tensor *actual, kiln_tensor *expected, cli_tolerance tolerance,
@@ -87,12 +87,12 @@ kiln_status cli_compare(kiln_tensor *actual, kiln_tensor *expected, cli_toleranc
     const bool both_empty =
         kind == KILN_SEQUENCE && kiln_tensor_kind(actual) == kind && !count && !kiln_tensor_count(actual);
     if (!both_empty && strcmp(is.text, wanted.text) != 0)
-        return cli_fail(err, KILN_INVALID_ARGUMENT, "it is %s, expected %s", is.text, wanted.text);
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "it is %s, expected %s", is.text, wanted.text);
     if (kind == KILN_ARRAY) return compare_arrays(actual, expected, tolerance, err);
     for (size_t i = 0; kind == KILN_SEQUENCE && i < count; i++) {
         const kiln_status status =
             cli_compare(kiln_tensor_item(actual, i), kiln_tensor_item(expected, i), tolerance, err);
-        if (status) return cli_wrap(err, status, "item %zu", i);
+        if (status) return kiln_error_wrap(err, status, "item %zu", i);
     }
     return KILN_OK;
 }

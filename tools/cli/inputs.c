@@ -48,7 +48,7 @@ static kiln_status refuse_repeats(const cli_job *job, const cli_list *dealt, kil
     for (size_t i = 0; i < job->input_count; i++) {
         const kiln_port *port = kiln_model_input(job->model, i);
         if (dealt[i].count + (job->inputs[i] != NULL) > 1 && port->kind != KILN_SEQUENCE)
-            return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is given twice", port->name);
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is given twice", port->name);
     }
     return KILN_OK;
 }
@@ -66,8 +66,8 @@ static kiln_status deal_unnamed(const cli_job *job, const cli_list *arguments, c
         }
         while (next < job->input_count && (dealt[next].count || job->inputs[next])) next++;
         if (next == job->input_count)
-            return cli_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is one input too many: the model has %zu", argument,
-                            job->input_count);
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is one input too many: the model has %zu", argument,
+                             job->input_count);
         cli_list_add(&dealt[next], argument);
     }
     return KILN_OK;
@@ -119,11 +119,11 @@ static kiln_status cast_in_place(kiln_tensor **tensor, kiln_type type, kiln_erro
 static kiln_status read_array(const cli_job *job, size_t input, const char *path, kiln_tensor **out, kiln_error *err) {
     const kiln_port *port = kiln_model_input(job->model, input);
     FILE *file = fopen(path, "rb");
-    kiln_status status = file ? npy_read(file, out, err) : cli_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    kiln_status status = file ? npy_read(file, out, err) : kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
     if (file) fclose(file);
     if (!status && port->type && kiln_tensor_type(*out) == npy_nearest_type(port->type))
         status = cast_in_place(out, port->type, err);
-    return status ? cli_wrap(err, status, "reading \"%s\" for input \"%s\"", path, port->name) : KILN_OK;
+    return status ? kiln_error_wrap(err, status, "reading \"%s\" for input \"%s\"", path, port->name) : KILN_OK;
 }
 
 kiln_status cli_read_inputs(cli_job *job, const cli_list *files, kiln_error *err) {
@@ -143,16 +143,16 @@ static void random_range(kiln_type type, size_t count, double *low, double *high
 
 static kiln_status random_array(kiln_type type, int rank, const int64_t *shape, size_t seed, kiln_tensor **out,
                                 kiln_error *err) {
-    if (type == KILN_STRING) return cli_fail(err, KILN_INVALID_ARGUMENT, "strings cannot be made up; give a file");
+    if (type == KILN_STRING) return kiln_fail(err, KILN_INVALID_ARGUMENT, "strings cannot be made up; give a file");
     void *data;
-    CLI_TRY(kiln_tensor_create(NULL, KILN_F32, rank, shape, out, err));
-    CLI_TRY(kiln_tensor_map(*out, KILN_WRITE, &data, err));
+    KILN_TRY(kiln_tensor_create(NULL, KILN_F32, rank, shape, out, err));
+    KILN_TRY(kiln_tensor_map(*out, KILN_WRITE, &data, err));
     const size_t count = kiln_tensor_count(*out);
     double low, high;
     random_range(type, count, &low, &high);
     unsigned short state[3] = {0x330e, (unsigned short)seed, 1};
     for (size_t i = 0; i < count; i++) ((float *)data)[i] = (float)(low + (high - low) * 0.9999 * erand48(state));
-    CLI_TRY(kiln_tensor_unmap(*out, err));
+    KILN_TRY(kiln_tensor_unmap(*out, err));
     return cast_in_place(out, type ? type : KILN_F32, err);
 }
 
@@ -164,13 +164,13 @@ static kiln_status array_of_shape(const cli_job *job, size_t input, const char *
         char *end;
         const long long size = strtoll(at, &end, 10);
         if (end == at || size < 0 || !strchr("x,", *end) || rank == KILN_MAX_RANK)
-            return cli_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is not a shape such as 1x3x224x224", text);
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" is not a shape such as 1x3x224x224", text);
         shape[rank++] = size;
         if (!*(at = end)) break;
     }
     const kiln_port *port = kiln_model_input(job->model, input);
     const kiln_status status = random_array(port->type, rank, shape, input, out, err);
-    return status ? cli_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
+    return status ? kiln_error_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
 }
 
 /* Notes the sizes that an input gives to named dimensions, if it is set. */
@@ -191,8 +191,8 @@ static kiln_status ask_for_shape(const kiln_port *port, const int64_t *shape, ki
                 ? snprintf(example + length, sizeof example - length, "%s%" PRId64, separator, shape[axis])
                 : snprintf(example + length, sizeof example - length, "%s<%.40s>", separator, name ? name : "size");
     }
-    return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" has no fixed shape; give one with --shape %s=%s",
-                    port->name, port->name, example);
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" has no fixed shape; give one with --shape %s=%s",
+                     port->name, port->name, example);
 }
 
 static kiln_status declared_array(cli_job *job, size_t input, const json_t *sizes, kiln_error *err) {
@@ -208,11 +208,11 @@ static kiln_status declared_array(cli_job *job, size_t input, const json_t *size
     }
     if (!known) return ask_for_shape(port, shape, err);
     const kiln_status status = random_array(port->type, port->rank, shape, input, &job->inputs[input], err);
-    return status ? cli_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
+    return status ? kiln_error_wrap(err, status, "input \"%s\"", port->name) : KILN_OK;
 }
 
 kiln_status cli_random_inputs(cli_job *job, const cli_list *shapes, kiln_error *err) {
-    CLI_TRY(make_inputs(job, shapes, array_of_shape, err));
+    KILN_TRY(make_inputs(job, shapes, array_of_shape, err));
     json_t *sizes = json_object();
     for (size_t i = 0; i < job->input_count; i++) note_sizes(job, i, sizes);
     kiln_status status = KILN_OK;

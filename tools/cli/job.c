@@ -5,15 +5,15 @@
 static kiln_status open_on(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
                            kiln_error *err) {
     kiln_path pulled;
-    CLI_TRY(cli_find_model(&model, &pulled, err));
+    KILN_TRY(cli_find_model(&model, &pulled, err));
     const double start = cli_milliseconds();
-    CLI_TRY(kiln_model_load(model, &job->model, err));
+    KILN_TRY(kiln_model_load(model, &job->model, err));
     job->load_ms = cli_milliseconds() - start;
     job->input_count = kiln_model_input_count(job->model);
     job->output_count = kiln_model_output_count(job->model);
     job->inputs = cli_allocate(job->input_count, sizeof(kiln_tensor *));
     job->outputs = cli_allocate(job->output_count, sizeof(kiln_tensor *));
-    CLI_TRY(kiln_session_create(job->model, device, &engine->options, &job->session, err));
+    KILN_TRY(kiln_session_create(job->model, device, &engine->options, &job->session, err));
     job->session_ms = cli_milliseconds() - start - job->load_ms;
     return KILN_OK;
 }
@@ -21,7 +21,7 @@ static kiln_status open_on(cli_job *job, const char *model, kiln_device *device,
 kiln_status cli_job_open(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
                          kiln_error *err) {
     kiln_device *own = NULL;
-    if (!device) CLI_TRY(kiln_device_open(engine->device, &own, err));
+    if (!device) KILN_TRY(kiln_device_open(engine->device, &own, err));
     const kiln_status status = open_on(job, model, device ? device : own, engine, err);
     kiln_device_release(own);
     return status;

@@ -21,7 +21,7 @@ static const struct command {
 
 static void print_help(FILE *to) {
     fputs("Usage: kiln COMMAND [OPTION...]\n\nCommands:\n", to);
-    for (size_t i = 0; i < CLI_COUNT(commands); i++) fprintf(to, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    for (size_t i = 0; i < KILN_COUNT(commands); i++) fprintf(to, "  %-9s %s\n", commands[i].name, commands[i].summary);
     fputs("\n`kiln COMMAND --help` describes one, and `kiln --version` prints the version.\n", to);
 }
 
@@ -31,7 +31,7 @@ static int dispatch(int argc, char **argv) {
         print_help(stderr);
         return CLI_USAGE;
     }
-    for (size_t i = 0; i < CLI_COUNT(commands); i++)
+    for (size_t i = 0; i < KILN_COUNT(commands); i++)
         if (!strcmp(argv[1], commands[i].name)) return commands[i].run(argc - 1, argv + 1);
     if (!strcmp(argv[1], "--version")) {
         printf("kiln %s\n", kiln_version());

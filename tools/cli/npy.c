@@ -18,7 +18,7 @@ static const struct {
                {KILN_U16, 'u'},  {KILN_U32, 'u'}, {KILN_U64, 'u'}, {KILN_F16, 'f'}, {KILN_F32, 'f'}, {KILN_F64, 'f'}};
 
 static char letter_of(kiln_type type) {
-    for (size_t i = 0; i < CLI_COUNT(numbers); i++)
+    for (size_t i = 0; i < KILN_COUNT(numbers); i++)
         if (numbers[i].type == type) return numbers[i].letter;
     return 0;
 }
@@ -40,12 +40,12 @@ typedef struct header {
     size_t count;
 } header;
 
-static kiln_status damaged(kiln_error *err) { return cli_fail(err, KILN_INVALID_FILE, "its header is damaged"); }
+static kiln_status damaged(kiln_error *err) { return kiln_fail(err, KILN_INVALID_FILE, "its header is damaged"); }
 
 static kiln_status read_exactly(FILE *file, void *to, size_t size, kiln_error *err) {
     if (!size || fread(to, 1, size, file) == size) return KILN_OK;
-    if (ferror(file)) return cli_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
-    return cli_fail(err, KILN_INVALID_FILE, "the file is truncated");
+    if (ferror(file)) return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    return kiln_fail(err, KILN_INVALID_FILE, "the file is truncated");
 }
 
 /* The text after `'key':` in a Python dictionary; empty if it is not there. */
@@ -58,14 +58,14 @@ static const char *entry(const char *dictionary, const char *key) {
 }
 
 static kiln_status parse_type(const char *text, header *h, kiln_error *err) {
-    if (*text == '[') return cli_fail(err, KILN_UNSUPPORTED, "it holds records, not plain numbers or strings");
+    if (*text == '[') return kiln_fail(err, KILN_UNSUPPORTED, "it holds records, not plain numbers or strings");
     if (*text != '\'' && *text != '"') return damaged(err);
     const char *code = text + 1 + strspn(text + 1, "<>|=");
     if (!*code) return damaged(err);
     const unsigned long size = strtoul(code + 1, NULL, 10);
     h->big_endian = text[1] == '>';
     h->item_size = h->word_size = size;
-    for (size_t i = 0; i < CLI_COUNT(numbers); i++)
+    for (size_t i = 0; i < KILN_COUNT(numbers); i++)
         if (numbers[i].letter == *code && kiln_type_size(numbers[i].type) == size) h->type = numbers[i].type;
     if ((*code == 'U' || *code == 'S') && size && size < INT32_MAX / 4) {
         h->type = KILN_STRING;
@@ -73,9 +73,10 @@ static kiln_status parse_type(const char *text, header *h, kiln_error *err) {
         h->item_size = size * h->word_size;
     }
     if (h->type) return KILN_OK;
-    if (*code == 'O') return cli_fail(err, KILN_UNSUPPORTED, "it holds pickled objects; save strings with astype(str)");
-    return cli_fail(err, KILN_UNSUPPORTED, "its element type, %.*s, is not supported", (int)strcspn(code, "'\","),
-                    code);
+    if (*code == 'O')
+        return kiln_fail(err, KILN_UNSUPPORTED, "it holds pickled objects; save strings with astype(str)");
+    return kiln_fail(err, KILN_UNSUPPORTED, "its element type, %.*s, is not supported", (int)strcspn(code, "'\","),
+                     code);
 }
 
 static kiln_status parse_shape(const char *text, header *h, kiln_error *err) {
@@ -88,7 +89,7 @@ static kiln_status parse_shape(const char *text, header *h, kiln_error *err) {
         if (end == text || size < 0 || __builtin_mul_overflow(h->count, size, &h->count) ||
             __builtin_mul_overflow(h->count, h->item_size, &bytes))
             return damaged(err);
-        if (h->rank == KILN_MAX_RANK) return cli_fail(err, KILN_UNSUPPORTED, "it has over %d axes", KILN_MAX_RANK);
+        if (h->rank == KILN_MAX_RANK) return kiln_fail(err, KILN_UNSUPPORTED, "it has over %d axes", KILN_MAX_RANK);
         h->shape[h->rank++] = size;
         text = end;
     }
@@ -99,22 +100,23 @@ static kiln_status parse_header(const char *dictionary, header *h, kiln_error *e
     const char *order = entry(dictionary, "fortran_order");
     h->fortran_order = !strncmp(order, "True", 4);
     if (!h->fortran_order && strncmp(order, "False", 5) != 0) return damaged(err);
-    CLI_TRY(parse_type(entry(dictionary, "descr"), h, err));
+    KILN_TRY(parse_type(entry(dictionary, "descr"), h, err));
     return parse_shape(entry(dictionary, "shape"), h, err);
 }
 
 static kiln_status read_header(FILE *file, header *h, kiln_error *err) {
     uint8_t start[MAGIC_SIZE + 2] = {0};
     const size_t got = fread(start, 1, sizeof start, file);
-    if (ferror(file)) return cli_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
-    if (!got) return cli_fail(err, KILN_INVALID_FILE, "the file is empty");
-    if (!memcmp(start, "PK", 2)) return cli_fail(err, KILN_INVALID_FILE, "it is an .npz archive; unzip it first");
+    if (ferror(file)) return kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
+    if (!got) return kiln_fail(err, KILN_INVALID_FILE, "the file is empty");
+    if (!memcmp(start, "PK", 2)) return kiln_fail(err, KILN_INVALID_FILE, "it is an .npz archive; unzip it first");
     if (got < sizeof start || memcmp(start, MAGIC, MAGIC_SIZE) != 0)
-        return cli_fail(err, KILN_INVALID_FILE, "it is not a NumPy .npy file");
+        return kiln_fail(err, KILN_INVALID_FILE, "it is not a NumPy .npy file");
     const int version = start[MAGIC_SIZE];
-    if (version < 1 || version > 3) return cli_fail(err, KILN_UNSUPPORTED, ".npy version %d is not supported", version);
+    if (version < 1 || version > 3)
+        return kiln_fail(err, KILN_UNSUPPORTED, ".npy version %d is not supported", version);
     uint32_t length = 0;
-    CLI_TRY(read_exactly(file, &length, version == 1 ? 2 : 4, err));
+    KILN_TRY(read_exactly(file, &length, version == 1 ? 2 : 4, err));
     if (length > MAX_HEADER) return damaged(err);
     char *dictionary = cli_allocate(length + 1, 1);
     kiln_status status = read_exactly(file, dictionary, length, err);
@@ -148,7 +150,7 @@ static void from_fortran_order(const header *h, const uint8_t *from, uint8_t *to
 static kiln_status read_items(FILE *file, const header *h, uint8_t *to, kiln_error *err) {
     const size_t size = h->count * h->item_size;
     if (!size) return KILN_OK;
-    CLI_TRY(read_exactly(file, to, size, err));
+    KILN_TRY(read_exactly(file, to, size, err));
     if (h->fortran_order) {
         uint8_t *columns = memcpy(cli_allocate(size, 1), to, size);
         from_fortran_order(h, columns, to);
@@ -186,7 +188,7 @@ static kiln_status make_strings(const header *h, const void *items, kiln_tensor 
         if (h->word_size == 1)
             memcpy(text, item, h->item_size);
         else if (!to_utf8(item, h->item_size / h->word_size, text))
-            status = cli_fail(err, KILN_INVALID_FILE, "string %zu is not valid Unicode", i);
+            status = kiln_fail(err, KILN_INVALID_FILE, "string %zu is not valid Unicode", i);
     }
     restore_locale(previous);
     if (!status) status = kiln_tensor_create_from(strings, KILN_STRING, h->rank, h->shape, out, err);
@@ -199,16 +201,16 @@ static kiln_status make_strings(const header *h, const void *items, kiln_tensor 
 kiln_status npy_read(FILE *file, kiln_tensor **out, kiln_error *err) {
     *out = NULL;
     header h = {0};
-    CLI_TRY(read_header(file, &h, err));
+    KILN_TRY(read_header(file, &h, err));
     const size_t size = h.count * h.item_size;
     struct stat facts;
     if (!fstat(fileno(file), &facts) && S_ISREG(facts.st_mode) && size > (size_t)facts.st_size)
-        return cli_fail(err, KILN_INVALID_FILE, "the file is truncated");
+        return kiln_fail(err, KILN_INVALID_FILE, "the file is truncated");
     const bool is_text = h.type == KILN_STRING;
     kiln_tensor *items;
     void *data;
-    CLI_TRY(is_text ? kiln_tensor_create(NULL, KILN_U8, 1, &(int64_t){(int64_t)size}, &items, err)
-                    : kiln_tensor_create(NULL, h.type, h.rank, h.shape, &items, err));
+    KILN_TRY(is_text ? kiln_tensor_create(NULL, KILN_U8, 1, &(int64_t){(int64_t)size}, &items, err)
+                     : kiln_tensor_create(NULL, h.type, h.rank, h.shape, &items, err));
     kiln_status status = kiln_tensor_map(items, KILN_WRITE, &data, err);
     if (!status) status = read_items(file, &h, data, err);
     if (!status && is_text) status = make_strings(&h, data, out, err);
@@ -265,13 +267,13 @@ kiln_status npy_write(FILE *file, kiln_tensor *tensor, kiln_error *err) {
     const kiln_type type = npy_nearest_type(kiln_tensor_type(tensor));
     if (type != kiln_tensor_type(tensor)) {
         kiln_tensor *widened;
-        CLI_TRY(kiln_tensor_cast(tensor, type, &widened, err));
+        KILN_TRY(kiln_tensor_cast(tensor, type, &widened, err));
         const kiln_status status = npy_write(file, widened, err);
         kiln_tensor_release(widened);
         return status;
     }
     void *data;
-    CLI_TRY(kiln_tensor_map(tensor, KILN_READ, &data, err));
+    KILN_TRY(kiln_tensor_map(tensor, KILN_READ, &data, err));
     if (type == KILN_STRING) {
         write_strings(file, tensor, data);
     } else {

@@ -36,7 +36,7 @@ static kiln_status pull(const char *source, kiln_pull_options options, bool quie
 
 kiln_status cli_find_model(const char **model, kiln_path *storage, kiln_error *err) {
     if (!kiln_pull_is_source(*model)) return KILN_OK;
-    CLI_TRY(pull(*model, (kiln_pull_options){0}, false, storage, err));
+    KILN_TRY(pull(*model, (kiln_pull_options){0}, false, storage, err));
     *model = storage->text;
     return KILN_OK;
 }

@@ -4,15 +4,6 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <time.h>
-
-void cli_set_error(kiln_error *err, kiln_status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(err->message, sizeof err->message, format, arguments);
-    va_end(arguments);
-    err->status = status;
-}
 
 static void *or_exit(void *memory) {
     if (memory) return memory;
@@ -20,19 +11,9 @@ static void *or_exit(void *memory) {
     exit(CLI_FAILURE);
 }
 
-CLI_PRINTF(1, 0) static char *format_list(const char *format, va_list arguments) {
+KILN_PRINTF(1, 0) static char *format_list(const char *format, va_list arguments) {
     char *text;
     return or_exit(vasprintf(&text, format, arguments) < 0 ? NULL : text);
-}
-
-void cli_prefix_error(kiln_error *err, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    char *context = format_list(format, arguments);
-    va_end(arguments);
-    const kiln_error cause = *err;
-    cli_set_error(err, cause.status, "%s: %s", context, cause.message);
-    free(context);
 }
 
 int cli_finish(kiln_status status, const kiln_error *err) {
@@ -77,7 +58,7 @@ const char *cli_text_field(const json_t *object, const char *key) {
 kiln_status cli_print_json(json_t *value, kiln_error *err) {
     char *text = json_dumps(value, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(value);
-    if (!text) return cli_fail(err, KILN_OUT_OF_MEMORY, "out of memory");
+    if (!text) return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory");
     puts(text);
     free(text);
     return KILN_OK;
@@ -97,8 +78,4 @@ cli_description cli_describe(const kiln_tensor *tensor) {
     return out;
 }
 
-double cli_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
-}
+double cli_milliseconds(void) { return kiln_seconds() * 1e3; }

@@ -14,7 +14,7 @@ typedef struct staging {
 } staging;
 
 static kiln_status system_error(const char *action, const char *path, kiln_error *err) {
-    return cli_fail(err, KILN_IO_ERROR, "%s \"%s\": %s", action, path, strerror(errno));
+    return kiln_fail(err, KILN_IO_ERROR, "%s \"%s\": %s", action, path, strerror(errno));
 }
 
 static kiln_status make_folders(staging *s, kiln_error *err) {
@@ -39,7 +39,7 @@ static kiln_status stage(staging *s, char *path, kiln_tensor *array, kiln_error 
     cli_list_add(&s->temporary, temporary);
     struct stat facts;
     if (!lstat(path, &facts) && S_ISDIR(facts.st_mode))
-        return cli_fail(err, KILN_IO_ERROR, "writing \"%s\": a folder has that name", path);
+        return kiln_fail(err, KILN_IO_ERROR, "writing \"%s\": a folder has that name", path);
     FILE *file = fopen(temporary, "wb");
     if (!file) return system_error("writing", path, err);
     kiln_status status = npy_write(file, array, err);
@@ -49,13 +49,13 @@ static kiln_status stage(staging *s, char *path, kiln_tensor *array, kiln_error 
 }
 
 static kiln_status stage_and_commit(staging *s, const cli_job *job, kiln_error *err) {
-    CLI_TRY(make_folders(s, err));
+    KILN_TRY(make_folders(s, err));
     for (size_t i = 0; i < job->output_count; i++) {
         kiln_tensor *output = job->outputs[i];
         if (kiln_tensor_kind(output) == KILN_ARRAY)
-            CLI_TRY(stage(s, cli_format("%s/output_%zu.npy", s->folder, i), output, err));
+            KILN_TRY(stage(s, cli_format("%s/output_%zu.npy", s->folder, i), output, err));
         for (size_t k = 0; kiln_tensor_kind(output) == KILN_SEQUENCE && k < kiln_tensor_count(output); k++)
-            CLI_TRY(stage(s, cli_format("%s/output_%zu_%zu.npy", s->folder, i, k), kiln_tensor_item(output, k), err));
+            KILN_TRY(stage(s, cli_format("%s/output_%zu_%zu.npy", s->folder, i, k), kiln_tensor_item(output, k), err));
     }
     for (size_t i = 0; i < s->final.count; i++)
         if (rename(s->temporary.items[i], s->final.items[i])) return system_error("writing", s->final.items[i], err);
@@ -86,18 +86,18 @@ static kiln_status write_outputs(const cli_job *job, const char *folder, kiln_er
 }
 
 static kiln_status run_job(cli_job *job, const cli_list *files, const char *folder, kiln_error *err) {
-    CLI_TRY(cli_read_inputs(job, files, err));
+    KILN_TRY(cli_read_inputs(job, files, err));
     for (size_t i = 0; i < job->input_count; i++) {
         const kiln_port *port = kiln_model_input(job->model, i);
-        if (!job->inputs[i] && port->optional) CLI_TRY(kiln_tensor_create_absent(&job->inputs[i], err));
+        if (!job->inputs[i] && port->optional) KILN_TRY(kiln_tensor_create_absent(&job->inputs[i], err));
         if (!job->inputs[i])
-            return cli_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is missing; give it with -i %s=FILE.npy",
-                            port->name, port->name);
+            return kiln_fail(err, KILN_INVALID_ARGUMENT, "input \"%s\" is missing; give it with -i %s=FILE.npy",
+                             port->name, port->name);
     }
-    CLI_TRY(cli_job_run(job, err));
+    KILN_TRY(cli_job_run(job, err));
     kiln_session_release(job->session); /* so that no thread of its own is left to take an interrupt */
     job->session = NULL;
-    CLI_TRY(write_outputs(job, folder, err));
+    KILN_TRY(write_outputs(job, folder, err));
     for (size_t i = 0; i < job->output_count; i++)
         printf("output_%zu  %s  %s\n", i, kiln_model_output_name(job->model, i), cli_describe(job->outputs[i]).text);
     return KILN_OK;

@@ -35,9 +35,9 @@ static kiln_status tune_shapes(cli_job *job, const cli_list *shapes, const cli_l
     const kiln_session_figures before = kiln_session_get_figures(job->session);
     cli_release_tensors(job->inputs, job->input_count);
     cli_release_tensors(job->outputs, job->output_count);
-    CLI_TRY(cli_read_inputs(job, files, err));
-    CLI_TRY(cli_random_inputs(job, shapes, err));
-    CLI_TRY(cli_job_run(job, err)); /* preparing would stop at the first shape that depends on data */
+    KILN_TRY(cli_read_inputs(job, files, err));
+    KILN_TRY(cli_random_inputs(job, shapes, err));
+    KILN_TRY(cli_job_run(job, err)); /* preparing would stop at the first shape that depends on data */
     const kiln_session_figures after = kiln_session_get_figures(job->session);
     for (size_t i = 0; i < job->input_count; i++) printf("%s%s", i ? ", " : "", cli_describe(job->inputs[i]).text);
     printf(": %" PRIu64 " trials and %" PRIu64 " kernels compiled in %.1f s\n",
@@ -51,11 +51,11 @@ static kiln_status check_kept(const cli_job *job, kiln_session_options options, 
     kiln_session *session;
     options.tuning = KILN_TUNE_OFF;
     options.logger.write = NULL;
-    CLI_TRY(kiln_session_create(job->model, kiln_session_device(job->session), &options, &session, err));
+    KILN_TRY(kiln_session_create(job->model, kiln_session_device(job->session), &options, &session, err));
     kiln_status status = kiln_session_prepare(session, job->inputs, job->input_count, err);
     const kiln_session_figures tuned = kiln_session_get_figures(job->session);
     if (!status && tuned.tuning_trials + tuned.kernels_compiled && kiln_session_get_figures(session).cache_misses)
-        status = cli_fail(err, KILN_IO_ERROR, "the results did not all reach the cache \"%s\"", path);
+        status = kiln_fail(err, KILN_IO_ERROR, "the results did not all reach the cache \"%s\"", path);
     kiln_session_release(session);
     return status;
 }

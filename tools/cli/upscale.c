@@ -78,7 +78,7 @@ static void read_lists(request *r, const texts *t) {
     while (count--)
         if (numbers[count] && (!r->options.tile || numbers[count] < r->options.tile))
             r->options.tile = (int)numbers[count];
-    count = t->jobs ? read_numbers("-j", "LOAD:PROC:SAVE", t->jobs, ":,", 1, CLI_COUNT(numbers), numbers) : 0;
+    count = t->jobs ? read_numbers("-j", "LOAD:PROC:SAVE", t->jobs, ":,", 1, KILN_COUNT(numbers), numbers) : 0;
     long sum = 0;
     while (count--) sum += numbers[count];
     r->job.pictures_at_once = sum < MOST_PICTURES_AT_ONCE ? (int)sum : MOST_PICTURES_AT_ONCE;
@@ -161,7 +161,7 @@ static void interrupt(int number) {
 /* The first signal lets the drafts be removed; a second ends the program at once. Ignored ones stay ignored. */
 static void catch_signals(void (*handler)(int)) {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < CLI_COUNT(numbers); i++) {
+    for (size_t i = 0; i < KILN_COUNT(numbers); i++) {
         struct sigaction before, action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
         if (!sigaction(numbers[i], NULL, &before) && before.sa_handler != SIG_IGN) sigaction(numbers[i], &action, NULL);
     }
@@ -219,12 +219,12 @@ static int upscale(int argc, char **argv, const char *program) {
     kiln_upscaler *upscaler = NULL;
     kiln_status status = cli_load_upscaling_model(&r.model, &model, &err);
     if (!status) status = kiln_upscaler_create(model, &r.options, &upscaler, &err);
-    if (status == KILN_UNSUPPORTED && model && r.model.path) cli_prefix_error(&err, "\"%s\"", r.model.path);
+    if (status == KILN_UNSUPPORTED && model && r.model.path) kiln_error_prefix(&err, "\"%s\"", r.model.path);
     kiln_model_release(model);
     if (!status) status = run(&r, upscaler, &err);
     if (upscaler) summarize(&r, upscaler);
     kiln_upscaler_release(upscaler);
-    if (status && program) cli_prefix_error(&err, "Error: upscaling failed"); /* the words that front ends watch for */
+    if (status && program) kiln_error_prefix(&err, "Error: upscaling failed"); /* the words that front ends watch for */
     const int exit_status = cli_finish(status, &err);
     if (caught) raise(caught);
     return exit_status;

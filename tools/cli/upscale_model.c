@@ -16,7 +16,7 @@ static bool is_kind(const char *path, mode_t kind) {
 static char *find_stem(const char *folder, char *stem) {
     static const char *const endings[] = {".param", ".onnx", ".mnn", ""};
     char *path = NULL;
-    for (size_t i = 0; i < CLI_COUNT(endings) && !path; i++) {
+    for (size_t i = 0; i < KILN_COUNT(endings) && !path; i++) {
         path = cli_format("%s/%s%s", folder, stem, endings[i]);
         if (is_kind(path, S_IFREG)) break;
         free(path);
@@ -47,7 +47,7 @@ static char *find_named(const char *folder, const char *name, int scale) {
 static char *find_default(const char *folder, int scale) {
     static const char *const names[] = {"realesr-animevideov3", "realesrgan-x4plus", "-1", "0"};
     char *path = NULL;
-    for (size_t i = 0; i < CLI_COUNT(names) && !path; i++) path = find_named(folder, names[i], scale);
+    for (size_t i = 0; i < KILN_COUNT(names) && !path; i++) path = find_named(folder, names[i], scale);
     return path;
 }
 
@@ -61,7 +61,7 @@ static int is_model_file(const struct dirent *entry) {
 static kiln_status find_only(const char *folder, const char *name, char **path, kiln_error *err) {
     struct dirent **entries = NULL;
     const int count = scandir(folder, &entries, is_model_file, alphasort);
-    if (count < 0) return cli_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
+    if (count < 0) return kiln_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
     if (count == 1 && !name) *path = cli_format("%s/%s", folder, entries[0]->d_name);
     char *list = cli_format("%s", count ? "" : " none");
     for (int i = 0; i < count; i++) {
@@ -70,8 +70,8 @@ static kiln_status find_only(const char *folder, const char *name, char **path, 
         free(entries[i]);
         list = longer;
     }
-    if (name) cli_set_error(err, KILN_IO_ERROR, "\"%s\" has no model \"%s\"; it has%s", folder, name, list);
-    if (!name && !*path) cli_set_error(err, KILN_IO_ERROR, "choose a model of \"%s\" with -n; it has%s", folder, list);
+    if (name) kiln_error_set(err, KILN_IO_ERROR, "\"%s\" has no model \"%s\"; it has%s", folder, name, list);
+    if (!name && !*path) kiln_error_set(err, KILN_IO_ERROR, "choose a model of \"%s\" with -n; it has%s", folder, list);
     free(list);
     free(entries);
     return *path ? KILN_OK : KILN_IO_ERROR;
@@ -87,7 +87,7 @@ static char *locate_folder(const cli_model_choice *choice) {
 
 static kiln_status load(const char *model, kiln_model **out, kiln_error *err) {
     kiln_path pulled;
-    CLI_TRY(cli_find_model(&model, &pulled, err));
+    KILN_TRY(cli_find_model(&model, &pulled, err));
     return kiln_model_load(model, out, err);
 }
 

@@ -3,8 +3,9 @@
 #include "base/limits.h"
 #include "base/math.h"
 #include "base/pool.h"
-#include "base/system.h"
+#include "kernels/cpu/dot_isa.h"
 #include "kernels/cpu/isa.h"
+#include "os/system.h"
 #include "tensor/tensor.h"
 
 #include <math.h>
@@ -80,7 +81,8 @@ static kiln_status open_context(int threads, kiln_capabilities *capabilities, ki
     *capabilities = (kiln_capabilities){
         .info = {.memory_bytes = memory, .max_tensor_bytes = PTRDIFF_MAX},
         .language = KILN_LANGUAGE_HOST,
-        .features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64,
+        .features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
+                    (kiln_half_isa_at(architecture) ? KILN_FEATURE_F16_ARITHMETIC : 0),
         .architecture = architecture,
         .compute_units = (uint32_t)threads,
         .max_bindings = KILN_MAX_BINDINGS,

@@ -1,7 +1,6 @@
 /* The driver, its devices, and what they can do. */
 #include "backends/cuda/context.h"
-
-#include <pthread.h>
+#include "os/thread.h"
 
 extern const char kiln_prelude[];
 
@@ -9,7 +8,7 @@ cuda_driver driver;
 static kiln_error absence; /* why there is no driver */
 
 static kiln_status find_functions(void *library, kiln_error *err) {
-#define FUNCTION(name, ...) TRY(core->library_find(library, #name, &driver.name, err));
+#define FUNCTION(name, ...) KILN_TRY(core->library_find(library, #name, &driver.name, err));
 #define NEWER_FUNCTION(name, ...) core->library_find(library, #name, &driver.name, NULL);
 #include "backends/cuda/driver.def"
 #undef FUNCTION
@@ -28,17 +27,17 @@ static void start_driver(void) {
 }
 
 kiln_status cuda_count(int *count, kiln_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_driver);
-    if (absence.status) return FAIL(err, absence.status, "%s", absence.message);
+    static kiln_once once;
+    kiln_call_once(&once, start_driver);
+    if (absence.status) return kiln_fail(err, absence.status, "%s", absence.message);
     return CU(cuDeviceGetCount, count);
 }
 
 kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_error *err) {
     size_t memory;
-    TRY(CU(cuDeviceGet, device, index));
-    TRY(CU(cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
-    TRY(CU(cuDeviceTotalMem_v2, &memory, *device));
+    KILN_TRY(CU(cuDeviceGet, device, index));
+    KILN_TRY(CU(cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
+    KILN_TRY(CU(cuDeviceTotalMem_v2, &memory, *device));
     uint32_t major, minor, integrated, clock_rate;
     const struct {
         unsigned name;
@@ -57,8 +56,8 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
         {DEVICE_MAX_GRID_Y, &out->max_groups[1]},
         {DEVICE_MAX_GRID_Z, &out->max_groups[2]},
     };
-    for (size_t i = 0; i < COUNT(attributes); i++)
-        TRY(CU(cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
+    for (size_t i = 0; i < KILN_COUNT(attributes); i++)
+        KILN_TRY(CU(cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
     out->architecture = major * 10 + minor;
     snprintf(out->info.driver, sizeof out->info.driver, "CUDA %d.%d", driver.version / 1000,
              driver.version % 1000 / 10);
@@ -85,6 +84,6 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
 kiln_status cuda_describe(int index, kiln_capabilities *capabilities, kiln_error *err) {
     int device;
     nvrtc_target compiler;
-    TRY(cuda_select(index, &device, capabilities, err));
+    KILN_TRY(cuda_select(index, &device, capabilities, err));
     return nvrtc_locate(driver.version, capabilities->architecture, &compiler, err);
 }

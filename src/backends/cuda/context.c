@@ -26,21 +26,21 @@ static void close_context(kiln_context *context) {
 static kiln_status create_stream(kiln_context *context, kiln_error *err) {
     struct CUstream_st *stream;
     struct CUevent_st *event;
-    TRY(CU(cuStreamCreate, &stream, STREAM_NON_BLOCKING));
+    KILN_TRY(CU(cuStreamCreate, &stream, STREAM_NON_BLOCKING));
     context->stream = stream;
-    TRY(CU(cuEventCreate, &event, 0));
+    KILN_TRY(CU(cuEventCreate, &event, 0));
     context->started = event;
-    TRY(CU(cuEventCreate, &event, 0));
+    KILN_TRY(CU(cuEventCreate, &event, 0));
     context->ended = event;
     return KILN_OK;
 }
 
 static kiln_status attach(int index, kiln_context *context, kiln_error *err) {
     struct CUctx_st *handle;
-    TRY(cuda_select(index, &context->device, &context->capabilities, err));
-    TRY(CU(cuDevicePrimaryCtxRetain, &handle, context->device));
+    KILN_TRY(cuda_select(index, &context->device, &context->capabilities, err));
+    KILN_TRY(CU(cuDevicePrimaryCtxRetain, &handle, context->device));
     context->handle = handle;
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     return cuda_leave(create_stream(context, err));
 }
 
@@ -52,7 +52,7 @@ static bool may_start_early(void) {
 
 static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {
     kiln_context *context = calloc(1, sizeof *context);
-    if (!context) return OUT_OF_MEMORY(err);
+    if (!context) return kiln_out_of_memory(err);
     cuda_init_memory(context);
     context->starts_early = may_start_early();
     const kiln_status status = attach(index, context, err);

@@ -18,13 +18,13 @@ kiln_status cuda_compile(kiln_context *context, const char *source, const kiln_k
     kiln_bytes code = {0};
     if (!requests.library_product) {
         nvrtc_target compiler;
-        TRY(nvrtc_locate(driver.version, context->capabilities.architecture, &compiler, err));
-        TRY(nvrtc_compile(&compiler, source, &code, err));
+        KILN_TRY(nvrtc_locate(driver.version, context->capabilities.architecture, &compiler, err));
+        KILN_TRY(nvrtc_compile(&compiler, source, &code, err));
     }
     char *data = realloc(code.data, sizeof requests + code.size);
     if (!data) {
         free(code.data);
-        return OUT_OF_MEMORY(err);
+        return kiln_out_of_memory(err);
     }
     memmove(data + sizeof requests, data, code.size);
     *binary = (kiln_bytes){memcpy(data, &requests, sizeof requests), sizeof requests + code.size};
@@ -43,19 +43,20 @@ static bool can_grant(const kiln_context *context, const cuda_requests *requests
 static kiln_status load(kiln_context *context, const void *image, kiln_kernel *kernel, kiln_error *err) {
     if (kernel->requests.library_product) return cublas_start(context, err);
     struct CUmod_st *module;
-    TRY(CU(cuModuleLoadData, &module, image));
+    KILN_TRY(CU(cuModuleLoadData, &module, image));
     kernel->module = module;
-    TRY(CU(cuModuleGetFunction, &kernel->function, module, "kiln_main"));
+    KILN_TRY(CU(cuModuleGetFunction, &kernel->function, module, "kiln_main"));
     int threads, static_bytes, architecture;
-    TRY(CU(cuFuncGetAttribute, &threads, FUNCTION_MAX_THREADS, kernel->function));
+    KILN_TRY(CU(cuFuncGetAttribute, &threads, FUNCTION_MAX_THREADS, kernel->function));
     if ((uint32_t)threads < kernel->layout.group_size)
-        return FAIL(err, KILN_UNSUPPORTED, "the kernel has groups of %u threads, but the device fits only %d of them",
-                    kernel->layout.group_size, threads);
+        return kiln_fail(err, KILN_UNSUPPORTED,
+                         "the kernel has groups of %u threads, but the device fits only %d of them",
+                         kernel->layout.group_size, threads);
     /* An old NVRTC compiles for an older GPU than this one. */
-    TRY(CU(cuFuncGetAttribute, &architecture, FUNCTION_PTX_VERSION, kernel->function));
+    KILN_TRY(CU(cuFuncGetAttribute, &architecture, FUNCTION_PTX_VERSION, kernel->function));
     kernel->waits = architecture >= 90;
     /* Shared memory past 48 KiB has to be asked for. */
-    TRY(CU(cuFuncGetAttribute, &static_bytes, FUNCTION_STATIC_SHARED, kernel->function));
+    KILN_TRY(CU(cuFuncGetAttribute, &static_bytes, FUNCTION_STATIC_SHARED, kernel->function));
     return CU(cuFuncSetAttribute, kernel->function, FUNCTION_MAX_DYNAMIC_SHARED,
               (int)context->capabilities.max_workspace_bytes - static_bytes);
 }
@@ -64,13 +65,13 @@ kiln_status cuda_kernel_load(kiln_context *context, const void *binary, size_t s
                              kiln_kernel **out, kiln_error *err) {
     cuda_requests requests;
     if (size < sizeof requests || !can_grant(context, memcpy(&requests, binary, sizeof requests), layout))
-        return FAIL(err, KILN_DEVICE_ERROR, "the binary is not a CUDA kernel for this device");
+        return kiln_fail(err, KILN_DEVICE_ERROR, "the binary is not a CUDA kernel for this device");
     kiln_kernel *kernel = malloc(sizeof *kernel);
-    if (!kernel) return OUT_OF_MEMORY(err);
+    if (!kernel) return kiln_out_of_memory(err);
     *kernel = (kiln_kernel){.layout = *layout, .requests = requests};
     const char *code = (const char *)binary + sizeof requests;
     char *image = calloc(size, 1); /* aligned; and the driver, which takes no size, may read it as text */
-    kiln_status status = image ? cuda_enter(context, err) : OUT_OF_MEMORY(err);
+    kiln_status status = image ? cuda_enter(context, err) : kiln_out_of_memory(err);
     if (!status) status = cuda_leave(load(context, memcpy(image, code, size - sizeof requests), kernel, err));
     free(image);
     if (status)

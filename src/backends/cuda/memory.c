@@ -16,16 +16,16 @@ void *cuda_element(const kiln_launch *launch, int binding, int32_t element, size
 static kiln_status allocate(size_t bytes, kiln_placement where, kiln_buffer *buffer, kiln_error *err) {
     if (where != KILN_PLACE_PINNED) return CU(cuMemAlloc_v2, &buffer->address, bytes);
     void *host;
-    TRY(CU(cuMemHostAlloc, &host, bytes, 0));
+    KILN_TRY(CU(cuMemHostAlloc, &host, bytes, 0));
     *buffer = (kiln_buffer){(uintptr_t)host, host};
     return KILN_OK;
 }
 
 kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     kiln_buffer *buffer = calloc(1, sizeof *buffer);
-    const kiln_status status = buffer ? allocate(bytes, where, buffer, err) : OUT_OF_MEMORY(err);
+    const kiln_status status = buffer ? allocate(bytes, where, buffer, err) : kiln_out_of_memory(err);
     if (status)
         free(buffer);
     else
@@ -57,12 +57,12 @@ void cuda_init_memory(kiln_context *context) {
 /* The block may still be the source of a copy. A read is queued behind that, so one wait serves for all. */
 static kiln_status stage(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     if (range.buffer->pinned) {
-        TRY(CU(cuStreamSynchronize, context->stream));
+        KILN_TRY(CU(cuStreamSynchronize, context->stream));
         *host = range.buffer->pinned + range.offset;
         return KILN_OK;
     }
     staging_block *staging;
-    TRY(staging_take(&context->staging, range.size, &staging, err));
+    KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ)
         status = CU(cuMemcpyAsync, (uintptr_t)staging->host, cuda_address_of(range), range.size, context->stream);
@@ -75,21 +75,21 @@ static kiln_status stage(kiln_context *context, kiln_range range, kiln_access ac
 }
 
 kiln_status cuda_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     return cuda_leave(stage(context, range, access, host, err));
 }
 
 kiln_status cuda_unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
     if (range.buffer->pinned) return KILN_OK;
     staging_block *staging = staging_find(&context->staging, host);
-    if (!staging) return FAIL(err, KILN_INVALID_ARGUMENT, "the range is not mapped");
+    if (!staging) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the range is not mapped");
     staging->taken = false; /* the next mapping waits for the copy */
     if (!(access & KILN_WRITE)) return KILN_OK;
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(range), (uintptr_t)host, range.size, context->stream));
 }
 
 kiln_status cuda_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
 }

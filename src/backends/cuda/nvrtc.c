@@ -11,8 +11,8 @@ typedef struct nvrtc_api {
 typedef struct _nvrtcProgram *nvrtc_program;
 
 static kiln_status check(cuda_result result, const char *call, kiln_error *err) {
-    if (result == NVRTC_OUT_OF_MEMORY) return FAIL(err, KILN_OUT_OF_MEMORY, "out of memory in %s", call);
-    return result ? FAIL(err, KILN_DEVICE_ERROR, "NVRTC failed (%s returned %u)", call, result) : KILN_OK;
+    if (result == NVRTC_OUT_OF_MEMORY) return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory in %s", call);
+    return result ? kiln_fail(err, KILN_DEVICE_ERROR, "NVRTC failed (%s returned %u)", call, result) : KILN_OK;
 }
 #define NVRTC(function, ...) check(api->function(__VA_ARGS__), #function, err)
 
@@ -20,10 +20,11 @@ kiln_status nvrtc_locate(int driver_version, unsigned architecture, nvrtc_target
     const int newest = toolkit_newest(driver_version, architecture);
     out->architecture = architecture;
     if (toolkit_locate("nvrtc", newest, &out->library)) return KILN_OK;
-    return FAIL(err, KILN_UNAVAILABLE,
-                "CUDA's compiler, libnvrtc.so.%d, is not installed; it comes with the CUDA %d toolkit and with PyPI's "
-                "nvidia-cuda-nvrtc packages, whose folder goes in LD_LIBRARY_PATH",
-                newest, newest);
+    return kiln_fail(
+        err, KILN_UNAVAILABLE,
+        "CUDA's compiler, libnvrtc.so.%d, is not installed; it comes with the CUDA %d toolkit and with PyPI's "
+        "nvidia-cuda-nvrtc packages, whose folder goes in LD_LIBRARY_PATH",
+        newest, newest);
 }
 
 /* NVRTC opens a second library by name, and the system does not look for it beside the first. */
@@ -31,7 +32,7 @@ static kiln_status load_builtins(const nvrtc_api *api, const toolkit_library *nv
     const char *folder_end = strrchr(nvrtc->path, '/');
     if (!folder_end) return KILN_OK;
     int major, minor;
-    TRY(NVRTC(nvrtcVersion, &major, &minor));
+    KILN_TRY(NVRTC(nvrtcVersion, &major, &minor));
     char path[sizeof nvrtc->path + 64];
     snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(folder_end - nvrtc->path), nvrtc->path, major,
              minor);
@@ -42,8 +43,8 @@ static kiln_status load_builtins(const nvrtc_api *api, const toolkit_library *nv
 
 static kiln_status load(const toolkit_library *nvrtc, nvrtc_api *api, kiln_error *err) {
     void *library;
-    TRY(core->library_open(nvrtc->path, &library, err));
-#define FUNCTION(name, ...) TRY(core->library_find(library, #name, &api->name, err));
+    KILN_TRY(core->library_open(nvrtc->path, &library, err));
+#define FUNCTION(name, ...) KILN_TRY(core->library_find(library, #name, &api->name, err));
 #include "backends/cuda/nvrtc.def"
 #undef FUNCTION
     return load_builtins(api, nvrtc, err);
@@ -52,20 +53,20 @@ static kiln_status load(const toolkit_library *nvrtc, nvrtc_api *api, kiln_error
 /* The newest architecture that NVRTC knows and the device can run. */
 static kiln_status nearest_architecture(const nvrtc_api *api, unsigned device, unsigned *nearest, kiln_error *err) {
     int known[256], count = 0;
-    TRY(NVRTC(nvrtcGetNumSupportedArchs, &count));
-    if (count > (int)COUNT(known)) return FAIL(err, KILN_DEVICE_ERROR, "NVRTC lists %d architectures", count);
-    TRY(NVRTC(nvrtcGetSupportedArchs, known));
+    KILN_TRY(NVRTC(nvrtcGetNumSupportedArchs, &count));
+    if (count > (int)KILN_COUNT(known)) return kiln_fail(err, KILN_DEVICE_ERROR, "NVRTC lists %d architectures", count);
+    KILN_TRY(NVRTC(nvrtcGetSupportedArchs, known));
     *nearest = 0;
     for (int i = 0; i < count; i++)
         if ((unsigned)known[i] <= device) *nearest = larger(*nearest, known[i]);
-    return *nearest ? KILN_OK : FAIL(err, KILN_UNSUPPORTED, "this NVRTC is too new for sm_%u", device);
+    return *nearest ? KILN_OK : kiln_fail(err, KILN_UNSUPPORTED, "this NVRTC is too new for sm_%u", device);
 }
 
 static kiln_status fail_with_log(const nvrtc_api *api, nvrtc_program program, kiln_error *err) {
     size_t size;
-    TRY(NVRTC(nvrtcGetProgramLogSize, program, &size));
+    KILN_TRY(NVRTC(nvrtcGetProgramLogSize, program, &size));
     char *log = calloc(size + 1, 1);
-    if (!log) return OUT_OF_MEMORY(err);
+    if (!log) return kiln_out_of_memory(err);
     api->nvrtcGetProgramLog(program, log);
     core->fail(err, KILN_DEVICE_ERROR, "%s", *log ? log : "NVRTC failed, and gave no reason");
     free(log);
@@ -76,19 +77,19 @@ static kiln_status build(const nvrtc_api *api, nvrtc_program program, const nvrt
                          kiln_error *err) {
     const unsigned device = target->architecture;
     unsigned nearest;
-    TRY(nearest_architecture(api, device, &nearest, err));
+    KILN_TRY(nearest_architecture(api, device, &nearest, err));
     const bool native = nearest == device;
     char architecture[32];
     snprintf(architecture, sizeof architecture, "-arch=%s_%u%s", native ? "sm" : "compute", nearest,
              native && device == 90 && target->library.major >= 12 ? "a" : ""); /* sm_90a has wgmma */
     const char *options[] = {architecture, "-std=c++17", "-w"};
-    const cuda_result result = api->nvrtcCompileProgram(program, COUNT(options), options);
+    const cuda_result result = api->nvrtcCompileProgram(program, KILN_COUNT(options), options);
     if (result == NVRTC_OUT_OF_MEMORY) return check(result, "nvrtcCompileProgram", err);
     if (result) return fail_with_log(api, program, err);
     size_t size;
-    TRY(native ? NVRTC(nvrtcGetCUBINSize, program, &size) : NVRTC(nvrtcGetPTXSize, program, &size));
+    KILN_TRY(native ? NVRTC(nvrtcGetCUBINSize, program, &size) : NVRTC(nvrtcGetPTXSize, program, &size));
     char *data = malloc(size);
-    if (!data) return OUT_OF_MEMORY(err);
+    if (!data) return kiln_out_of_memory(err);
     const kiln_status status = native ? NVRTC(nvrtcGetCUBIN, program, data) : NVRTC(nvrtcGetPTX, program, data);
     if (status)
         free(data);
@@ -100,9 +101,9 @@ static kiln_status build(const nvrtc_api *api, nvrtc_program program, const nvrt
 kiln_status nvrtc_compile(const nvrtc_target *target, const char *source, kiln_bytes *binary, kiln_error *err) {
     nvrtc_api loaded;
     const nvrtc_api *api = &loaded;
-    TRY(load(&target->library, &loaded, err));
+    KILN_TRY(load(&target->library, &loaded, err));
     nvrtc_program program;
-    TRY(NVRTC(nvrtcCreateProgram, &program, source, "kernel.cu", 0, NULL, NULL));
+    KILN_TRY(NVRTC(nvrtcCreateProgram, &program, source, "kernel.cu", 0, NULL, NULL));
     const kiln_status status = build(api, program, target, binary, err);
     api->nvrtcDestroyProgram(&program);
     return status;

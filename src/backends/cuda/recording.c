@@ -40,7 +40,7 @@ static kiln_status launch_kernel(kiln_context *context, const kiln_launch *launc
 static kiln_status enqueue(kiln_context *context, const kiln_launch *launch, bool early, kiln_error *err) {
     const cuda_requests *requests = &launch->kernel->requests;
     _Alignas(16) char parameters[KILN_MAX_PARAMETER_BYTES] = {0};
-    TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
+    KILN_TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
     const char *descriptions = parameters + requests->word * sizeof(uint32_t);
     if (requests->library_product) {
         kiln_library_product product;
@@ -55,7 +55,7 @@ static kiln_status enqueue(kiln_context *context, const kiln_launch *launch, boo
         arguments[i + 1] = &addresses[i];
     }
     for (uint32_t i = 0; i < requests->tensor_maps; i++)
-        TRY(encode_map(launch, descriptions + i * sizeof(kiln_tiled_array), &maps[i], err));
+        KILN_TRY(encode_map(launch, descriptions + i * sizeof(kiln_tiled_array), &maps[i], err));
     if (requests->tensor_maps) arguments[launch->binding_count + 1] = maps;
     return launch_kernel(context, launch, arguments, early, err);
 }
@@ -63,7 +63,7 @@ static kiln_status enqueue(kiln_context *context, const kiln_launch *launch, boo
 static kiln_status capture(kiln_context *context, const kiln_launch *launches, size_t count, bool early,
                            kiln_recording *recording, kiln_error *err) {
     /* In this mode, other threads and cuBLASLt may go on using CUDA meanwhile. */
-    TRY(CU(cuStreamBeginCapture_v2, context->stream, CAPTURE_RELAXED));
+    KILN_TRY(CU(cuStreamBeginCapture_v2, context->stream, CAPTURE_RELAXED));
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < count && !status; i++)
         status = enqueue(context, &launches[i],
@@ -78,9 +78,9 @@ static kiln_status capture(kiln_context *context, const kiln_launch *launches, s
 
 kiln_status cuda_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
                         kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     kiln_recording *recording = calloc(1, sizeof *recording);
-    kiln_status status = recording ? KILN_OK : OUT_OF_MEMORY(err);
+    kiln_status status = recording ? KILN_OK : kiln_out_of_memory(err);
     if (!status && count) status = capture(context, launches, count, context->starts_early, recording, err);
     /* A driver may refuse early starts, and another thread spoils a capture by waiting for the whole device. */
     if (status == KILN_DEVICE_ERROR) status = capture(context, launches, count, false, recording, err);
@@ -98,20 +98,20 @@ void cuda_recording_destroy(kiln_context *context, kiln_recording *recording) {
 
 static kiln_status launch_graph(kiln_context *context, const kiln_recording *recording, kiln_error *err) {
     context->replayed = false;
-    TRY(CU(cuEventRecord, context->started, context->stream));
-    if (recording->graph) TRY(CU(cuGraphLaunch, recording->graph, context->stream));
-    TRY(CU(cuEventRecord, context->ended, context->stream));
+    KILN_TRY(CU(cuEventRecord, context->started, context->stream));
+    if (recording->graph) KILN_TRY(CU(cuGraphLaunch, recording->graph, context->stream));
+    KILN_TRY(CU(cuEventRecord, context->ended, context->stream));
     context->replayed = true;
     return KILN_OK;
 }
 
 kiln_status cuda_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     return cuda_leave(launch_graph(context, recording, err));
 }
 
 kiln_status cuda_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
-    TRY(cuda_enter(context, err));
+    KILN_TRY(cuda_enter(context, err));
     float milliseconds = 0;
     kiln_status status = CU(cuStreamSynchronize, context->stream);
     if (!status && nanoseconds && context->replayed)

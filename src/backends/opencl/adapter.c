@@ -1,7 +1,6 @@
 /* The platforms' devices, and what they can do. */
 #include "backends/opencl/context.h"
-
-#include <pthread.h>
+#include "os/thread.h"
 
 extern const char kiln_prelude[];
 
@@ -29,23 +28,24 @@ static kiln_status add_devices(cl_platform_id platform, kiln_error *err) {
 static kiln_status list_devices(kiln_error *err) {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
-    TRY(opencl_load_library(err));
+    KILN_TRY(opencl_load_library(err));
     const cl_int code = cl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
     if (opencl_status(code) == KILN_OUT_OF_MEMORY) return opencl_check(code, "clGetPlatformIDs", err);
-    for (cl_uint i = 0; !code && i < smaller(count, MAX_PLATFORMS); i++) TRY(add_devices(platforms[i], err));
+    for (cl_uint i = 0; !code && i < smaller(count, MAX_PLATFORMS); i++) KILN_TRY(add_devices(platforms[i], err));
     if (device_count) return KILN_OK;
-    return FAIL(err, KILN_UNAVAILABLE,
-                "OpenCL has no driver with a device; install the GPU's, such as intel-opencl-icd or mesa-opencl-icd");
+    return kiln_fail(
+        err, KILN_UNAVAILABLE,
+        "OpenCL has no driver with a device; install the GPU's, such as intel-opencl-icd or mesa-opencl-icd");
 }
 
 /* Once there is a list, it never changes. */
 kiln_status opencl_count(int *count, kiln_error *err) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    static kiln_mutex lock;
+    kiln_mutex_lock(&lock);
     const kiln_status status = device_count ? KILN_OK : list_devices(err);
     if (status) device_count = 0;
     *count = device_count;
-    pthread_mutex_unlock(&lock);
+    kiln_mutex_unlock(&lock);
     return status;
 }
 
@@ -112,12 +112,12 @@ static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_co
     kiln_capabilities *out = &context->capabilities;
     device_text found;
     char platform[256] = "";
-    TRY(CL(clGetPlatformInfo, platform_id, CL_PLATFORM_NAME, sizeof platform, platform, NULL));
+    KILN_TRY(CL(clGetPlatformInfo, platform_id, CL_PLATFORM_NAME, sizeof platform, platform, NULL));
     snprintf(out->info.name, sizeof out->info.name, "%.200s", text(device, CL_DEVICE_NAME, &found));
     text(device, CL_DEVICE_OPENCL_C_VERSION, &found);
     if (strcmp(found.text, "OpenCL C 1.2") < 0 || !number(device, CL_DEVICE_AVAILABLE) ||
         !number(device, CL_DEVICE_COMPILER_AVAILABLE) || !number(device, CL_DEVICE_ENDIAN_LITTLE))
-        return FAIL(err, KILN_UNAVAILABLE, "%s is not available with a compiler for OpenCL C 1.2", out->info.name);
+        return kiln_fail(err, KILN_UNAVAILABLE, "%s is not available with a compiler for OpenCL C 1.2", out->info.name);
     /* Some vendors put their compiler's version at the end of a long text. */
     uint32_t build = 0;
     for (const char *c = text(device, CL_DRIVER_VERSION, &found); *c; c++) build = build * 31 + (unsigned char)*c;
@@ -148,13 +148,13 @@ static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_co
 kiln_status opencl_select(int index, kiln_context *context, kiln_error *err) {
     inquiry device = {context->device = devices[index].id};
     const kiln_status status = describe(devices[index].platform, &device, context, err);
-    TRY(opencl_check(device.failure, "clGetDeviceInfo", err));
+    KILN_TRY(opencl_check(device.failure, "clGetDeviceInfo", err));
     return status;
 }
 
 kiln_status opencl_describe(int index, kiln_capabilities *capabilities, kiln_error *err) {
     kiln_context unopened = {0};
-    TRY(opencl_select(index, &unopened, err));
+    KILN_TRY(opencl_select(index, &unopened, err));
     *capabilities = unopened.capabilities;
     return KILN_OK;
 }

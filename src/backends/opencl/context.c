@@ -21,16 +21,16 @@ static void close_context(kiln_context *context) {
 
 static kiln_status create_queue(kiln_context *context, kiln_error *err) {
     cl_platform_id platform;
-    TRY(CL(clGetDeviceInfo, context->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL));
+    KILN_TRY(CL(clGetDeviceInfo, context->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL));
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int code;
-    TRY(CL_MAKE(context->handle, clCreateContext, properties, 1, &context->device, NULL, NULL));
+    KILN_TRY(CL_MAKE(context->handle, clCreateContext, properties, 1, &context->device, NULL, NULL));
     return CL_MAKE(context->queue, clCreateCommandQueue, context->handle, context->device, CL_QUEUE_PROFILING_ENABLE);
 }
 
 static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {
     kiln_context *context = calloc(1, sizeof *context);
-    if (!context) return OUT_OF_MEMORY(err);
+    if (!context) return kiln_out_of_memory(err);
     opencl_init_memory(context);
     kiln_status status = opencl_select(index, context, err);
     if (!status) status = create_queue(context, err);

@@ -15,11 +15,11 @@ static kiln_status build(kiln_context *context, cl_program program, kiln_error *
 
 static kiln_status set_arguments(cl_kernel handle, const kiln_kernel_layout *layout, const void *parameters,
                                  const cl_mem *buffers, cl_int dry_run, kiln_error *err) {
-    TRY(CL(clSetKernelArg, handle, 0, layout->parameter_bytes, parameters));
+    KILN_TRY(CL(clSetKernelArg, handle, 0, layout->parameter_bytes, parameters));
     for (cl_uint i = 0; i < layout->binding_count; i++)
-        TRY(CL(clSetKernelArg, handle, i + 1, sizeof(cl_mem), &buffers[i]));
+        KILN_TRY(CL(clSetKernelArg, handle, i + 1, sizeof(cl_mem), &buffers[i]));
     cl_uint count;
-    TRY(CL(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL));
+    KILN_TRY(CL(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL));
     if (count == layout->binding_count + 2) return CL(clSetKernelArg, handle, count - 1, sizeof dry_run, &dry_run);
     return dry_run ? KILN_UNSUPPORTED : KILN_OK;
 }
@@ -28,7 +28,7 @@ kiln_status opencl_bind(const kiln_kernel *kernel, const void *parameters, const
                         cl_kernel *out, kiln_error *err) {
     cl_int code;
     cl_kernel handle;
-    TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
+    KILN_TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
     const kiln_status status = set_arguments(handle, &kernel->layout, parameters, buffers, dry_run, err);
     if (status)
         cl.clReleaseKernel(handle);
@@ -60,29 +60,29 @@ static void dry_run(kiln_context *context, const kiln_kernel *kernel) {
 static kiln_status check_fit(kiln_context *context, const kiln_kernel *kernel, kiln_error *err) {
     cl_int code;
     cl_kernel handle;
-    TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
+    KILN_TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
     size_t most = 0;
     const kiln_status status =
         CL(clGetKernelWorkGroupInfo, handle, context->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
     cl.clReleaseKernel(handle);
     if (status || most >= kernel->layout.group_size) return status;
-    return FAIL(err, KILN_UNSUPPORTED, "the kernel has groups of %u threads, but the device fits only %zu of them",
-                kernel->layout.group_size, most);
+    return kiln_fail(err, KILN_UNSUPPORTED, "the kernel has groups of %u threads, but the device fits only %zu of them",
+                     kernel->layout.group_size, most);
 }
 
 static kiln_status finish_program(kiln_context *context, const kiln_kernel *kernel, kiln_error *err) {
-    TRY(build(context, kernel->program, err));
-    TRY(check_fit(context, kernel, err));
+    KILN_TRY(build(context, kernel->program, err));
+    KILN_TRY(check_fit(context, kernel, err));
     dry_run(context, kernel);
     return KILN_OK;
 }
 
 static kiln_status get_binary(cl_program program, kiln_bytes *binary, kiln_error *err) {
     size_t size = 0;
-    TRY(CL(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
-    if (!size) return FAIL(err, KILN_DEVICE_ERROR, "the driver gave no binary");
+    KILN_TRY(CL(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+    if (!size) return kiln_fail(err, KILN_DEVICE_ERROR, "the driver gave no binary");
     unsigned char *data = calloc(size, 1);
-    if (!data) return OUT_OF_MEMORY(err);
+    if (!data) return kiln_out_of_memory(err);
     const kiln_status status = CL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof data, &data, NULL);
     if (status)
         free(data);
@@ -102,7 +102,7 @@ static kiln_status compile_once(kiln_context *context, const char *source, const
                                 kiln_bytes *binary, kiln_error *err) {
     kiln_kernel kernel = {.layout = *layout};
     cl_int code;
-    TRY(CL_MAKE(kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
+    KILN_TRY(CL_MAKE(kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
     kiln_status status = finish_program(context, &kernel, err);
     if (!status) status = get_binary(kernel.program, binary, err);
     cl.clReleaseProgram(kernel.program);
@@ -112,19 +112,19 @@ static kiln_status compile_once(kiln_context *context, const char *source, const
 kiln_status opencl_compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
                            kiln_bytes *binary, kiln_error *err) {
     for (int attempt = 0; attempt < 3; attempt++) {
-        TRY(compile_once(context, source, layout, binary, err));
+        KILN_TRY(compile_once(context, source, layout, binary, err));
         if (is_whole(context, binary->data, binary->size)) return KILN_OK;
         free(binary->data);
         *binary = (kiln_bytes){0};
     }
-    return FAIL(err, KILN_DEVICE_ERROR, "PoCL gave an incomplete binary; is its cache folder writable?");
+    return kiln_fail(err, KILN_DEVICE_ERROR, "PoCL gave an incomplete binary; is its cache folder writable?");
 }
 
 kiln_status opencl_kernel_load(kiln_context *context, const void *binary, size_t size, const kiln_kernel_layout *layout,
                                kiln_kernel **out, kiln_error *err) {
-    if (!is_whole(context, binary, size)) return FAIL(err, KILN_DEVICE_ERROR, "the binary holds no program");
+    if (!is_whole(context, binary, size)) return kiln_fail(err, KILN_DEVICE_ERROR, "the binary holds no program");
     kiln_kernel *kernel = calloc(1, sizeof *kernel);
-    if (!kernel) return OUT_OF_MEMORY(err);
+    if (!kernel) return kiln_out_of_memory(err);
     kernel->layout = *layout;
     const unsigned char *bytes = binary;
     cl_int code;

@@ -16,7 +16,7 @@ static const char *const libraries[] = {
 
 static kiln_status load(const char *name, kiln_error *err) {
     void *library;
-    TRY(core->library_open(name, &library, err));
+    KILN_TRY(core->library_open(name, &library, err));
     static const struct {
         const char *name;
         void *pointer;
@@ -25,19 +25,19 @@ static kiln_status load(const char *name, kiln_error *err) {
 #include "backends/opencl/library.def"
 #undef FUNCTION
     };
-    for (size_t i = 0; i < COUNT(functions); i++)
-        TRY(core->library_find(library, functions[i].name, functions[i].pointer, err));
+    for (size_t i = 0; i < KILN_COUNT(functions); i++)
+        KILN_TRY(core->library_find(library, functions[i].name, functions[i].pointer, err));
     return KILN_OK;
 }
 
 kiln_status opencl_load_library(kiln_error *err) {
     kiln_error first;
-    for (size_t i = 0; i < COUNT(libraries); i++)
+    for (size_t i = 0; i < KILN_COUNT(libraries); i++)
         if (!load(libraries[i], i ? NULL : &first)) return KILN_OK;
 #ifdef __ANDROID__
     const char *remedy = "an app needs <uses-native-library> for libOpenCL.so, and some phones have none";
 #else
     const char *remedy = "install the loader (ocl-icd-libopencl1)";
 #endif
-    return FAIL(err, KILN_UNAVAILABLE, "OpenCL does not load; %s: %s", remedy, first.message);
+    return kiln_fail(err, KILN_UNAVAILABLE, "OpenCL does not load; %s: %s", remedy, first.message);
 }

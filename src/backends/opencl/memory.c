@@ -4,7 +4,7 @@
 static kiln_status create_buffer(kiln_context *context, size_t bytes, cl_mem_flags flags, kiln_buffer **out,
                                  kiln_error *err) {
     kiln_buffer *buffer = malloc(sizeof *buffer);
-    if (!buffer) return OUT_OF_MEMORY(err);
+    if (!buffer) return kiln_out_of_memory(err);
     buffer->size = bytes;
     buffer->mappable = context->unified || flags & CL_MEM_ALLOC_HOST_PTR;
     cl_int code;
@@ -31,7 +31,7 @@ void opencl_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
 
 /* A mapped buffer in the host's memory is OpenCL's way to get pinned pages. */
 static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
-    TRY(create_buffer(context, staging->size, CL_MEM_ALLOC_HOST_PTR, &staging->buffer, err));
+    KILN_TRY(create_buffer(context, staging->size, CL_MEM_ALLOC_HOST_PTR, &staging->buffer, err));
     cl_int code;
     const kiln_status status = CL_MAKE(staging->host, clEnqueueMapBuffer, context->queue, staging->buffer->handle,
                                        CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, staging->size, 0, NULL, NULL);
@@ -52,7 +52,7 @@ void opencl_init_memory(kiln_context *context) {
 static bool maps_directly(kiln_range range) { return range.buffer->mappable && range.size == range.buffer->size; }
 
 kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
-    TRY(opencl_finish(context, NULL, err));
+    KILN_TRY(opencl_finish(context, NULL, err));
     if (maps_directly(range)) {
         const cl_map_flags flags = access == KILN_WRITE ? CL_MAP_WRITE_INVALIDATE_REGION
                                                         : CL_MAP_READ | (access & KILN_WRITE ? CL_MAP_WRITE : 0);
@@ -61,7 +61,7 @@ kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access acce
                        0, NULL, NULL);
     }
     staging_block *staging;
-    TRY(staging_take(&context->staging, range.size, &staging, err));
+    KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ)
         status = CL(clEnqueueReadBuffer, context->queue, range.buffer->handle, CL_TRUE, range.offset, range.size,
@@ -100,7 +100,7 @@ kiln_status opencl_probe_images(kiln_context *context, kiln_error *err) {
     if (!(context->capabilities.features & KILN_FEATURE_IMAGES)) return KILN_OK;
     const cl_buffer_region region = {context->capabilities.binding_alignment, 16};
     kiln_buffer *whole;
-    TRY(create_buffer(context, region.origin + region.size, 0, &whole, err));
+    KILN_TRY(create_buffer(context, region.origin + region.size, 0, &whole, err));
     cl_int code;
     cl_mem part;
     kiln_status status =

@@ -31,7 +31,7 @@ static kiln_status bind_range(const kiln_launch *launch, uint32_t index, cl_mem 
     if (!existing)
         return CL_MAKE(buffers[index], clCreateSubBuffer, range.buffer->handle, CL_MEM_READ_WRITE,
                        CL_BUFFER_CREATE_TYPE_REGION, &region);
-    TRY(CL(clRetainMemObject, existing));
+    KILN_TRY(CL(clRetainMemObject, existing));
     buffers[index] = existing;
     return KILN_OK;
 }
@@ -49,11 +49,11 @@ static kiln_status bind_image(const kiln_context *context, const kiln_launch *la
 static kiln_status record_launch(const kiln_context *context, const kiln_launch *launch, recorded_launch *out,
                                  kiln_error *err) {
     char parameters[KILN_MAX_PARAMETER_BYTES];
-    TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
+    KILN_TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
     cl_mem arguments[KILN_MAX_BINDINGS];
     for (uint32_t i = 0; i < launch->binding_count; i++) {
-        TRY(bind_range(launch, i, out->buffers, err));
-        TRY(bind_image(context, launch, i, out->buffers[i], &out->images[i], err));
+        KILN_TRY(bind_range(launch, i, out->buffers, err));
+        KILN_TRY(bind_image(context, launch, i, out->buffers[i], &out->images[i], err));
         arguments[i] = out->images[i] ? out->images[i] : out->buffers[i];
     }
     for (int axis = 0; axis < 3; axis++) {
@@ -68,7 +68,7 @@ static kiln_status record_launch(const kiln_context *context, const kiln_launch 
 kiln_status opencl_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
                           kiln_error *err) {
     kiln_recording *recording = calloc(1, sizeof *recording + count * sizeof(recorded_launch));
-    if (!recording) return OUT_OF_MEMORY(err);
+    if (!recording) return kiln_out_of_memory(err);
     recording->count = count;
     kiln_status status = KILN_OK;
     uint64_t flops = 0;
@@ -113,8 +113,8 @@ static kiln_status enqueue_piece(kiln_context *context, const recorded_launch *l
         offset[axis] = (cut ? groups * piece / launch->pieces : 0) * launch->local[axis];
         global[axis] = (cut ? groups * (piece + 1) / launch->pieces : groups) * launch->local[axis] - offset[axis];
     }
-    TRY(CL(clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, piece ? offset : NULL, global, launch->local, 0,
-           NULL, event));
+    KILN_TRY(CL(clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, piece ? offset : NULL, global, launch->local,
+                0, NULL, event));
     return launch->flush ? CL(clFlush, context->queue) : KILN_OK;
 }
 
@@ -125,25 +125,25 @@ kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln
         for (size_t piece = 0; piece < launch->pieces; piece++) {
             const bool first = !i && !piece, last = i + 1 == recording->count && piece + 1 == launch->pieces;
             cl_event *event = last ? &context->last_launch : first ? &context->first_launch : NULL;
-            TRY(enqueue_piece(context, launch, piece, event, err));
+            KILN_TRY(enqueue_piece(context, launch, piece, event, err));
         }
     }
     return KILN_OK;
 }
 
 kiln_status opencl_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
-    TRY(CL(clFinish, context->queue));
+    KILN_TRY(CL(clFinish, context->queue));
     if (nanoseconds) *nanoseconds = 0;
     if (!context->last_launch) return KILN_OK;
     /* clFinish() may succeed after a command has failed. */
     cl_int state;
-    TRY(CL(clGetEventInfo, context->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    KILN_TRY(CL(clGetEventInfo, context->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
     if (state < 0) return opencl_check(state, "a kernel", err);
     if (!nanoseconds) return KILN_OK;
     cl_event first = context->first_launch ? context->first_launch : context->last_launch;
     cl_ulong start, end;
-    TRY(CL(clGetEventProfilingInfo, first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
-    TRY(CL(clGetEventProfilingInfo, context->last_launch, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
+    KILN_TRY(CL(clGetEventProfilingInfo, first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
+    KILN_TRY(CL(clGetEventProfilingInfo, context->last_launch, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
     *nanoseconds = end - smaller(start, end);
     return KILN_OK;
 }

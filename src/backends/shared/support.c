@@ -1,7 +1,6 @@
 #include "backends/shared/support.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 const kiln_core *core;
 
@@ -15,17 +14,12 @@ const kiln_backend *kiln_backend_entry(const kiln_core *given) {
     return &module_backend;
 }
 
-uint64_t host_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 kiln_status copy_parameters(const kiln_launch *launch, const kiln_kernel_layout *layout, void *to, kiln_error *err) {
     if (launch->binding_count != layout->binding_count || launch->parameter_bytes > layout->parameter_bytes)
-        return FAIL(err, KILN_INVALID_ARGUMENT,
-                    "a launch has %u buffers and %zu bytes of parameters, but its kernel takes %u and %u",
-                    launch->binding_count, launch->parameter_bytes, layout->binding_count, layout->parameter_bytes);
+        return kiln_fail(err, KILN_INVALID_ARGUMENT,
+                         "a launch has %u buffers and %zu bytes of parameters, but its kernel takes %u and %u",
+                         launch->binding_count, launch->parameter_bytes, layout->binding_count,
+                         layout->parameter_bytes);
     memset(to, 0, layout->parameter_bytes);
     if (launch->parameter_bytes) memcpy(to, launch->parameters, launch->parameter_bytes);
     return KILN_OK;
@@ -55,7 +49,7 @@ kiln_status staging_take(staging_pool *pool, size_t size, staging_block **out, k
     if (!best) {
         staging_trim(pool, false); /* all are too small, and the new one will serve in their place */
         best = calloc(1, sizeof *best);
-        if (!best) return OUT_OF_MEMORY(err);
+        if (!best) return kiln_out_of_memory(err);
         best->size = block_size(size);
         const kiln_status status = pool->create(pool->context, best, err);
         if (status) {

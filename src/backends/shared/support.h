@@ -1,6 +1,10 @@
 /* What the GPU modules have in common. Each is built with its own copy. */
 #pragma once
 
+#include "base/error.h"
+#include "base/math.h"
+#include "os/system.h"
+
 #include <kiln/backend.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,22 +14,9 @@ extern const kiln_core *core;
 /* Each module defines this, and kiln_backend_entry() returns it. */
 extern const kiln_backend module_backend;
 
-/* Yields `status`, in a way that static analysis sees. */
-#define FAIL(err, status, ...) ((void)core->fail(err, status, __VA_ARGS__), (status))
-#define OUT_OF_MEMORY(err) FAIL(err, KILN_OUT_OF_MEMORY, "out of memory")
-#define TRY(call)                                                                                                      \
-    do {                                                                                                               \
-        const kiln_status tried = (call);                                                                              \
-        if (tried) return tried;                                                                                       \
-    } while (0)
-
-#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
 static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
 static inline uint64_t round_up(uint64_t a, uint64_t step) { return (a + step - 1) / step * step; }
-
-uint64_t host_nanoseconds(void);
 
 /* Checks a launch against its kernel, and copies its parameters to `to`, padded with zeros to the layout's size. */
 kiln_status copy_parameters(const kiln_launch *launch, const kiln_kernel_layout *layout, void *to, kiln_error *err);

@@ -1,8 +1,7 @@
 /* The instance, its physical devices, and what they can do. */
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/features.h"
-
-#include <pthread.h>
+#include "os/thread.h"
 
 extern const char kiln_prelude[];
 
@@ -16,10 +15,10 @@ static uint32_t adapter_count;
 static kiln_status fail_to_list(VkResult result, const char *call, kiln_error *err) {
     if (vulkan_status(result) == KILN_OUT_OF_MEMORY) return vulkan_check(result, call, err);
     if (result == VK_ERROR_LAYER_NOT_PRESENT)
-        return FAIL(err, KILN_UNAVAILABLE, "a layer in VK_INSTANCE_LAYERS is not installed");
-    return FAIL(err, KILN_UNAVAILABLE,
-                "Vulkan has no driver with a device (result %d); install the GPU's, such as mesa-vulkan-drivers",
-                (int)result);
+        return kiln_fail(err, KILN_UNAVAILABLE, "a layer in VK_INSTANCE_LAYERS is not installed");
+    return kiln_fail(err, KILN_UNAVAILABLE,
+                     "Vulkan has no driver with a device (result %d); install the GPU's, such as mesa-vulkan-drivers",
+                     (int)result);
 }
 
 static kiln_status list_adapters(kiln_error *err) {
@@ -40,11 +39,11 @@ static kiln_status list_adapters(kiln_error *err) {
 
 /* Once there is a list, it never changes. */
 kiln_status vulkan_count(int *count, kiln_error *err) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    static kiln_mutex lock;
+    kiln_mutex_lock(&lock);
     const kiln_status status = adapter_count ? KILN_OK : list_adapters(err);
     *count = (int)adapter_count;
-    pthread_mutex_unlock(&lock);
+    kiln_mutex_unlock(&lock);
     return status;
 }
 
@@ -95,8 +94,8 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     vkGetPhysicalDeviceProperties(adapter, &all.properties);
     uint32_t family, timestamp_bits;
     if (properties->apiVersion < VK_API_VERSION_1_1 || !find_queue(adapter, &family, &timestamp_bits))
-        return FAIL(err, KILN_UNAVAILABLE, "%s lacks Vulkan 1.1 or a compute queue; a newer driver may have them",
-                    properties->deviceName);
+        return kiln_fail(err, KILN_UNAVAILABLE, "%s lacks Vulkan 1.1 or a compute queue; a newer driver may have them",
+                         properties->deviceName);
     if (vulkan_has_extension(adapter, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) subgroups.pNext = &driver;
     vkGetPhysicalDeviceProperties2(adapter, &all);
     vulkan_features found;
@@ -132,21 +131,21 @@ static kiln_status write_prelude(kiln_context *context, const vulkan_features *f
     char *text;
     if (asprintf(&text, "%.*s\n#define KEEPS_SPECIALS %d\n#define ROUNDS_TO_EVEN %d%s", first_line, kiln_prelude,
                  found->keeps_specials, found->rounds_to_even, kiln_prelude + first_line) < 0)
-        return OUT_OF_MEMORY(err);
+        return kiln_out_of_memory(err);
     context->capabilities.prelude = context->prelude = text;
     return KILN_OK;
 }
 
 kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *err) {
     VkPhysicalDevice adapter = adapters[index];
-    TRY(vulkan_describe(index, &context->capabilities, err));
+    KILN_TRY(vulkan_describe(index, &context->capabilities, err));
     vkGetPhysicalDeviceProperties(adapter, &context->properties);
     vkGetPhysicalDeviceMemoryProperties(adapter, &context->memory);
     find_queue(adapter, &context->queue_family, &context->timestamp_bits);
     if (context->minimum) context->timestamp_bits = 0;
     vulkan_features found;
     vulkan_find_features(instance, adapter, &found);
-    TRY(write_prelude(context, &found, err));
+    KILN_TRY(write_prelude(context, &found, err));
     const float priority = 0.5F;
     const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                            .queueFamilyIndex = context->queue_family,
@@ -159,7 +158,7 @@ kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *e
                                      .enabledExtensionCount = found.extension_count,
                                      .ppEnabledExtensionNames = found.extensions};
     VkDevice device;
-    TRY(VK(vkCreateDevice, adapter, &info, NULL, &device));
+    KILN_TRY(VK(vkCreateDevice, adapter, &info, NULL, &device));
     context->device = device;
     vkGetDeviceQueue(device, context->queue_family, 0, &context->queue);
     return KILN_OK;

@@ -32,7 +32,7 @@ static void close_context(kiln_context *context) {
 
 static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {
     kiln_context *context = calloc(1, sizeof *context);
-    if (!context) return OUT_OF_MEMORY(err);
+    if (!context) return kiln_out_of_memory(err);
     context->minimum = core->minimum_limits();
     vulkan_init_memory(context);
     kiln_status status = vulkan_create_device(index, context, err);

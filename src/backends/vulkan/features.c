@@ -60,7 +60,7 @@ static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vul
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
             instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     VkCooperativeMatrixPropertiesKHR kinds[128];
-    uint32_t count = COUNT(kinds), *shape = out->matrix_shape;
+    uint32_t count = KILN_COUNT(kinds), *shape = out->matrix_shape;
     for (uint32_t i = 0; i < count; i++)
         kinds[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
     if (!list || !can_use_matrices(adapter, out) || list(adapter, &count, kinds) < VK_SUCCESS) return;

@@ -1,6 +1,7 @@
 #include "backends/vulkan/glsl.h"
 
-#include <pthread.h>
+#include "os/thread.h"
+
 #include <shaderc/shaderc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,8 +33,8 @@ static void complete_matrix_types(uint32_t *words, size_t count) {
 }
 
 kiln_status kiln_glsl_compile(const kiln_core *core, const char *source, kiln_bytes *spirv, kiln_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_compiler);
+    static kiln_once once;
+    kiln_call_once(&once, start_compiler);
     shaderc_compilation_result_t result = NULL;
     if (compiler && options)
         result = shaderc_compile_into_spv(compiler, source, strlen(source), shaderc_compute_shader, "kernel", "main",

@@ -25,17 +25,17 @@ kiln_status vulkan_create_layouts(kiln_context *context, kiln_error *err) {
                                                      .bindingCount = count + 1,
                                                      .pBindings = bindings};
         kiln_status made;
-        TRY(VK_MAKE(context->set_layouts[count], vkCreateDescriptorSetLayout, context->device, &set));
+        KILN_TRY(VK_MAKE(context->set_layouts[count], vkCreateDescriptorSetLayout, context->device, &set));
         const VkPipelineLayoutCreateInfo pipeline = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                      .setLayoutCount = 1,
                                                      .pSetLayouts = &context->set_layouts[count]};
-        TRY(VK_MAKE(context->pipeline_layouts[count], vkCreatePipelineLayout, context->device, &pipeline));
+        KILN_TRY(VK_MAKE(context->pipeline_layouts[count], vkCreatePipelineLayout, context->device, &pipeline));
     }
     return KILN_OK;
 }
 
 void vulkan_destroy_layouts(kiln_context *context) {
-    for (size_t i = 0; i < COUNT(context->set_layouts); i++) {
+    for (size_t i = 0; i < KILN_COUNT(context->set_layouts); i++) {
         vkDestroyPipelineLayout(context->device, context->pipeline_layouts[i], NULL);
         vkDestroyDescriptorSetLayout(context->device, context->set_layouts[i], NULL);
     }
@@ -72,11 +72,11 @@ static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, cons
         .requiredSubgroupSize = context->capabilities.subgroup_size};
     if (uses_matrices(spirv)) {
         if (!context->capabilities.matrix_shape[0])
-            return FAIL(err, KILN_UNSUPPORTED, "the kernel needs cooperative matrices");
+            return kiln_fail(err, KILN_UNSUPPORTED, "the kernel needs cooperative matrices");
         info.stage.pNext = &subgroups;
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
     }
-    TRY(VK(vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
+    KILN_TRY(VK(vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
     const kiln_status status = VK(vkCreateComputePipelines, context->device, cache, 1, &info, NULL, out);
     vkDestroyShaderModule(context->device, info.stage.module, NULL);
     return status;
@@ -86,7 +86,7 @@ static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, cons
 static kiln_status fill_cache(kiln_context *context, kiln_bytes spirv, const kiln_kernel_layout *layout,
                               VkPipelineCache cache, size_t *size, kiln_error *err) {
     VkPipeline pipeline;
-    TRY(create_pipeline(context, spirv, layout, cache, &pipeline, err));
+    KILN_TRY(create_pipeline(context, spirv, layout, cache, &pipeline, err));
     vkDestroyPipeline(context->device, pipeline, NULL);
     return VK(vkGetPipelineCacheData, context->device, cache, size, NULL);
 }
@@ -94,7 +94,7 @@ static kiln_status fill_cache(kiln_context *context, kiln_bytes spirv, const kil
 static kiln_status assemble(kiln_context *context, kiln_bytes spirv, VkPipelineCache cache, size_t cache_bytes,
                             kiln_bytes *binary, kiln_error *err) {
     binary_header *header = malloc(sizeof *header + spirv.size + cache_bytes);
-    if (!header) return OUT_OF_MEMORY(err);
+    if (!header) return kiln_out_of_memory(err);
     char *code = (char *)(header + 1);
     memcpy(code, spirv.data, spirv.size);
     if (cache_bytes && vkGetPipelineCacheData(context->device, cache, &cache_bytes, code + spirv.size) != VK_SUCCESS)
@@ -107,16 +107,17 @@ static kiln_status assemble(kiln_context *context, kiln_bytes spirv, VkPipelineC
 static kiln_status find_compiler(kiln_glsl_compiler **out, kiln_error *err) {
 #if defined(KILN_WITHOUT_SHADERC)
     (void)out;
-    return FAIL(err, KILN_UNAVAILABLE,
-                "the cache lacks it, and this build of kiln leaves out shaderc; fill the cache with a full build on "
-                "this kind of device, or use another device");
+    return kiln_fail(
+        err, KILN_UNAVAILABLE,
+        "the cache lacks it, and this build of kiln leaves out shaderc; fill the cache with a full build on "
+        "this kind of device, or use another device");
 #elif defined(KILN_LINKS_SHADERC)
     (void)err;
     *out = kiln_glsl_compile;
     return KILN_OK;
 #else
     void *module;
-    TRY(core->library_open(KILN_GLSL_MODULE, &module, err));
+    KILN_TRY(core->library_open(KILN_GLSL_MODULE, &module, err));
     return core->library_find(module, "kiln_glsl_compile", out, err);
 #endif
 }
@@ -124,9 +125,9 @@ static kiln_status find_compiler(kiln_glsl_compiler **out, kiln_error *err) {
 kiln_status vulkan_compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
                            kiln_bytes *binary, kiln_error *err) {
     kiln_glsl_compiler *compile;
-    TRY(find_compiler(&compile, err));
+    KILN_TRY(find_compiler(&compile, err));
     kiln_bytes spirv = {0};
-    TRY(compile(core, source, &spirv, err));
+    KILN_TRY(compile(core, source, &spirv, err));
     VkPipelineCache cache = VK_NULL_HANDLE;
     size_t cache_bytes = 0;
     kiln_status status = KILN_OK;
@@ -157,7 +158,7 @@ static kiln_status load(kiln_context *context, binary_header *header, size_t siz
     if (size < sizeof *header + SPIRV_HEADER_BYTES || header->spirv_bytes < SPIRV_HEADER_BYTES ||
         header->spirv_bytes % 4 || (uint64_t)header->spirv_bytes + header->cache_bytes != size - sizeof *header ||
         words[0] != SPIRV_MAGIC)
-        return FAIL(err, KILN_DEVICE_ERROR, "the binary is not a Vulkan kernel");
+        return kiln_fail(err, KILN_DEVICE_ERROR, "the binary is not a Vulkan kernel");
     const void *cache_data = words + header->spirv_bytes / 4;
     VkPipelineCache cache = VK_NULL_HANDLE;
     if (cache_suits(context, cache_data, header->cache_bytes) &&
@@ -173,7 +174,7 @@ kiln_status vulkan_kernel_load(kiln_context *context, const void *binary, size_t
                                kiln_kernel **out, kiln_error *err) {
     kiln_kernel *kernel = malloc(sizeof *kernel);
     binary_header *aligned = malloc(size + 1);
-    kiln_status status = kernel && aligned ? KILN_OK : OUT_OF_MEMORY(err);
+    kiln_status status = kernel && aligned ? KILN_OK : kiln_out_of_memory(err);
     if (!status) {
         kernel->layout = *layout;
         status = load(context, memcpy(aligned, binary, size), size, kernel, err);

@@ -42,9 +42,9 @@ static kiln_status create_block(kiln_context *context, uint32_t type, VkDeviceSi
                                 memory_block **out, kiln_error *err) {
     const VkMemoryType *kind = &context->memory.memoryTypes[type];
     if (size > context->memory.memoryHeaps[kind->heapIndex].size)
-        return FAIL(err, KILN_OUT_OF_MEMORY, "out of memory on the device");
+        return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory on the device");
     memory_block *block = calloc(1, sizeof *block);
-    if (!block) return OUT_OF_MEMORY(err);
+    if (!block) return kiln_out_of_memory(err);
     *block = (memory_block){.next = context->blocks, .size = size, .type = type, .flags = kind->propertyFlags};
     if (context->minimum) block->flags &= ~COHERENT;
     const VkMemoryAllocateInfo info = {
@@ -100,8 +100,8 @@ static kiln_status place_in_type(kiln_context *context, uint32_t type, bool mapp
         if (block->type == type && block->size == SHARED_BLOCK_BYTES && (block->host != NULL) == mapped &&
             place_in_block(block, buffer, alignment))
             return KILN_OK;
-    TRY(create_block(context, type, shared ? SHARED_BLOCK_BYTES : buffer->span, mapped, &block, err));
-    return place_in_block(block, buffer, alignment) ? KILN_OK : OUT_OF_MEMORY(err);
+    KILN_TRY(create_block(context, type, shared ? SHARED_BLOCK_BYTES : buffer->span, mapped, &block, err));
+    return place_in_block(block, buffer, alignment) ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static kiln_status place(kiln_context *context, const memory_choices *wanted, kiln_buffer *buffer, kiln_error *err) {
@@ -109,7 +109,7 @@ static kiln_status place(kiln_context *context, const memory_choices *wanted, ki
     vkGetBufferMemoryRequirements(context->device, buffer->handle, &needs);
     buffer->span = round_up(needs.size, atom_size(context));
     const VkDeviceSize alignment = larger(larger(needs.alignment, atom_size(context)), 64);
-    kiln_status status = FAIL(err, KILN_OUT_OF_MEMORY, "the device has no suitable kind of memory");
+    kiln_status status = kiln_fail(err, KILN_OUT_OF_MEMORY, "the device has no suitable kind of memory");
     for (int choice = 0; choice < wanted->count && status == KILN_OUT_OF_MEMORY; choice++) {
         /* Drivers list the plainest and fastest type first. */
         for (uint32_t type = 0; type < context->memory.memoryTypeCount; type++) {
@@ -146,7 +146,7 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, const memo
                                      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
                                               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     kiln_buffer *buffer = calloc(1, sizeof *buffer);
-    if (!buffer) return OUT_OF_MEMORY(err);
+    if (!buffer) return kiln_out_of_memory(err);
     buffer->size = bytes;
     kiln_status made;
     kiln_status status = VK_MAKE(buffer->handle, vkCreateBuffer, context->device, &info);
@@ -174,7 +174,7 @@ void vulkan_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
 }
 
 static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
-    TRY(create_buffer(context, staging->size, &for_staging, &staging->buffer, err));
+    KILN_TRY(create_buffer(context, staging->size, &for_staging, &staging->buffer, err));
     staging->host = staging->buffer->block->host + staging->buffer->offset;
     return KILN_OK;
 }
@@ -222,14 +222,14 @@ static kiln_status give_to_device(kiln_context *context, kiln_range range, kiln_
 }
 
 kiln_status vulkan_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
-    TRY(vulkan_wait(context, err));
+    KILN_TRY(vulkan_wait(context, err));
     if (maps_directly(context, range, access)) {
-        TRY(give_to_host(context, range, err));
+        KILN_TRY(give_to_host(context, range, err));
         *host = range.buffer->block->host + range.buffer->offset + range.offset;
         return KILN_OK;
     }
     staging_block *staging;
-    TRY(staging_take(&context->staging, range.size, &staging, err));
+    KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     const kiln_range staged = {.buffer = staging->buffer, .size = range.size};
     kiln_status status = access & KILN_READ ? vulkan_copy(context, range, staged, err) : KILN_OK;
     if (!status) status = vulkan_wait(context, err);
@@ -247,6 +247,6 @@ kiln_status vulkan_unmap(kiln_context *context, kiln_range range, kiln_access ac
     staging->taken = false; /* the next mapping waits for the copy */
     if (!(access & KILN_WRITE)) return KILN_OK;
     const kiln_range staged = {.buffer = staging->buffer, .size = range.size};
-    TRY(give_to_device(context, staged, err));
+    KILN_TRY(give_to_device(context, staged, err));
     return vulkan_copy(context, staged, range, err);
 }

@@ -18,7 +18,7 @@ kiln_status vulkan_create_commands(kiln_context *context, kiln_error *err) {
                                           .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = context->queue_family};
     kiln_status made;
-    TRY(VK_MAKE(context->command_pool, vkCreateCommandPool, context->device, &info));
+    KILN_TRY(VK_MAKE(context->command_pool, vkCreateCommandPool, context->device, &info));
     context->epoch = 1; /* a recording that has never run has 0 */
     return vulkan_allocate_commands(context, TRANSFER_COMMANDS, context->transfers, err);
 }
@@ -31,7 +31,7 @@ static void publish_writes(VkCommandBuffer commands, VkPipelineStageFlags stages
 
 kiln_status vulkan_begin(VkCommandBuffer commands, kiln_error *err) {
     const VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    TRY(VK(vkBeginCommandBuffer, commands, &info));
+    KILN_TRY(VK(vkBeginCommandBuffer, commands, &info));
     publish_writes(commands, WORK_STAGES, WORK_READS | WORK_WRITES);
     return KILN_OK;
 }
@@ -51,7 +51,7 @@ kiln_status vulkan_submit(kiln_context *context, VkCommandBuffer commands, kiln_
 kiln_status vulkan_wait(kiln_context *context, kiln_error *err) {
     if (!context->busy) return KILN_OK;
     /* After a failure the queue stays busy, so that each later wait reports it again. */
-    TRY(VK(vkQueueWaitIdle, context->queue));
+    KILN_TRY(VK(vkQueueWaitIdle, context->queue));
     context->busy = false;
     context->transfers_pending = 0;
     context->epoch++;
@@ -59,12 +59,12 @@ kiln_status vulkan_wait(kiln_context *context, kiln_error *err) {
 }
 
 kiln_status vulkan_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
-    if (context->transfers_pending == TRANSFER_COMMANDS) TRY(vulkan_wait(context, err));
+    if (context->transfers_pending == TRANSFER_COMMANDS) KILN_TRY(vulkan_wait(context, err));
     VkCommandBuffer commands = context->transfers[context->transfers_pending];
     const VkBufferCopy region = {.srcOffset = from.offset, .dstOffset = to.offset, .size = from.size};
-    TRY(vulkan_begin(commands, err));
+    KILN_TRY(vulkan_begin(commands, err));
     vkCmdCopyBuffer(commands, from.buffer->handle, to.buffer->handle, 1, &region);
-    TRY(vulkan_end(commands, err));
+    KILN_TRY(vulkan_end(commands, err));
     context->transfers_pending++;
     return vulkan_submit(context, commands, err);
 }

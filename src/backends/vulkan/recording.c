@@ -19,10 +19,10 @@ static kiln_status upload_parameters(kiln_context *context, kiln_recording *reco
                                      size_t count, kiln_error *err) {
     kiln_range range = {0};
     for (size_t i = 0; i < count; i++) range.size += parameter_span(context, &launches[i]);
-    TRY(vulkan_buffer_create(context, range.size, KILN_PLACE_FOR_DEVICE, &recording->parameters, err));
+    KILN_TRY(vulkan_buffer_create(context, range.size, KILN_PLACE_FOR_DEVICE, &recording->parameters, err));
     range.buffer = recording->parameters;
     void *host;
-    TRY(vulkan_map(context, range, KILN_WRITE, &host, err));
+    KILN_TRY(vulkan_map(context, range, KILN_WRITE, &host, err));
     kiln_status status = KILN_OK;
     for (size_t i = 0, offset = 0; i < count && !status; offset += parameter_span(context, &launches[i++]))
         status = copy_parameters(&launches[i], &launches[i].kernel->layout, (char *)host + offset, err);
@@ -37,7 +37,7 @@ static kiln_status create_descriptor_pool(kiln_context *context, kiln_recording 
     for (size_t i = 0; i < count; i++) sizes[1].descriptorCount += launches[i].binding_count;
     const VkDescriptorPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
                                              .maxSets = (uint32_t)count,
-                                             .poolSizeCount = COUNT(sizes),
+                                             .poolSizeCount = KILN_COUNT(sizes),
                                              .pPoolSizes = sizes};
     kiln_status made;
     return VK_MAKE(recording->descriptors, vkCreateDescriptorPool, context->device, &info);
@@ -49,7 +49,7 @@ static kiln_status describe_buffers(kiln_context *context, const kiln_recording 
                                               .descriptorPool = recording->descriptors,
                                               .descriptorSetCount = 1,
                                               .pSetLayouts = &context->set_layouts[launch->binding_count]};
-    TRY(VK(vkAllocateDescriptorSets, context->device, &info, set));
+    KILN_TRY(VK(vkAllocateDescriptorSets, context->device, &info, set));
     const kiln_range parameters = {recording->parameters, parameter_offset, launch->kernel->layout.parameter_bytes};
     VkDescriptorBufferInfo buffers[KILN_MAX_BINDINGS + 1];
     VkWriteDescriptorSet writes[KILN_MAX_BINDINGS + 1];
@@ -73,11 +73,11 @@ static VkCommandBuffer last_part(const kiln_recording *recording) {
 }
 
 static kiln_status begin_part(kiln_context *context, kiln_recording *recording, kiln_error *err) {
-    if (recording->part_count) TRY(vulkan_end(last_part(recording), err));
+    if (recording->part_count) KILN_TRY(vulkan_end(last_part(recording), err));
     VkCommandBuffer *parts = realloc(recording->parts, (recording->part_count + 1) * sizeof(VkCommandBuffer));
-    if (!parts) return OUT_OF_MEMORY(err);
+    if (!parts) return kiln_out_of_memory(err);
     recording->parts = parts;
-    TRY(vulkan_allocate_commands(context, 1, &parts[recording->part_count], err));
+    KILN_TRY(vulkan_allocate_commands(context, 1, &parts[recording->part_count], err));
     recording->part_count++;
     recording->last_part_flops = 0;
     return vulkan_begin(last_part(recording), err);
@@ -97,7 +97,7 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
     for (uint64_t piece = 0; piece < pieces; piece++) {
         const uint64_t used = recording->last_part_flops;
         if (used && (used > budget || piece_flops > budget - used))
-            TRY(begin_part(context, recording, err));
+            KILN_TRY(begin_part(context, recording, err));
         else if (used)
             vkCmdPipelineBarrier(last_part(recording), VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                  VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
@@ -121,7 +121,7 @@ static kiln_status start_timer(kiln_context *context, kiln_recording *recording,
     const VkQueryPoolCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
     kiln_status made;
-    TRY(VK_MAKE(recording->timestamps, vkCreateQueryPool, context->device, &info));
+    KILN_TRY(VK_MAKE(recording->timestamps, vkCreateQueryPool, context->device, &info));
     vkCmdResetQueryPool(last_part(recording), recording->timestamps, 0, 2);
     vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 0);
     return KILN_OK;
@@ -129,14 +129,14 @@ static kiln_status start_timer(kiln_context *context, kiln_recording *recording,
 
 static kiln_status fill(kiln_context *context, kiln_recording *recording, const kiln_launch *launches, size_t count,
                         kiln_error *err) {
-    TRY(upload_parameters(context, recording, launches, count, err));
-    TRY(create_descriptor_pool(context, recording, launches, count, err));
-    TRY(begin_part(context, recording, err));
-    if (context->timestamp_bits) TRY(start_timer(context, recording, err));
+    KILN_TRY(upload_parameters(context, recording, launches, count, err));
+    KILN_TRY(create_descriptor_pool(context, recording, launches, count, err));
+    KILN_TRY(begin_part(context, recording, err));
+    if (context->timestamp_bits) KILN_TRY(start_timer(context, recording, err));
     for (size_t i = 0, offset = 0; i < count; offset += parameter_span(context, &launches[i++])) {
         VkDescriptorSet set;
-        TRY(describe_buffers(context, recording, &launches[i], offset, &set, err));
-        TRY(dispatch(context, recording, &launches[i], set, err));
+        KILN_TRY(describe_buffers(context, recording, &launches[i], offset, &set, err));
+        KILN_TRY(dispatch(context, recording, &launches[i], set, err));
     }
     if (recording->timestamps)
         vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 1);
@@ -146,7 +146,7 @@ static kiln_status fill(kiln_context *context, kiln_recording *recording, const 
 kiln_status vulkan_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
                           kiln_error *err) {
     kiln_recording *recording = calloc(1, sizeof *recording);
-    if (!recording) return OUT_OF_MEMORY(err);
+    if (!recording) return kiln_out_of_memory(err);
     const kiln_status status = count ? fill(context, recording, launches, count, err) : KILN_OK;
     if (status)
         vulkan_recording_destroy(context, recording);
@@ -169,24 +169,24 @@ void vulkan_recording_destroy(kiln_context *context, kiln_recording *recording) 
 
 kiln_status vulkan_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
     /* A command buffer may not be submitted again while it is pending. */
-    if (recording->epoch == context->epoch) TRY(vulkan_wait(context, err));
+    if (recording->epoch == context->epoch) KILN_TRY(vulkan_wait(context, err));
     recording->epoch = context->epoch;
     context->latest_replay = NULL;
-    context->replay_started = host_nanoseconds();
-    for (uint32_t i = 0; i < recording->part_count; i++) TRY(vulkan_submit(context, recording->parts[i], err));
+    context->replay_started = kiln_nanoseconds();
+    for (uint32_t i = 0; i < recording->part_count; i++) KILN_TRY(vulkan_submit(context, recording->parts[i], err));
     context->latest_replay = recording;
     return KILN_OK;
 }
 
 kiln_status vulkan_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
-    TRY(vulkan_wait(context, err));
+    KILN_TRY(vulkan_wait(context, err));
     if (!nanoseconds) return KILN_OK;
     const kiln_recording *recording = context->latest_replay;
-    *nanoseconds = recording ? host_nanoseconds() - context->replay_started : 0;
+    *nanoseconds = recording ? kiln_nanoseconds() - context->replay_started : 0;
     if (!recording || !recording->timestamps) return KILN_OK;
     uint64_t ticks[2];
-    TRY(VK(vkGetQueryPoolResults, context->device, recording->timestamps, 0, 2, sizeof ticks, ticks, sizeof ticks[0],
-           VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
+    KILN_TRY(VK(vkGetQueryPoolResults, context->device, recording->timestamps, 0, 2, sizeof ticks, ticks,
+                sizeof ticks[0], VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
     const uint64_t elapsed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - context->timestamp_bits); /* it may wrap */
     *nanoseconds = (uint64_t)((double)elapsed * context->properties.limits.timestampPeriod);
     return KILN_OK;

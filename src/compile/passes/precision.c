@@ -2,7 +2,6 @@
  * lets the casts around it fuse away; a GPU then narrows the blocks where that saves memory traffic. */
 #include "compile/passes/expr_builder.h"
 #include "compile/passes/passes.h"
-#include "kernels/cpu/dot_isa.h"
 
 #include <stdlib.h>
 
@@ -86,7 +85,7 @@ static void allow_half_arithmetic(kiln_program *program, const kiln_target *targ
 
 kiln_status kiln_choose_precision(kiln_program *program, const kiln_target *target, kiln_error *err) {
     if (target->device->language == KILN_LANGUAGE_HOST) {
-        if (kiln_half_isa_at(target->device->architecture)) allow_half_arithmetic(program, target);
+        if (target->device->features & KILN_FEATURE_F16_ARITHMETIC) allow_half_arithmetic(program, target);
         return KILN_OK;
     }
     const uint32_t computing = ~(1U << KILN_GATHER | 1U << KILN_SCATTER); /* those two move bits unchanged */

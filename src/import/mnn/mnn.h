@@ -50,7 +50,7 @@ typedef struct mnn_tensor {
 typedef struct mnn_importer {
     kiln_editor e;
     kiln_arena scratch;
-    kiln_file file, weights;
+    kiln_mapped_file file, weights;
     kiln_mapping *mapping, *weights_mapping; /* NULL for what is in memory */
     const char *weights_path;
     kiln_table names; /* of subgraphs, and of each graph's tensors */

@@ -93,7 +93,7 @@ static void import_layers(ncnn_importer *n, const ncnn_layers *layers) {
 /* Nothing else ties the two files together. */
 static void check_weights(ncnn_importer *n) {
     if (!n->weights) return;
-    const kiln_file *file = &n->weights->file;
+    const kiln_mapped_file *file = &n->weights->file;
     for (size_t i = n->weights_read; i < file->size && !n->e.status; i++)
         if (file->data[i])
             ncnn_fail(n, KILN_INVALID_FILE,

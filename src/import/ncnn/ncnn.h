@@ -49,7 +49,7 @@ typedef struct ncnn_importer {
 
 /* ---- text.c ---- */
 
-void ncnn_parse(ncnn_importer *n, const kiln_file *file, ncnn_layers *layers);
+void ncnn_parse(ncnn_importer *n, const kiln_mapped_file *file, ncnn_layers *layers);
 
 typedef struct ncnn_array {
     int count;

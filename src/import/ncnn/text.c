@@ -50,7 +50,7 @@ static char *next_line(char **rest, int *number) {
     return NULL;
 }
 
-void ncnn_parse(ncnn_importer *n, const kiln_file *file, ncnn_layers *layers) {
+void ncnn_parse(ncnn_importer *n, const kiln_mapped_file *file, ncnn_layers *layers) {
     char *rest = ncnn_allocate(n, file->size + 1, 1);
     if (!rest) return;
     if (file->size) memcpy(rest, file->data, file->size);

@@ -11,7 +11,7 @@ static const uint8_t *take(ncnn_importer *n, size_t size) {
         kiln_error_prefix(n->e.err, "the weights \"%s\"", n->weights_path);
         return NULL;
     }
-    const kiln_file *file = &n->weights->file;
+    const kiln_mapped_file *file = &n->weights->file;
     if (size > file->size - n->weights_read) {
         ncnn_fail(n, KILN_INVALID_FILE,
                   "the weights \"%s\" end after %zu bytes: they are truncated, or another model's", n->weights_path,

@@ -33,7 +33,7 @@ static kiln_status open_location(onnx_storage *storage, const char *location, ki
     return kiln_out_of_memory(err);
 }
 
-static kiln_status find_file(onnx_storage *storage, const char *location, kiln_mapping **mapping, kiln_file *out,
+static kiln_status find_file(onnx_storage *storage, const char *location, kiln_mapping **mapping, kiln_mapped_file *out,
                              kiln_error *err) {
     *mapping = NULL;
     if (storage->folder) {
@@ -44,7 +44,7 @@ static kiln_status find_file(onnx_storage *storage, const char *location, kiln_m
     for (size_t i = 0; i < storage->file_count; i++) {
         const kiln_external_file *given = &storage->files[i];
         if (!given->location || strcmp(given->location, location) != 0) continue;
-        *out = (kiln_file){given->bytes, given->bytes ? given->size : 0};
+        *out = (kiln_mapped_file){given->bytes, given->bytes ? given->size : 0};
         return KILN_OK;
     }
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "that file's contents were not given");
@@ -72,7 +72,7 @@ static kiln_status locate(onnx_storage *storage, const KilnOnnx__Tensor *tensor,
     KILN_TRY(number_setting(tensor, "length", &length, err));
     if (length && length != size)
         return kiln_fail(err, KILN_INVALID_FILE, "the length is %" PRIu64 ", but the shape needs %zu", length, size);
-    kiln_file file;
+    kiln_mapped_file file;
     KILN_TRY(find_file(storage, setting(tensor, "location"), mapping, &file, err));
     if (offset > file.size || size > file.size - offset) {
         KILN_TRY(kiln_refuse_foreign(file.data, file.size, err));

@@ -36,7 +36,7 @@ static kiln_status read_optional(reader *r, onnx_bytes bytes, kiln_tensor **out)
 
 kiln_status kiln_tensor_load_onnx(const char *path, kiln_kind kind, bool optional, kiln_tensor **out, kiln_error *err) {
     *out = NULL;
-    kiln_file file;
+    kiln_mapped_file file;
     kiln_status status = kiln_file_map(path, &file, err);
     if (!status) {
         reader r = {.err = err};

@@ -24,7 +24,12 @@ static kiln_status prepare_call(const kiln_candidate *candidate, const kiln_step
 
 static void propose_call(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
-    kiln_propose_plain(step->call.kernel ? step->call.kernel : self, step, device, out);
+    const kiln_family *const families[] = {
+        [KILN_NO_BUILTIN] = self,
+        [KILN_BUILTIN_RANGE] = &kiln_cpu_range,
+        [KILN_BUILTIN_MATMUL_INT4] = &kiln_cpu_matmul_int4,
+    };
+    kiln_propose_plain(families[step->call.builtin], step, device, out);
 }
 
 const kiln_family kiln_cpu_call = {"call", KILN_CALL, .plain = true, .propose = propose_call, .prepare = prepare_call};

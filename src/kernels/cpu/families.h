@@ -33,3 +33,6 @@ static inline kiln_scalar_op kiln_reduction_op(kiln_reduction reduction) {
     default: return KILN_OP_ADD;
     }
 }
+
+/* For ir/builtins.h. */
+extern const kiln_family kiln_cpu_range, kiln_cpu_matmul_int4;

@@ -1,5 +1,6 @@
 #include "base/math.h"
 #include "kernels/cpu/dot_isa.h"
+#include "os/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,7 +58,7 @@ void kiln_processor_name(char *name, size_t size) {
 }
 #else
 #ifdef __aarch64__
-#include <sys/auxv.h>
+enum { HAS_FP16 = 1 << 10, HAS_DOT_PRODUCT = 1 << 20 }; /* HWCAP_ASIMDHP and HWCAP_ASIMDDP */
 
 static const level levels[] = {
     {"neon", &kiln_isa_baseline, &kiln_dot_isa_baseline},
@@ -67,8 +68,8 @@ static const level levels[] = {
 #define LEVEL_NAMES "baseline, neon-dot or neon-fp16"
 
 static bool is_supported(uint32_t architecture) {
-    const unsigned long needed = HWCAP_ASIMDDP | (levels[architecture].halves ? HWCAP_ASIMDHP : 0);
-    return (getauxval(AT_HWCAP) & needed) == needed;
+    const uint64_t needed = HAS_DOT_PRODUCT | (levels[architecture].halves ? HAS_FP16 : 0);
+    return (kiln_hardware_capabilities() & needed) == needed;
 }
 #else
 static const level levels[] = {{"baseline", &kiln_isa_baseline, &kiln_dot_isa_baseline}};

@@ -1,6 +1,5 @@
 /* A product with weights of 4 bits, which are expanded as they are used. A few rows each read all the weights. For
  * more, a tile of the weights is the left side of an ordinary product, and the rows are its panel. */
-#include "kernels/cpu/calls.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
 #include "kernels/cpu/layers.h"

@@ -1,5 +1,4 @@
 /* The least and the largest number in each part of a vector, from one pass over memory. */
-#include "kernels/cpu/calls.h"
 #include "kernels/cpu/families.h"
 
 typedef struct range_plan {

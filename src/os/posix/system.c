@@ -1,19 +1,56 @@
-#include "base/system.h"
+#include "os/system.h"
 
+#include "os/file.h"
+#include "os/thread.h"
+
+#include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/sysinfo.h>
 #include <time.h>
 #include <unistd.h>
 
-double kiln_seconds(void) {
+uint64_t kiln_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
+
+double kiln_seconds(void) { return (double)kiln_nanoseconds() * 1e-9; }
+
+void kiln_sleep(double seconds) {
+    const time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){.tv_sec = whole, .tv_nsec = (long)((seconds - (double)whole) * 1e9)}, NULL);
+}
+
+const char *kiln_setting(const char *name) {
+    const char *value = getauxval(AT_SECURE) ? NULL : getenv(name);
+    return value && *value ? value : NULL;
+}
+
+int64_t kiln_process_id(void) { return getpid(); }
+bool kiln_process_exists(int64_t id) { return id > 0 && id <= INT32_MAX && (!kill((pid_t)id, 0) || errno == EPERM); }
+
+static void note_match(void *found, const char *file_name) {
+    (void)file_name;
+    *(bool *)found = true;
+}
+
+bool kiln_system_may_have_gpu(void) {
+    /* DRM, NVIDIA, AMD's compute driver, WSL, and the vendors' drivers of phones and boards. */
+    static const char *const nodes[] = {"dri", "nv[igh]*", "kfd", "dxg", "mali*", "kgsl*", "galcore", "pvr*"};
+    bool found = access("/dev", R_OK) != 0; /* Android's apps may not look */
+    for (size_t i = 0; i < sizeof nodes / sizeof *nodes && !found; i++)
+        kiln_list_folder("/dev", nodes[i], note_match, &found);
+    return found;
+}
+
+/* ---- Memory ---- */
 
 /* The number in a file of the kernel's, or `otherwise` if there is none or it is larger. */
 static uint64_t number_in(const char *path, uint64_t otherwise) {
@@ -34,7 +71,16 @@ uint64_t kiln_usable_memory(void) {
     return number_in("/sys/fs/cgroup/memory.max", memory) + number_in("/sys/fs/cgroup/memory.swap.max", swap);
 }
 
+void *kiln_system_allocate(size_t bytes, size_t alignment) {
+    void *block = NULL;
+    return posix_memalign(&block, alignment, bytes) ? NULL : block;
+}
+
+void kiln_advise_huge_pages(void *block, size_t bytes) { madvise(block, bytes, MADV_HUGEPAGE); }
+
 /* ---- Cores ---- */
+
+uint64_t kiln_hardware_capabilities(void) { return getauxval(AT_HWCAP); }
 
 static cpu_set_t little_cores;
 
@@ -55,8 +101,8 @@ static void find_little_cores(void) {
 
 /* The thread's cores, without the little ones unless that leaves fewer than two. */
 static bool find_big_cores(cpu_set_t *cores) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_little_cores);
+    static kiln_once once;
+    kiln_call_once(&once, find_little_cores);
     if (sched_getaffinity(0, sizeof *cores, cores)) return false;
     cpu_set_t little;
     CPU_AND(&little, cores, &little_cores);
