@@ -10,7 +10,8 @@ typedef struct kiln_span {
 
 /* Axis i of each view becomes what its axis order[i] was. */
 void kiln_reorder_views(kiln_view *const *views, int count, const int *order);
-/* Puts the axes of views of one shape in the first one's memory order, and joins them. At least one axis is left. */
+/* Sorts the axes of views of one shape into the first one's memory order, and merges contiguous ones. At least one axis
+ * is left. */
 void kiln_simplify_views(kiln_view *const *views, int count);
 
 /* The distance from a view's first element to the `index`-th, in row-major order, of its axes [first, end). */
@@ -39,7 +40,7 @@ static inline kiln_span kiln_taps_within(const kiln_taps *taps, int axis, int64_
     return span;
 }
 
-/* How many of them a mean pooling divides by. */
+/* The number of taps along `axis` that average pooling divides by. */
 static inline int64_t kiln_counted_taps(const kiln_step *step, int axis, int64_t output) {
     const kiln_span counted = kiln_taps_within(&step->window.taps, axis, output, step->window.count_begin[axis],
                                                step->window.count_end[axis]);

@@ -1,4 +1,5 @@
-/* Shares out the rows of a step that brings its own function. */
+/* Runs a `call` step: its function on a range of rows for each task. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 
 typedef struct call_plan {
@@ -17,7 +18,8 @@ static void run_call(const kiln_cpu_arguments *call, size_t task) {
 static kiln_status prepare_call(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
     (void)candidate;
-    call_plan p = {step, kiln_partition_items(step->output.shape[0], 1e-9 * (double)step->call.operations, device)};
+    call_plan p = {
+        step, kiln_partition_items(step->output.shape[0], KILN_COST_SCALAR * (double)step->call.operations, device)};
     p.split.tasks = kiln_min(p.split.tasks, device->compute_units); /* each may have to bring tables into its cache */
     return kiln_add_launch(step, run_call, p.split.tasks, &p, sizeof p, step->call.workspace_bytes, arena, recipe, err);
 }

@@ -1,18 +1,18 @@
-/* The inner loops for quantised data. The files in simd/dot/ are built once for each instruction that sums the
- * products of neighbouring codes, and fill a kiln_dot_isa. On Arm, the product is built for f16 too. */
+/* Microkernels for 8-bit quantised data. The files in simd/dot/ are built once for each integer dot-product instruction
+ * (VNNI, SDOT, or pairs of 16 bits), and fill a kiln_dot_isa. On Arm, the GEMM is built for fp16 too. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
 
 #define KILN_MAX_GROUP 4
 
-/* clamp(x * gain + shift, low, high), and then rounded if it `rounds`. */
-typedef struct kiln_ramp {
+/* An affine function with a clamp: clamp(x * gain + shift, low, high), and then rounded if it `rounds`. */
+typedef struct kiln_affine {
     float gain, shift, low, high;
     bool rounds;
-} kiln_ramp;
+} kiln_affine;
 
-/* Takes a rectangle of sums (i32), codes (u8 or i8) or f32 to codes or f32:
+/* Converts a rectangle of accumulators (i32), quantised values (u8 or i8) or f32 to quantised values or f32:
  *
  *     x = in / divisor, from f32; else
  *     x = (in + offset + offsets[c]) * (scales[c] * first.gain / divisor) + biases[c] * bias_gain + first.shift
@@ -20,9 +20,10 @@ typedef struct kiln_ramp {
  *     x = second(x), with (addend + addend_offset) * addend_gain added before the clamp
  *     out = x * last.gain + last.shift
  *
- * Codes come from a ramp that rounds, with a last gain of 1, and then pass through the table if there is one. */
+ * For a quantised output, `first` or `second` rounds, the last gain is 1, and the result goes through `table`, if
+ * any. */
 typedef struct kiln_requantization {
-    const void *in, *addend; /* the addend, which is optional, holds codes or f32 */
+    const void *in, *addend; /* the optional addend is quantised or f32 */
     void *out;
     int64_t in_stride, addend_stride, out_stride;
     kiln_type in_type, addend_type, out_type;
@@ -32,26 +33,27 @@ typedef struct kiln_requantization {
     int32_t offset, addend_offset;
     float divisor, bias_gain, addend_gain;
     bool has_second;
-    kiln_ramp first, second, last;
+    kiln_affine first, second, last;
 } kiln_requantization;
 
-/* A panel of weights begins with each column's sum as an int32_t. Then for each step along the depth, it has a group of
+/* A packed panel of weights begins with each column's sum as an int32_t. Then, for each step along K, it has `group`
  * int8_t for each column. Its width is padded to whole vectors. */
 
-/* (A - zero) times a panel. A holds words, as `arrange` writes them. Row r is `runs` runs of `steps` words, which are
- * `pitch` bytes apart and begin at starts[r] codes, or else at r * a_stride bytes. */
-typedef struct kiln_dot_product {
+/* (A - zero) times a panel. A holds 32-bit words, as `arrange` writes them. Row r is `runs` runs of `steps` words,
+ * which are `pitch` bytes apart and begin at element starts[r], or else at byte r * a_stride. */
+typedef struct kiln_int8_gemm {
     const char *a;
     const int8_t *panel;
-    const int8_t *next; /* a panel of about the same size to fetch meanwhile */
+    const int8_t *next; /* the next panel, to prefetch */
     const int32_t *starts;
     int64_t a_stride, pitch;
     int64_t rows, runs, steps, padded_width;
     int32_t zero;
     int32_t *sums; /* [rows, padded_width] */
-} kiln_dot_product;
+} kiln_int8_gemm;
 
-/* Neighbouring outputs of a depthwise convolution, less `zero`. The lines of the window come in groups. */
+/* Neighbouring outputs of a depthwise convolution, with `zero` subtracted from the input. The window's rows are taken
+ * `group` at a time, so that one dot product covers a column of them. */
 typedef struct kiln_dot_stencil {
     const uint8_t *const *lines; /* each at its first pixel that exists */
     int64_t groups, taps, stride, dilation, pixel_stride;
@@ -68,22 +70,23 @@ typedef struct kiln_dot_stencil {
 
 typedef struct kiln_dot_isa {
     int64_t lanes, panel_width;
-    int64_t group;  /* how many codes of A a word of 32 bits holds: 2 or 4 */
-    bool is_signed; /* whether they are; others have their top bit flipped */
+    int64_t group;  /* elements of A in a 32-bit word: 2 or 4 */
+    bool is_signed; /* the instruction takes A as i8; u8 is converted by flipping its top bit, and vice versa */
     double seconds_per_multiply;
 
-    /* Rows of `depth` bytes, XORed with `flip`, to rows of words. It writes whole vectors. */
+    /* Packs A: rows of `depth` bytes, XORed with `flip`, to rows of words. It writes whole vectors. */
     void (*arrange)(char *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows, int64_t depth,
                     uint8_t flip);
-    void (*multiply)(const kiln_dot_product *product);
+    void (*multiply)(const kiln_int8_gemm *gemm);
     void (*depthwise)(const kiln_dot_stencil *stencil);
     /* sums[r, c] -= zeros[c] * totals[r, c], where totals of one vector's width stand for every vector. */
     void (*subtract_zeros)(int32_t *sums, int64_t rows, int64_t padded_width, const int32_t *zeros,
                            const int32_t *totals, int64_t totals_width);
     void (*requantize)(const kiln_requantization *how, int64_t rows, int64_t width);
-    /* Only a set for f16 has this, and of the others just `arrange` and `multiply`. Its A is f32 until it is arranged,
-     * its weights have two bytes, and its sums are f32. */
-    void (*finish)(const float *sums, int64_t stride, int64_t rows, int64_t width, const kiln_sink *sink);
+    /* Applies the epilogue of an fp16 GEMM. The fp16 table has only this, `arrange` and `multiply`: its A is f32 until
+     * `arrange` packs it, its weights are fp16, and its accumulators are f32. */
+    void (*apply_epilogue)(const float *sums, int64_t stride, int64_t rows, int64_t width,
+                           const kiln_tile_epilogue *post);
 } kiln_dot_isa;
 
 extern const kiln_dot_isa kiln_dot_isa_baseline, kiln_dot_isa_avx2, kiln_dot_isa_avx2_vnni, kiln_dot_isa_avx512,

@@ -1,9 +1,11 @@
 #include "kernels/cpu/families.h"
 
+#include "kernels/cpu/costs.h"
+
 double kiln_plain_seconds(const kiln_step *step) {
     double elements = (double)kiln_view_count(&step->output) * (1 + step->instruction_count);
     if (step->operand_count) elements += (double)kiln_view_count(&step->inputs[0]);
-    return 1e-7 + 1e-9 * (elements + (double)kiln_step_flops(step));
+    return KILN_COST_STEP + KILN_COST_SCALAR * (elements + (double)kiln_step_flops(step));
 }
 
 void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
@@ -40,20 +42,20 @@ const kiln_family *const *kiln_cpu_families(void) {
         &kiln_cpu_resample_plain,
         &kiln_cpu_resample_vector,
         &kiln_cpu_conv_plain,
-        &kiln_cpu_conv_product,
+        &kiln_cpu_conv_gemm,
         &kiln_cpu_conv_winograd,
-        &kiln_cpu_conv_long_taps,
+        &kiln_cpu_conv_winograd_1d,
         &kiln_cpu_conv_depthwise,
         &kiln_cpu_matmul_plain,
         &kiln_cpu_matmul_packed,
         &kiln_cpu_attention_plain,
         &kiln_cpu_attention_fused,
         &kiln_cpu_recur,
-        &kiln_cpu_conv_codes,
-        &kiln_cpu_conv_depthwise_codes,
-        &kiln_cpu_matmul_codes,
-        &kiln_cpu_map_codes,
-        &kiln_cpu_window_codes,
+        &kiln_cpu_conv_int8,
+        &kiln_cpu_conv_depthwise_int8,
+        &kiln_cpu_matmul_int8,
+        &kiln_cpu_map_int8,
+        &kiln_cpu_window_int8,
         &kiln_cpu_conv_half,
         &kiln_cpu_matmul_half,
         NULL,

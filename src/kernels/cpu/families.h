@@ -6,14 +6,14 @@ extern const kiln_family kiln_cpu_map_plain, kiln_cpu_gather, kiln_cpu_scatter, 
     kiln_cpu_call, kiln_cpu_matmul_other, kiln_cpu_recur;
 extern const kiln_family kiln_cpu_reduce_plain, kiln_cpu_normalize_plain, kiln_cpu_window_plain,
     kiln_cpu_resample_plain, kiln_cpu_conv_plain, kiln_cpu_matmul_plain, kiln_cpu_attention_plain;
-extern const kiln_family kiln_cpu_conv_product, kiln_cpu_conv_winograd, kiln_cpu_conv_long_taps,
-    kiln_cpu_conv_depthwise, kiln_cpu_matmul_packed, kiln_cpu_attention_fused, kiln_cpu_window_vector,
-    kiln_cpu_window_plane, kiln_cpu_normalize_vector, kiln_cpu_reduce_vector, kiln_cpu_resample_vector;
+extern const kiln_family kiln_cpu_conv_gemm, kiln_cpu_conv_winograd, kiln_cpu_conv_winograd_1d, kiln_cpu_conv_depthwise,
+    kiln_cpu_matmul_packed, kiln_cpu_attention_fused, kiln_cpu_window_vector, kiln_cpu_window_plane,
+    kiln_cpu_normalize_vector, kiln_cpu_reduce_vector, kiln_cpu_resample_vector;
 
-extern const kiln_family kiln_cpu_conv_codes, kiln_cpu_conv_depthwise_codes, kiln_cpu_matmul_codes, kiln_cpu_map_codes,
-    kiln_cpu_window_codes, kiln_cpu_conv_half, kiln_cpu_matmul_half;
+extern const kiln_family kiln_cpu_conv_int8, kiln_cpu_conv_depthwise_int8, kiln_cpu_matmul_int8, kiln_cpu_map_int8,
+    kiln_cpu_window_int8, kiln_cpu_conv_half, kiln_cpu_matmul_half;
 
-/* The time that one thread takes over a step with scalar code. */
+/* The estimated time of a step in scalar code, on one thread. */
 double kiln_plain_seconds(const kiln_step *step);
 /* Offers the family's one variant, for any step. */
 void kiln_propose_plain(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,

@@ -10,7 +10,7 @@
 typedef struct level {
     const char *name;
     const kiln_isa *floats;
-    const kiln_dot_isa *codes, *halves;
+    const kiln_dot_isa *quantized, *halves;
 } level;
 
 #ifdef __x86_64__
@@ -100,5 +100,5 @@ kiln_status kiln_isa_choose(uint32_t *architecture, kiln_error *err) {
 
 const char *kiln_isa_name(uint32_t architecture) { return levels[architecture].name; }
 const kiln_isa *kiln_isa_at(uint32_t architecture) { return levels[architecture].floats; }
-const kiln_dot_isa *kiln_dot_isa_at(uint32_t architecture) { return levels[architecture].codes; }
+const kiln_dot_isa *kiln_dot_isa_at(uint32_t architecture) { return levels[architecture].quantized; }
 const kiln_dot_isa *kiln_half_isa_at(uint32_t architecture) { return levels[architecture].halves; }

@@ -1,5 +1,5 @@
-/* The inner loops of the fast kernels, which work on f32. The files in simd/ are built once for each instruction set,
- * and fill a kiln_isa. Strides count elements. */
+/* The f32 microkernels. The files in simd/ are built once for each instruction set, and fill a kiln_isa. Strides count
+ * elements. */
 #pragma once
 
 #include "ir/step.h"
@@ -12,9 +12,9 @@
 #define KILN_MAX_EPILOGUE_OPS 16
 #define KILN_MAX_NARROW 4
 #define KILN_WINOGRAD_FORMS 4
-#define KILN_TILE_ROWS 6 /* of a matrix product in registers */
+#define KILN_TILE_ROWS 6 /* MR: the rows of a GEMM's register tile */
 
-/* ---- Moving ---- */
+/* ---- Copies ---- */
 
 /* Element (r, c) is element r * row_stride + c * column_stride of `data`, or r * row_stride + columns[c] if there is
  * such a table. */
@@ -28,7 +28,7 @@ static inline kiln_grid kiln_grid_rows(const void *data, int64_t row_stride) {
     return (kiln_grid){.data = (void *)data, .row_stride = row_stride, .column_stride = 1};
 }
 
-/* ---- Storing results ---- */
+/* ---- Epilogues ---- */
 
 enum kiln_gate { KILN_GATE_SCALE, KILN_GATE_SHIFT, KILN_GATE_LOW, KILN_GATE_HIGH };
 
@@ -40,49 +40,50 @@ typedef struct kiln_epilogue_op {
         KILN_EPILOGUE_MUL,
         KILN_EPILOGUE_PRELU,
         KILN_EPILOGUE_DIV,
-        /* With none. */
-        KILN_EPILOGUE_MAX, /* these two are only their bounds */
+        /* With no operand. */
+        KILN_EPILOGUE_MAX, /* these two do nothing but apply `low` or `high` */
         KILN_EPILOGUE_MIN,
         KILN_EPILOGUE_ROUND,
         KILN_EPILOGUE_NAN_TO_ZERO,
-        /* With the numbers of a kiln_gate. */
+        /* With the four constants that kiln_gate names. */
         KILN_EPILOGUE_SIGMOID,    /* sigmoid(scale * x + shift) */
         KILN_EPILOGUE_SWISH,      /* x times that */
         KILN_EPILOGUE_HARD_SWISH, /* x * clamp(scale * x + shift, low, high) */
-        /* With one for each element. */
+        /* With one operand for each element. */
         KILN_EPILOGUE_ADD_MATRIX,
         KILN_EPILOGUE_MUL_MATRIX,
     } kind;
     const float *data;
     int64_t row_stride;
     int64_t column_stride;   /* 1; or 0, and `data` is KILN_MAX_LANES copies of a number */
-    const float *low, *high; /* NULL, or a number that the results are then raised or lowered to, which is not NaN */
+    const float *low, *high; /* NULL, or a bound (not NaN) that the results are then clamped to */
 } kiln_epilogue_op;
 
-/* Where a rectangle of results goes, and what is done to it on the way. Pointers are to its first element. */
-typedef struct kiln_sink {
+/* A microkernel's epilogue: the operations to apply to a rectangle of results, and where to store it. Pointers are to
+ * its first element. */
+typedef struct kiln_tile_epilogue {
     float *out;
     int64_t row_stride;
-    int stage_count;
-    kiln_epilogue_op stages[KILN_MAX_EPILOGUE_OPS];
-} kiln_sink;
+    int op_count;
+    kiln_epilogue_op ops[KILN_MAX_EPILOGUE_OPS];
+} kiln_tile_epilogue;
 
 /* ---- Kernels ---- */
 
-/* A times one panel of B: `depth` rows of `width` columns, padded with zeros to whole vectors. */
-typedef struct kiln_product {
+/* A times one packed panel of B, which has `depth` (K) rows of `width` columns, padded with zeros to whole vectors. */
+typedef struct kiln_gemm {
     const float *a, *b;
     int64_t a_stride, rows, depth, width;
-    int64_t column;    /* in the sink */
-    const float *next; /* a panel of about the same size to fetch meanwhile, or NULL */
-    /* If there are `starts`, A is a picture's windows: row r is `runs` runs of `depth` numbers, `a_stride` apart, from
-     * a + starts[r] on. B then has runs * depth rows. */
+    int64_t column;    /* the panel's first, in the epilogue's rectangle */
+    const float *next; /* the next panel, to prefetch; or NULL */
+    /* With `starts`, this is an indirect convolution: row r of A is `runs` runs of `depth` floats, `a_stride` apart,
+     * from a + starts[r] on. B then has runs * depth rows. */
     const int32_t *starts;
     int64_t runs;
-} kiln_product;
+} kiln_gemm;
 
 typedef struct kiln_stencil kiln_stencil;
-typedef void kiln_stencil_function(const kiln_stencil *stencil, const kiln_sink *sink);
+typedef void kiln_stencil_function(const kiln_stencil *stencil, const kiln_tile_epilogue *post);
 
 /* One tile of a Winograd convolution, as pixels and as points of the transform. */
 typedef struct kiln_winograd_tile {
@@ -93,49 +94,48 @@ typedef struct kiln_winograd_tile {
     const float *pixels; /* the one at (top, left) */
     int64_t line_stride, pixel_stride;
     /* For an output tile: */
-    int64_t row,
-        line_rows; /* its first pixel's row in the sink, and the rows from one line of the stages to the next */
+    int64_t row, line_rows; /* its first pixel's row in the epilogue, and the epilogue's rows for each image line */
     int64_t out_line_stride;
 } kiln_winograd_tile;
 
 typedef struct kiln_winograd_transforms {
     int side, taps; /* of an output tile, and of the window */
     void (*input)(const kiln_winograd_tile *tile);
-    void (*output)(const kiln_winograd_tile *tile, const kiln_sink *sink);
-    /* A row of `width` filters for each tap, a multiple of the lanes, to as many values at each point; or `halfway`,
-     * transformed along one axis only, to three rows for each line of points. */
+    void (*output)(const kiln_winograd_tile *tile, const kiln_tile_epilogue *post);
+    /* Transforms `width` filters, a multiple of the lanes, from a row for each tap to a row for each point. With
+     * `halfway` they are transformed along one axis only, to three rows for each line of points. */
     void (*weights)(const float *taps, int64_t tap_stride, int64_t width, float *points, int64_t point_stride,
                     bool halfway);
-    /* NULL, or from such three rows, the values at points 2 * pair + 1 and 2 * pair + 2 of their line. The first and
-     * the last point's are the first and the last row. All rows are `stride` apart. */
-    void (*finish_weights)(const float *rows, int64_t stride, int64_t width, int pair, float *points);
+    /* Completes a `halfway` transform: from three rows, the values at points 2 * pair + 1 and 2 * pair + 2 of their
+     * line. The first and the last point's are the first and the last row. All rows are `stride` apart. May be NULL. */
+    void (*complete_weights)(const float *rows, int64_t stride, int64_t width, int pair, float *points);
 } kiln_winograd_transforms;
 
-/* Weighted sums along a line, where the terms of each vector of outputs lie within two vectors of the input. */
-typedef struct kiln_picks {
+/* Tables for resampling a line by permutes: the inputs of each vector of outputs lie within two input vectors. */
+typedef struct kiln_permute_tables {
     int64_t outputs, taps;
     const int32_t *starts; /* of those two, for each vector */
-    const int32_t *lanes;  /* [vectors, taps, lanes]: which of theirs is a term */
+    const int32_t *lanes;  /* [vectors, taps, lanes]: the lane of those two that each tap reads */
     const float *weights;  /* likewise */
-} kiln_picks;
+} kiln_permute_tables;
 
-/* The first `wanted` rows in the order of each column, among the `seen` so far. Elements have 32 bits. */
-typedef struct kiln_ranking {
-    bool real;    /* then NaN is above all, and the zeros are equal */
+/* A running top-k of each column: the best `wanted` rows among the `seen` so far. Elements have 32 bits. */
+typedef struct kiln_top_k {
+    bool real;    /* floats: NaN is the largest, and -0 equals 0 */
     int32_t flip; /* the bits to invert, so that signed order is the wanted one */
     int64_t wanted, seen;
     int64_t stride;       /* of the two tables; whole vectors */
     int32_t *keys, *rows; /* a row of each for every rank */
-} kiln_ranking;
+} kiln_top_k;
 
 typedef struct kiln_isa {
     const char *name;
-    int32_t architecture; /* its place among this processor family's */
+    int32_t architecture; /* its value of kiln_capabilities.architecture */
     int64_t lanes;
     int64_t panel_width;
-    double seconds_per_multiply; /* in a large matrix product, on one typical core */
+    double seconds_per_multiply; /* in a large GEMM, on one typical core */
 
-    /* Elements have 1, 2, 4 or 8 bytes, and need not be aligned. */
+    /* A strided 2-D copy. Elements have 1, 2, 4 or 8 bytes, and need not be aligned. */
     void (*move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size);
     /* As kiln_loop_find() and kiln_convert(), for any type. KILN_U8 has loops for the usual functions that wrap,
      * and KILN_BOOL has a SELECT of 4-byte values by bytes. */
@@ -143,17 +143,18 @@ typedef struct kiln_isa {
     kiln_loop *(*find_comparison)(kiln_scalar_op op, kiln_type compute_type); /* that gives bytes; may be NULL */
     kiln_loop *(*find_conversion)(kiln_type from, kiln_type to);              /* NULL for the rare ones */
 
-    void (*multiply)(const kiln_product *product, const kiln_sink *sink);
+    void (*multiply)(const kiln_gemm *gemm, const kiln_tile_epilogue *post);
     /* For at most KILN_MAX_NARROW columns, each of which is contiguous in B. */
-    void (*multiply_narrow)(const kiln_product *product, int64_t b_stride, const kiln_sink *sink);
-    /* For a weighted sum. One tap with a stride of 1 and no groups is always there; others may be NULL. */
+    void (*multiply_narrow)(const kiln_gemm *gemm, int64_t b_stride, const kiln_tile_epilogue *post);
+    /* A depthwise microkernel. The one for a single tap, a stride of 1 and no groups always exists; others may be
+     * NULL. */
     kiln_stencil_function *(*find_stencil)(int64_t taps, int64_t stride, bool grouped);
     kiln_stencil_function *stencil_sum, *stencil_maximum; /* one tap, a stride of 1 and no weights */
     const kiln_winograd_transforms *winograd; /* KILN_WINOGRAD_FORMS, with no functions where a set lacks one */
 
     /* Rows of `width`, `stride` apart. */
     void (*normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
-                      int64_t width, const kiln_sink *sink);
+                      int64_t width, const kiln_tile_epilogue *post);
     /* Softmax down each column of a panel, in place, but for the last step: multiplying by `scales`. */
     void (*softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
     /* SUM, MAXIMUM or MINIMUM. */
@@ -167,14 +168,14 @@ typedef struct kiln_isa {
     void (*peak_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float sign, float *out);
     /* For each column, the first row that has that. */
     void (*best_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float sign, int32_t *out);
-    /* Takes further rows into a ranking. Of equal elements, the earlier comes first. */
-    void (*rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_ranking *ranking);
-    /* Running sums down each column. */
+    /* Adds rows to a top-k. Of equal elements, the earlier comes first. */
+    void (*rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_top_k *top_k);
+    /* Prefix sums down each column. */
     void (*scan_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out, int64_t out_stride);
     /* out[i] = the sum over t of weights[t] * in[positions[t] * stride + i]. */
     void (*blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
                   float *out, int64_t count);
-    void (*resample_line)(const float *in, const kiln_picks *picks, float *out);
+    void (*resample_line)(const float *in, const kiln_permute_tables *picks, float *out);
     const struct kiln_layer_loops *layers;
 } kiln_isa;
 

@@ -1,12 +1,13 @@
 #include "kernels/cpu/launch.h"
 
-#define MIN_TASK_SECONDS 2e-6
+#include "kernels/cpu/costs.h"
+
 enum { TASKS_PER_THREAD = 8 };
 
 kiln_partition kiln_partition_items(int64_t items, double seconds, const kiln_capabilities *device) {
     const int64_t threads = kiln_max(device->compute_units, 1);
     int64_t tasks = threads > 1 ? threads * TASKS_PER_THREAD : 1;
-    if (seconds < (double)tasks * MIN_TASK_SECONDS) tasks = (int64_t)(seconds / MIN_TASK_SECONDS);
+    if (seconds < (double)tasks * KILN_COST_MIN_TASK) tasks = (int64_t)(seconds / KILN_COST_MIN_TASK);
     tasks = kiln_min(tasks, items);
     if (tasks > threads && tasks < items) tasks -= tasks % threads;
     return (kiln_partition){items, kiln_max(tasks, 1)};
@@ -57,7 +58,8 @@ kiln_status kiln_bind_packed(const kiln_step *step, kiln_pack pack, const kiln_c
 
 kiln_status kiln_pack_on_each_run(const kiln_step *step, kiln_pack pack, const kiln_capabilities *device,
                                   kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const packing_plan p = {step, pack, kiln_partition_items((int64_t)pack.parts, (double)pack.bytes * 4e-11, device)};
+    const packing_plan p = {
+        step, pack, kiln_partition_items((int64_t)pack.parts, (double)pack.bytes * KILN_COST_PACK_BYTE, device)};
     const kiln_recipe_launch reader = recipe->launches[--recipe->launch_count];
     KILN_TRY(kiln_add_launch(step, run_packing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
     recipe->launches[recipe->launch_count++] = reader;

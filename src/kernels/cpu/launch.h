@@ -4,7 +4,7 @@
 #include "kernels/cpu/axes.h"
 #include "kernels/cpu/elementwise/evaluator.h"
 
-/* Items, dealt out evenly to tasks. */
+/* Work items, divided evenly among tasks. */
 typedef struct kiln_partition {
     int64_t items, tasks;
 } kiln_partition;

@@ -1,6 +1,6 @@
-/* Attention, a panel of queries at a time, so that the scores never leave the cache. All is transposed: with a query in
- * each lane, softmax never looks across a vector, and the scores are already packed for the second product. Queries
- * that are too few to fill a vector, as in decoding, read the keys and values where they lie instead. */
+/* Fused attention, a panel of queries at a time, so that the scores never leave the cache. Everything is transposed:
+ * with a query in each lane, softmax needs no horizontal operations, and the scores are already packed for the second
+ * GEMM. Queries that are too few to fill a vector, as in decoding, read the keys and values in place instead. */
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
 #include "kernels/cpu/layers.h"
@@ -11,12 +11,12 @@ enum { QUERIES, KEYS, VALUES, MASK, OUTPUT, VIEW_COUNT };
 enum { ARCHITECTURE, GROUPED }; /* a pack's layout */
 enum {
     RANGE_FLOATS = KILN_MAX_LANES, /* the room for a kiln_span before a panel of the mask */
-    FAR_KEYS = 32 * 1024,          /* with this many numbers in them, the operands come from a further cache */
+    FAR_KEYS = 32 * 1024,          /* with this many floats of keys, the operands no longer come from L2 */
     UPCOMING = 4,
-    PIECE_PRODUCTS = 384, /* keys times depth */
-    CACHED_FLOATS = 4096, /* of keys or values, while one query after another reads them */
+    PREFETCH_INTERVAL = 384, /* keys times K, between two rounds of prefetching */
+    CACHED_FLOATS = 4096,    /* of keys or values, while one query after another reads them */
 };
-/* A key that is masked by HIDDEN or less has no weight beside one that is masked by more than VISIBLE. */
+/* A key whose mask is HIDDEN or less has no weight beside one whose mask is above VISIBLE. */
 #define HIDDEN (-1e30F)
 #define VISIBLE (-1e20F)
 
@@ -31,7 +31,7 @@ typedef struct attention_plan {
     matrices views[VIEW_COUNT];
     int64_t batch[2], queries, keys, depth, width;
     int64_t panels, values_stride;
-    int64_t piece_rows; /* of keys between two rounds of prefetching, or 0 for none */
+    int64_t chunk_rows; /* of keys between two rounds of prefetching, or 0 for none */
     bool masked, mask_is_packed;
     int64_t mask_shape[3], mask_stride;       /* how many panels differ along each axis, and their width */
     int64_t values_at, scores_at, staging_at; /* in the workspace, after the keys */
@@ -85,7 +85,7 @@ static bool all_at_most(const float *x, int64_t stride, int64_t count, float bou
     return i == count;
 }
 
-/* The keys that can have any weight, under a mask of [keys, queries]. */
+/* The range of keys that can have any weight, under a mask of [keys, queries]. */
 static kiln_span keys_in_sight(kiln_grid mask, int64_t keys, int64_t queries) {
     const float *x = mask.data;
     const int64_t down = mask.row_stride, across = mask.column_stride;
@@ -100,7 +100,7 @@ static kiln_span keys_in_sight(kiln_grid mask, int64_t keys, int64_t queries) {
 
 static int64_t mask_panel_floats(const attention_plan *p) { return RANGE_FLOATS + p->keys * p->mask_stride; }
 
-/* Writes the range of keys in sight, and after it the panel, in rows `stride` apart. */
+/* Writes the range of unmasked keys, and after it the panel, in rows `stride` apart. */
 static void lay_out_mask(const attention_plan *p, kiln_grid mask, kiln_panel panel, float *to, int64_t stride) {
     kiln_panel_fill(p->isa, panel, to + RANGE_FLOATS, stride, transposed(mask), p->keys);
     const kiln_span range = keys_in_sight(kiln_grid_rows(to + RANGE_FLOATS, stride), p->keys, panel.width);
@@ -118,7 +118,7 @@ static void fill_mask(const kiln_step *step, const int32_t *layout, const void *
                  p.mask_stride);
 }
 
-/* The stage that adds a panel of the mask, from the first key in `range` on. */
+/* The epilogue operation that adds a panel of the mask, from the first key in `range` on. */
 static kiln_epilogue_op find_mask(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
                                   float *scores, kiln_span *range) {
     const int64_t *shape = p->mask_shape, stride = p->mask_is_packed ? p->mask_stride : panel.padded_width;
@@ -136,7 +136,7 @@ static kiln_epilogue_op find_mask(const attention_plan *p, const void *const *bl
 
 /* ---- Panels of queries ---- */
 
-/* Rows that will be needed soon. They lie too far apart for the processor to foresee them. */
+/* Rows to prefetch. They lie too far apart for the hardware prefetcher. */
 typedef struct upcoming {
     kiln_grid matrix;
     int64_t rows, width;
@@ -156,23 +156,23 @@ static void list_upcoming(const attention_plan *p, const void *const *blocks, in
     list[3] = (upcoming){from_element(matrix_of(p, blocks, VALUES, next_head), key, 0), keys, p->width};
 }
 
-/* Multiplies a few rows at a time, and in between asks for no more lines than can be on their way at once. */
-static void multiply_and_fetch(const attention_plan *p, kiln_product product, kiln_sink *sink, upcoming *list) {
-    const int64_t rows = product.rows, pieces = kiln_max(rows / p->piece_rows, 1);
+/* Multiplies a few rows at a time, and in between prefetches no more cache lines than can be in flight at once. */
+static void multiply_and_fetch(const attention_plan *p, kiln_gemm gemm, kiln_tile_epilogue *post, upcoming *list) {
+    const int64_t rows = gemm.rows, chunks = kiln_max(rows / p->chunk_rows, 1);
     int64_t each[UPCOMING];
     for (int i = 0; i < UPCOMING; i++)
-        each[i] = list[i].matrix.column_stride == 1 ? kiln_ceil_div(list[i].rows, pieces) : 0;
-    for (int64_t piece = 0; piece < pieces; piece++) {
+        each[i] = list[i].matrix.column_stride == 1 ? kiln_ceil_div(list[i].rows, chunks) : 0;
+    for (int64_t chunk = 0; chunk < chunks; chunk++) {
         for (int i = 0; i < UPCOMING; i++)
-            for (int64_t r = piece * each[i]; r < kiln_min((piece + 1) * each[i], list[i].rows); r++)
+            for (int64_t r = chunk * each[i]; r < kiln_min((chunk + 1) * each[i], list[i].rows); r++)
                 for (int64_t c = 0; c < list[i].width; c += KILN_ALIGNMENT / sizeof(float))
                     __builtin_prefetch(from_element(list[i].matrix, r, c).data, 0, 2);
-        product.rows = piece + 1 < pieces ? p->piece_rows : rows - piece * p->piece_rows;
-        p->isa->multiply(&product, sink);
-        if (piece + 1 == pieces) return;
-        product.a += product.rows * product.a_stride;
-        sink->out += product.rows * sink->row_stride;
-        if (p->masked) sink->stages->data += product.rows * sink->stages->row_stride;
+        gemm.rows = chunk + 1 < chunks ? p->chunk_rows : rows - chunk * p->chunk_rows;
+        p->isa->multiply(&gemm, post);
+        if (chunk + 1 == chunks) return;
+        gemm.a += gemm.rows * gemm.a_stride;
+        post->out += gemm.rows * post->row_stride;
+        if (p->masked) post->ops->data += gemm.rows * post->ops->row_stride;
     }
 }
 
@@ -184,25 +184,25 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     kiln_panel_fill(isa, panel, staging, stride, transposed(matrix_of(p, blocks, QUERIES, head)), p->depth);
     kiln_multiply_by(isa, staging, &p->scale, 0, staging, p->depth * stride);
     kiln_span range = {0, p->keys};
-    kiln_sink sink = {.row_stride = stride, .stage_count = p->masked};
-    if (p->masked) sink.stages[0] = find_mask(p, blocks, head, panel, scores, &range);
+    kiln_tile_epilogue post = {.row_stride = stride, .op_count = p->masked};
+    if (p->masked) post.ops[0] = find_mask(p, blocks, head, panel, scores, &range);
     const int64_t keys = range.end - range.first;
-    sink.out = scores += range.first * stride;
-    const kiln_product product = {workspace + range.first * p->depth, staging, p->depth, keys, p->depth, stride};
-    if (p->piece_rows) {
+    post.out = scores += range.first * stride;
+    const kiln_gemm gemm = {workspace + range.first * p->depth, staging, p->depth, keys, p->depth, stride};
+    if (p->chunk_rows) {
         upcoming list[UPCOMING];
         list_upcoming(p, blocks, head, panel, list);
-        multiply_and_fetch(p, product, &sink, list);
+        multiply_and_fetch(p, gemm, &post, list);
     } else {
-        isa->multiply(&product, &sink);
+        isa->multiply(&gemm, &post);
     }
 
     isa->softmax_panel(scores, keys, stride, scales);
-    sink.out = staging;
-    sink.stage_count = 1;
-    sink.stages[0] = (kiln_epilogue_op){KILN_EPILOGUE_MUL, scales, 0, 1};
+    post.out = staging;
+    post.op_count = 1;
+    post.ops[0] = (kiln_epilogue_op){KILN_EPILOGUE_MUL, scales, 0, 1};
     const float *values = workspace + p->values_at + range.first;
-    isa->multiply(&(kiln_product){values, scores, p->values_stride, p->width, keys, stride}, &sink);
+    isa->multiply(&(kiln_gemm){values, scores, p->values_stride, p->width, keys, stride}, &post);
     for (int64_t query = 0; query < panel.width && p->step->attention.zero_nan_rows; query++)
         for (int64_t e = 0; isnan(scales[query]) && e < p->width; e++) staging[e * stride + query] = 0;
     copy_matrix(p, from_element(matrix_of(p, blocks, OUTPUT, head), panel.column, 0), (kiln_grid){staging, 1, stride},
@@ -232,7 +232,7 @@ static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_cap
     p.values_stride = kiln_round_up(p.keys, KILN_MAX_LANES) | KILN_MAX_LANES; /* an odd number of cache lines */
     const bool scattered = p.views[KEYS].stride[2] > p.depth && p.depth >= KILN_MAX_LANES;
     if (scattered && kiln_view_count(&step->inputs[KEYS]) >= FAR_KEYS)
-        p.piece_rows = kiln_round_up(kiln_ceil_div(PIECE_PRODUCTS, p.depth), KILN_TILE_ROWS);
+        p.chunk_rows = kiln_round_up(kiln_ceil_div(PREFETCH_INTERVAL, p.depth), KILN_TILE_ROWS);
     p.values_at = kiln_round_up(p.keys * p.depth, KILN_MAX_LANES);
     p.scores_at = p.values_at + p.width * p.values_stride + RANGE_FLOATS;
     p.staging_at = p.scores_at + kiln_round_up(p.keys * p.mask_stride, KILN_MAX_LANES);
@@ -267,7 +267,7 @@ static void weigh_keys(const attention_plan *p, kiln_grid keys, kiln_span range,
     }
     scores += range.first;
     p->isa->normalize(KILN_SOFTMAX, 0, scores, p->keys, p->queries, range.end - range.first,
-                      &(kiln_sink){.out = scores, .row_stride = p->keys});
+                      &(kiln_tile_epilogue){.out = scores, .row_stride = p->keys});
 }
 
 static void sum_values(const attention_plan *p, kiln_grid values, kiln_span range, const float *weights, float *sums) {

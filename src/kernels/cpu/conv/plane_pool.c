@@ -1,27 +1,26 @@
-/* Pooling of pictures with one channel, which is how planes are pooled. Vectors lie along the lines: the lines under
- * each output line are combined, then the taps along the result at every position, and the outputs are picked from
- * those. */
+/* Pooling of one-channel images, which serves NCHW inputs plane by plane. Vectors lie along the lines: the lines under
+ * each output line are combined, then the horizontal taps at every position, and the outputs are taken from those by
+ * the stride. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/patches.h"
 
 #include <math.h>
 
 enum { MAX_TAPS = 64, BLOCK_FLOATS = 2048, DOWN = 1, ALONG = 2 };
-#define LINE_SECONDS 1e-8
-#define VECTOR_SECONDS 3e-10 /* for a tap */
 
 typedef struct pool_plan {
     const kiln_step *step;
     const kiln_isa *isa;
     int64_t pitch, block_lines; /* of the combined lines, which have their padding */
     kiln_span taken;            /* the part of one that is not padding */
-    kiln_span whole;            /* the outputs along it for which a mean counts every tap */
+    kiln_span whole;            /* the outputs along it whose windows hold no padding */
     float padding;
     int32_t counting[MAX_TAPS];
     kiln_partition split;
 } pool_plan;
 
-/* The largest of `taps` runs that are `stride` apart, or their sum over `divisor`. */
+/* The maximum of `taps` runs that are `stride` apart, or their sum over `divisor`. */
 static void combine(const pool_plan *p, const float *in, int64_t stride, int64_t taps, int64_t divisor, float *out,
                     int64_t count) {
     if (!taps) {
@@ -84,7 +83,7 @@ static int64_t pitch_of(const kiln_step *step) {
 static double pool_seconds(const kiln_step *step, const kiln_isa *isa) {
     const int64_t passes = step->window.taps.size[DOWN] + step->window.taps.size[ALONG] + 4;
     return (double)kiln_axes_count(&step->output, 0, 3) *
-           (LINE_SECONDS + (double)(kiln_ceil_div(pitch_of(step), isa->lanes) * passes) * VECTOR_SECONDS);
+           (KILN_COST_POOL_LINE + (double)(kiln_ceil_div(pitch_of(step), isa->lanes) * passes) * KILN_COST_VECTOR_TAP);
 }
 
 static void propose_pool(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,

@@ -2,7 +2,7 @@
 #include "kernels/cpu/families.h"
 
 enum { COLOURS = 3, LINES = 4 };
-enum { PICKED_LINES = 32 }; /* that repay laying out the tables */
+enum { PICKED_LINES = 32 }; /* the fewest that repay building the permute tables */
 
 typedef float line_values __attribute__((vector_size(LINES * sizeof(float))));
 
@@ -28,14 +28,14 @@ static void blend_pixels(const float *in, int64_t stride, const int32_t *positio
 
 static int64_t picks_count(const resample_plan *p) { return kiln_round_up(p->outputs, p->isa->lanes) * p->taps; }
 
-/* Lays out the tables for contiguous lines. False if some vector's terms lie too far apart. */
-static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, kiln_picks *out) {
+/* Builds the permute tables for contiguous lines. False if some vector's inputs lie too far apart. */
+static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, kiln_permute_tables *out) {
     const int32_t *positions = kiln_view_data(call, p->step, 1);
     const float *weights = kiln_view_data(call, p->step, 2);
     const int64_t width = p->isa->lanes, taps = p->taps, length = p->step->inputs[0].shape[p->step->resample.axis];
     float *factors = call->workspace;
     int32_t *lanes = (int32_t *)factors + picks_count(p), *starts = lanes + picks_count(p);
-    *out = (kiln_picks){p->outputs, taps, starts, lanes, factors};
+    *out = (kiln_permute_tables){p->outputs, taps, starts, lanes, factors};
     for (int64_t first = 0; first < p->outputs; first += width) {
         const int64_t last = kiln_min(first + width, p->outputs) - 1;
         const int64_t start = kiln_min(kiln_min(positions[first * taps], positions[last * taps]), length - 2 * width);
@@ -53,7 +53,7 @@ static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, k
 
 /* The span is of whole groups of lines. */
 static bool pick_along_lines(const resample_plan *p, const kiln_cpu_arguments *call, kiln_span span) {
-    kiln_picks picks;
+    kiln_permute_tables picks;
     if (!find_picks(p, call, &picks)) return false;
     for (int64_t line = span.first * LINES; line < kiln_min(span.end * LINES, p->lines); line++)
         p->isa->resample_line((const float *)call->buffers[0] + kiln_view_locate(&p->from, line), &picks,

@@ -1,6 +1,7 @@
-/* Depthwise convolution, that of small groups, and pooling, in pieces of output lines. */
+/* Depthwise convolution, grouped convolution with small groups, and pooling, a segment of an output line at a time. */
 #include "kernels/cpu/conv/stencil.h"
 
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/patches.h"
@@ -8,21 +9,20 @@
 #include <math.h>
 
 enum {
-    MAX_TAPS = 4096,     /* which bounds the table */
-    PIECE_FLOATS = 8192, /* of a line, at a time */
-    LEAST_PHASE = 4,     /* pixels */
-    TASK_LINES = 6,      /* that a task should have, if it takes them in pairs */
+    MAX_TAPS = 4096,       /* which bounds the table */
+    SEGMENT_FLOATS = 8192, /* of a line, at a time */
+    LEAST_PHASE = 4,       /* pixels */
+    TASK_LINES = 6,        /* that a task should have, if it takes them in pairs */
 };
-#define VECTOR_SECONDS 3e-10 /* for a tap */
 
 typedef struct stencil_plan {
     const kiln_step *step;
     const kiln_taps *taps;
     kiln_stencil_function *function;
-    int64_t line_taps; /* that the function takes */
-    int64_t phases;    /* of a line, which it takes one by one */
+    int64_t line_taps; /* that the microkernel takes at once */
+    int64_t phases;    /* of a dilated line; see run_phases() */
     int64_t channels, padded_channels, group, max_lines;
-    int64_t piece_pixels, pieces; /* of each line */
+    int64_t segment_pixels, segments; /* of each line */
     bool mean, pairs;
     float padding;
     kiln_epilogue epilogue;
@@ -62,53 +62,57 @@ static int64_t list_lines(const stencil_plan *p, const kiln_cpu_arguments *call,
     return line - w->lines;
 }
 
-static void divide_sums(const stencil_plan *p, const stencil_work *w, kiln_span pixels, const kiln_sink *sink) {
+static void divide_sums(const stencil_plan *p, const stencil_work *w, kiln_span pixels,
+                        const kiln_tile_epilogue *post) {
     const int64_t lines = kiln_counted_taps(p->step, 0, w->depth) * kiln_counted_taps(p->step, 1, w->height);
     const int32_t position = 0;
     for (int64_t at = pixels.first; at < pixels.end; at++) {
         const float scale = 1 / (float)(lines * kiln_counted_taps(p->step, 2, at));
-        float *sums = sink->out + (at - pixels.first) * sink->row_stride;
+        float *sums = post->out + (at - pixels.first) * post->row_stride;
         p->epilogue.rest.isa->blend(sums, 0, &position, &scale, 1, sums, p->channels);
     }
 }
 
-/* Under a dilation, every so-manyth pixel of a line belongs to a convolution of its own that has none. */
-static void run_phases(const stencil_plan *p, const stencil_work *w, const kiln_sink *sink) {
+/* With dilation d, every d-th pixel of a line forms an undilated convolution of its own: a phase. */
+static void run_phases(const stencil_plan *p, const stencil_work *w, const kiln_tile_epilogue *post) {
     const kiln_stencil *whole = &w->stencil;
     const int64_t phases = p->phases;
     kiln_stencil s = *whole;
-    kiln_sink own = *sink;
+    kiln_tile_epilogue own = *post;
     s.pixel_stride *= phases;
     own.row_stride *= phases;
-    for (int i = 0; i < own.stage_count; i++) own.stages[i].row_stride *= phases;
+    for (int i = 0; i < own.op_count; i++) own.ops[i].row_stride *= phases;
     for (int64_t i = 0; i < s.line_count; i++) w->lines[i].position /= phases;
     for (int64_t phase = 0; phase < kiln_min(phases, whole->end); phase++) {
         s.width = kiln_ceil_div(whole->width - phase, phases);
         s.end = kiln_ceil_div(whole->end - phase, phases);
         p->function(&s, &own);
-        own.out += sink->row_stride;
-        for (int i = 0; i < own.stage_count; i++) own.stages[i].data += sink->stages[i].row_stride;
+        own.out += post->row_stride;
+        for (int i = 0; i < own.op_count; i++) own.ops[i].data += post->ops[i].row_stride;
         for (int64_t i = 0; i < s.line_count; i++) w->lines[i].pixels += whole->pixel_stride;
     }
 }
 
-static void run_piece(const stencil_plan *p, const kiln_cpu_arguments *call, stencil_work *w, int64_t line) {
+static void run_segment(const stencil_plan *p, const kiln_cpu_arguments *call, stencil_work *w, int64_t line) {
     kiln_stencil *s = &w->stencil;
     const kiln_rectangle r = {line * p->step->output.shape[3] + s->first, (s->end - s->first) << s->pair, 0,
                               p->channels};
-    kiln_sink sink;
-    kiln_epilogue_begin(&p->epilogue, call, r, w->tile, &sink);
+    kiln_tile_epilogue post;
+    kiln_epilogue_begin(&p->epilogue, call, r, w->tile, &post);
     s->line_count = list_lines(p, call, w);
-    p->phases > 1 ? run_phases(p, w, &sink) : p->function(s, &sink);
-    if (p->mean) divide_sums(p, w, (kiln_span){s->first, s->end}, &sink);
+    if (p->phases > 1)
+        run_phases(p, w, &post);
+    else
+        p->function(s, &post);
+    if (p->mean) divide_sums(p, w, (kiln_span){s->first, s->end}, &post);
     kiln_epilogue_end(&p->epilogue, call, r, w->tile);
 }
 
 static int64_t tile_floats(const stencil_plan *p) {
-    return p->epilogue.direct ? 0 : p->piece_pixels * p->padded_channels << p->pairs;
+    return p->epilogue.direct ? 0 : p->segment_pixels * p->padded_channels << p->pairs;
 }
 
-static void run_pieces(const kiln_cpu_arguments *call, kiln_span pieces) {
+static void run_segments(const kiln_cpu_arguments *call, kiln_span segments) {
     const stencil_plan *p = call->parameters;
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *shape = p->step->output.shape;
@@ -126,26 +130,26 @@ static void run_pieces(const kiln_cpu_arguments *call, kiln_span pieces) {
                                .table = (int64_t *)(w.tile + tile_floats(p))};
     const kiln_grid to = kiln_grid_rows(padding, 0), value = {.data = (void *)&p->padding};
     p->epilogue.rest.isa->move(&to, &value, 1, p->padded_channels, sizeof(float));
-    for (int64_t piece = pieces.first; piece < pieces.end; piece += 1 + w.stencil.pair) {
-        const int64_t line = piece / p->pieces;
+    for (int64_t segment = segments.first; segment < segments.end; segment += 1 + w.stencil.pair) {
+        const int64_t line = segment / p->segments;
         w.height = line % shape[2];
         w.depth = line / shape[2] % shape[1];
         w.picture = line / shape[2] / shape[1];
-        w.stencil.first = piece % p->pieces * p->piece_pixels;
-        w.stencil.end = kiln_min(w.stencil.first + p->piece_pixels, shape[3]);
-        w.stencil.pair = p->pairs && piece + 1 < pieces.end && w.height + 1 < shape[2];
-        run_piece(p, call, &w, line);
+        w.stencil.first = segment % p->segments * p->segment_pixels;
+        w.stencil.end = kiln_min(w.stencil.first + p->segment_pixels, shape[3]);
+        w.stencil.pair = p->pairs && segment + 1 < segments.end && w.height + 1 < shape[2];
+        run_segment(p, call, &w, line);
     }
 }
 
 static void run_stencil(const kiln_cpu_arguments *call, size_t task) {
     const stencil_plan *p = call->parameters;
-    run_pieces(call, kiln_partition_span(p->split, task));
+    run_segments(call, kiln_partition_span(p->split, task));
 }
 
 static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
     const stencil_plan *p = call->parameters;
-    run_pieces(call, (kiln_span){first * p->pieces, end * p->pieces});
+    run_segments(call, (kiln_span){first * p->segments, end * p->segments});
 }
 
 /* The weights are [taps, group, channels]. */
@@ -171,10 +175,10 @@ static int64_t group_of(const kiln_step *step) { return step->primitive == KILN_
 static double stencil_seconds(const kiln_step *step, const kiln_isa *isa) {
     const double vectors = (double)kiln_ceil_div(step->inputs[0].shape[4], isa->lanes);
     return (double)kiln_axes_count(&step->output, 0, 4) * vectors *
-           (tap_count(taps_of(step)) * (double)group_of(step) + 4) * VECTOR_SECONDS;
+           (tap_count(taps_of(step)) * (double)group_of(step) + 4) * KILN_COST_VECTOR_TAP;
 }
 
-/* Groups that are narrower than a vector would leave most of a matrix product's lanes idle. */
+/* Groups that are narrower than a vector would leave most of a GEMM's lanes idle. */
 static bool has_small_groups(const kiln_step *step, const kiln_isa *isa) {
     const kiln_taps *taps = &step->conv.taps;
     const int64_t group = group_of(step);
@@ -218,12 +222,12 @@ static void choose_function(stencil_plan *p, const kiln_isa *isa) {
 static void divide_lines(stencil_plan *p, double seconds, const kiln_capabilities *device) {
     const int64_t lines = kiln_axes_count(&p->step->output, 0, 3), width = p->step->output.shape[3];
     const int64_t threads = device->compute_units;
-    p->piece_pixels = p->phases > 1 || (p->epilogue.direct && lines >= threads * 2)
-                          ? width
-                          : kiln_round_up(kiln_ceil_div(PIECE_FLOATS, p->padded_channels), KILN_STENCIL_PIXELS);
-    p->pieces = kiln_ceil_div(width, p->piece_pixels);
-    p->pairs &= p->pieces == 1;
-    p->split = kiln_partition_items(lines * p->pieces, seconds, device);
+    p->segment_pixels = p->phases > 1 || (p->epilogue.direct && lines >= threads * 2)
+                            ? width
+                            : kiln_round_up(kiln_ceil_div(SEGMENT_FLOATS, p->padded_channels), KILN_STENCIL_PIXELS);
+    p->segments = kiln_ceil_div(width, p->segment_pixels);
+    p->pairs &= p->segments == 1;
+    p->split = kiln_partition_items(lines * p->segments, seconds, device);
     if (p->pairs) p->split.tasks = kiln_min(p->split.tasks, kiln_ceil_div(lines, TASK_LINES * threads + 2) * threads);
 }
 

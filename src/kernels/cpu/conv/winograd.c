@@ -1,8 +1,8 @@
-/* Winograd's convolution, for windows of 3x3 and 5x5. A batch of a few tiles goes through the input transform,
- * one matrix product for each point of the transform, and the output transform, so that nothing between them leaves the
- * cache.
+/* Winograd convolution, for 3x3 and 5x5 filters. A batch of a few tiles goes through the input transform, one GEMM for
+ * each point of the transform, and the output transform, so that nothing between them leaves the cache.
  *
  * The variant's parameter is the width of an output tile. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/panels.h"
@@ -18,14 +18,11 @@ enum {
     /* Transformed weights take up to seven times the memory. With this many tiles to use them, making them anew on each
      * run adds only a few per cent to the time. */
     MANY_TILES = 300,
-    /* With this many for each thread, that holds for the second half of the transform, done for each long batch. It is
-     * left undone for weights that would not stay in the cache anyway. */
+    /* With this many tiles for each thread, the same holds for the transform's second axis, redone for each batch. That
+     * is chosen for weights that would not stay in the cache anyway. */
     SOME_TILES = 40,
     UNCACHED_WEIGHTS = 256 * 1024,
 };
-#define TRANSFORM_SECONDS 1.7e-10 /* for one channel at one point */
-#define STREAM_SECONDS 4e-11      /* what prefetching leaves of the wait for a weight */
-#define MEMORY_SECONDS 2.4e-10    /* to read a weight from memory */
 
 typedef struct tiling {
     const kiln_isa *isa;
@@ -67,12 +64,13 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
     t.across = kiln_ceil_div(shape[3], width);
     t.tiles = shape[0] * shape[1] * kiln_ceil_div(shape[2], width) * t.across;
     const int64_t all_weights = t.points * t.channels * t.filters;
-    t.halfway = t.form->finish_weights && all_weights >= UNCACHED_WEIGHTS && kiln_has_constant_weights(step) &&
+    t.halfway = t.form->complete_weights && all_weights >= UNCACHED_WEIGHTS && kiln_has_constant_weights(step) &&
                 t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
     const int64_t batch_tiles = t.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
     t.batches = (kiln_partition){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
     t.panels = (kiln_partition){kiln_ceil_div(t.filters, isa->panel_width), 1};
-    /* With too few batches for the threads, each takes some of the filters, and transforms the input for itself. */
+    /* With too few batches for the threads, each thread takes some of the filters, and transforms the input for
+     * itself. */
     if (t.batches.tasks < threads) t.panels.tasks = kiln_min(threads / t.batches.tasks, t.panels.items);
     if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
     t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * KILN_TILE_ROWS, t.tiles);
@@ -86,10 +84,10 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
 static double tiling_seconds(const tiling *t, int64_t threads) {
     const double tiles = (double)t->tiles / (double)t->batches.tasks, points = (double)t->points;
     const double weights = points * (double)kiln_packed_count(t->isa, t->channels, t->max_width);
-    const double products = weights * (tiles * t->isa->seconds_per_multiply + STREAM_SECONDS);
-    const double transforms = tiles * points * (double)(t->channels + t->max_width) * TRANSFORM_SECONDS;
+    const double products = weights * (tiles * t->isa->seconds_per_multiply + KILN_COST_WINOGRAD_WEIGHT);
+    const double transforms = tiles * points * (double)(t->channels + t->max_width) * KILN_COST_WINOGRAD_POINT;
     const double turns = (double)kiln_ceil_div(t->batches.tasks * t->panels.tasks, threads);
-    return turns * (products + transforms) + fmax(weights * MEMORY_SECONDS - products, 0);
+    return turns * (products + transforms) + fmax(weights * KILN_COST_DRAM_WEIGHT - products, 0);
 }
 
 /* An odd number of cache lines. */
@@ -167,12 +165,12 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
     }
 }
 
-/* A point's packed weights, and those to fetch meanwhile, or NULL. */
+/* A point's packed weights, and those to prefetch, or NULL. */
 typedef struct point_weights {
     const float *own, *next;
 } point_weights;
 
-/* Weights that are transformed halfway are finished two points at a time, in `pair`. */
+/* Weights that were transformed along one axis are completed two points at a time, in `pair`. */
 static point_weights weights_at(const tiling *t, const float *weights, int64_t point, float *pair) {
     const int64_t matrix = matrix_stride(t->isa, t->channels, t->filters), side = t->side;
     if (!t->halfway) return (point_weights){weights + point * matrix, weights + (point + 1) % t->points * matrix};
@@ -181,7 +179,7 @@ static point_weights weights_at(const tiling *t, const float *weights, int64_t p
     const float *next = y >= side - 3 ? next_rows + (side - 1 - y) * matrix : NULL;
     if (!y || y == side - 1) return (point_weights){rows + (y ? 2 * matrix : 0), next};
     if (y % 2)
-        t->form->finish_weights(rows, matrix, kiln_packed_count(t->isa, t->channels, t->filters), (int)y / 2, pair);
+        t->form->complete_weights(rows, matrix, kiln_packed_count(t->isa, t->channels, t->filters), (int)y / 2, pair);
     return (point_weights){pair + (y % 2 ? 0 : matrix), next};
 }
 
@@ -189,42 +187,42 @@ static point_weights weights_at(const tiling *t, const float *weights, int64_t p
 static void multiply_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
                             float *points) {
     const tiling *t = &p->t;
-    kiln_product product = {.a_stride = t->tile_stride, .rows = tiles, .depth = t->channels};
-    kiln_sink sink;
-    sink.row_stride = t->tile_stride;
-    sink.stage_count = 0;
+    kiln_gemm gemm = {.a_stride = t->tile_stride, .rows = tiles, .depth = t->channels};
+    kiln_tile_epilogue post;
+    post.row_stride = t->tile_stride;
+    post.op_count = 0;
     for (int64_t point = 0; point < t->points; point++) {
         const point_weights b = weights_at(t, weights, point, points + t->floats);
-        sink.out = points + point * t->point_stride;
-        product.a = sink.out + t->point_stride;
-        for (int64_t filter = filters.first; filter < filters.end; filter += product.width) {
+        post.out = points + point * t->point_stride;
+        gemm.a = post.out + t->point_stride;
+        for (int64_t filter = filters.first; filter < filters.end; filter += gemm.width) {
             const kiln_panel panel = kiln_panel_at(t->isa, t->channels, t->filters, filter);
-            product.b = b.own + panel.offset;
-            product.width = panel.padded_width;
-            product.column = filter - filters.first;
-            product.next = b.next ? b.next + panel.offset : NULL;
-            t->isa->multiply(&product, &sink);
+            gemm.b = b.own + panel.offset;
+            gemm.width = panel.padded_width;
+            gemm.column = filter - filters.first;
+            gemm.next = b.next ? b.next + panel.offset : NULL;
+            t->isa->multiply(&gemm, &post);
         }
     }
 }
 
-/* Tiles side by side. If the evaluator has work to do on them, their lines wait for it in `lines`. */
+/* Tiles side by side. If the evaluator has part of the epilogue to do, they are first collected in `lines`. */
 static void transform_outputs(const winograd_plan *p, const kiln_cpu_arguments *call, tile_place at, int64_t tiles,
                               kiln_span filters, float *points, float *lines) {
     const int64_t height = p->step->output.shape[2], width = p->step->output.shape[3], side = p->t.width;
     kiln_rectangle r = {(at.picture * height + at.y) * width + at.x, kiln_min(tiles * side, width - at.x),
                         filters.first, filters.end - filters.first};
-    kiln_sink sink;
-    kiln_epilogue_begin(&p->epilogue, call, r, lines, &sink);
+    kiln_tile_epilogue post;
+    kiln_epilogue_begin(&p->epilogue, call, r, lines, &post);
     kiln_winograd_tile tile = {points,
                                p->t.point_stride,
                                r.width,
                                .bottom = (int)at.lines,
                                .line_rows = width,
-                               .out_line_stride = (p->epilogue.direct ? width : r.rows) * sink.row_stride};
+                               .out_line_stride = (p->epilogue.direct ? width : r.rows) * post.row_stride};
     for (; tile.row < r.rows; tile.row += side, tile.points += p->t.tile_stride) {
         tile.right = (int)kiln_min(side, r.rows - tile.row);
-        p->t.form->output(&tile, &sink);
+        p->t.form->output(&tile, &post);
     }
     for (int y = 0; y < tile.bottom && !p->epilogue.direct; y++, r.row += width)
         kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
@@ -243,7 +241,7 @@ static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, re
     }
 }
 
-/* The `task`-th part of `count` things, which `split` deals out in groups of `size`. */
+/* The `task`-th part of `count` items, which `split` divides in groups of `size`. */
 static kiln_span part_of(kiln_partition split, int64_t task, int64_t size, int64_t count) {
     const kiln_span groups = kiln_partition_span(split, (size_t)task);
     return (kiln_span){groups.first * size, kiln_min(groups.end * size, count)};
@@ -287,14 +285,14 @@ static void propose_winograd(const kiln_family *self, const kiln_step *step, con
         if (!t.form) continue;
         double seconds = tiling_seconds(&t, device->compute_units);
         if (!kiln_has_constant_weights(step))
-            seconds += (double)(t.points * t.channels * t.filters) * 2 * MEMORY_SECONDS / device->compute_units;
+            seconds += (double)(t.points * t.channels * t.filters) * 2 * KILN_COST_DRAM_WEIGHT / device->compute_units;
         kiln_candidates_offer(out, (kiln_candidate){self, {width}, (float)seconds});
     }
 }
 
 static kiln_status bind_weights(const kiln_step *step, const tiling *t, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const bool from_panels = kiln_has_constant_weights(step) && t->tiles >= MANY_TILES && t->form->finish_weights;
+    const bool from_panels = kiln_has_constant_weights(step) && t->tiles >= MANY_TILES && t->form->complete_weights;
     const int64_t matrices = t->halfway ? 3 * t->side : t->points;
     const kiln_pack pack = {
         .bytes = (size_t)(matrices * matrix_stride(t->isa, t->channels, t->filters)) * sizeof(float),

@@ -1,16 +1,14 @@
-/* Winograd's convolution along one axis, for the 3 to 7 taps of sound and text models and of 5x5 layers. Eight products
- * give 9 - taps outputs. The taps across lines stay in the depth of those products. */
+/* Winograd convolution along one axis, for the 3 to 7 taps of audio and text models and of 5x5 layers. Eight GEMMs give
+ * 9 - taps outputs. The taps along the other axis stay in those GEMMs' K. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
 
 #include <math.h>
 
 enum { POINTS = 8, MIN_TAPS = 3, MIN_CHANNELS = 8, MAX_DEPTH = 2048, MAX_DILATION = 32 };
-enum { MIN_ROWS = 48, MAX_ROWS = 96, CACHED_FLOATS = 128 * 1024 }; /* of a block's products, and its points */
+enum { MIN_ROWS = 48, MAX_ROWS = 96, CACHED_FLOATS = 128 * 1024 }; /* of a block's GEMMs, and its points */
 enum { ARCHITECTURE, AXIS };                                       /* a pack's layout */
-#define STREAM_SECONDS 1e-10                                       /* the wait for a weight */
-#define BLEND_SECONDS 2e-8                                         /* to begin a weighted sum, */
-#define BLENDED_SECONDS 1.5e-10                                    /* and for each of its results */
 
 /* Each row is a weighted sum. */
 typedef struct transforms {
@@ -33,7 +31,7 @@ typedef struct long_plan {
 
 static const int32_t in_order[POINTS] = {0, 1, 2, 3, 4, 5, 6, 7};
 
-/* Toom and Cook's construction, from seven numbers and infinity. */
+/* The Toom-Cook construction, from seven points and infinity. */
 static transforms transforms_for(int64_t taps) {
     static const double roots[POINTS - 1] = {0, 1, -1, 2, -2, 0.5, -0.5};
     transforms t = {0};
@@ -92,12 +90,12 @@ typedef struct block {
     int64_t sample, line, lines, tile, tiles;
 } block;
 
-/* A tile's first output. Those of dilated tiles lie between each other's. */
+/* A tile's first output. Dilated tiles are interleaved. */
 static int64_t tile_start(const long_plan *p, int64_t tile) {
     return tile / p->dilation * p->dilation * p->side + tile % p->dilation;
 }
 
-/* Points are laid out by tile and then by line, so that the lines under a kernel are one row of a product. */
+/* Points are laid out by tile and then by line, so that the lines under a filter are one row of a GEMM's A. */
 static void transform_input(const long_plan *p, const kiln_cpu_arguments *call, block b, float *points) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, height = p->block_lines + p->line_taps - 1;
@@ -127,15 +125,16 @@ static void multiply_points(const long_plan *p, const kiln_cpu_arguments *call, 
                             const float *points, float *sums) {
     const float *weights = (float *)call->buffers[1] + panel.offset;
     for (int j = 0; j < POINTS; j++, weights += p->depth * panel.padded_width) {
-        const kiln_product product = {.a = points + j * p->point_stride,
-                                      .b = weights,
-                                      .rows = b.tiles * p->block_lines,
-                                      .depth = p->depth,
-                                      .width = panel.padded_width,
-                                      .next = weights + p->depth * panel.padded_width,
-                                      .starts = p->starts,
-                                      .runs = 1};
-        p->isa->multiply(&product, &(kiln_sink){.out = sums + j * p->sum_stride, .row_stride = panel.padded_width});
+        const kiln_gemm product = {.a = points + j * p->point_stride,
+                                   .b = weights,
+                                   .rows = b.tiles * p->block_lines,
+                                   .depth = p->depth,
+                                   .width = panel.padded_width,
+                                   .next = weights + p->depth * panel.padded_width,
+                                   .starts = p->starts,
+                                   .runs = 1};
+        p->isa->multiply(&product,
+                         &(kiln_tile_epilogue){.out = sums + j * p->sum_stride, .row_stride = panel.padded_width});
     }
 }
 
@@ -152,7 +151,7 @@ static void transform_output(const long_plan *p, const kiln_cpu_arguments *call,
         kiln_expression_run(&p->epilogue, call, r, results + line * panel.padded_width, floats);
 }
 
-static void run_long_taps(const kiln_cpu_arguments *call, size_t task) {
+static void run_winograd_1d(const kiln_cpu_arguments *call, size_t task) {
     const long_plan *p = call->parameters;
     float *points = (float *)((char *)call->workspace + p->epilogue.workspace_bytes);
     float *sums = points + POINTS * p->point_stride, *results = sums + POINTS * p->sum_stride;
@@ -197,7 +196,7 @@ static int find_axis(const kiln_step *step) {
 static double divide(long_plan *p, const kiln_capabilities *device) {
     const int64_t rows = kiln_clamp(CACHED_FLOATS / POINTS / p->channels, MIN_ROWS, MAX_ROWS),
                   threads = device->compute_units;
-    const int64_t groups = kiln_ceil_div(p->length, p->side * p->dilation); /* of tiles that lie between each other */
+    const int64_t groups = kiln_ceil_div(p->length, p->side * p->dilation); /* of interleaved tiles */
     const int64_t along = kiln_max(rows / kiln_min(p->lines, 2 * p->line_taps - 1) / p->dilation, 1);
     p->tiles = groups * p->dilation;
     p->blocks_along = kiln_ceil_div(groups, along);
@@ -212,15 +211,16 @@ static double divide(long_plan *p, const kiln_capabilities *device) {
     const double weights = (double)kiln_packed_count(p->isa, POINTS * p->depth, p->columns);
     const double tiles = (double)p->block_tiles, lines = (double)p->block_lines;
     const double input = (double)(p->panels.tasks * POINTS) * tiles * (lines + (double)p->line_taps - 1) *
-                         (BLEND_SECONDS + (double)p->channels * BLENDED_SECONDS);
-    const double output = (double)p->side * tiles *
-                          ((double)p->panels.items * BLEND_SECONDS + lines * (double)p->columns * 3 * BLENDED_SECONDS);
+                         (KILN_COST_BLEND_CALL + (double)p->channels * KILN_COST_BLEND_ELEMENT);
+    const double output =
+        (double)p->side * tiles *
+        ((double)p->panels.items * KILN_COST_BLEND_CALL + lines * (double)p->columns * 3 * KILN_COST_BLEND_ELEMENT);
     return (double)blocks *
-           (weights * (tiles * lines * p->isa->seconds_per_multiply + STREAM_SECONDS) + input + output);
+           (weights * (tiles * lines * p->isa->seconds_per_multiply + KILN_COST_GEMM_WEIGHT) + input + output);
 }
 
-static void propose_long_taps(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
-                              kiln_candidates *out) {
+static void propose_winograd_1d(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                                kiln_candidates *out) {
     const int axis = find_axis(step);
     if (!axis) return;
     long_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), axis);
@@ -230,9 +230,9 @@ static void propose_long_taps(const kiln_family *self, const kiln_step *step, co
         (kiln_candidate){self, .seconds = (float)(seconds / (double)kiln_min(p.split.items, device->compute_units))});
 }
 
-static kiln_status prepare_long_taps(const kiln_candidate *candidate, const kiln_step *step,
-                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
-                                     kiln_error *err) {
+static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const kiln_step *step,
+                                       const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                       kiln_error *err) {
     (void)candidate;
     long_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), find_axis(step));
     const double seconds = divide(&p, device);
@@ -248,7 +248,7 @@ static kiln_status prepare_long_taps(const kiln_candidate *candidate, const kiln
     p.point_stride = kiln_round_up(p.block_tiles * height * p.channels, KILN_MAX_LANES) | KILN_MAX_LANES;
     p.sum_stride = kiln_round_up(rows * p.isa->panel_width, KILN_MAX_LANES) | KILN_MAX_LANES;
     const int64_t floats = POINTS * p.point_stride + (POINTS + p.side) * p.sum_stride;
-    KILN_TRY(kiln_add_launch(step, run_long_taps, p.split.tasks, &p, sizeof p,
+    KILN_TRY(kiln_add_launch(step, run_winograd_1d, p.split.tasks, &p, sizeof p,
                              p.epilogue.workspace_bytes + (size_t)floats * sizeof(float), arena, recipe, err));
     const kiln_pack pack = {.bytes = (size_t)kiln_packed_count(p.isa, POINTS * p.depth, p.columns) * sizeof(float),
                             .parts = (size_t)p.panels.items,
@@ -257,5 +257,5 @@ static kiln_status prepare_long_taps(const kiln_candidate *candidate, const kiln
     return kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 
-const kiln_family kiln_cpu_conv_long_taps = {"conv_long_taps", KILN_CONV, .propose = propose_long_taps,
-                                             .prepare = prepare_long_taps};
+const kiln_family kiln_cpu_conv_winograd_1d = {"conv_long_taps", KILN_CONV, .propose = propose_winograd_1d,
+                                               .prepare = prepare_winograd_1d};

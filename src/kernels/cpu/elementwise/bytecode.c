@@ -8,9 +8,9 @@ typedef struct translation {
     const kiln_step *step;
     const kiln_expression *expression;
     uint8_t reads[KILN_MAX_INSTRUCTIONS]; /* of each instruction, by those that are needed */
-    int values[KILN_MAX_INSTRUCTIONS];    /* the action that gives each */
+    int values[KILN_MAX_INSTRUCTIONS];    /* the bytecode that gives each */
     int count;
-    kiln_action *actions;
+    kiln_bytecode *bytecodes;
 } translation;
 
 uint64_t kiln_live_instructions(const kiln_step *step) {
@@ -21,87 +21,89 @@ uint64_t kiln_live_instructions(const kiln_step *step) {
     return live;
 }
 
-/* ---- From instructions to actions ---- */
+/* ---- From instructions to bytecode ---- */
 
-static int add_action(translation *t, kiln_action next) {
+static int add_bytecode(translation *t, kiln_bytecode next) {
     next.size = (uint8_t)kiln_type_size(next.type);
-    t->actions[t->count] = next;
+    t->bytecodes[t->count] = next;
     return t->count++;
 }
 
 static int add_loop(translation *t, int kind, kiln_type type, kiln_loop *loop, int x, int y, int z) {
-    return add_action(t, (kiln_action){kind, type, .link_count = 3, .links = {{0, x}, {0, y}, {0, z}}, .loop = loop});
+    return add_bytecode(
+        t, (kiln_bytecode){kind, type, .sequence_length = 3, .sequence = {{0, x}, {0, y}, {0, z}}, .loop = loop});
 }
 
 /* What a value was before it was widened for arithmetic. */
 static int unwidened(const translation *t, int value) {
-    const kiln_action *a = &t->actions[value];
-    const int source = a->links[0].operand;
-    return a->kind == KILN_ACTION_CONVERT && a->type == kiln_type_compute(t->actions[source].type) ? source : value;
+    const kiln_bytecode *a = &t->bytecodes[value];
+    const int source = a->sequence[0].operand;
+    return a->kind == KILN_BYTECODE_CONVERT && a->type == kiln_type_compute(t->bytecodes[source].type) ? source : value;
 }
 
 static int convert(translation *t, int source, kiln_type type) {
-    if (t->actions[source].type == type) return source;
+    if (t->bytecodes[source].type == type) return source;
     const kiln_isa *isa = t->expression->isa;
     const int original = unwidened(t, source);
-    if (t->actions[original].type == type) return original; /* which also keeps a copy's bits */
-    if (isa->find_conversion(t->actions[original].type, type)) source = original;
-    return add_loop(t, KILN_ACTION_CONVERT, type, isa->find_conversion(t->actions[source].type, type), source, source,
-                    source);
+    if (t->bytecodes[original].type == type) return original; /* which also keeps a copy's bits */
+    if (isa->find_conversion(t->bytecodes[original].type, type)) source = original;
+    return add_loop(t, KILN_BYTECODE_CONVERT, type, isa->find_conversion(t->bytecodes[source].type, type), source,
+                    source, source);
 }
 
 static int add_load(translation *t, int input) {
     int index = 1;
     while (t->expression->operands[index].binding != input) index++;
-    return add_action(t, (kiln_action){KILN_ACTION_LOAD, t->step->inputs[input].type, .operand = index});
+    return add_bytecode(t, (kiln_bytecode){KILN_BYTECODE_LOAD, t->step->inputs[input].type, .operand = index});
 }
 
 static int add_constant(translation *t, const kiln_instruction *instruction) {
-    kiln_action fill = {KILN_ACTION_FILL, kiln_type_compute(instruction->type)};
+    kiln_bytecode fill = {KILN_BYTECODE_FILL, kiln_type_compute(instruction->type)};
     if (kiln_type_is_float(fill.type))
         kiln_store_double(&fill.constant, fill.type, 0, instruction->real);
     else
         kiln_store_int(&fill.constant, fill.type, 0, instruction->integer);
-    return add_action(t, fill);
+    return add_bytecode(t, fill);
 }
 
-/* Applies `op` to x and y. If nothing else needs x, and it ends a run, the run grows. */
-static int add_link(translation *t, kiln_link_op op, int x, bool x_is_spent, int y) {
-    kiln_action run = t->actions[x];
-    if (!x_is_spent || run.kind != KILN_ACTION_ARITHMETIC || run.link_count == KILN_MAX_LINKS)
-        run = (kiln_action){KILN_ACTION_ARITHMETIC, KILN_F32, .link_count = 1, .links = {{0, x}}};
-    run.links[run.link_count++] = (kiln_link){op, op == KILN_LINK_ROUND ? run.links[0].operand : y};
-    return add_action(t, run);
+/* Applies `op` to x and y. If x ends an in-register sequence and has no other reader, that sequence grows. */
+static int extend_sequence(translation *t, kiln_arithmetic_op op, int x, bool x_is_spent, int y) {
+    kiln_bytecode run = t->bytecodes[x];
+    if (!x_is_spent || run.kind != KILN_BYTECODE_ARITHMETIC || run.sequence_length == KILN_MAX_ARITHMETIC)
+        run = (kiln_bytecode){KILN_BYTECODE_ARITHMETIC, KILN_F32, .sequence_length = 1, .sequence = {{0, x}}};
+    run.sequence[run.sequence_length++] =
+        (kiln_arithmetic){op, op == KILN_ARITHMETIC_ROUND ? run.sequence[0].operand : y};
+    return add_bytecode(t, run);
 }
 
 static bool is_spent_run(const translation *t, int instruction) {
-    return t->reads[instruction] == 1 && t->actions[t->values[instruction]].kind == KILN_ACTION_ARITHMETIC;
+    return t->reads[instruction] == 1 && t->bytecodes[t->values[instruction]].kind == KILN_BYTECODE_ARITHMETIC;
 }
 
-/* Negative if no link can stand for the instruction. */
+/* Negative if no kiln_arithmetic_op can stand for the instruction. */
 static int add_arithmetic(translation *t, const kiln_instruction *instruction) {
     const int first = instruction->arguments[0], second = instruction->arguments[instruction->op != KILN_OP_ROUND];
     const int x = t->values[first], y = t->values[second];
     const kiln_instruction *right = &t->step->instructions[second];
     const bool number = right->op == KILN_OP_CONSTANT && !isnan(right->real), spent = is_spent_run(t, first);
     const bool swap = !spent && is_spent_run(t, second);
-    kiln_link_op op;
+    kiln_arithmetic_op op;
     switch (instruction->op) {
-    case KILN_OP_ADD: op = KILN_LINK_ADD; break;
-    case KILN_OP_SUB: op = swap ? KILN_LINK_SUB_FROM : KILN_LINK_SUB; break;
-    case KILN_OP_MUL: op = KILN_LINK_MUL; break;
-    case KILN_OP_DIV: op = swap ? KILN_LINK_DIV_INTO : KILN_LINK_DIV; break;
-    case KILN_OP_MAX: return number ? add_link(t, KILN_LINK_MAX, x, spent, y) : -1;
-    case KILN_OP_MIN: return number ? add_link(t, KILN_LINK_MIN, x, spent, y) : -1;
-    case KILN_OP_PRELU: return add_link(t, KILN_LINK_PRELU, x, spent, y);
-    case KILN_OP_ROUND: return add_link(t, KILN_LINK_ROUND, x, spent, y);
-    case KILN_OP_POW: /* squares and cubes are products */
+    case KILN_OP_ADD: op = KILN_ARITHMETIC_ADD; break;
+    case KILN_OP_SUB: op = swap ? KILN_ARITHMETIC_SUB_FROM : KILN_ARITHMETIC_SUB; break;
+    case KILN_OP_MUL: op = KILN_ARITHMETIC_MUL; break;
+    case KILN_OP_DIV: op = swap ? KILN_ARITHMETIC_DIV_INTO : KILN_ARITHMETIC_DIV; break;
+    case KILN_OP_MAX: return number ? extend_sequence(t, KILN_ARITHMETIC_MAX, x, spent, y) : -1;
+    case KILN_OP_MIN: return number ? extend_sequence(t, KILN_ARITHMETIC_MIN, x, spent, y) : -1;
+    case KILN_OP_PRELU: return extend_sequence(t, KILN_ARITHMETIC_PRELU, x, spent, y);
+    case KILN_OP_ROUND: return extend_sequence(t, KILN_ARITHMETIC_ROUND, x, spent, y);
+    case KILN_OP_POW: /* squares and cubes are multiplications */
         if (!number || (right->real != 2 && right->real != 3)) return -1;
-        const int square = add_link(t, KILN_LINK_MUL, x, false, x);
-        return right->real == 2 ? square : add_link(t, KILN_LINK_MUL, square, true, x);
+        const int square = extend_sequence(t, KILN_ARITHMETIC_MUL, x, false, x);
+        return right->real == 2 ? square : extend_sequence(t, KILN_ARITHMETIC_MUL, square, true, x);
     default: return -1;
     }
-    return swap ? add_link(t, op, y, true, x) : add_link(t, op, x, spent, y);
+    return swap ? extend_sequence(t, op, y, true, x) : extend_sequence(t, op, x, spent, y);
 }
 
 /* Works on bytes, if both arguments were bytes and only the low byte of the result counts. Else negative. */
@@ -113,11 +115,11 @@ static int add_on_bytes(translation *t, int index) {
     if (!logic && op != KILN_OP_ADD && op != KILN_OP_SUB) return -1;
     const int x = unwidened(t, t->values[instruction->arguments[0]]);
     const int y = unwidened(t, t->values[instruction->arguments[1]]);
-    const kiln_type type = t->actions[x].type;
+    const kiln_type type = t->bytecodes[x].type;
     const bool narrowed = index + 1 < step->instruction_count && t->reads[index] == 1 && next->op == KILN_OP_CAST &&
                           next->type == type && next->arguments[0] == index && type != KILN_BOOL;
-    if (kiln_type_size(type) != 1 || t->actions[y].type != type || !(logic || narrowed)) return -1;
-    const int result = add_loop(t, KILN_ACTION_APPLY, type, t->expression->isa->find_loop(op, KILN_U8), x, y, y);
+    if (kiln_type_size(type) != 1 || t->bytecodes[y].type != type || !(logic || narrowed)) return -1;
+    const int result = add_loop(t, KILN_BYTECODE_APPLY, type, t->expression->isa->find_loop(op, KILN_U8), x, y, y);
     return convert(t, result, kiln_type_compute(type));
 }
 
@@ -130,23 +132,23 @@ static int add_function(translation *t, int index) {
     int x[3];
     for (int i = 0; i < 3; i++)
         x[i] = t->values[instruction->arguments[kiln_min(i, kiln_scalar_arity(instruction->op) - 1)]];
-    kiln_type arguments = t->actions[x[2]].type;
+    kiln_type arguments = t->bytecodes[x[2]].type;
     const bool is_stored = index == t->step->instruction_count - 1 && t->step->output.type == KILN_BOOL;
     kiln_loop *to_bytes = is_stored ? t->expression->isa->find_comparison(instruction->op, arguments) : NULL;
-    if (to_bytes) return add_loop(t, KILN_ACTION_APPLY, KILN_BOOL, to_bytes, x[0], x[1], x[2]);
-    if (instruction->op == KILN_OP_SELECT && t->actions[x[2]].size == 4 &&
-        t->actions[unwidened(t, x[0])].type == KILN_BOOL) {
+    if (to_bytes) return add_loop(t, KILN_BYTECODE_APPLY, KILN_BOOL, to_bytes, x[0], x[1], x[2]);
+    if (instruction->op == KILN_OP_SELECT && t->bytecodes[x[2]].size == 4 &&
+        t->bytecodes[unwidened(t, x[0])].type == KILN_BOOL) {
         x[0] = unwidened(t, x[0]);
         arguments = KILN_BOOL;
     }
     kiln_loop *loop = t->expression->isa->find_loop(instruction->op, arguments);
-    return loop ? add_loop(t, KILN_ACTION_APPLY, type, loop, x[0], x[1], x[2]) : -1;
+    return loop ? add_loop(t, KILN_BYTECODE_APPLY, type, loop, x[0], x[1], x[2]) : -1;
 }
 
 static int add_result(translation *t) {
     const kiln_step *step = t->step;
-    return add_action(
-        t, (kiln_action){KILN_ACTION_RESULT, step->instruction_count ? step->inputs[0].type : step->output.type});
+    return add_bytecode(
+        t, (kiln_bytecode){KILN_BYTECODE_RESULT, step->instruction_count ? step->inputs[0].type : step->output.type});
 }
 
 static int add_instruction(translation *t, int index) {
@@ -181,75 +183,76 @@ static kiln_status translate(translation *t, kiln_error *err) {
 
 /* ---- Slots ---- */
 
-/* Closes up the list over the actions that the last one does not depend on. */
+/* Removes the bytecodes that the last one does not depend on. */
 static void remove_unread(translation *t) {
-    bool needed[KILN_MAX_ACTIONS] = {0};
+    bool needed[KILN_MAX_BYTECODES] = {0};
     needed[t->count - 1] = true;
     for (int i = t->count - 1; i >= 0; i--)
-        for (int a = 0; needed[i] && a < t->actions[i].link_count; a++) needed[t->actions[i].links[a].operand] = true;
-    uint8_t moved[KILN_MAX_ACTIONS] = {0}, kept = 0;
+        for (int a = 0; needed[i] && a < t->bytecodes[i].sequence_length; a++)
+            needed[t->bytecodes[i].sequence[a].operand] = true;
+    uint8_t moved[KILN_MAX_BYTECODES] = {0}, kept = 0;
     for (int i = 0; i < t->count; i++) {
         if (!needed[i]) continue;
-        kiln_action *action = &t->actions[moved[i] = kept++];
-        *action = t->actions[i];
-        for (int a = 0; a < action->link_count; a++) action->links[a].operand = moved[action->links[a].operand];
+        kiln_bytecode *bytecode = &t->bytecodes[moved[i] = kept++];
+        *bytecode = t->bytecodes[i];
+        for (int a = 0; a < bytecode->sequence_length; a++)
+            bytecode->sequence[a].operand = moved[bytecode->sequence[a].operand];
     }
     t->count = kept;
 }
 
-static bool may_be_same_in_every_row(const translation *t, const kiln_action *action) {
+static bool may_be_same_in_every_row(const translation *t, const kiln_bytecode *bytecode) {
     const kiln_expression *e = t->expression;
-    if (action->kind == KILN_ACTION_LOAD) {
-        const kiln_operand *operand = &e->operands[action->operand];
+    if (bytecode->kind == KILN_BYTECODE_LOAD) {
+        const kiln_operand *operand = &e->operands[bytecode->operand];
         /* One long row is also taken as several. */
         return (!operand->row_strides[e->row_rank - 1] && e->row_shape[e->row_rank - 1] > 1) || !operand->column_stride;
     }
-    bool same = action->kind != KILN_ACTION_RESULT;
-    for (int a = 0; a < action->link_count; a++) same &= t->actions[action->links[a].operand].kept;
+    bool same = bytecode->kind != KILN_BYTECODE_RESULT;
+    for (int a = 0; a < bytecode->sequence_length; a++) same &= t->bytecodes[bytecode->sequence[a].operand].kept;
     return same;
 }
 
-/* Slots are used again as soon as may be, so that few lines of the cache serve the whole expression. Returns how many.
- */
+/* Slots are reused as early as possible, so that the expression needs few cache lines. Returns their number. */
 static int assign_slots(translation *t) {
-    int last_reader[KILN_MAX_ACTIONS] = {0}, busy_until[KILN_MAX_ACTIONS], slots = 0;
+    int last_reader[KILN_MAX_BYTECODES] = {0}, busy_until[KILN_MAX_BYTECODES], slots = 0;
     for (int i = 0; i < t->count; i++) {
-        kiln_action *action = &t->actions[i];
-        action->kept = may_be_same_in_every_row(t, action);
-        action->spread = i == t->count - 1;
-        for (int a = 0; a < action->link_count; a++) {
-            last_reader[action->links[a].operand] = i;
-            t->actions[action->links[a].operand].spread |= action->kind != KILN_ACTION_ARITHMETIC;
+        kiln_bytecode *bytecode = &t->bytecodes[i];
+        bytecode->kept = may_be_same_in_every_row(t, bytecode);
+        bytecode->spread = i == t->count - 1;
+        for (int a = 0; a < bytecode->sequence_length; a++) {
+            last_reader[bytecode->sequence[a].operand] = i;
+            t->bytecodes[bytecode->sequence[a].operand].spread |= bytecode->kind != KILN_BYTECODE_ARITHMETIC;
         }
     }
     for (int i = 0; i < t->count; i++) {
-        kiln_action *action = &t->actions[i];
-        if (action->kind == KILN_ACTION_FILL && !action->spread) continue;
-        int slot = action->kept ? slots : 0;
+        kiln_bytecode *bytecode = &t->bytecodes[i];
+        if (bytecode->kind == KILN_BYTECODE_FILL && !bytecode->spread) continue;
+        int slot = bytecode->kept ? slots : 0;
         while (slot < slots && busy_until[slot] >= i) slot++;
         slots += slot == slots;
-        action->slot = (uint32_t)slot;
-        busy_until[slot] = action->kept ? t->count : last_reader[i];
+        bytecode->slot = (uint32_t)slot;
+        busy_until[slot] = bytecode->kept ? t->count : last_reader[i];
     }
     return slots;
 }
 
-kiln_status kiln_actions_prepare(const kiln_step *step, kiln_arena *arena, kiln_expression *e, kiln_error *err) {
+kiln_status kiln_bytecode_prepare(const kiln_step *step, kiln_arena *arena, kiln_expression *e, kiln_error *err) {
     enum { CHUNK_BYTES = 4096, CACHED_SLOTS = 5 }; /* with more slots, each is half as long */
-    kiln_action actions[KILN_MAX_ACTIONS];
-    actions[0] = (kiln_action){0};
-    translation t = {step, e, .actions = actions};
+    kiln_bytecode bytecodes[KILN_MAX_BYTECODES];
+    bytecodes[0] = (kiln_bytecode){0};
+    translation t = {step, e, .bytecodes = bytecodes};
     KILN_TRY(translate(&t, err));
     remove_unread(&t);
     const int slots = assign_slots(&t);
     int64_t size = sizeof(float);
-    for (int i = 0; i < t.count; i++) size = kiln_max(size, actions[i].size);
+    for (int i = 0; i < t.count; i++) size = kiln_max(size, bytecodes[i].size);
     const uint32_t bytes = slots > CACHED_SLOTS ? CHUNK_BYTES / 2 : CHUNK_BYTES;
     const uint32_t spacing = bytes + 2 * KILN_ALIGNMENT; /* which spreads the slots over the cache's sets */
-    for (int i = 0; i < t.count; i++) actions[i].slot *= spacing;
+    for (int i = 0; i < t.count; i++) bytecodes[i].slot *= spacing;
     e->chunk = bytes / size;
     e->workspace_bytes = (size_t)slots * spacing;
-    e->action_count = t.count;
-    e->actions = kiln_arena_copy(arena, actions, (size_t)t.count, sizeof *actions);
-    return e->actions ? KILN_OK : kiln_out_of_memory(err);
+    e->bytecode_count = t.count;
+    e->bytecodes = kiln_arena_copy(arena, bytecodes, (size_t)t.count, sizeof *bytecodes);
+    return e->bytecodes ? KILN_OK : kiln_out_of_memory(err);
 }

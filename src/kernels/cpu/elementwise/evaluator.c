@@ -9,20 +9,20 @@
 enum {
     WORTHWHILE_CHUNK = 512, /* elements */
     MIN_COLUMN_RUN = 12,
-    TRANSPOSING_ROWS = 16, /* of 4 bytes use all of a cache line that lies across them; more only crowd the cache */
+    TRANSPOSING_ROWS = 16, /* this many floats fill a cache line of a transposed operand; more only crowd the cache */
     LONG_ROW = 192,        /* it is cheaper to take such rows singly than to copy them together */
 };
 
 /* ---- Preparing ---- */
 
-/* A short last axis that only repeats an element, as in enlarging a picture, counts too. */
+/* Whether the operand is transposed against the output. A short broadcast last axis, as in upsampling, counts too. */
 static bool lies_across(const kiln_view *view) {
     const int last = view->rank - 1;
     return view->stride[last] ? llabs(view->stride[last]) > 1 : view->shape[last] < 4;
 }
 
-/* A chunk spans the last axis and one other. That is the one along which an input lies, if it lies across the output,
- * and else the nearest that is long enough to be worth the chunk's overhead. */
+/* A chunk spans the last axis and one other: the contiguous axis of a transposed input if there is one, and else the
+ * nearest that is long enough to be worth the chunk's overhead. */
 static int choose_row_axis(kiln_view *const *views, int count) {
     const int last = views[0]->rank - 1;
     const int64_t *shape = views[0]->shape;
@@ -105,7 +105,7 @@ kiln_status kiln_expression_prepare(const kiln_step *step, int64_t columns, cons
                                     kiln_expression *out, kiln_error *err) {
     *out = (kiln_expression){.isa = isa};
     if (!describe_operands(step, columns, arena, out)) return kiln_out_of_memory(err);
-    KILN_TRY(kiln_actions_prepare(step, arena, out, err));
+    KILN_TRY(kiln_bytecode_prepare(step, arena, out, err));
     const int64_t rows = out->transposes ? kiln_min(out->row_shape[out->row_rank - 1], TRANSPOSING_ROWS) : 1;
     out->chunk_width = kiln_min(out->columns, out->chunk / rows & -KILN_MAX_LANES);
     return KILN_OK;
@@ -141,24 +141,24 @@ static bool is_dense(const kiln_grid *grid, int64_t rows, int64_t width) {
     return !grid->columns && grid->column_stride == 1 && (rows == 1 || grid->row_stride == width);
 }
 
-static kiln_grid source_of(const kiln_action *load, const strip *s) {
-    if (load->kind == KILN_ACTION_FILL) return (kiln_grid){.data = (void *)&load->constant};
-    return load->kind == KILN_ACTION_LOAD ? s->grids[load->operand] : s->result;
+static kiln_grid source_of(const kiln_bytecode *load, const strip *s) {
+    if (load->kind == KILN_BYTECODE_FILL) return (kiln_grid){.data = (void *)&load->constant};
+    return load->kind == KILN_BYTECODE_LOAD ? s->grids[load->operand] : s->result;
 }
 
-/* What the actions gave for the latest chunk. */
+/* Each bytecode's values for the latest chunk. */
 typedef struct progress {
-    kiln_vector_operand values[KILN_MAX_ACTIONS];
-    bool fixed[KILN_MAX_ACTIONS]; /* the same in every row of the strip, and so computed only once */
+    kiln_vector_operand values[KILN_MAX_BYTECODES];
+    bool fixed[KILN_MAX_BYTECODES]; /* the same in every row of the strip, and so computed only once */
 } progress;
 
-static bool is_one_number(const kiln_action *a, const kiln_grid *from, int64_t rows) {
+static bool is_one_number(const kiln_bytecode *a, const kiln_grid *from, int64_t rows) {
     return !a->spread && !from->columns && !from->column_stride && (rows == 1 || !from->row_stride);
 }
 
-static kiln_vector_operand fetch(const kiln_expression *e, const kiln_action *a, const strip *s, kiln_span span,
+static kiln_vector_operand fetch(const kiln_expression *e, const kiln_bytecode *a, const strip *s, kiln_span span,
                                  void *slot) {
-    if (a->kind == KILN_ACTION_FILL && !a->spread) return (kiln_vector_operand){&a->constant, 0};
+    if (a->kind == KILN_BYTECODE_FILL && !a->spread) return (kiln_vector_operand){&a->constant, 0};
     const kiln_grid from = from_row(source_of(a, s), span.first, a->size), to = kiln_grid_rows(slot, s->width);
     const int64_t rows = span.end - span.first;
     if (is_dense(&from, rows, s->width)) return (kiln_vector_operand){from.data, 1};
@@ -167,44 +167,44 @@ static kiln_vector_operand fetch(const kiln_expression *e, const kiln_action *a,
     return (kiln_vector_operand){slot, 1};
 }
 
-static void compute(const kiln_expression *e, const kiln_action *a, const kiln_vector_operand *values, void *out,
+static void compute(const kiln_expression *e, const kiln_bytecode *a, const kiln_vector_operand *values, void *out,
                     int64_t count) {
-    const kiln_link *in = a->links;
-    if (a->kind == KILN_ACTION_ARITHMETIC)
-        e->isa->layers->arithmetic(in, a->link_count, values, out, count);
+    const kiln_arithmetic *in = a->sequence;
+    if (a->kind == KILN_BYTECODE_ARITHMETIC)
+        e->isa->layers->arithmetic(in, a->sequence_length, values, out, count);
     else if (a->loop)
         a->loop(out, values[in[0].operand].data, values[in[1].operand].data, values[in[2].operand].data, count);
     else
-        kiln_convert(values[in->operand].data, e->actions[in->operand].type, out, a->type, (size_t)count);
+        kiln_convert(values[in->operand].data, e->bytecodes[in->operand].type, out, a->type, (size_t)count);
 }
 
 static void run_chunk(const kiln_expression *e, const strip *s, kiln_span span, char *slots, progress *p) {
     const int64_t rows = span.end - span.first;
-    const int last = e->action_count - 1;
-    const kiln_grid output = from_row(s->grids[0], span.first, e->actions[last].size);
+    const int last = e->bytecode_count - 1;
+    const kiln_grid output = from_row(s->grids[0], span.first, e->bytecodes[last].size);
     for (int i = 0; i <= last; i++) {
-        const kiln_action *a = &e->actions[i];
+        const kiln_bytecode *a = &e->bytecodes[i];
         if (span.first && p->fixed[i]) continue;
         void *slot = slots + a->slot;
         p->fixed[i] = a->kept;
-        if (a->kind < KILN_ACTION_CONVERT) {
+        if (a->kind < KILN_BYTECODE_CONVERT) {
             p->values[i] = fetch(e, a, s, span, slot);
-            if (a->kept && a->kind == KILN_ACTION_LOAD) p->fixed[i] = !s->grids[a->operand].row_stride;
+            if (a->kept && a->kind == KILN_BYTECODE_LOAD) p->fixed[i] = !s->grids[a->operand].row_stride;
             continue;
         }
-        for (int l = 0; a->kept && l < a->link_count; l++) p->fixed[i] &= p->fixed[a->links[l].operand];
+        for (int l = 0; a->kept && l < a->sequence_length; l++) p->fixed[i] &= p->fixed[a->sequence[l].operand];
         if (i == last && is_dense(&output, rows, s->width)) slot = output.data;
         compute(e, a, p->values, slot, rows * s->width);
         p->values[i] = (kiln_vector_operand){slot, 1};
     }
     const kiln_grid computed = kiln_grid_rows(p->values[last].data, s->width);
-    if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, e->actions[last].size);
+    if (computed.data != output.data) e->isa->move(&output, &computed, rows, s->width, e->bytecodes[last].size);
 }
 
-/* Whether one action takes the whole strip from its inputs to the output, so that no slot limits the chunk. */
+/* Whether one bytecode takes the whole strip from its inputs to the output, so that no slot limits the chunk. */
 static bool needs_no_slot(const kiln_expression *e, const strip *s) {
-    for (const kiln_action *a = e->actions; a < e->actions + e->action_count - 1; a++) {
-        if (a->kind >= KILN_ACTION_CONVERT) return false;
+    for (const kiln_bytecode *a = e->bytecodes; a < e->bytecodes + e->bytecode_count - 1; a++) {
+        if (a->kind >= KILN_BYTECODE_CONVERT) return false;
         const kiln_grid from = source_of(a, s);
         if (!is_dense(&from, s->rows, s->width) && !is_one_number(a, &from, s->rows)) return false;
     }
@@ -220,9 +220,9 @@ static int64_t rows_in_chunk(const kiln_expression *e, const strip *s) {
 }
 
 static void run_strip(const kiln_expression *e, const strip *s, char *slots) {
-    if (e->action_count == 1) { /* a copy */
-        const kiln_grid from = source_of(e->actions, s);
-        e->isa->move(&s->grids[0], &from, s->rows, s->width, e->actions->size);
+    if (e->bytecode_count == 1) { /* a copy */
+        const kiln_grid from = source_of(e->bytecodes, s);
+        e->isa->move(&s->grids[0], &from, s->rows, s->width, e->bytecodes->size);
         return;
     }
     progress p;
@@ -242,8 +242,8 @@ static void run_folded(const kiln_expression *e, strip *s, int64_t count, char *
 void kiln_expression_run(const kiln_expression *e, const kiln_cpu_arguments *call, kiln_rectangle r, const void *result,
                          int64_t result_stride) {
     int64_t offsets[KILN_MAX_INPUTS + 1], result_size = 0;
-    for (int i = 0; result && !result_size && i < e->action_count; i++)
-        if (e->actions[i].kind == KILN_ACTION_RESULT) result_size = e->actions[i].size;
+    for (int i = 0; result && !result_size && i < e->bytecode_count; i++)
+        if (e->bytecodes[i].kind == KILN_BYTECODE_RESULT) result_size = e->bytecodes[i].size;
     strip s;
     s.grids[0] = (kiln_grid){0};
     for (int64_t row = 0; row < r.rows; row += s.rows) {

@@ -1,5 +1,5 @@
-/* The evaluator of maps and epilogues. It sees a step's output as a matrix, and takes a rectangle of it through the
- * instructions a chunk at a time, so that every intermediate value stays in the first-level cache. */
+/* The interpreter for maps and epilogues. It sees a step's output as a matrix, and takes a rectangle of it through the
+ * instructions a chunk at a time, so that every intermediate value stays in L1. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -21,10 +21,10 @@ typedef struct kiln_expression {
     int64_t row_shape[KILN_MAX_RANK];
     int operand_count; /* the output is the first */
     kiln_operand *operands;
-    int action_count;
-    struct kiln_action *actions;
+    int bytecode_count;
+    struct kiln_bytecode *bytecodes;
     int64_t chunk, chunk_width; /* the most elements, and columns, that are computed at once */
-    bool transposes;            /* an operand lies across the output */
+    bool transposes;            /* an operand is transposed against the output */
     int64_t column_run; /* if not 0, chunks stay within runs of this many columns, where tables are not needed */
     size_t workspace_bytes;
 } kiln_expression;

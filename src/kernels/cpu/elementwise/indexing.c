@@ -1,4 +1,5 @@
 /* Gather and scatter. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 
 #include <stdatomic.h>
@@ -15,7 +16,7 @@ typedef struct indexing_plan {
     kiln_partition split;
 } indexing_plan;
 
-/* Things that each have an index: elements, or contiguous runs of them. Steps are in bytes. */
+/* A row of indexed items, each an element or a contiguous run. Steps are in bytes. */
 typedef struct line {
     char *at[3];
     int64_t steps[3], count;
@@ -67,8 +68,12 @@ static inline __attribute__((always_inline)) void gather_words(const indexing_pl
 
 static __attribute__((noinline)) bool transfer(const indexing_plan *p, line copy, int64_t length) {
     line *l = &copy;
-    if (p->from_step && p->size * length == 4 && l->steps[OUTPUT] == 4 && l->steps[INDICES] == (p->wide ? 8 : 4))
-        p->wide ? gather_words(p, l, true) : gather_words(p, l, false);
+    if (p->from_step && p->size * length == 4 && l->steps[OUTPUT] == 4 && l->steps[INDICES] == (p->wide ? 8 : 4)) {
+        if (p->wide)
+            gather_words(p, l, true);
+        else
+            gather_words(p, l, false);
+    }
     if (p->combine) return transfer_each(p, l, p->wide, COMBINED, length);
     switch (p->size * length) {
     case 1: return transfer_each(p, l, p->wide, 1, 1);
@@ -140,9 +145,10 @@ static kiln_status prepare_indexing(const kiln_candidate *candidate, const kiln_
     *(scatter ? &p.to_step : &p.from_step) = step->indexing.stride * p.size;
     if (scatter && step->indexing.reduction != KILN_REPLACE)
         p.combine = kiln_isa_of(device)->find_loop(kiln_reduction_op(step->indexing.reduction), step->output.type);
-    /* A scatter's updates may meet, so one task takes them in order. */
+    /* A scatter's updates may collide, so one task takes them in order. */
     const int64_t count = kiln_view_count(&step->output);
-    const double element_seconds = p.views[INDICES].stride[p.views[INDICES].rank - 1] ? 1e-9 : 2e-10;
+    const double element_seconds =
+        p.views[INDICES].stride[p.views[INDICES].rank - 1] ? KILN_COST_SCALAR : KILN_COST_GATHER_RUN;
     p.split = kiln_partition_items(count, scatter ? 0 : (double)count * element_seconds, device);
     KILN_TRY(kiln_add_launch(step, run_indexing, p.split.tasks, &p, sizeof p, 0, arena, recipe, err));
     kiln_recipe_launch *launch = &recipe->launches[0];

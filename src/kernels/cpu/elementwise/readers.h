@@ -1,4 +1,4 @@
-/* Questions that are asked of an expression, to do some of it without the evaluator. */
+/* Queries on an expression, for kernels that do part of it without the evaluator. */
 #pragma once
 
 #include "kernels/cpu/elementwise/evaluator.h"

@@ -5,14 +5,14 @@
 #include <math.h>
 #include <string.h>
 
-typedef struct kiln_planned_stage {
-    kiln_epilogue_op stage; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
+typedef struct kiln_planned_op {
+    kiln_epilogue_op post_op; /* but for its data: the input at `binding` if it has a column stride, else `constant` */
     int binding;
     int64_t offset;
     float constant[KILN_MAX_LANES];
-} planned_stage;
+} planned_op;
 
-static int stage_kind(const kiln_instruction *reader, int value) {
+static int op_kind(const kiln_instruction *reader, int value) {
     switch (reader->op) {
     case KILN_OP_ADD: return KILN_EPILOGUE_ADD;
     case KILN_OP_MUL: return KILN_EPILOGUE_MUL;
@@ -25,34 +25,34 @@ static int stage_kind(const kiln_instruction *reader, int value) {
     }
 }
 
-static bool plan_load(const kiln_expression *whole, int input, planned_stage *out) {
+static bool plan_load(const kiln_expression *whole, int input, planned_op *out) {
     const kiln_operand *operand = kiln_operand_of(whole, input);
-    kiln_epilogue_op *stage = &out->stage;
-    if (!kiln_is_matrix(whole, operand) || stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN)
+    kiln_epilogue_op *post_op = &out->post_op;
+    if (!kiln_is_matrix(whole, operand) || post_op->kind == KILN_EPILOGUE_MAX || post_op->kind == KILN_EPILOGUE_MIN)
         return false;
     out->binding = input;
     out->offset = operand->offset;
-    stage->column_stride = 1;
-    stage->row_stride = operand->row_strides[whole->row_rank - 1];
-    if (!stage->row_stride) return true;
-    if (stage->kind != KILN_EPILOGUE_ADD && stage->kind != KILN_EPILOGUE_MUL) return false;
-    stage->kind = stage->kind == KILN_EPILOGUE_ADD ? KILN_EPILOGUE_ADD_MATRIX : KILN_EPILOGUE_MUL_MATRIX;
+    post_op->column_stride = 1;
+    post_op->row_stride = operand->row_strides[whole->row_rank - 1];
+    if (!post_op->row_stride) return true;
+    if (post_op->kind != KILN_EPILOGUE_ADD && post_op->kind != KILN_EPILOGUE_MUL) return false;
+    post_op->kind = post_op->kind == KILN_EPILOGUE_ADD ? KILN_EPILOGUE_ADD_MATRIX : KILN_EPILOGUE_MUL_MATRIX;
     return true;
 }
 
-/* The stages so far, and what is known of their result unless it is NaN. */
-typedef struct chain {
+/* The operations so far, and the range of their result unless it is NaN. */
+typedef struct match {
     const kiln_step *step;
     const kiln_expression *whole;
-    int value, count; /* the instruction that the last stage stands for */
-    planned_stage stages[KILN_MAX_EPILOGUE_OPS];
+    int value, count; /* the instruction that the last operation stands for */
+    planned_op ops[KILN_MAX_EPILOGUE_OPS];
     float low, high;
     bool rounded;
-} chain;
+} match;
 
-/* Quantising ends with a cast to a narrow integer, and the next step's work begins with one back. Of a whole number
- * that was clamped to the type's range, the pair changes nothing but NaN. Returns the second cast, or -1. */
-static int harmless_casts(const chain *c, int first) {
+/* Quantising ends with a cast to a narrow integer, and dequantising begins with a cast back. For an integer that was
+ * clamped to the type's range, the pair changes nothing but NaN. Returns the second cast, or -1. */
+static int harmless_casts(const match *c, int first) {
     const kiln_instruction *instructions = c->step->instructions;
     const kiln_type type = instructions[first].type;
     const int second = kiln_sole_reader(c->step, first);
@@ -62,25 +62,26 @@ static int harmless_casts(const chain *c, int first) {
     return c->low >= lowest && c->high < lowest + count ? second : -1;
 }
 
-static void note_effect(chain *c, const kiln_epilogue_op *stage, float number) {
-    const bool whole_number = !stage->column_stride && rintf(number) == number;
-    if (stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN) {
-        c->low = stage->kind == KILN_EPILOGUE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
-        c->high = stage->kind == KILN_EPILOGUE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
+static void note_effect(match *c, const kiln_epilogue_op *post_op, float number) {
+    const bool whole_number = !post_op->column_stride && rintf(number) == number;
+    if (post_op->kind == KILN_EPILOGUE_MAX || post_op->kind == KILN_EPILOGUE_MIN) {
+        c->low = post_op->kind == KILN_EPILOGUE_MAX ? fmaxf(c->low, number) : fminf(c->low, number);
+        c->high = post_op->kind == KILN_EPILOGUE_MAX ? fmaxf(c->high, number) : fminf(c->high, number);
         c->rounded &= whole_number;
         return;
     }
-    c->low = stage->kind == KILN_EPILOGUE_ROUND ? rintf(c->low) : -INFINITY;
-    c->high = stage->kind == KILN_EPILOGUE_ROUND ? rintf(c->high) : INFINITY;
-    c->rounded = stage->kind == KILN_EPILOGUE_ROUND || (c->rounded && stage->kind == KILN_EPILOGUE_ADD && whole_number);
+    c->low = post_op->kind == KILN_EPILOGUE_ROUND ? rintf(c->low) : -INFINITY;
+    c->high = post_op->kind == KILN_EPILOGUE_ROUND ? rintf(c->high) : INFINITY;
+    c->rounded =
+        post_op->kind == KILN_EPILOGUE_ROUND || (c->rounded && post_op->kind == KILN_EPILOGUE_ADD && whole_number);
 }
 
-/* Plans a stage for an instruction of two arguments. `number` receives the other one, if that is a constant. */
-static bool plan_binary(const chain *c, const kiln_instruction *reader, float *number, planned_stage *out) {
-    const int kind = stage_kind(reader, c->value);
+/* Plans an operation for a binary instruction. `number` receives the other argument, if that is a constant. */
+static bool plan_binary(const match *c, const kiln_instruction *reader, float *number, planned_op *out) {
+    const int kind = op_kind(reader, c->value);
     if (kind < 0) return false;
     const kiln_instruction *other = &c->step->instructions[reader->arguments[reader->arguments[0] == c->value]];
-    out->stage.kind = kind;
+    out->post_op.kind = kind;
     if (other->type != KILN_F32) return false;
     if (other->op == KILN_OP_LOAD && reader->op != KILN_OP_SUB) {
         return c->step->inputs[other->arguments[0]].type == KILN_F32 && plan_load(c->whole, other->arguments[0], out);
@@ -90,26 +91,26 @@ static bool plan_binary(const chain *c, const kiln_instruction *reader, float *n
     return !isnan(*number);
 }
 
-/* Adds a stage, with `number` in every lane of its operand if it reads no input. */
-static bool append(chain *c, planned_stage next, float number, int value) {
+/* Adds an operation, with `number` in every lane of its operand if it reads no input. */
+static bool append(match *c, planned_op next, float number, int value) {
     if (c->count == KILN_MAX_EPILOGUE_OPS - 1) return false;
     for (int i = 0; i < KILN_MAX_LANES; i++) next.constant[i] = number;
-    note_effect(c, &next.stage, number);
-    c->stages[c->count++] = next;
+    note_effect(c, &next.post_op, number);
+    c->ops[c->count++] = next;
     c->value = value;
     return true;
 }
 
-/* Adds a stage for `reader`, if one can stand for it. */
-static bool extend(chain *c, int reader) {
+/* Adds an operation for `reader`, if one can stand for it. */
+static bool extend(match *c, int reader) {
     if (reader < 0) return false;
     const kiln_instruction *instruction = &c->step->instructions[reader];
-    planned_stage next = {0};
+    planned_op next = {0};
     float number = 0;
     if (instruction->op == KILN_OP_ROUND) {
-        next.stage.kind = KILN_EPILOGUE_ROUND;
+        next.post_op.kind = KILN_EPILOGUE_ROUND;
     } else if (instruction->op == KILN_OP_CAST) {
-        next.stage.kind = KILN_EPILOGUE_NAN_TO_ZERO;
+        next.post_op.kind = KILN_EPILOGUE_NAN_TO_ZERO;
         reader = harmless_casts(c, reader);
     } else if (!plan_binary(c, instruction, &number, &next)) {
         return false;
@@ -117,7 +118,8 @@ static bool extend(chain *c, int reader) {
     return reader >= 0 && append(c, next, number, reader);
 }
 
-/* Folds `reader` into a gate that stands for `value`, if it scales, shifts or bounds it by a number. */
+/* Folds `reader` into the constants of a sigmoid or swish on `value`, if it scales, shifts or clamps it by a
+ * constant. */
 static bool widen_gate(const kiln_step *step, int reader, int value, float *gate) {
     if (reader < 0 || kiln_scalar_arity(step->instructions[reader].op) != 2) return false;
     const kiln_instruction *instruction = &step->instructions[reader];
@@ -125,7 +127,7 @@ static bool widen_gate(const kiln_step *step, int reader, int value, float *gate
     if (other->op != KILN_OP_CONSTANT || other->type != KILN_F32 || !(fabs(other->real) < 1e6)) return false;
     const bool bounded = gate[KILN_GATE_LOW] > -INFINITY || gate[KILN_GATE_HIGH] < INFINITY;
     float number = (float)(instruction->op == KILN_OP_SUB ? -other->real : other->real);
-    switch (stage_kind(instruction, value)) {
+    switch (op_kind(instruction, value)) {
     case KILN_EPILOGUE_DIV: number = 1 / number; /* fall through */
     case KILN_EPILOGUE_MUL:
         if (!(number > 1e-6F && number < 1e6F)) return false;
@@ -148,8 +150,8 @@ static bool is_scaling(const kiln_step *step, int index) {
     return index >= 0 && (step->instructions[index].op == KILN_OP_MUL || step->instructions[index].op == KILN_OP_DIV);
 }
 
-/* Adds one stage for a sigmoid, a swish or a hard swish, however it is spelled. */
-static bool extend_with_gate(chain *c) {
+/* Adds one operation for a sigmoid, a swish or a hard swish, however the model spells it. */
+static bool extend_with_gate(match *c) {
     const kiln_step *step = c->step;
     const uint64_t readers = kiln_readers_of(step, c->value);
     const int count = __builtin_popcountll(readers);
@@ -170,24 +172,23 @@ static bool extend_with_gate(chain *c) {
     if (kind == KILN_EPILOGUE_HARD_SWISH && !step->exact && is_scaling(step, reader) &&
         widen_gate(step, reader, value, gate))
         value = reader;
-    if (!append(c, (planned_stage){.stage.kind = kind}, 0, value)) return false;
-    memcpy(c->stages[c->count - 1].constant, gate, sizeof gate);
+    if (!append(c, (planned_op){.post_op.kind = kind}, 0, value)) return false;
+    memcpy(c->ops[c->count - 1].constant, gate, sizeof gate);
     return true;
 }
 
-/* Makes the stages that only bound the results part of those before them. `constants` outlives the epilogue. */
-static void join_bounds(kiln_epilogue *epilogue, const chain *c, float *constants) {
+/* Merges each clamp into the operation before it. `constants` outlives the epilogue. */
+static void join_bounds(kiln_epilogue *epilogue, const match *c, float *constants) {
     for (int i = 0; i < c->count; i++) {
-        const enum kiln_epilogue_op_kind kind = c->stages[i].stage.kind;
-        const kiln_epilogue_op *last =
-            epilogue->stage_count ? &epilogue->stages[epilogue->stage_count - 1].stage : NULL;
+        const enum kiln_epilogue_op_kind kind = c->ops[i].post_op.kind;
+        const kiln_epilogue_op *last = epilogue->op_count ? &epilogue->ops[epilogue->op_count - 1].post_op : NULL;
         const bool joins =
             last && !last->high && (kind == KILN_EPILOGUE_MIN || (kind == KILN_EPILOGUE_MAX && !last->low));
-        if (!joins) epilogue->stages[epilogue->stage_count++] = c->stages[i];
-        kiln_epilogue_op *stage = &epilogue->stages[epilogue->stage_count - 1].stage;
-        constants[i] = c->stages[i].constant[0];
-        if (kind == KILN_EPILOGUE_MAX) stage->low = &constants[i];
-        if (kind == KILN_EPILOGUE_MIN) stage->high = &constants[i];
+        if (!joins) epilogue->ops[epilogue->op_count++] = c->ops[i];
+        kiln_epilogue_op *post_op = &epilogue->ops[epilogue->op_count - 1].post_op;
+        constants[i] = c->ops[i].constant[0];
+        if (kind == KILN_EPILOGUE_MAX) post_op->low = &constants[i];
+        if (kind == KILN_EPILOGUE_MIN) post_op->high = &constants[i];
     }
 }
 
@@ -195,7 +196,7 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
                                   kiln_epilogue *out, kiln_error *err) {
     *out = (kiln_epilogue){0};
     KILN_TRY(kiln_expression_prepare(step, columns, isa, arena, &out->rest, err));
-    chain c = {step, &out->rest, kiln_find_result(step), .low = -INFINITY, .high = INFINITY};
+    match c = {step, &out->rest, kiln_find_result(step), .low = -INFINITY, .high = INFINITY};
     for (bool grew = c.value >= 0; grew;) grew = extend(&c, kiln_sole_reader(step, c.value)) || extend_with_gate(&c);
     if (c.count) {
         kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
@@ -205,8 +206,8 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
         rest.instructions = instructions;
         KILN_TRY(kiln_expression_prepare(&rest, columns, isa, arena, &out->rest, err));
         float *constants = kiln_arena_allocate(arena, (size_t)c.count, sizeof *constants);
-        out->stages = kiln_arena_allocate(arena, (size_t)c.count, sizeof *out->stages);
-        if (!constants || !out->stages) return kiln_out_of_memory(err);
+        out->ops = kiln_arena_allocate(arena, (size_t)c.count, sizeof *out->ops);
+        if (!constants || !out->ops) return kiln_out_of_memory(err);
         join_bounds(out, &c, constants);
     }
     out->direct = c.value == step->instruction_count - 1 && step->output.type == KILN_F32 &&
@@ -215,21 +216,22 @@ kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const 
 }
 
 void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call, kiln_rectangle r, float *tile,
-                         kiln_sink *sink) {
-    sink->out = tile;
-    sink->row_stride = r.width;
+                         kiln_tile_epilogue *post) {
+    post->out = tile;
+    post->row_stride = r.width;
     if (epilogue->direct) {
         const kiln_operand *output = &epilogue->rest.operands[0];
-        sink->row_stride = output->row_strides[epilogue->rest.row_rank - 1];
-        sink->out = (float *)call->buffers[output->binding] + output->offset + r.row * sink->row_stride + r.column;
+        post->row_stride = output->row_strides[epilogue->rest.row_rank - 1];
+        post->out = (float *)call->buffers[output->binding] + output->offset + r.row * post->row_stride + r.column;
     }
-    sink->stage_count = epilogue->stage_count;
-    for (int i = 0; i < epilogue->stage_count; i++) {
-        const planned_stage *planned = &epilogue->stages[i];
-        kiln_epilogue_op *stage = &sink->stages[i];
-        *stage = planned->stage;
-        stage->data = planned->constant;
-        if (!stage->column_stride) continue;
-        stage->data = (float *)call->buffers[planned->binding] + planned->offset + r.row * stage->row_stride + r.column;
+    post->op_count = epilogue->op_count;
+    for (int i = 0; i < epilogue->op_count; i++) {
+        const planned_op *planned = &epilogue->ops[i];
+        kiln_epilogue_op *post_op = &post->ops[i];
+        *post_op = planned->post_op;
+        post_op->data = planned->constant;
+        if (!post_op->column_stride) continue;
+        post_op->data =
+            (float *)call->buffers[planned->binding] + planned->offset + r.row * post_op->row_stride + r.column;
     }
 }

@@ -1,6 +1,6 @@
-/* The end of a fast kernel. The first operations of the step's epilogue become stages, which work in registers. If they
- * are all of it and the output is a plain matrix, results go straight there. Otherwise they go to a tile in the
- * workspace, and the evaluator takes them on. */
+/* Plans a fast kernel's epilogue. As many of the step's instructions as possible become kiln_epilogue_ops, which work
+ * in registers. If that is all of them and the output is a plain matrix, results are stored directly. Otherwise they go
+ * to a tile in the workspace, and the evaluator does the rest. */
 #pragma once
 
 #include "kernels/cpu/elementwise/evaluator.h"
@@ -8,17 +8,18 @@
 typedef struct kiln_epilogue {
     kiln_expression rest;
     bool direct;
-    int stage_count;
-    struct kiln_planned_stage *stages;
+    int op_count;
+    struct kiln_planned_op *ops;
 } kiln_epilogue;
 
-/* For a result of f32, as kiln_expression_prepare(). It leaves room in the sink for one more stage. */
+/* For a result of f32, as kiln_expression_prepare(). It leaves room for one more kiln_epilogue_op. */
 kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const kiln_isa *isa, kiln_arena *arena,
                                   kiln_epilogue *out, kiln_error *err);
 
-/* The sink for a rectangle. Unless the epilogue is direct, it fills `tile`, in rows of the rectangle's width. */
+/* The microkernel's epilogue for a rectangle. Unless it is `direct`, it fills `tile`, in rows of the rectangle's
+ * width. */
 void kiln_epilogue_begin(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
-                         float *tile, kiln_sink *sink);
+                         float *tile, kiln_tile_epilogue *post);
 
 static inline void kiln_epilogue_end(const kiln_epilogue *epilogue, const kiln_cpu_arguments *call,
                                      kiln_rectangle rectangle, const float *tile) {

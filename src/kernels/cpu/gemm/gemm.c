@@ -1,5 +1,6 @@
-/* Matrix products, and convolutions as the product of their patches with their weights. A block of the result is made
- * a slice of the depth at a time, so that its part of A stays in the second-level cache while the panels of B pass. */
+/* GEMM, for matmuls and for convolutions by im2col. A block of the result is computed a slice of K (`depth`) at a time,
+ * so that its part of A stays in L2 while the packed panels of B stream past. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/panels.h"
@@ -12,14 +13,11 @@ enum {
     MAX_LIGHT_ROWS = 4 * MAX_BLOCK_ROWS,
     MAX_BLOCK_WIDTH = 512,
     MAX_SLICE_DEPTH = 384,
-    EPILOGUE_DEPTH = 4, /* that takes as long as finishing a result */
+    EPILOGUE_DEPTH = 4, /* the epilogue costs about as much as this much more K */
     FEW_WEIGHTS = 32 * 1024,
     SMALL_BLOCK_FLOATS = 16 * 1024,
-    CACHED_BYTES = 384 * 1024, /* that stay in the second-level cache from one block to the next */
+    CACHED_BYTES = 384 * 1024, /* of weights that stay in L2 from one block to the next */
 };
-#define COPY_SECONDS 7e-11   /* for a float that comes from another cache */
-#define STREAM_SECONDS 1e-10 /* what prefetching leaves of the wait for a weight */
-#define BLOCK_SECONDS 1e-7
 
 typedef struct blocking {
     kiln_partition rows, panels; /* in tiles and in panels */
@@ -27,33 +25,38 @@ typedef struct blocking {
     double seconds;
 } blocking;
 
-typedef struct product_plan {
+typedef struct gemm_plan {
     const kiln_step *step;
     const kiln_isa *isa;
-    kiln_product_shape shape;
+    kiln_gemm_shape shape;
     blocking blocks;
     int64_t max_rows, slice_depth, copy_stride, copy_floats;
-    kiln_bordered bordered;
+    kiln_padded_input padded_input;
     kiln_epilogue epilogue;
     kiln_partition split;
-} product_plan;
+} gemm_plan;
 
 /* ---- Shapes ---- */
 
-static kiln_product_shape shape_of(const kiln_step *step, const kiln_capabilities *device) {
-    kiln_product_shape s = kiln_product_shape_of(step);
+static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device) {
+    kiln_gemm_shape s = kiln_gemm_shape_of(step);
     const kiln_isa *isa = kiln_isa_of(device);
-    /* Dot products fill their vectors, but each ends with a sum across one. */
+    /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
     const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
     if (!narrow) isa = kiln_isa_for(device, s.columns);
     s.weights = (kiln_weights){isa, kiln_weights_of(step, isa, narrow).count, s.depth, s.columns, narrow};
-    s.bordered = step->primitive == KILN_CONV && !s.in_place && !narrow && kiln_bordered_suits(step) &&
-                 (s.depth <= MAX_SLICE_DEPTH || s.depth * s.columns <= FEW_WEIGHTS);
+    s.padded_input = step->primitive == KILN_CONV && !s.in_place && !narrow && kiln_padded_input_suits(step) &&
+                     (s.depth <= MAX_SLICE_DEPTH || s.depth * s.columns <= FEW_WEIGHTS);
     return s;
 }
 
-static blocking try_blocking(const kiln_product_shape *s, int64_t down, int64_t across,
-                             const kiln_capabilities *device) {
+/* How often each element of A is moved for a block: im2col writes and reads it, and a padded copy is smaller than A. */
+static double reads_of_a(const kiln_gemm_shape *s) {
+    if (s->padded_input) return 0.25;
+    return s->in_place ? 1 : 2;
+}
+
+static blocking try_blocking(const kiln_gemm_shape *s, int64_t down, int64_t across, const kiln_capabilities *device) {
     const kiln_isa *isa = s->weights.isa;
     blocking b = {{kiln_ceil_div(s->rows, KILN_TILE_ROWS), down},
                   {kiln_ceil_div(s->columns, isa->panel_width), across}};
@@ -62,14 +65,10 @@ static blocking try_blocking(const kiln_product_shape *s, int64_t down, int64_t 
     const double a = (double)s->rows * (double)s->depth, weights = (double)kiln_weights_offset(&s->weights, 1);
     const double threads = device->compute_units, blocks = (double)down * (double)across;
     const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
-    const double work = (double)s->rows * weights * isa->seconds_per_multiply + passes * weights * STREAM_SECONDS +
-                        (a * (double)across *
-                             (s->bordered   ? 0.25
-                              : s->in_place ? 1
-                                            : 2) +
-                         (double)s->rows * (double)s->columns) *
-                            COPY_SECONDS;
-    const double average = work / blocks + BLOCK_SECONDS;
+    const double work =
+        (double)s->rows * weights * isa->seconds_per_multiply + passes * weights * KILN_COST_GEMM_WEIGHT +
+        (a * (double)across * reads_of_a(s) + (double)s->rows * (double)s->columns) * KILN_COST_COPY_FLOAT;
+    const double average = work / blocks + KILN_COST_GEMM_BLOCK;
     const double largest =
         average * blocks * (double)b.max_rows / (double)s->rows * (double)b.max_width / (double)s->columns;
     /* Threads end at different times, by a part of the largest block. */
@@ -77,15 +76,15 @@ static blocking try_blocking(const kiln_product_shape *s, int64_t down, int64_t 
     return b;
 }
 
-/* With few weights, a taller block would only push its rows further from the core. */
-static int64_t tallest_block(const kiln_product_shape *s) {
+/* With few weights, a taller block would only push its rows out of L1. */
+static int64_t tallest_block(const kiln_gemm_shape *s) {
     if (s->weights.narrow && s->in_place) return MAX_LIGHT_ROWS; /* each row is read only once */
     if (s->depth * s->columns > FEW_WEIGHTS) return MAX_BLOCK_ROWS;
-    const int64_t rows = SMALL_BLOCK_FLOATS / ((s->bordered ? s->depth / 4 : s->depth) + s->columns);
+    const int64_t rows = SMALL_BLOCK_FLOATS / ((s->padded_input ? s->depth / 4 : s->depth) + s->columns);
     return kiln_clamp(rows - rows % KILN_TILE_ROWS, 4 * KILN_TILE_ROWS, MAX_LIGHT_ROWS);
 }
 
-static blocking choose_blocking(const kiln_product_shape *s, const kiln_capabilities *device) {
+static blocking choose_blocking(const kiln_gemm_shape *s, const kiln_capabilities *device) {
     const int64_t tiles = kiln_ceil_div(s->rows, KILN_TILE_ROWS);
     const int64_t panels = kiln_ceil_div(s->columns, s->weights.isa->panel_width);
     const int64_t max_rows = tallest_block(s);
@@ -102,37 +101,38 @@ static blocking choose_blocking(const kiln_product_shape *s, const kiln_capabili
 
 /* ---- Running ---- */
 
-/* Points the product at a rectangle of the `index`-th A, copying it to `copy` if it must. */
-static void find_a(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r, float *copy,
-                   kiln_product *product) {
-    const kiln_left left = kiln_left_operand(p->isa, p->step, call, index, 0);
-    if (p->shape.bordered) {
-        product->starts = kiln_gather_lines(&left, &p->bordered, (kiln_span){r.row, r.row + r.rows}, copy);
-        product->a = copy;
-        product->a_stride = p->bordered.pitch;
-        product->runs = p->step->conv.taps.size[1];
-        product->depth = p->shape.depth / product->runs;
+/* Points the GEMM at a rectangle of the `index`-th A, copying it to `copy` if it must. */
+static void find_a(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r, float *copy,
+                   kiln_gemm *gemm) {
+    const kiln_gemm_a left = kiln_gemm_a_of(p->isa, p->step, call, index, 0);
+    if (p->shape.padded_input) {
+        gemm->starts = kiln_gather_lines(&left, &p->padded_input, (kiln_span){r.row, r.row + r.rows}, copy);
+        gemm->a = copy;
+        gemm->a_stride = p->padded_input.pitch;
+        gemm->runs = p->step->conv.taps.size[1];
+        gemm->depth = p->shape.depth / gemm->runs;
         return;
     }
     const kiln_grid rows = kiln_find_rows(&left, &p->shape, r, kiln_grid_rows(copy, p->copy_stride));
-    product->a = rows.data;
-    product->a_stride = rows.row_stride;
+    gemm->a = rows.data;
+    gemm->a_stride = rows.row_stride;
 }
 
-static const float *find_b(const product_plan *p, const kiln_cpu_arguments *call, int64_t index) {
+static const float *find_b(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index) {
     return (const float *)call->buffers[1] + kiln_weights_offset(&p->shape.weights, kiln_matrix_index(p->step, index));
 }
 
-static const float *panel_slice(const product_plan *p, const float *b, int64_t column, int64_t k) {
+static const float *panel_slice(const gemm_plan *p, const float *b, int64_t column, int64_t k) {
     const kiln_panel panel = kiln_panel_at(p->isa, p->shape.depth, p->shape.columns, column);
     return b + panel.offset + k * (p->shape.weights.narrow ? 1 : panel.padded_width);
 }
 
-/* The part of the depth that counts for some rows: a line of the window is left out if it is padding for them all. */
-static kiln_span depth_for(const product_plan *p, kiln_rectangle r) {
+/* The range of K that matters for some rows: a line of the window is skipped if it is padding for them all. */
+static kiln_span depth_for(const gemm_plan *p, kiln_rectangle r) {
     const kiln_step *step = p->step;
     const kiln_span all = {0, p->shape.depth};
-    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.bordered || !kiln_is_flat(step, &step->conv.taps))
+    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.padded_input ||
+        !kiln_is_flat(step, &step->conv.taps))
         return all;
     const int64_t width = step->output.shape[3], height = step->output.shape[2];
     const int64_t top = r.row / width, bottom = (r.row + r.rows - 1) / width, lines = step->inputs[0].shape[2];
@@ -142,68 +142,69 @@ static kiln_span depth_for(const product_plan *p, kiln_rectangle r) {
     return top / height == bottom / height && some.first < some.end ? some : all;
 }
 
-/* The sink for the slice that begins at `k`. Partial sums wait where the result will go. */
-static void slice_sink(const product_plan *p, const kiln_sink *final, kiln_span depth, int64_t k, kiln_sink *sink) {
-    sink->out = final->out;
-    sink->row_stride = final->row_stride;
-    sink->stage_count = 0;
+/* The epilogue for the slice of K that begins at `k`. Partial sums are kept where the result will go. */
+static void slice_epilogue(const gemm_plan *p, const kiln_tile_epilogue *final, kiln_span depth, int64_t k,
+                           kiln_tile_epilogue *post) {
+    post->out = final->out;
+    post->row_stride = final->row_stride;
+    post->op_count = 0;
     if (k > depth.first)
-        sink->stages[sink->stage_count++] =
-            (kiln_epilogue_op){KILN_EPILOGUE_ADD_MATRIX, final->out, final->row_stride, 1};
-    for (int i = 0; i < final->stage_count && k + p->slice_depth >= depth.end; i++)
-        sink->stages[sink->stage_count++] = final->stages[i];
+        post->ops[post->op_count++] = (kiln_epilogue_op){KILN_EPILOGUE_ADD_MATRIX, final->out, final->row_stride, 1};
+    for (int i = 0; i < final->op_count && k + p->slice_depth >= depth.end; i++)
+        post->ops[post->op_count++] = final->ops[i];
 }
 
-/* `r` lies in the `index`-th product. `then` is the panel that the next block begins with. */
-static void run_block(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
+/* `r` lies in the `index`-th GEMM. `then` is the next block's first panel, to prefetch. */
+static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                       const float *then) {
-    const kiln_product_shape *s = &p->shape;
+    const kiln_gemm_shape *s = &p->shape;
     float *copy = kiln_epilogue_spare(&p->epilogue, call), *tile = copy + p->copy_floats;
     kiln_rectangle result = r;
     if (p->step->primitive == KILN_CONV)
         result.column += index * s->columns;
     else
         result.row += index * s->rows;
-    kiln_sink final, sink;
+    kiln_tile_epilogue final, post;
     kiln_epilogue_begin(&p->epilogue, call, result, tile, &final);
     const float *b = find_b(p, call, index);
     const kiln_span depth = depth_for(p, r);
     for (int64_t k = depth.first; k < depth.end; k += p->slice_depth) {
-        kiln_product product = {.rows = r.rows, .depth = kiln_min(p->slice_depth, depth.end - k)};
-        find_a(p, call, index, (kiln_rectangle){r.row, r.rows, k, product.depth}, copy, &product);
-        slice_sink(p, &final, depth, k, &sink);
-        for (; product.column < r.width; product.column += product.width) {
-            const int64_t column = r.column + product.column;
-            product.width = kiln_min(p->isa->panel_width, r.width - product.column);
-            product.b = panel_slice(p, b, column, k);
-            if (product.column + product.width < r.width)
-                product.next = panel_slice(p, b, column + product.width, k);
+        kiln_gemm gemm = {.rows = r.rows, .depth = kiln_min(p->slice_depth, depth.end - k)};
+        find_a(p, call, index, (kiln_rectangle){r.row, r.rows, k, gemm.depth}, copy, &gemm);
+        slice_epilogue(p, &final, depth, k, &post);
+        for (; gemm.column < r.width; gemm.column += gemm.width) {
+            const int64_t column = r.column + gemm.column;
+            gemm.width = kiln_min(p->isa->panel_width, r.width - gemm.column);
+            gemm.b = panel_slice(p, b, column, k);
+            if (gemm.column + gemm.width < r.width)
+                gemm.next = panel_slice(p, b, column + gemm.width, k);
             else
-                product.next = k + p->slice_depth < depth.end ? panel_slice(p, b, r.column, k + p->slice_depth) : then;
+                gemm.next = k + p->slice_depth < depth.end ? panel_slice(p, b, r.column, k + p->slice_depth) : then;
             if (s->weights.narrow)
-                p->isa->multiply_narrow(&product, s->depth, &sink);
+                p->isa->multiply_narrow(&gemm, s->depth, &post);
             else
-                p->isa->multiply(&product, &sink);
+                p->isa->multiply(&gemm, &post);
         }
     }
     kiln_epilogue_end(&p->epilogue, call, result, tile);
 }
 
 /* As run_block(), for any number of rows. */
-static void run_rows(const product_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
+static void run_rows(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                      const float *then) {
     const float *again = panel_slice(p, find_b(p, call, index), r.column, 0);
     for (const int64_t end = r.row + r.rows; r.row < end; r.row += r.rows) {
         r.rows = end - r.row;
         if (r.rows > p->max_rows)
             r.rows = kiln_round_up(kiln_ceil_div(r.rows, kiln_ceil_div(r.rows, p->max_rows)), KILN_TILE_ROWS);
-        if (p->shape.bordered) r.rows = kiln_min(r.rows, kiln_bordered_pixels(&p->bordered, p->step, r.row));
+        if (p->shape.padded_input)
+            r.rows = kiln_min(r.rows, kiln_padded_input_pixels(&p->padded_input, p->step, r.row));
         run_block(p, call, index, r, r.row + r.rows < end ? again : then);
     }
 }
 
 static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
-    const product_plan *p = call->parameters;
+    const gemm_plan *p = call->parameters;
     const int64_t pixels = p->step->output.shape[3], columns = p->shape.columns;
     for (int64_t index = 0; index < p->shape.count; index++) {
         for (int64_t column = 0; column < columns; column += MAX_BLOCK_WIDTH) {
@@ -214,7 +215,7 @@ static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end
     }
 }
 
-static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t *index) {
+static kiln_rectangle locate_block(const gemm_plan *p, int64_t block, int64_t *index) {
     const int64_t across = p->blocks.panels.tasks, down = p->blocks.rows.tasks, width = p->isa->panel_width;
     const kiln_span tiles = kiln_partition_span(p->blocks.rows, (size_t)(block / across % down));
     const kiln_span panels = kiln_partition_span(p->blocks.panels, (size_t)(block % across));
@@ -225,8 +226,8 @@ static kiln_rectangle locate_block(const product_plan *p, int64_t block, int64_t
     return r;
 }
 
-static void run_product(const kiln_cpu_arguments *call, size_t task) {
-    const product_plan *p = call->parameters;
+static void run_gemm(const kiln_cpu_arguments *call, size_t task) {
+    const gemm_plan *p = call->parameters;
     const kiln_span blocks = kiln_partition_span(p->split, task);
     int64_t index, next_index;
     kiln_rectangle r = locate_block(p, blocks.first, &index);
@@ -237,37 +238,36 @@ static void run_product(const kiln_cpu_arguments *call, size_t task) {
     }
 }
 
-static double lines_seconds(const kiln_product_shape *s) {
+static double lines_seconds(const kiln_gemm_shape *s) {
     const double vectors = (double)kiln_round_up(s->columns, s->weights.narrow ? 1 : s->weights.isa->lanes);
     return (double)(s->count * s->rows) * vectors * (double)(s->depth + EPILOGUE_DEPTH) *
            s->weights.isa->seconds_per_multiply;
 }
 
-static void propose_product(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
-                            kiln_candidates *out) {
+static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                         kiln_candidates *out) {
     if (!kiln_has_f32_operands(step)) return;
-    const kiln_product_shape shape = shape_of(step, device);
+    const kiln_gemm_shape shape = shape_of(step, device);
     kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)choose_blocking(&shape, device).seconds});
 }
 
-static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_step *step,
-                                   const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
-                                   kiln_error *err) {
+static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
+                                kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
     (void)candidate;
-    const kiln_product_shape s = shape_of(step, device);
-    product_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
+    const kiln_gemm_shape s = shape_of(step, device);
+    gemm_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
     KILN_TRY(kiln_epilogue_prepare(step, step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3], p.isa, arena,
                                    &p.epilogue, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
-    /* Slices are for weights that are many and used twice. */
+    /* Slicing K pays only where large weights are used more than once. */
     if (s.in_place && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
     p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
     p.copy_floats = p.max_rows * p.copy_stride;
-    if (s.bordered) {
-        KILN_TRY(kiln_bordered_prepare(step, p.max_rows, arena, &p.bordered, err));
+    if (s.padded_input) {
+        KILN_TRY(kiln_padded_input_prepare(step, p.max_rows, arena, &p.padded_input, err));
         p.slice_depth = s.depth;
-        p.copy_floats = p.bordered.floats;
+        p.copy_floats = p.padded_input.floats;
     }
     if (step->primitive == KILN_CONV)
         recipe->lines = (kiln_lines){run_lines, 1, lines_seconds(&s),
@@ -275,12 +275,11 @@ static kiln_status prepare_product(const kiln_candidate *candidate, const kiln_s
     p.split = kiln_partition_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
                                    p.blocks.seconds * device->compute_units, device);
     const int64_t spare = p.copy_floats + (p.epilogue.direct ? 0 : p.max_rows * kiln_min(s.columns, MAX_BLOCK_WIDTH));
-    KILN_TRY(kiln_add_launch(step, run_product, p.split.tasks, &p, sizeof p,
-                             kiln_epilogue_workspace(&p.epilogue, spare), arena, recipe, err));
+    KILN_TRY(kiln_add_launch(step, run_gemm, p.split.tasks, &p, sizeof p, kiln_epilogue_workspace(&p.epilogue, spare),
+                             arena, recipe, err));
     return kiln_bind_packed(step, kiln_weights_pack(s.weights), device, arena, recipe, err);
 }
 
-const kiln_family kiln_cpu_conv_product = {"conv_product", KILN_CONV, .propose = propose_product,
-                                           .prepare = prepare_product};
-const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_product,
-                                            .prepare = prepare_product};
+const kiln_family kiln_cpu_conv_gemm = {"conv_product", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
+const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_gemm,
+                                            .prepare = prepare_gemm};

@@ -1,4 +1,4 @@
-/* Matrix products of f64 and of 32-bit integers. Each panel of B is copied as it is needed. */
+/* GEMM of f64 and of 32-bit integers. Each panel of B is packed as it is needed. */
 #include "kernels/cpu/families.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-/* The right side of a matrix product, packed as kiln_isa.multiply() reads it: one panel after another. */
+/* A GEMM's B, packed as kiln_isa.multiply() reads it: one panel of columns after another. */
 #pragma once
 
 #include "base/math.h"
@@ -32,8 +32,8 @@ static inline void kiln_panel_fill(const kiln_isa *isa, kiln_panel panel, float 
     isa->move(&packed, &matrix, rows, panel.width, sizeof *to);
 }
 
-/* A step's second operand as `count` matrices: a convolution's groups, or the different ones in a matmul's batch. A
- * convolution's depth runs over the taps, and within each over the channels. */
+/* A step's second operand as `count` matrices: a convolution's groups, or the distinct ones in a matmul's batch. A
+ * convolution's K runs over the taps, and within each over the channels. */
 typedef struct kiln_weights {
     const kiln_isa *isa;
     int64_t count, depth, columns;

@@ -9,11 +9,14 @@ static bool joins_as_rows(kiln_view view, int end, int64_t *stride) {
     return axes <= 1;
 }
 
-static kiln_product_shape conv_shape(const kiln_step *step) {
+static kiln_gemm_shape conv_shape(const kiln_step *step) {
     const kiln_view *w = &step->inputs[1];
     const kiln_taps *taps = &step->conv.taps;
-    kiln_product_shape s = {step->conv.groups, kiln_axes_count(&step->output, 0, 4), kiln_axes_count(w, 1, 5),
-                            w->shape[0] / step->conv.groups, .in_place = true};
+    kiln_gemm_shape s = {.count = step->conv.groups,
+                         .rows = kiln_axes_count(&step->output, 0, 4),
+                         .depth = kiln_axes_count(w, 1, 5),
+                         .columns = w->shape[0] / step->conv.groups,
+                         .in_place = true};
     kiln_view pixels = step->inputs[0];
     for (int axis = 0; axis < 3; axis++) {
         const int64_t outputs = step->output.shape[axis + 1];
@@ -26,9 +29,13 @@ static kiln_product_shape conv_shape(const kiln_step *step) {
     return s;
 }
 
-static kiln_product_shape matmul_shape(const kiln_step *step) {
+static kiln_gemm_shape matmul_shape(const kiln_step *step) {
     const kiln_view *a = &step->inputs[0], *b = &step->inputs[1];
-    kiln_product_shape s = {a->shape[0] * a->shape[1], a->shape[2], a->shape[3], b->shape[3], kiln_view_is_unit(a, 3)};
+    kiln_gemm_shape s = {.count = a->shape[0] * a->shape[1],
+                         .rows = a->shape[2],
+                         .depth = a->shape[3],
+                         .columns = b->shape[3],
+                         .in_place = kiln_view_is_unit(a, 3)};
     if (kiln_distinct(b, 0) * kiln_distinct(b, 1) == 1 && joins_as_rows(*a, 3, &s.a_stride)) {
         s.rows *= s.count;
         s.count = 1;
@@ -38,17 +45,17 @@ static kiln_product_shape matmul_shape(const kiln_step *step) {
     return s;
 }
 
-kiln_product_shape kiln_product_shape_of(const kiln_step *step) {
+kiln_gemm_shape kiln_gemm_shape_of(const kiln_step *step) {
     return step->primitive == KILN_CONV ? conv_shape(step) : matmul_shape(step);
 }
 
-kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const kiln_cpu_arguments *call, int64_t index,
-                            uint8_t padding) {
+kiln_gemm_a kiln_gemm_a_of(const kiln_isa *isa, const kiln_step *step, const kiln_cpu_arguments *call, int64_t index,
+                           uint8_t padding) {
     const kiln_view *x = &step->inputs[0];
     const int64_t size = (int64_t)kiln_type_size(x->type);
     const int64_t offset =
         step->primitive == KILN_CONV ? index * step->inputs[1].shape[4] : kiln_axes_offset(x, 0, 2, index);
-    return (kiln_left){isa, step, (const char *)call->buffers[0] + (x->offset + offset) * size, size, padding};
+    return (kiln_gemm_a){isa, step, (const char *)call->buffers[0] + (x->offset + offset) * size, size, padding};
 }
 
 /* ---- Patches ---- */
@@ -57,7 +64,7 @@ kiln_left kiln_left_operand(const kiln_isa *isa, const kiln_step *step, const ki
 
 /* Output pixels of one line, and one line of their windows. */
 typedef struct patch_run {
-    kiln_left left;
+    kiln_gemm_a left;
     kiln_span columns; /* that are wanted */
     int64_t to_stride;
     char *to;            /* the row of output pixel `first_pixel` */
@@ -106,7 +113,7 @@ static void copy_window_line(const patch_run *run, kiln_span pixels, kiln_span i
     }
 }
 
-static void gather_patches(const kiln_left *left, kiln_rectangle r, char *to, int64_t to_stride) {
+static void gather_patches(const kiln_gemm_a *left, kiln_rectangle r, char *to, int64_t to_stride) {
     const kiln_step *step = left->step;
     const kiln_view *x = &step->inputs[0];
     const kiln_taps *taps = &step->conv.taps;
@@ -135,7 +142,7 @@ static void gather_patches(const kiln_left *left, kiln_rectangle r, char *to, in
     }
 }
 
-kiln_grid kiln_find_rows(const kiln_left *left, const kiln_product_shape *shape, kiln_rectangle r, kiln_grid spare) {
+kiln_grid kiln_find_rows(const kiln_gemm_a *left, const kiln_gemm_shape *shape, kiln_rectangle r, kiln_grid spare) {
     if (left->step->primitive == KILN_CONV && !shape->in_place) {
         gather_patches(left, r, spare.data, spare.row_stride);
         return spare;
@@ -148,9 +155,9 @@ kiln_grid kiln_find_rows(const kiln_left *left, const kiln_product_shape *shape,
     return spare;
 }
 
-/* ---- Bordered copies ---- */
+/* ---- Padded copies of the input ---- */
 
-bool kiln_bordered_suits(const kiln_step *step) {
+bool kiln_padded_input_suits(const kiln_step *step) {
     const kiln_taps *taps = &step->conv.taps;
     for (int axis = 1; axis < 3; axis++)
         if (taps->stride[axis] > taps->size[axis] || (taps->dilation[axis] != 1 && taps->size[axis] > 1)) return false;
@@ -162,8 +169,8 @@ static int64_t positions_under(const kiln_taps *taps, int axis, int64_t outputs)
     return (outputs - 1) * taps->stride[axis] + taps->size[axis];
 }
 
-kiln_status kiln_bordered_prepare(const kiln_step *step, int64_t max_pixels, kiln_arena *arena, kiln_bordered *out,
-                                  kiln_error *err) {
+kiln_status kiln_padded_input_prepare(const kiln_step *step, int64_t max_pixels, kiln_arena *arena,
+                                      kiln_padded_input *out, kiln_error *err) {
     const kiln_taps *taps = &step->conv.taps;
     const int64_t channels = step->inputs[1].shape[4], width = step->output.shape[3];
     const int64_t across = kiln_min(width, max_pixels), pitch = positions_under(taps, 2, across) * channels;
@@ -174,27 +181,29 @@ kiln_status kiln_bordered_prepare(const kiln_step *step, int64_t max_pixels, kil
         for (int64_t x = 0; x < across; x++)
             starts[y * across + x] = (int32_t)(y * taps->stride[1] * pitch + x * taps->stride[2] * channels);
     const int64_t floats = kiln_round_up(positions_under(taps, 1, lines) * pitch, KILN_MAX_LANES);
-    *out = (kiln_bordered){max_pixels, across, pitch, floats, starts};
+    *out = (kiln_padded_input){max_pixels, across, pitch, floats, starts};
     return KILN_OK;
 }
 
-int64_t kiln_bordered_pixels(const kiln_bordered *bordered, const kiln_step *step, int64_t first) {
+int64_t kiln_padded_input_pixels(const kiln_padded_input *padded_input, const kiln_step *step, int64_t first) {
     const int64_t width = step->output.shape[3],
-                  group = width > bordered->across ? width : width * step->output.shape[2];
-    return kiln_min(group - first % group, bordered->max_pixels);
+                  group = width > padded_input->across ? width : width * step->output.shape[2];
+    return kiln_min(group - first % group, padded_input->max_pixels);
 }
 
-const int32_t *kiln_gather_lines(const kiln_left *operand, const kiln_bordered *bordered, kiln_span outputs, void *to) {
+const int32_t *kiln_gather_lines(const kiln_gemm_a *operand, const kiln_padded_input *padded_input, kiln_span outputs,
+                                 void *to) {
     const kiln_step *step = operand->step;
     const int64_t first = outputs.first, rows = outputs.end - first, size = operand->size;
     const kiln_view *x = &step->inputs[0];
     const kiln_taps *taps = &step->conv.taps;
-    const int64_t *shape = step->output.shape, channels = step->inputs[1].shape[4], pitch = bordered->pitch;
+    const int64_t *shape = step->output.shape, channels = step->inputs[1].shape[4], pitch = padded_input->pitch;
     const int64_t line = first / shape[3], column = first - line * shape[3];
-    const int64_t begin = shape[3] > bordered->across ? column : 0; /* the output column that the copy begins with */
+    const int64_t begin =
+        shape[3] > padded_input->across ? column : 0; /* the output column that the copy begins with */
     const int64_t top = kiln_tap_position(taps, 1, line % shape[2], 0), left = kiln_tap_position(taps, 2, begin, 0);
     const int64_t height = positions_under(taps, 1, kiln_ceil_div(column + rows, shape[3]));
-    const int64_t width = positions_under(taps, 2, kiln_min(column - begin + rows, bordered->across));
+    const int64_t width = positions_under(taps, 2, kiln_min(column - begin + rows, padded_input->across));
     const int64_t before = kiln_clamp(-left, 0, width), inside = kiln_clamp(x->shape[3] - left, before, width) - before;
     const int64_t pixels = x->stride[3] == channels ? 1 : inside; /* to copy one by one */
     const char *input = operand->data + line / shape[2] * x->stride[0] * size;
@@ -210,5 +219,5 @@ const int32_t *kiln_gather_lines(const kiln_left *operand, const kiln_bordered *
             kiln_grid_rows(input + ((top + y) * x->stride[2] + (left + before) * x->stride[3]) * size, x->stride[3]);
         operand->isa->move(&copy, &from, pixels, pixels == 1 ? inside * channels : channels, size);
     }
-    return bordered->starts + column - begin;
+    return padded_input->starts + column - begin;
 }

@@ -1,5 +1,6 @@
-/* A recurrent layer as one launch. A task takes some samples of one direction through all of time. If that would leave
- * threads idle, they share the units instead, and each time step is a round of the launch. */
+/* A recurrent layer as one launch. A task takes some samples of one direction through all time steps. If that would
+ * leave threads idle, they divide the hidden units instead, with a barrier after each time step. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
 #include "kernels/cpu/layers.h"
@@ -9,7 +10,6 @@ enum { ARCHITECTURE, CELL }; /* a pack's layout */
 /* The states in the scratch. The hidden one goes back and forth between the first two. */
 enum { MEMORY_STATE = 2, RESET_STATE, STATE_COUNT };
 enum { MAX_ROWS = 48, CACHED_WEIGHTS = 128 * 1024 };
-#define MIN_ROUND_SECONDS 2e-6
 
 /* The gates [first, first + count) are multiplied together, and then the cell's loop does its part. */
 typedef struct phase {
@@ -21,10 +21,12 @@ static const struct cell_form {
     int gates, phase_count;
     phase phases[2];
 } forms[] = {
-    [KILN_CELL_RNN] = {1, 1, {{KILN_PHASE_RNN, 0, 1}}},
-    [KILN_CELL_GRU] = {3, 2, {{KILN_PHASE_GRU_GATES, 0, 2}, {KILN_PHASE_GRU_CANDIDATE, 2, 1}}},
-    [KILN_CELL_GRU_RESET_AFTER] = {3, 1, {{KILN_PHASE_GRU, 0, 3}}},
-    [KILN_CELL_LSTM] = {4, 1, {{KILN_PHASE_LSTM, 0, 4}}},
+    [KILN_CELL_RNN] = {.gates = 1, .phase_count = 1, {{KILN_PHASE_RNN, .count = 1}}},
+    [KILN_CELL_GRU] = {.gates = 3,
+                       .phase_count = 2,
+                       {{KILN_PHASE_GRU_GATES, .count = 2}, {KILN_PHASE_GRU_CANDIDATE, .first = 2, .count = 1}}},
+    [KILN_CELL_GRU_RESET_AFTER] = {.gates = 3, .phase_count = 1, {{KILN_PHASE_GRU, .count = 3}}},
+    [KILN_CELL_LSTM] = {.gates = 4, .phase_count = 1, {{KILN_PHASE_LSTM, .count = 4}}},
 };
 
 typedef struct recurrence_plan {
@@ -38,14 +40,14 @@ typedef struct recurrence_plan {
 
 static recurrence_plan shape_of(const kiln_step *step, const kiln_isa *isa) {
     const int64_t *shape = step->output.shape;
-    return (recurrence_plan){step,
-                             isa,
-                             &forms[step->recur.cell],
-                             shape[0] - 2,
-                             shape[1],
-                             shape[2],
-                             shape[3],
-                             kiln_round_up(shape[3], KILN_MAX_LANES),
+    return (recurrence_plan){.step = step,
+                             .isa = isa,
+                             .form = &forms[step->recur.cell],
+                             .steps = shape[0] - 2,
+                             .directions = shape[1],
+                             .batch = shape[2],
+                             .width = shape[3],
+                             .state_stride = kiln_round_up(shape[3], KILN_MAX_LANES),
                              .groups = {kiln_ceil_div(shape[3], isa->panel_width), 1}};
 }
 
@@ -126,67 +128,68 @@ static void move_states(const share *s, bool in) {
     }
 }
 
-/* `then` is the matrix that comes next, if it is to be fetched meanwhile. */
+/* `then` is the next matrix, if it is to be prefetched. */
 static void multiply_gates(const share *s, int state, const float *matrix, int64_t columns, bool reversed,
                            const float *then) {
     const recurrence_plan *p = s->p;
     const int64_t width = p->isa->panel_width, last = (columns - 1) & -width, move = reversed ? -width : width;
-    kiln_sink sink;
-    sink.out = s->call->workspace;
-    sink.row_stride = columns;
-    sink.stage_count = 0;
-    kiln_product product = {.a = state_of(s, state, 0).data,
-                            .a_stride = p->state_stride,
-                            .rows = s->samples.end - s->samples.first,
-                            .depth = p->width};
+    kiln_tile_epilogue post;
+    post.out = s->call->workspace;
+    post.row_stride = columns;
+    post.op_count = 0;
+    kiln_gemm gemm = {.a = state_of(s, state, 0).data,
+                      .a_stride = p->state_stride,
+                      .rows = s->samples.end - s->samples.first,
+                      .depth = p->width};
     for (int64_t done = 0; done <= last; done += width) {
-        product.column = reversed ? last - done : done;
-        product.width = kiln_min(columns - product.column, width);
-        product.b = matrix + product.column * p->width;
-        if (then) product.next = done < last ? product.b + move * p->width : then + (reversed ? last * p->width : 0);
-        p->isa->multiply(&product, &sink);
+        gemm.column = reversed ? last - done : done;
+        gemm.width = kiln_min(columns - gemm.column, width);
+        gemm.b = matrix + gemm.column * p->width;
+        if (then) gemm.next = done < last ? gemm.b + move * p->width : then + (reversed ? last * p->width : 0);
+        p->isa->multiply(&gemm, &post);
     }
 }
 
-static void apply_cell(const share *s, int64_t turn, const phase *f, kiln_panel group) {
+static void apply_cell(const share *s, int64_t time_step, const phase *f, kiln_panel group) {
     const recurrence_plan *p = s->p;
-    const int64_t t = s->direction || p->step->recur.backward ? p->steps - 1 - turn : turn;
+    const int64_t t = s->direction || p->step->recur.backward ? p->steps - 1 - time_step : time_step;
     const int64_t *in = p->step->inputs[INPUTS].stride, *out = p->step->output.stride;
-    const int next = f->loop == KILN_PHASE_GRU_GATES ? RESET_STATE : !(turn & 1);
+    const int next = f->loop == KILN_PHASE_GRU_GATES ? RESET_STATE : !(time_step & 1);
     for (int64_t sample = s->samples.first; sample < s->samples.end; sample++) {
         const int64_t at = sample * p->state_stride + group.column;
-        const kiln_cell_units units = {group.width,
-                                       p->width,
-                                       s->inputs + t * in[0] + sample * in[2] + f->first * p->width + group.column,
-                                       (float *)s->call->workspace +
-                                           (sample - s->samples.first) * f->count * group.padded_width,
-                                       s->states[turn & 1] + at,
-                                       s->states[MEMORY_STATE] + at,
-                                       s->states[next] + at,
-                                       s->output + t * out[0] + sample * out[2] + group.column};
+        const kiln_cell_units units = {
+            .count = group.width,
+            .input_stride = p->width,
+            .inputs = s->inputs + t * in[0] + sample * in[2] + f->first * p->width + group.column,
+            .sums = (float *)s->call->workspace + (sample - s->samples.first) * f->count * group.padded_width,
+            .hidden = s->states[time_step & 1] + at,
+            .memory = s->states[MEMORY_STATE] + at,
+            .next = s->states[next] + at,
+            .output = s->output + t * out[0] + sample * out[2] + group.column,
+        };
         if (!s->lengths || t < s->lengths[sample * p->step->inputs[LENGTHS].stride[0]]) {
             p->isa->layers->cell(f->loop, &units);
         } else {
             memcpy(units.next, units.hidden, (size_t)group.padded_width * sizeof(float));
-            memset(units.shown, 0, (size_t)group.width * sizeof(float));
+            memset(units.output, 0, (size_t)group.width * sizeof(float));
         }
     }
 }
 
-/* The weights are taken back and forth, so that a turn begins with those that are still in the cache. */
-static void run_phase(const share *s, int64_t turn, const phase *f) {
+/* The weights are walked in alternate directions, so that a time step begins with those that are still in the cache. */
+static void run_phase(const share *s, int64_t time_step, const phase *f) {
     const recurrence_plan *p = s->p;
     const float *weights = s->call->buffers[WEIGHTS];
-    const int state = f->loop == KILN_PHASE_GRU_CANDIDATE ? RESET_STATE : turn & 1;
+    const int state = f->loop == KILN_PHASE_GRU_CANDIDATE ? RESET_STATE : time_step & 1;
     const bool streamed = s->samples.end - s->samples.first > KILN_TILE_ROWS &&
                           p->form->gates * p->width * p->width > CACHED_WEIGHTS * p->groups.tasks;
     for (int64_t first = s->groups.first, last = s->groups.end - 1, i = 0; first + i <= last; i++) {
-        const int64_t index = turn & 1 ? last - i : first + i;
+        const int64_t index = time_step & 1 ? last - i : first + i;
         const kiln_panel group = group_at(p, index),
-                         then = group_at(p, kiln_clamp(index + 1 - turn % 2 * 2, first, last));
+                         then = group_at(p, kiln_clamp(index + 1 - time_step % 2 * 2, first, last));
         multiply_gates(s, state, weights + matrix_offset(p, s->direction, group, f), f->count * group.padded_width,
-                       turn & 1, streamed ? weights + matrix_offset(p, s->direction, then, f) : NULL);
-        apply_cell(s, turn, f, group);
+                       time_step & 1, streamed ? weights + matrix_offset(p, s->direction, then, f) : NULL);
+        apply_cell(s, time_step, f, group);
     }
 }
 
@@ -215,14 +218,14 @@ static void run_recurrence(const kiln_cpu_arguments *call, size_t task) {
 
 static void divide(recurrence_plan *p, const kiln_capabilities *device) {
     const int64_t weights = p->form->gates * p->width * p->width, threads = device->compute_units;
-    const double turn_seconds =
+    const double step_seconds =
         (double)kiln_max(p->batch, 2) * (double)(weights + 200 * p->width) * p->isa->seconds_per_multiply;
-    const bool worth_sharing = turn_seconds * (double)(p->steps * p->directions) > 4 * MIN_ROUND_SECONDS;
+    const bool worth_sharing = step_seconds * (double)(p->steps * p->directions) > 4 * KILN_COST_MIN_TASK;
     const int64_t sharers = worth_sharing ? kiln_ceil_div(threads, p->directions) : 1;
-    /* Each task reads all the weights of its units, which had better be few or serve many samples. */
+    /* Each task reads all the weights of its units, so they should be few or serve many samples. */
     const int64_t most = kiln_max(p->batch / (weights > CACHED_WEIGHTS ? 2 * KILN_TILE_ROWS : 1), 1);
     p->samples = (kiln_partition){p->batch, kiln_min(kiln_round_up(kiln_ceil_div(p->batch, MAX_ROWS), sharers), most)};
-    if (turn_seconds > MIN_ROUND_SECONDS * p->form->phase_count && p->steps < INT32_MAX / 2)
+    if (step_seconds > KILN_COST_MIN_TASK * p->form->phase_count && p->steps < INT32_MAX / 2)
         p->groups.tasks = kiln_clamp(sharers / p->samples.tasks, 1, p->groups.items);
 }
 

@@ -5,31 +5,31 @@
 #include <string.h>
 
 enum { ARCHITECTURE, DEPTHWISE, COUNT, HAS_ZEROS, RUNS }; /* a pack's layout */
-enum { MAX_BORDERED_DEPTH = 1 << 16 };
+enum { MAX_PADDED_INPUT_DEPTH = 1 << 16 };
 enum { CHANNELS_AT_ONCE = 64 };                  /* so that weights which share a cache line find it there */
 enum { MAX_WINDOW_WIDTH = 256, MAX_STRIDE = 8 }; /* which bound a depthwise workspace */
 
-bool kiln_codes_are_depthwise(const kiln_step *step) {
+bool kiln_quantized_is_depthwise(const kiln_step *step) {
     const kiln_taps *taps = &step->conv.taps;
     return step->primitive == KILN_CONV && step->conv.groups > 1 && step->inputs[1].shape[4] == 1 &&
            step->inputs[1].shape[0] == step->conv.groups && taps->size[2] * taps->dilation[2] <= MAX_WINDOW_WIDTH &&
            taps->size[0] * taps->size[1] <= KILN_MAX_WINDOW_LINES && taps->stride[2] <= MAX_STRIDE;
 }
 
-bool kiln_codes_are_bordered(const kiln_step *step) {
-    return step->primitive == KILN_CONV && kiln_axes_count(&step->inputs[1], 1, 4) > 1 && kiln_bordered_suits(step) &&
-           kiln_axes_count(&step->inputs[1], 1, 5) <= MAX_BORDERED_DEPTH &&
+bool kiln_quantized_is_padded(const kiln_step *step) {
+    return step->primitive == KILN_CONV && kiln_axes_count(&step->inputs[1], 1, 4) > 1 &&
+           kiln_padded_input_suits(step) && kiln_axes_count(&step->inputs[1], 1, 5) <= MAX_PADDED_INPUT_DEPTH &&
            (kiln_step_is_quantized(step) ||
-            kiln_axes_count(&step->inputs[1], 3, 5) % 2 == 0); /* a weight of 0 would not silence infinity */
+            kiln_axes_count(&step->inputs[1], 3, 5) % 2 == 0); /* a padding weight of 0 times infinity would be NaN */
 }
 
-static kiln_code_weights weights_of(const kiln_step *step, const kiln_dot_isa *isa) {
+static kiln_quantized_weights weights_of(const kiln_step *step, const kiln_dot_isa *isa) {
     const kiln_weights matrices = kiln_weights_of(step, NULL, false);
-    kiln_code_weights w = {matrices.count, matrices.columns, isa->panel_width,
-                           kiln_codes_are_bordered(step) ? step->conv.taps.size[1] : 1,
-                           .has_zeros = step->operand_count > KILN_WEIGHTS_ZERO};
+    kiln_quantized_weights w = {matrices.count, matrices.columns, isa->panel_width,
+                                kiln_quantized_is_padded(step) ? step->conv.taps.size[1] : 1,
+                                .has_zeros = step->operand_count > KILN_WEIGHTS_ZERO};
     w.steps = kiln_ceil_div(matrices.depth / w.runs, isa->group);
-    if (kiln_codes_are_depthwise(step)) {
+    if (kiln_quantized_is_depthwise(step)) {
         const int64_t *size = step->conv.taps.size;
         w.count = 1;
         w.columns = step->conv.groups;
@@ -37,7 +37,7 @@ static kiln_code_weights weights_of(const kiln_step *step, const kiln_dot_isa *i
         w.steps = size[2];
         w.panel_width = isa->lanes;
     }
-    w.column_bytes = (int64_t)sizeof(int32_t) + w.runs * w.steps * isa->group * (isa->finish ? 2 : 1);
+    w.column_bytes = (int64_t)sizeof(int32_t) + w.runs * w.steps * isa->group * (isa->apply_epilogue ? 2 : 1);
     w.matrix_bytes = w.column_bytes * kiln_round_up(w.columns, isa->lanes);
     return w;
 }
@@ -53,10 +53,10 @@ typedef struct packing {
     int8_t *weights;
 } packing;
 
-/* Copies `count` codes or floats, `stride` apart, as the weights that they become. */
+/* Reads `count` quantised or float weights, `stride` apart, converted for packing. */
 static void read_weights(const packing *p, const uint8_t *from, int64_t count, uint8_t *to) {
     const int64_t stride = p->channel_stride;
-    if (p->isa->finish) {
+    if (p->isa->apply_epilogue) {
         float floats[CHANNELS_AT_ONCE];
         for (int64_t i = 0; i < count; i++) memcpy(&floats[i], from + i * stride, sizeof(float));
         p->isa->arrange((char *)to, 0, floats, 0, 1, count, 0);
@@ -70,7 +70,7 @@ static void read_weights(const packing *p, const uint8_t *from, int64_t count, u
 
 /* `count` channels from `offset` on, to the panel's rows from `row` on. */
 static void pack_channels(const packing *p, int64_t offset, int64_t row, int64_t count) {
-    const int64_t size = p->isa->finish ? 2 : 1, group = p->isa->group * size, step = p->padded_width * group;
+    const int64_t size = p->isa->apply_epilogue ? 2 : 1, group = p->isa->group * size, step = p->padded_width * group;
     const int64_t first = row * size, bytes = count * size;
     const int64_t whole = group == sizeof(uint32_t) && first % group == 0 ? bytes & -group : 0;
     for (int64_t c = 0; c < p->width; c++) {
@@ -87,8 +87,8 @@ static void pack_channels(const packing *p, int64_t offset, int64_t row, int64_t
 /* A row of ones times the panel gives its columns' sums. */
 static void sum_columns(const kiln_dot_isa *isa, int8_t *panel, int64_t steps, int64_t padded_width) {
     const uint32_t ones = isa->group == KILN_MAX_GROUP ? 0x01010101 : 0x00010001;
-    isa->multiply(&(kiln_dot_product){(const char *)&ones, panel, panel, .rows = 1, .runs = steps, .steps = 1,
-                                      .padded_width = padded_width, .sums = (int32_t *)panel});
+    isa->multiply(&(kiln_int8_gemm){(const char *)&ones, panel, panel, .rows = 1, .runs = steps, .steps = 1,
+                                    .padded_width = padded_width, .sums = (int32_t *)panel});
 }
 
 /* A part is one panel of one matrix. */
@@ -96,7 +96,7 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
                        void *packed) {
     static const uint8_t one = 1;
     const kiln_dot_isa *isa = kiln_dot_isa_for(step, (uint32_t)layout[ARCHITECTURE]);
-    const kiln_code_weights w = weights_of(step, isa);
+    const kiln_quantized_weights w = weights_of(step, isa);
     const kiln_view *b = &step->inputs[1];
     const int64_t panels = kiln_ceil_div(w.columns, w.panel_width), index = (int64_t)part / panels;
     const int64_t column = (int64_t)part % panels * w.panel_width;
@@ -127,53 +127,54 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
                           kiln_min(CHANNELS_AT_ONCE, channels - channel));
         }
     }
-    if (!isa->finish) sum_columns(isa, panel, w.runs * w.steps, p.padded_width);
+    if (!isa->apply_epilogue) sum_columns(isa, panel, w.runs * w.steps, p.padded_width);
 }
 
 /* ---- Planning and running ---- */
 
-kiln_status kiln_code_plan_prepare(const kiln_step *step, const kiln_capabilities *device, kiln_arena *arena,
-                                   kiln_code_plan *out, kiln_error *err) {
+kiln_status kiln_quantized_plan_prepare(const kiln_step *step, const kiln_capabilities *device, kiln_arena *arena,
+                                        kiln_quantized_plan *out, kiln_error *err) {
     const kiln_dot_isa *isa = kiln_dot_isa_for(step, device->architecture);
-    *out = (kiln_code_plan){step, isa, weights_of(step, isa),
-                            (step->inputs[0].type == KILN_I8) == isa->is_signed ? 0 : 0x80};
+    *out = (kiln_quantized_plan){step, isa, weights_of(step, isa),
+                                 (step->inputs[0].type == KILN_I8) == isa->is_signed ? 0 : 0x80};
     const int64_t columns = step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3];
-    KILN_TRY(isa->finish ? kiln_epilogue_prepare(step, columns, kiln_isa_of(device), arena, &out->epilogue, err)
-                         : kiln_requantizer_prepare(step, columns, device, arena, &out->requantizer, err));
-    out->evaluator_bytes = (isa->finish ? &out->epilogue.rest : &out->requantizer.rest)->workspace_bytes;
+    KILN_TRY(isa->apply_epilogue ? kiln_epilogue_prepare(step, columns, kiln_isa_of(device), arena, &out->epilogue, err)
+                                 : kiln_requantizer_prepare(step, columns, device, arena, &out->requantizer, err));
+    out->evaluator_bytes = (isa->apply_epilogue ? &out->epilogue.rest : &out->requantizer.rest)->workspace_bytes;
     return KILN_OK;
 }
 
-kiln_status kiln_code_plan_launch(const kiln_code_plan *plan, size_t parameter_bytes, kiln_cpu_function *function,
-                                  int64_t tasks, int64_t spare_bytes, const kiln_capabilities *device,
-                                  kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const kiln_code_weights *w = &plan->weights;
+kiln_status kiln_quantized_plan_launch(const kiln_quantized_plan *plan, size_t parameter_bytes,
+                                       kiln_cpu_function *function, int64_t tasks, int64_t spare_bytes,
+                                       const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                       kiln_error *err) {
+    const kiln_quantized_weights *w = &plan->weights;
     const kiln_pack pack = {
         .bytes = (size_t)(w->count * w->matrix_bytes + w->has_zeros * plan->isa->lanes * w->column_bytes),
         .parts = (size_t)(w->count * kiln_ceil_div(w->columns, w->panel_width) + w->has_zeros),
         .fill = fill_panel,
-        .layout = {(int32_t)device->architecture, kiln_codes_are_depthwise(plan->step), (int32_t)w->count, w->has_zeros,
-                   (int32_t)w->runs},
+        .layout = {(int32_t)device->architecture, kiln_quantized_is_depthwise(plan->step), (int32_t)w->count,
+                   w->has_zeros, (int32_t)w->runs},
     };
     KILN_TRY(kiln_add_launch(plan->step, function, tasks, plan, parameter_bytes,
                              plan->evaluator_bytes + (size_t)spare_bytes, arena, recipe, err));
     return kiln_bind_packed(plan->step, pack, device, arena, recipe, err);
 }
 
-int32_t kiln_code_zero(const kiln_code_plan *plan, const kiln_cpu_arguments *call) {
-    if (plan->isa->finish) return 0;
+int32_t kiln_quantized_zero(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call) {
+    if (plan->isa->apply_epilogue) return 0;
     const uint8_t zero = *(const uint8_t *)kiln_view_data(call, plan->step, KILN_INPUT_ZERO) ^ plan->flip;
     return plan->isa->is_signed ? (int8_t)zero : zero;
 }
 
-void kiln_code_store(const kiln_code_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle r, int32_t *sums,
-                     const int32_t *totals, int64_t totals_width) {
+void kiln_quantized_store(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle r,
+                          int32_t *sums, const int32_t *totals, int64_t totals_width) {
     const int64_t padded_width = (r.width + plan->isa->lanes - 1) & -plan->isa->lanes;
-    if (plan->isa->finish) {
+    if (plan->isa->apply_epilogue) {
         float *tile = (float *)sums + KILN_TILE_SUMS;
-        kiln_sink sink;
-        kiln_epilogue_begin(&plan->epilogue, call, r, tile, &sink);
-        plan->isa->finish((const float *)sums, padded_width, r.rows, r.width, &sink);
+        kiln_tile_epilogue post;
+        kiln_epilogue_begin(&plan->epilogue, call, r, tile, &post);
+        plan->isa->apply_epilogue((const float *)sums, padded_width, r.rows, r.width, &post);
         kiln_epilogue_end(&plan->epilogue, call, r, tile);
         return;
     }

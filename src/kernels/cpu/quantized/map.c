@@ -1,4 +1,5 @@
-/* Maps that quantise, dequantise, requantise or add codes. */
+/* Maps that quantise, dequantise, requantise or add quantised tensors. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/quantized/requantize.h"
 
@@ -59,9 +60,9 @@ static void run_map(const kiln_cpu_arguments *call, size_t task) {
 
 static void propose_map(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                         kiln_candidates *out) {
-    bool has_codes = false;
-    for (int i = 0; i <= step->input_count; i++) has_codes |= kiln_is_quantized(kiln_step_view(step, i)->type);
-    if (!has_codes || step->instruction_count == 1) return;
+    bool is_quantized = false;
+    for (int i = 0; i <= step->input_count; i++) is_quantized |= kiln_is_quantized(kiln_step_view(step, i)->type);
+    if (!is_quantized || step->instruction_count == 1) return;
     kiln_arena arena = {0};
     kiln_requantizer r;
     if (!kiln_requantizer_prepare(step, 0, device, &arena, &r, NULL) && r.direct &&
@@ -81,9 +82,9 @@ static kiln_status prepare_map(const kiln_candidate *candidate, const kiln_step 
     p.block_rows = BLOCK_ELEMENTS / p.block_width;
     p.blocks_across = kiln_ceil_div(e->columns, p.block_width);
     p.split = kiln_partition_items(kiln_ceil_div(e->rows, p.block_rows) * p.blocks_across,
-                                   1e-10 * (double)e->rows * (double)e->columns, device);
+                                   KILN_COST_INT8_MAP * (double)e->rows * (double)e->columns, device);
     return kiln_add_launch(step, run_map, p.split.tasks, &p, sizeof p, BLOCK_ELEMENTS * sizeof(float), arena, recipe,
                            err);
 }
 
-const kiln_family kiln_cpu_map_codes = {"map_codes", KILN_MAP, .propose = propose_map, .prepare = prepare_map};
+const kiln_family kiln_cpu_map_int8 = {"map_codes", KILN_MAP, .propose = propose_map, .prepare = prepare_map};

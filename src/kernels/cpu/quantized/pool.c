@@ -1,4 +1,5 @@
-/* The largest code in each window. */
+/* Quantised max pooling. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 
 #include <string.h>
@@ -23,8 +24,8 @@ static void pool_pixel(const kiln_step *step, const uint8_t *first, const int64_
                 for (int64_t w = 0; w < counts[2]; w++) {
                     const uint8_t *tap = first + d * steps[0] + h * steps[1] + w * steps[2] + channel;
                     for (int i = 0; i < KILN_MIN_QUANTIZED_POOL_CHANNELS; i++) {
-                        const uint8_t code = tap[i] ^ flip;
-                        best[i] = code > best[i] ? code : best[i];
+                        const uint8_t q8 = tap[i] ^ flip;
+                        best[i] = q8 > best[i] ? q8 : best[i];
                     }
                 }
             }
@@ -59,7 +60,7 @@ static void run_pool(const kiln_cpu_arguments *call, size_t task) {
     run_lines(call, lines.first, lines.end);
 }
 
-static double pool_seconds(const kiln_step *step) { return (double)kiln_step_flops(step) * 4e-11; }
+static double pool_seconds(const kiln_step *step) { return (double)kiln_step_flops(step) * KILN_COST_INT8_POOL; }
 
 static void propose_pool(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
@@ -76,5 +77,5 @@ static kiln_status prepare_pool(const kiln_candidate *candidate, const kiln_step
     return kiln_add_launch(step, run_pool, p.split.tasks, &p, sizeof p, 0, arena, recipe, err);
 }
 
-const kiln_family kiln_cpu_window_codes = {"window_codes", KILN_WINDOW, .plain = true, .propose = propose_pool,
-                                           .prepare = prepare_pool};
+const kiln_family kiln_cpu_window_int8 = {"window_codes", KILN_WINDOW, .plain = true, .propose = propose_pool,
+                                          .prepare = prepare_pool};

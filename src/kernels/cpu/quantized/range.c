@@ -1,4 +1,4 @@
-/* The least and the largest number in each part of a vector, from one pass over memory. */
+/* The minimum and maximum of each part of a vector in one pass, for dynamic quantisation. */
 #include "kernels/cpu/families.h"
 
 typedef struct range_plan {

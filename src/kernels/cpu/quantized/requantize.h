@@ -1,6 +1,6 @@
-/* The end of a kernel on codes, and all of a map on them. As much of the step's expression as fits the formula of
- * kiln_requantization runs as one pass, with its constants multiplied out and any function of one code as a table. The
- * evaluator takes on the rest. */
+/* The epilogue of a quantised kernel, or the whole of a quantised map. As much of the step's expression as fits the
+ * formula of kiln_requantization runs as one pass, with its constants multiplied out and any function of one 8-bit
+ * value as a table. The evaluator does the rest. */
 #pragma once
 
 #include "kernels/cpu/dot_isa.h"
@@ -27,21 +27,21 @@ typedef struct kiln_requantizer {
     const kiln_operand *terms[KILN_TERM_COUNT];
     kiln_type zero_type;
     bool direct;  /* the formula is all of the expression, and writes the output */
-    bool by_tile; /* the formula's codes go to a tile, from which `then` or else the evaluator takes them */
+    bool by_tile; /* the formula's results go to a tile, from which `then` or else the evaluator takes them */
     const struct kiln_requantizer *then; /* NULL, or a formula for what follows a table */
     kiln_expression rest;
 } kiln_requantizer;
 
-/* For a map, or for a product whose result has `columns`. A map is of no use unless it is direct. */
+/* For a map, or for a GEMM whose result has `columns`. A map is of no use unless it is direct. */
 kiln_status kiln_requantizer_prepare(const kiln_step *step, int64_t columns, const kiln_capabilities *device,
                                      kiln_arena *arena, kiln_requantizer *out, kiln_error *err);
 
-/* The formula for a rectangle. A map's source may have a column stride of its own. For a product, `in` is left to be
- * set, and so is `out` unless it is direct. */
+/* The formula for a rectangle. A map's source may have a column stride of its own. For a GEMM, `in` is left to be set,
+ * and so is `out` unless it is direct. */
 void kiln_requantizer_locate(const kiln_requantizer *requantizer, const kiln_cpu_arguments *call,
                              kiln_rectangle rectangle, kiln_requantization *out);
 
-/* Stores a rectangle of a product, at most KILN_MAX_PANEL_WIDTH wide. It may write over `sums`. The workspace is as for
- * kiln_expression_run(). */
+/* Stores a rectangle of a GEMM's result, at most KILN_MAX_PANEL_WIDTH wide. It may overwrite `sums`. The workspace is
+ * as for kiln_expression_run(). */
 void kiln_requantizer_run(const kiln_requantizer *requantizer, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
                           int32_t *sums, int64_t stride);

@@ -6,7 +6,7 @@
 
 enum {
     BLOCK_FLOATS = 2048,
-    ACROSS_ROWS = 16, /* rows that lie across memory share their cache lines */
+    ACROSS_ROWS = 16, /* transposed rows share their cache lines */
     MAX_BLOCK_FLOATS = 1 << 20,
     MAX_PLANES = 2048, /* that are summed in single precision */
 };
@@ -32,10 +32,10 @@ static void run_block(const normalize_plan *p, const kiln_cpu_arguments *call, k
         in = copy;
         spare += r.rows * r.width;
     }
-    kiln_sink sink;
-    kiln_epilogue_begin(&p->epilogue, call, r, spare, &sink);
+    kiln_tile_epilogue post;
+    kiln_epilogue_begin(&p->epilogue, call, r, spare, &post);
     isa->normalize(p->step->normalize.kind, (float)p->step->normalize.epsilon, in.data, in.row_stride, r.rows, r.width,
-                   &sink);
+                   &post);
     kiln_epilogue_end(&p->epilogue, call, r, spare);
 }
 
@@ -49,7 +49,7 @@ static void run_normalize(const kiln_cpu_arguments *call, size_t task) {
     }
 }
 
-/* A softmax over the channels of planes, or along very short rows, is taken with a row in each lane. */
+/* A softmax over NCHW channels, or along very short rows, is computed with a row in each lane. */
 static void run_planes(const kiln_cpu_arguments *call, size_t task) {
     const normalize_plan *p = call->parameters;
     const kiln_isa *isa = p->epilogue.rest.isa;

@@ -1,7 +1,6 @@
-/* Reductions, built on the elementwise loops of any type. The terms of a result are a column, and rows are combined in
- * pairs, which also keeps rounding errors small. Long contiguous lines are taken one at a time, and others side by
- * side.
- */
+/* Reductions, built on the elementwise loops of any type. The terms of a result are a column, and rows are combined
+ * pairwise, which also keeps rounding errors small. Long contiguous lines are taken one at a time, and others side by
+ * side. */
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/reduce/rows.h"
 
@@ -24,16 +23,16 @@ typedef struct workspace {
 
 typedef struct reduce_plan {
     const kiln_isa *isa;
-    kiln_bundle lines;
+    kiln_line_set lines;
     kiln_view reduced; /* of rank 1 or more */
     kiln_type type;
     kiln_reduction reduction; /* the one that combines terms: SUM for a mean, and MAXIMUM for its position */
     bool mean, positions, along;
-    bool at_once;         /* extremes of a few rows go straight to the output */
-    bool has_vector_form; /* of its own: a sum or an extreme of f32 */
+    bool at_once;         /* a minimum or maximum of a few rows goes straight to the output */
+    bool has_vector_form; /* of its own: a sum, minimum or maximum of f32 */
     kiln_loop *combine, *equal;
     int64_t count, size;
-    int32_t steps[SUM_ROWS]; /* with these, a sum of rows of f32 is a blend */
+    int32_t steps[SUM_ROWS]; /* with these, kiln_isa.blend sums rows of f32 */
     float ones[SUM_ROWS];
 } reduce_plan;
 
@@ -93,21 +92,22 @@ static const void *combine_rows(const reduce_plan *p, kiln_grid x, int64_t *rows
     return fold(p, tile.data, *rows, width, w);
 }
 
-/* Sums of sums lose less to rounding, so SUM_ROWS pieces are gathered in `part` before they join the totals. */
+/* Summing in two levels loses less to rounding, so SUM_ROWS chunks are gathered in `part` before they join the
+ * totals. */
 static void reduce_columns(const reduce_plan *p, kiln_grid x, int64_t width, void *totals, workspace *w) {
     const int last = p->reduced.rank - 1;
     const int64_t length = p->reduced.shape[last], bytes = width * p->size;
     char *const start = x.data;
-    for (int64_t done = 0, pieces = 0, rows; done < p->count; done += rows, pieces++) {
+    for (int64_t done = 0, chunks = 0, rows; done < p->count; done += rows, chunks++) {
         x.data = start + (done ? kiln_axes_offset(&p->reduced, 0, last + 1, done) * p->size : 0);
         rows = length - (done < length ? done : done % length);
         const void *next = combine_rows(p, x, &rows, width, w);
-        void *sums = pieces < SUM_ROWS ? totals : w->part;
-        if (pieces % SUM_ROWS)
+        void *sums = chunks < SUM_ROWS ? totals : w->part;
+        if (chunks % SUM_ROWS)
             combine(p, sums, sums, next, width);
         else
             memcpy(sums, next, (size_t)bytes);
-        if (sums != totals && (pieces % SUM_ROWS == SUM_ROWS - 1 || done + rows == p->count))
+        if (sums != totals && (chunks % SUM_ROWS == SUM_ROWS - 1 || done + rows == p->count))
             combine(p, totals, totals, sums, width);
     }
 }
@@ -169,9 +169,12 @@ static void best_positions(const reduce_plan *p, kiln_grid x, int64_t width, wor
     p->isa->best_rows(x.data, x.row_stride, p->count, width, sign_of(p), (int32_t *)w->totals);
 }
 
-static void reduce_piece(const reduce_plan *p, kiln_grid x, int64_t width, workspace *w) {
+static void reduce_chunk(const reduce_plan *p, kiln_grid x, int64_t width, workspace *w) {
     if (!p->along) {
-        p->positions ? best_positions(p, x, width, w) : reduce_columns(p, x, width, w->totals, w);
+        if (p->positions)
+            best_positions(p, x, width, w);
+        else
+            reduce_columns(p, x, width, w->totals, w);
         return;
     }
     for (int64_t i = 0; i < width; i++) {
@@ -185,22 +188,22 @@ static void reduce_piece(const reduce_plan *p, kiln_grid x, int64_t width, works
     }
 }
 
-static void run_pieces(const kiln_cpu_arguments *call, kiln_span pieces) {
+static void run_pieces(const kiln_cpu_arguments *call, kiln_span chunks) {
     const reduce_plan *p = call->parameters;
     workspace *w = call->workspace;
-    for (int64_t index = pieces.first; index < pieces.end; index++) {
-        kiln_piece piece = kiln_bundle_piece(&p->lines, index, call->buffers[0], call->buffers[1]);
-        piece.from.row_stride = p->reduced.stride[p->reduced.rank - 1];
-        if (p->at_once && piece.width >= MIN_ALONG) {
-            p->isa->peak_rows(piece.from.data, piece.from.row_stride, p->count, piece.width, sign_of(p), piece.to.data);
+    for (int64_t index = chunks.first; index < chunks.end; index++) {
+        kiln_line_chunk chunk = kiln_line_set_chunk(&p->lines, index, call->buffers[0], call->buffers[1]);
+        chunk.from.row_stride = p->reduced.stride[p->reduced.rank - 1];
+        if (p->at_once && chunk.width >= MIN_ALONG) {
+            p->isa->peak_rows(chunk.from.data, chunk.from.row_stride, p->count, chunk.width, sign_of(p), chunk.to.data);
             continue;
         }
-        reduce_piece(p, piece.from, piece.width, w);
-        for (int64_t i = 0; p->mean && i < piece.width; i++)
+        reduce_chunk(p, chunk.from, chunk.width, w);
+        for (int64_t i = 0; p->mean && i < chunk.width; i++)
             p->type == KILN_F32 ? (((float *)w->totals)[i] /= (float)p->count)
                                 : (((double *)w->totals)[i] /= (double)p->count);
         const kiln_grid totals = kiln_grid_rows(w->totals, 0);
-        p->isa->move(&piece.to, &totals, 1, piece.width, p->lines.to_size);
+        p->isa->move(&chunk.to, &totals, 1, chunk.width, p->lines.to_size);
     }
 }
 
@@ -209,8 +212,8 @@ static void run_reduce(const kiln_cpu_arguments *call, size_t task) {
 }
 
 static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end) {
-    const int64_t pieces = ((const reduce_plan *)call->parameters)->lines.pieces;
-    run_pieces(call, (kiln_span){first * pieces, end * pieces});
+    const int64_t chunks = ((const reduce_plan *)call->parameters)->lines.chunks;
+    run_pieces(call, (kiln_span){first * chunks, end * chunks});
 }
 
 static kiln_view reduced_axes(const kiln_step *step) {
@@ -237,7 +240,7 @@ static kiln_status prepare_reduce(const kiln_candidate *candidate, const kiln_st
                                   kiln_error *err) {
     (void)candidate;
     const kiln_reduction asked = step->reduction;
-    reduce_plan p = {kiln_isa_of(device), kiln_bundle_of(&step->inputs[0], &step->output, step->output.rank),
+    reduce_plan p = {kiln_isa_of(device), kiln_line_set_of(&step->inputs[0], &step->output, step->output.rank),
                      reduced_axes(step), step->inputs[0].type, .mean = asked == KILN_MEAN};
     p.positions = asked == KILN_ARG_MAXIMUM || asked == KILN_ARG_MINIMUM;
     p.reduction = p.mean ? KILN_SUM : !p.positions ? asked : asked == KILN_ARG_MAXIMUM ? KILN_MAXIMUM : KILN_MINIMUM;
@@ -247,7 +250,7 @@ static kiln_status prepare_reduce(const kiln_candidate *candidate, const kiln_st
     p.count = kiln_view_count(&p.reduced);
     p.size = p.lines.from_size;
     for (int i = 0; i < SUM_ROWS; i++) p.steps[i] = i, p.ones[i] = 1;
-    kiln_bundle_divide(&p.lines, choose_direction(&p), kiln_vector_seconds(step), device);
+    kiln_line_set_divide(&p.lines, choose_direction(&p), kiln_vector_seconds(step), device);
     const int across = p.lines.from.rank - 1;
     p.at_once = p.has_vector_form && p.reduction != KILN_SUM && !p.positions && p.reduced.rank == 1 &&
                 p.count <= SUM_ROWS && p.lines.from.stride[across] == 1 && p.lines.to.stride[across] == 1;

@@ -1,5 +1,5 @@
-/* The first k of n. Only the elements that beat the k-th best so far are kept, and now and then they are sorted. Where
- * k is small and there are many lines, each takes a lane instead. */
+/* Top-k and sort. Only the elements that beat the k-th best so far are kept, and now and then they are sorted. Where k
+ * is small and there are many lines, each line takes a vector lane instead. */
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/reduce/rows.h"
 
@@ -18,7 +18,7 @@ typedef struct entry {
 typedef struct sort_plan {
     const kiln_step *step;
     const kiln_isa *isa; /* NULL unless the lines take lanes */
-    kiln_bundle lines;
+    kiln_line_set lines;
     int64_t length, wanted, capacity;
     uint64_t sign, infinity, flip; /* the first is 0 for unsigned numbers, and the second for integers */
 } sort_plan;
@@ -175,8 +175,8 @@ static int64_t likely_share(const sort_plan *p, int64_t seen) {
     return seen == p->length ? p->wanted : kiln_min(p->wanted, (int64_t)(expected + 3 * sqrtf(expected)) + 24);
 }
 
-/* Leaves the first `wanted` at the head of `list`. Blocks grow as the bound tightens. If `hopeful`, it tightens as for
- * a random order, and the result is false where that left too few. */
+/* Leaves the best `wanted` at the head of `list`. Blocks grow as the bound tightens. If `hopeful`, the bound tightens
+ * as it would for a random order, and the result is false where that left too few. */
 static bool select_first(const sort_plan *p, kiln_grid x, entry *list, bool hopeful) {
     const int64_t wanted = p->wanted;
     uint64_t bound = UINT64_MAX;
@@ -204,17 +204,17 @@ static bool select_first(const sort_plan *p, kiln_grid x, entry *list, bool hope
     return count == wanted;
 }
 
-static void select_side_by_side(const sort_plan *p, kiln_piece piece, int32_t *workspace) {
+static void select_side_by_side(const sort_plan *p, kiln_line_chunk chunk, int32_t *workspace) {
     int32_t *rows = workspace + p->wanted * SIDE_BY_SIDE, *band = rows + p->wanted * SIDE_BY_SIDE;
-    kiln_ranking ranking = {p->infinity != 0, signed_flip(p), p->wanted, 0, SIDE_BY_SIDE, workspace, rows};
+    kiln_top_k top_k = {p->infinity != 0, signed_flip(p), p->wanted, 0, SIDE_BY_SIDE, workspace, rows};
     const kiln_grid columns = kiln_grid_rows(band, SIDE_BY_SIDE), ranks = kiln_grid_rows(rows, SIDE_BY_SIDE);
-    for (kiln_grid from = piece.from; ranking.seen < p->length;) {
-        const int64_t count = kiln_min(p->length - ranking.seen, BAND);
-        from.data = (int32_t *)piece.from.data + ranking.seen * from.row_stride;
-        p->isa->move(&columns, &from, count, piece.width, sizeof *band);
-        p->isa->rank_rows(band, SIDE_BY_SIDE, count, piece.width, &ranking);
+    for (kiln_grid from = chunk.from; top_k.seen < p->length;) {
+        const int64_t count = kiln_min(p->length - top_k.seen, BAND);
+        from.data = (int32_t *)chunk.from.data + top_k.seen * from.row_stride;
+        p->isa->move(&columns, &from, count, chunk.width, sizeof *band);
+        p->isa->rank_rows(band, SIDE_BY_SIDE, count, chunk.width, &top_k);
     }
-    p->isa->move(&piece.to, &ranks, p->wanted, piece.width, sizeof *rows);
+    p->isa->move(&chunk.to, &ranks, p->wanted, chunk.width, sizeof *rows);
 }
 
 static void run_sort(const kiln_cpu_arguments *call, size_t task) {
@@ -222,21 +222,22 @@ static void run_sort(const kiln_cpu_arguments *call, size_t task) {
     const int last = p->step->output.rank - 1;
     const int64_t in_stride = p->step->inputs[0].stride[last], out_stride = p->step->output.stride[last];
     entry *list = call->workspace;
-    const kiln_span pieces = kiln_partition_span(p->lines.split, task);
-    for (int64_t index = pieces.first; index < pieces.end; index++) {
-        kiln_piece piece = kiln_bundle_piece(&p->lines, index, call->buffers[0], call->buffers[1]);
-        piece.from.row_stride = in_stride, piece.to.row_stride = out_stride;
-        if (p->isa) select_side_by_side(p, piece, call->workspace);
-        for (int64_t c = 0; !p->isa && c < piece.width; c++) {
-            char *line = (char *)piece.from.data + c * piece.from.column_stride * p->lines.from_size;
+    const kiln_span chunks = kiln_partition_span(p->lines.split, task);
+    for (int64_t index = chunks.first; index < chunks.end; index++) {
+        kiln_line_chunk chunk = kiln_line_set_chunk(&p->lines, index, call->buffers[0], call->buffers[1]);
+        chunk.from.row_stride = in_stride, chunk.to.row_stride = out_stride;
+        if (p->isa) select_side_by_side(p, chunk, call->workspace);
+        for (int64_t c = 0; !p->isa && c < chunk.width; c++) {
+            char *line = (char *)chunk.from.data + c * chunk.from.column_stride * p->lines.from_size;
             for (bool hopeful = true; !select_first(p, (kiln_grid){line, in_stride}, list, hopeful);) hopeful = false;
-            int32_t *out = (int32_t *)piece.to.data + c * piece.to.column_stride;
+            int32_t *out = (int32_t *)chunk.to.data + c * chunk.to.column_stride;
             for (int64_t i = 0; i < p->wanted; i++) out[i * out_stride] = (int32_t)list[i].position;
         }
     }
 }
 
-/* By estimates of the nanoseconds for one line. Alone, its time goes into the elements that change its ranking. */
+/* Compares estimates of the nanoseconds for one line. Taken alone, a line's time goes into the elements that enter its
+ * top-k. */
 static bool suits_lanes(const sort_plan *p, int64_t lanes) {
     if (p->lines.from_size != 4 || p->wanted > FEW) return false;
     const double length = (double)p->length, wanted = (double)p->wanted;
@@ -251,12 +252,12 @@ static kiln_status prepare_sort(const kiln_candidate *candidate, const kiln_step
     (void)candidate;
     const kiln_view *x = &step->inputs[0];
     const int last = x->rank - 1;
-    sort_plan p = {step, NULL, kiln_bundle_of(x, &step->output, last), x->shape[last], step->output.shape[last]};
+    sort_plan p = {step, NULL, kiln_line_set_of(x, &step->output, last), x->shape[last], step->output.shape[last]};
     p.capacity = kiln_min(p.length, 2 * p.wanted + LONGEST_BLOCK);
     p.sign = (uint64_t)kiln_type_is_signed(x->type) << (kiln_type_bits(x->type) - 1);
     p.infinity = x->type == KILN_F32 ? 0x7F800000 : x->type == KILN_F64 ? (uint64_t)0x7FF << 52 : 0;
     p.flip = step->sort.descending ? UINT64_MAX : 0;
-    kiln_bundle_divide(&p.lines, SIDE_BY_SIDE, kiln_plain_seconds(step), device);
+    kiln_line_set_divide(&p.lines, SIDE_BY_SIDE, kiln_plain_seconds(step), device);
     if (suits_lanes(&p, kiln_isa_of(device)->lanes)) p.isa = kiln_isa_of(device);
     const size_t workspace =
         p.isa ? (size_t)(2 * p.wanted + BAND) * SIDE_BY_SIDE * sizeof(int32_t) : 2 * (size_t)p.capacity * sizeof(entry);

@@ -49,9 +49,10 @@ INLINE words bytes_pack(const vec *x, int16_t zero, uint8_t low) {
 #else
 #define X86(name) _mm_##name
 #endif
-#define PAIR(i)                                                                                                        \
-    X86(adds_epi16)(X86(packs_epi32)(X86(cvtps_epi32)(x[i]), X86(cvtps_epi32)(x[(i) + 1])), X86(set1_epi16)(zero))
-    const words bytes = (words)X86(max_epu8)(X86(packus_epi16)(PAIR(0), PAIR(2)), X86(set1_epi8)((char)low));
+#define PAIR(a, b, zero)                                                                                               \
+    X86(adds_epi16)(X86(packs_epi32)(X86(cvtps_epi32)(a), X86(cvtps_epi32)(b)), X86(set1_epi16)(zero))
+    const words bytes = (words)X86(max_epu8)(X86(packus_epi16)(PAIR(x[0], x[1], zero), PAIR(x[2], x[3], zero)),
+                                             X86(set1_epi8)((char)low));
 #undef PAIR
 #undef X86
     words ordered; /* the instructions pack each 128 bits by themselves */
@@ -74,8 +75,8 @@ INLINE words bytes_pack(const vec *x, int16_t zero, uint8_t low) {
 #else
     uint8_t bytes[sizeof(words)];
     for (int i = 0; i < 4 * LANES; i++) {
-        const float code = vec_round(x[i / LANES])[i % LANES] + (float)zero;
-        bytes[i] = code > low ? (uint8_t)code : low;
+        const float q8 = vec_round(x[i / LANES])[i % LANES] + (float)zero;
+        bytes[i] = q8 > low ? (uint8_t)q8 : low;
     }
     return words_load(bytes);
 #endif
@@ -86,13 +87,13 @@ INLINE words bytes_look_up(const uint8_t *table, words x) {
 #if defined(__AVX512F__)
     __m512i found[2]; /* for the even bytes and the odd, from pairs of entries */
     UNROLLED for (int odd = 0; odd < 2; odd++) {
-        const __m512i code = odd ? _mm512_srli_epi16((__m512i)x, 8) : (__m512i)x, pair = _mm512_srli_epi16(code, 1);
+        const __m512i q8 = odd ? _mm512_srli_epi16((__m512i)x, 8) : (__m512i)x, pair = _mm512_srli_epi16(q8, 1);
         __m512i halves[2];
         UNROLLED for (int i = 0; i < 2; i++) halves[i] = _mm512_permutex2var_epi16(
             (__m512i)words_load(table + 128 * i), pair, (__m512i)words_load(table + 128 * i + 64));
         const __m512i both =
-            _mm512_mask_mov_epi16(halves[0], _mm512_test_epi16_mask(code, _mm512_set1_epi16(128)), halves[1]);
-        const __mmask32 second = _mm512_test_epi16_mask(code, _mm512_set1_epi16(1));
+            _mm512_mask_mov_epi16(halves[0], _mm512_test_epi16_mask(q8, _mm512_set1_epi16(128)), halves[1]);
+        const __mmask32 second = _mm512_test_epi16_mask(q8, _mm512_set1_epi16(1));
         found[odd] =
             odd ? _mm512_mask_slli_epi16(both, ~second, both, 8) : _mm512_mask_srli_epi16(both, second, both, 8);
     }

@@ -4,7 +4,7 @@
 enum { AHEAD = 1024 };
 enum { BAND = 8 }; /* rows that are read side by side, which the processor's prefetching can follow */
 
-/* Four columns' worth of vectors, from `at[v]` on, so that no comparison waits for the one before. */
+/* Four vectors of columns, from `at[v]` on, so that no comparison waits for the one before. */
 INLINE void four_peaks(const float *in, int64_t stride, int64_t rows, int lanes, float sign, const int64_t *at,
                        vec *peaks) {
     UNROLLED for (int v = 0; v < 4; v++) peaks[v] = sign * vec_load_first(in + at[v], lanes);
@@ -61,8 +61,8 @@ INLINE vec exchange_with(float *place, vec_mask chosen, vec x) {
     return vec_select(chosen, held, x);
 }
 
-void PER_ISA(rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_ranking *ranking) {
-    const kiln_ranking t = *ranking;
+void PER_ISA(rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_top_k *top_k) {
+    const kiln_top_k t = *top_k;
     for (int64_t r = 0; r < rows; r++)
         for (int64_t c = 0, filled = kiln_min(t.seen + r, t.wanted); c < width; c += LANES) {
             const vec x = vec_load_first((const float *)in + r * stride + c, (int)kiln_min(width - c, LANES));
@@ -76,7 +76,7 @@ void PER_ISA(rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t wi
             }
             if (filled < t.wanted) vec_store(keys, carried), vec_store(places, row);
         }
-    ranking->seen += rows;
+    top_k->seen += rows;
 }
 
 void PER_ISA(scan_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out, int64_t out_stride) {

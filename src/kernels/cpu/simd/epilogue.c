@@ -1,9 +1,9 @@
-/* The stages that are too rare or too long to be repeated in each kernel. */
+/* The epilogue operations that are too rare or too long to be inlined into each microkernel. */
 #include "kernels/cpu/simd/epilogue.h"
 
 #include "kernels/cpu/simd/functions.h"
 
-enum { TOGETHER = 6 }; /* one vector's operations wait on each other, so several take turns */
+enum { TOGETHER = 6 }; /* vectors that are interleaved, to hide the latency of each one's operations */
 
 /* 1 / (1 + 2^z). At the ends of the range, the power has the bits of 0 and of infinity. */
 INLINE void sigmoids(vec *x, int count, float scale, float shift, bool times_x) {
@@ -28,9 +28,9 @@ static void apply_sigmoid(vec *tile, int count, const float *gate, bool times_x)
     for (; i < count; i += TOGETHER) sigmoids(tile + i, TOGETHER, scale, shift, times_x);
 }
 
-INLINE void apply_operands(enum kiln_epilogue_op_kind kind, vec *tile, tile_shape shape, const kiln_epilogue_op *stage,
-                           const float *data) {
-    const int64_t down = stage->row_stride, across = stage->column_stride * LANES;
+INLINE void apply_operands(enum kiln_epilogue_op_kind kind, vec *tile, tile_shape shape,
+                           const kiln_epilogue_op *post_op, const float *data) {
+    const int64_t down = post_op->row_stride, across = post_op->column_stride * LANES;
     for (int v = 0; v < shape.vectors; v++) {
         vec operand = load_operand(data + v * across, v, shape);
         for (int r = 0; r < shape.live_rows; r++) {
@@ -40,19 +40,17 @@ INLINE void apply_operands(enum kiln_epilogue_op_kind kind, vec *tile, tile_shap
     }
 }
 
-void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_epilogue_op *stage, const float *data) {
+void PER_ISA(apply_epilogue_op)(vec *tile, tile_shape shape, const kiln_epilogue_op *post_op, const float *data) {
     const int count = shape.live_rows * shape.vectors;
-    switch (stage->kind) {
-#define WITH_OPERANDS(kind)                                                                                            \
-    case KILN_EPILOGUE_##kind: apply_operands(KILN_EPILOGUE_##kind, tile, shape, stage, data); break
-        WITH_OPERANDS(ADD);
-        WITH_OPERANDS(MUL);
-        WITH_OPERANDS(PRELU);
-        WITH_OPERANDS(DIV);
-        WITH_OPERANDS(ROUND);
-        WITH_OPERANDS(NAN_TO_ZERO);
-        WITH_OPERANDS(ADD_MATRIX);
-        WITH_OPERANDS(MUL_MATRIX);
+    switch (post_op->kind) {
+    case KILN_EPILOGUE_ADD: apply_operands(KILN_EPILOGUE_ADD, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_MUL: apply_operands(KILN_EPILOGUE_MUL, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_PRELU: apply_operands(KILN_EPILOGUE_PRELU, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_DIV: apply_operands(KILN_EPILOGUE_DIV, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_ROUND: apply_operands(KILN_EPILOGUE_ROUND, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_NAN_TO_ZERO: apply_operands(KILN_EPILOGUE_NAN_TO_ZERO, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_ADD_MATRIX: apply_operands(KILN_EPILOGUE_ADD_MATRIX, tile, shape, post_op, data); break;
+    case KILN_EPILOGUE_MUL_MATRIX: apply_operands(KILN_EPILOGUE_MUL_MATRIX, tile, shape, post_op, data); break;
     case KILN_EPILOGUE_MAX:
     case KILN_EPILOGUE_MIN: break;
     case KILN_EPILOGUE_SIGMOID: apply_sigmoid(tile, count, data, false); break;

@@ -1,4 +1,4 @@
-/* Takes a tile of results from registers, through a sink's stages, to memory. */
+/* Applies the epilogue to a tile of accumulators in registers, and stores it. */
 #pragma once
 
 #include "kernels/cpu/simd/vector.h"
@@ -66,33 +66,33 @@ INLINE void store_tile(const vec *tile, tile_shape shape, float *out, int64_t st
     }
 }
 
-/* Any stage but for its bounds, on a tile in memory. `data` is the stage's operand for the tile's first element. */
-void PER_ISA(apply_stage)(vec *tile, tile_shape shape, const kiln_epilogue_op *stage, const float *data);
+/* Applies any operation, without its clamp, to a tile in memory. `data` is its operand for the tile's first element. */
+void PER_ISA(apply_epilogue_op)(vec *tile, tile_shape shape, const kiln_epilogue_op *post_op, const float *data);
 
-/* Tiles of one shape, one after another in registers, and `rows_apart` in the sink. The rest are constants. */
+/* Tiles of one shape, one after another in registers, and `rows_apart` in the output. The rest are constants. */
 typedef struct tile_group {
     int count;
     int64_t rows_apart;
     bool rare; /* too little time is spent on such tiles to give them much code */
 } tile_group;
 
-/* Every shape of tile has its own copy of these, so they are only the stages that are both cheap and common. */
-INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *stage,
+/* Every shape of tile has its own copy of these, so they are only the operations that are both cheap and common. */
+INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *post_op,
                                const float *data) {
-    if (stage->kind == KILN_EPILOGUE_MAX || stage->kind == KILN_EPILOGUE_MIN) return true;
-    if (IS_OLD_X86 || (group.rare && stage->kind != KILN_EPILOGUE_ADD)) return false;
+    if (post_op->kind == KILN_EPILOGUE_MAX || post_op->kind == KILN_EPILOGUE_MIN) return true;
+    if (IS_OLD_X86 || (group.rare && post_op->kind != KILN_EPILOGUE_ADD)) return false;
     const tile_shape all = {shape.rows * group.count, shape.vectors, .last_lanes = shape.last_lanes};
-    const int64_t across = stage->column_stride, down = stage->row_stride;
-    if (__builtin_expect(stage->kind == KILN_EPILOGUE_ADD, 1)) {
+    const int64_t across = post_op->column_stride, down = post_op->row_stride;
+    if (__builtin_expect(post_op->kind == KILN_EPILOGUE_ADD, 1)) {
         apply_to_columns(KILN_EPILOGUE_ADD, tiles, all, data, across);
-    } else if (stage->kind == KILN_EPILOGUE_ADD_MATRIX) {
+    } else if (post_op->kind == KILN_EPILOGUE_ADD_MATRIX) {
         UNROLLED for (int i = 0; i < group.count; i++)
             add_elements(tiles + i * shape.rows * shape.vectors, shape, data + i * group.rows_apart * down, down);
-    } else if (stage->kind == KILN_EPILOGUE_PRELU) {
+    } else if (post_op->kind == KILN_EPILOGUE_PRELU) {
         apply_to_columns(KILN_EPILOGUE_PRELU, tiles, all, data, across);
-    } else if (stage->kind == KILN_EPILOGUE_HARD_SWISH) {
+    } else if (post_op->kind == KILN_EPILOGUE_HARD_SWISH) {
         UNROLLED for (int i = 0; i < all.rows * all.vectors; i++) tiles[i] = hard_swish(tiles[i], data);
-    } else if (stage->kind == KILN_EPILOGUE_MUL) {
+    } else if (post_op->kind == KILN_EPILOGUE_MUL) {
         apply_to_columns(KILN_EPILOGUE_MUL, tiles, all, data, across);
     } else {
         return false;
@@ -100,34 +100,35 @@ INLINE bool apply_in_registers(vec *tiles, tile_shape shape, tile_group group, c
     return true;
 }
 
-INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *stage,
+INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, const kiln_epilogue_op *post_op,
                             const float *data) {
     const int size = shape.rows * shape.vectors;
     vec spilled[MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < size * group.count; i++) spilled[i] = tiles[i];
     for (int i = 0; i < group.count; i++)
-        PER_ISA(apply_stage)(spilled + i * size, shape, stage, data + i * group.rows_apart * stage->row_stride);
+        PER_ISA(apply_epilogue_op)
+        (spilled + i * size, shape, post_op, data + i * group.rows_apart * post_op->row_stride);
     UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] = spilled[i];
 }
 
-/* The first tile is at (`row`, `column`) of the stages' operands, and its rows go to `out`. */
-INLINE void finish_tiles(vec *tiles, tile_shape shape, tile_group group, const kiln_sink *sink, int64_t row,
-                         int64_t column, float *out) {
+/* The first tile is at (`row`, `column`) of the epilogue's operands, and its rows go to `out`. */
+INLINE void store_tiles_with_epilogue(vec *tiles, tile_shape shape, tile_group group, const kiln_tile_epilogue *post,
+                                      int64_t row, int64_t column, float *out) {
     const int size = shape.rows * shape.vectors;
-    for (const kiln_epilogue_op *stage = sink->stages, *end = stage + sink->stage_count; stage < end; stage++) {
-        const float *data = stage->data + row * stage->row_stride + column * stage->column_stride;
-        if (__builtin_expect(!apply_in_registers(tiles, shape, group, stage, data), 0))
-            apply_in_memory(tiles, shape, group, stage, data);
-        if (stage->low) {
+    for (const kiln_epilogue_op *post_op = post->ops, *end = post_op + post->op_count; post_op < end; post_op++) {
+        const float *data = post_op->data + row * post_op->row_stride + column * post_op->column_stride;
+        if (__builtin_expect(!apply_in_registers(tiles, shape, group, post_op, data), 0))
+            apply_in_memory(tiles, shape, group, post_op, data);
+        if (post_op->low) {
             UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] =
-                vec_at_least(tiles[i], vec_splat(*stage->low));
+                vec_at_least(tiles[i], vec_splat(*post_op->low));
         }
-        if (stage->high) {
+        if (post_op->high) {
             UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] =
-                vec_at_most(tiles[i], vec_splat(*stage->high));
+                vec_at_most(tiles[i], vec_splat(*post_op->high));
         }
     }
-    const int64_t stride = sink->row_stride, apart = group.rows_apart * stride;
+    const int64_t stride = post->row_stride, apart = group.rows_apart * stride;
     if (!group.rare && __builtin_expect(shape.live_rows == shape.rows && shape.last_lanes == LANES, 1)) {
         const tile_shape whole = {shape.rows, shape.vectors, shape.rows, LANES};
         UNROLLED for (int i = 0; i < group.count; i++) store_tile(tiles + i * size, whole, out + i * apart, stride);
@@ -136,6 +137,7 @@ INLINE void finish_tiles(vec *tiles, tile_shape shape, tile_group group, const k
     }
 }
 
-INLINE void finish_tile(vec *tile, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column, float *out) {
-    finish_tiles(tile, shape, (tile_group){1}, sink, row, column, out);
+INLINE void store_with_epilogue(vec *tile, tile_shape shape, const kiln_tile_epilogue *post, int64_t row,
+                                int64_t column, float *out) {
+    store_tiles_with_epilogue(tile, shape, (tile_group){1}, post, row, column, out);
 }

@@ -99,7 +99,7 @@ INLINE float fast_pow(float a, float b) {
     return ((b == 0) | (a == 1)) ? 1 : y;
 }
 
-/* An odd function that is x * ratio below `limit`, and rounds to 1 from there on. */
+/* An odd function that is x * ratio below `limit`, and rounds to 1 from there on, as tanh and erf do. */
 INLINE float saturate(float x, float ratio, float limit) {
     const float y = fabsf(x) * ratio;
     return copysignf(((fabsf(x) >= limit) | (y > 1)) ? 1 : y, x);

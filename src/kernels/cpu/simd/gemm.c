@@ -1,4 +1,4 @@
-/* The matrix product that convolutions and attention are also made of. A is read where it lies, a number at a time. */
+/* The f32 GEMM microkernels, which convolution and attention use too. B is packed; A is read in place and broadcast. */
 #include "kernels/cpu/simd/epilogue.h"
 #include "kernels/cpu/simd/totals.h"
 
@@ -6,7 +6,7 @@ enum { LINE_BYTES = 64, MAX_SETS = 4 };
 
 typedef struct progress {
     int64_t row;
-    const kiln_epilogue_op *matrices; /* the first stage with an operand for each element, or the end */
+    const kiln_epilogue_op *matrices; /* the first operation with an operand for each element, or the end */
     uintptr_t ahead, ahead_step;      /* what to prefetch, and how far that moves for each row of B */
 } progress;
 
@@ -17,13 +17,14 @@ INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vect
     }
 }
 
-/* What a tile will be stored to and combined with arrives while it is computed. */
-INLINE void prefetch_sink(const kiln_sink *sink, const progress *at, int64_t column, int rows, int vectors) {
+/* Prefetches a tile's destination and its epilogue's operands while it is computed. */
+INLINE void prefetch_epilogue(const kiln_tile_epilogue *post, const progress *at, int64_t column, int rows,
+                              int vectors) {
     const int64_t row = at->row;
-    prefetch_tile(sink->out + row * sink->row_stride + column, sink->row_stride, rows, vectors);
-    for (const kiln_epilogue_op *stage = at->matrices, *end = sink->stages + sink->stage_count; stage < end; stage++)
-        if (stage->row_stride)
-            prefetch_tile(stage->data + row * stage->row_stride + column, stage->row_stride, rows, vectors);
+    prefetch_tile(post->out + row * post->row_stride + column, post->row_stride, rows, vectors);
+    for (const kiln_epilogue_op *post_op = at->matrices, *end = post->ops + post->op_count; post_op < end; post_op++)
+        if (post_op->row_stride)
+            prefetch_tile(post_op->data + row * post_op->row_stride + column, post_op->row_stride, rows, vectors);
 }
 
 /* Adds column `k` of A times a row of B. */
@@ -39,16 +40,16 @@ INLINE void add_products(vec *sums, const float *const *a, int64_t k, const floa
     }
 }
 
-INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progress *at, int64_t tiles, int rows,
+INLINE void multiply_tiles(const kiln_gemm *p, const kiln_tile_epilogue *post, progress *at, int64_t tiles, int rows,
                            int vectors) {
     const tile_shape shape = {rows, vectors, rows, (int)p->width - (vectors - 1) * LANES};
-    /* A small tile keeps several sets of sums, so that one addition need not wait for the last. */
+    /* A small tile keeps several sets of accumulators, to hide the latency of FMA. */
     const int size = rows * vectors, sets = size <= 2 ? MAX_SETS : size <= 4 ? 2 : 1;
     const int64_t a_stride = p->a_stride, depth = p->depth, last_run = p->starts ? (p->runs - 1) * a_stride : 0;
     const uintptr_t ahead_step = at->ahead_step;
     uintptr_t ahead = at->ahead;
     for (; tiles; tiles--, at->row += rows) {
-        prefetch_sink(sink, at, p->column, rows, vectors);
+        prefetch_epilogue(post, at, p->column, rows, vectors);
         vec sums[MAX_TILE_VECTORS];
         UNROLLED for (int i = 0; i < MAX_TILE_VECTORS; i++) sums[i] = (vec){0};
         const float *a[KILN_TILE_ROWS], *b = p->b;
@@ -73,17 +74,18 @@ INLINE void multiply_tiles(const kiln_product *p, const kiln_sink *sink, progres
         UNROLLED for (int set = 1; set < MAX_SETS; set++) {
             UNROLLED for (int i = 0; i < size; i++) if (set < sets) sums[i] += sums[set * size + i];
         }
-        finish_tiles(sums, shape, (tile_group){1, .rare = rows < KILN_TILE_ROWS}, sink, at->row, p->column,
-                     sink->out + at->row * sink->row_stride + p->column);
+        store_tiles_with_epilogue(sums, shape, (tile_group){1, .rare = rows < KILN_TILE_ROWS}, post, at->row, p->column,
+                                  post->out + at->row * post->row_stride + p->column);
     }
     at->ahead = ahead;
 }
 
-typedef void tiles_function(const kiln_product *p, const kiln_sink *sink, progress *at, int64_t tiles);
+typedef void tiles_function(const kiln_gemm *p, const kiln_tile_epilogue *post, progress *at, int64_t tiles);
 
 #define DEFINE_TILES(rows, vectors)                                                                                    \
-    static void tiles_##rows##_##vectors(const kiln_product *p, const kiln_sink *sink, progress *at, int64_t tiles) {  \
-        if ((vectors) <= PANEL_VECTORS) multiply_tiles(p, sink, at, tiles, rows, vectors);                             \
+    static void tiles_##rows##_##vectors(const kiln_gemm *p, const kiln_tile_epilogue *post, progress *at,             \
+                                         int64_t tiles) {                                                              \
+        if ((vectors) <= PANEL_VECTORS) multiply_tiles(p, post, at, tiles, rows, vectors);                             \
     }
 #define NAME_TILES(rows, vectors) tiles_##rows##_##vectors,
 #define FOR_WIDTHS(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
@@ -92,27 +94,28 @@ typedef void tiles_function(const kiln_product *p, const kiln_sink *sink, progre
 
 FOR_SHAPES(DEFINE_TILES)
 
-void PER_ISA(multiply)(const kiln_product *p, const kiln_sink *sink) {
+void PER_ISA(multiply)(const kiln_gemm *p, const kiln_tile_epilogue *post) {
     static tiles_function *const functions[] = {FOR_SHAPES(NAME_TILES)};
     const int64_t vectors = kiln_ceil_div(p->width, LANES), tiles = kiln_ceil_div(p->rows, KILN_TILE_ROWS);
-    progress at = {0, sink->stages, (uintptr_t)p->b};
-    while (at.matrices < sink->stages + sink->stage_count && !at.matrices->row_stride) at.matrices++;
+    progress at = {0, post->ops, (uintptr_t)p->b};
+    while (at.matrices < post->ops + post->op_count && !at.matrices->row_stride) at.matrices++;
     if (p->next) {
         at.ahead = (uintptr_t)p->next;
         at.ahead_step = ((uint32_t)(vectors * sizeof(vec)) + (uint32_t)tiles - 1) / (uint32_t)tiles;
     }
-    /* A low tile waits on its own sums, so the last two share what is left. */
+    /* A tile of few rows is bound by latency, so the last two tiles share the remaining rows. */
     const int64_t whole = p->rows % KILN_TILE_ROWS ? kiln_max(tiles - 2, 0) : tiles;
-    if (whole) functions[(KILN_TILE_ROWS - 1) * 4 + vectors - 1](p, sink, &at, whole);
+    if (whole) functions[(KILN_TILE_ROWS - 1) * 4 + vectors - 1](p, post, &at, whole);
     while (at.row < p->rows) {
         const int64_t left = p->rows - at.row, rows = left > KILN_TILE_ROWS ? left / 2 : left;
-        functions[(rows - 1) * 4 + vectors - 1](p, sink, &at, 1);
+        functions[(rows - 1) * 4 + vectors - 1](p, post, &at, 1);
     }
 }
 
 enum { NARROW_ROWS = 4 };
 
-/* Its lanes add up to the product. One row is read after another, which the processor's prefetching follows best. */
+/* The result's lanes add up to the dot product. One row is read after another, which hardware prefetchers follow
+ * best. */
 INLINE vec dot(const float *row, const float *column, int64_t depth) {
     vec sums[4] = {0};
     int64_t k = 0;
@@ -125,7 +128,7 @@ INLINE vec dot(const float *row, const float *column, int64_t depth) {
     return sums[0] + sums[1] + (sums[2] + sums[3]);
 }
 
-void PER_ISA(multiply_narrow)(const kiln_product *p, int64_t b_stride, const kiln_sink *sink) {
+void PER_ISA(multiply_narrow)(const kiln_gemm *p, int64_t b_stride, const kiln_tile_epilogue *post) {
     for (int64_t row = 0; row < p->rows; row += NARROW_ROWS) {
         const tile_shape shape = {NARROW_ROWS, 1, (int)kiln_min(p->rows - row, NARROW_ROWS), (int)p->width};
         const float *rows[NARROW_ROWS];
@@ -138,6 +141,6 @@ void PER_ISA(multiply_narrow)(const kiln_product *p, int64_t b_stride, const kil
             UNROLLED for (int r = 0; r < NARROW_ROWS; r++) tile[r] =
                 vec_select(first_lanes(c + 1), vec_splat(results[r]), tile[r]);
         }
-        finish_tile(tile, shape, sink, row, 0, sink->out + row * sink->row_stride);
+        store_with_epilogue(tile, shape, post, row, 0, post->out + row * post->row_stride);
     }
 }

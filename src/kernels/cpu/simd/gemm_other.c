@@ -1,4 +1,4 @@
-/* A tile of a matrix product of f64 or of 32-bit integers. */
+/* The GEMM microkernel for f64 and for 32-bit integers. */
 #include "kernels/cpu/simd/vector.h"
 
 #define DEFINE_TILE(name, element)                                                                                     \
@@ -20,5 +20,8 @@ DEFINE_TILE(multiply_doubles, double)
 DEFINE_TILE(multiply_integers, uint32_t)
 
 void PER_ISA(multiply_other)(bool real, const kiln_grid *a, int64_t rows, int64_t depth, const void *panel, void *out) {
-    (real ? multiply_doubles : multiply_integers)(a, rows, depth, panel, out);
+    if (real)
+        multiply_doubles(a, rows, depth, panel, out);
+    else
+        multiply_integers(a, rows, depth, panel, out);
 }

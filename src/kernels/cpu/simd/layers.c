@@ -4,22 +4,23 @@
 #include "kernels/cpu/simd/totals.h"
 
 /* ---- Arithmetic ----
- * A tile of vectors passes through all of a run's links, so that choosing an operation costs little beside doing it. */
+ * A tile of vectors passes through all of a sequence's operations, so that dispatching one costs little beside doing
+ * it. */
 
 enum { TILE = LANES * PANEL_VECTORS > 8 ? 8 : 4 };
 
-INLINE vec apply(kiln_link_op op, vec x, vec y) {
+INLINE vec apply(kiln_arithmetic_op op, vec x, vec y) {
     switch (op) {
-    case KILN_LINK_LOAD: return y;
-    case KILN_LINK_ADD: return x + y;
-    case KILN_LINK_SUB: return x - y;
-    case KILN_LINK_SUB_FROM: return y - x;
-    case KILN_LINK_MUL: return x * y;
-    case KILN_LINK_DIV: return x / y;
-    case KILN_LINK_DIV_INTO: return y / x;
-    case KILN_LINK_MAX: return vec_at_least(x, y);
-    case KILN_LINK_MIN: return vec_at_most(x, y);
-    case KILN_LINK_PRELU: return vec_prelu(x, y);
+    case KILN_ARITHMETIC_LOAD: return y;
+    case KILN_ARITHMETIC_ADD: return x + y;
+    case KILN_ARITHMETIC_SUB: return x - y;
+    case KILN_ARITHMETIC_SUB_FROM: return y - x;
+    case KILN_ARITHMETIC_MUL: return x * y;
+    case KILN_ARITHMETIC_DIV: return x / y;
+    case KILN_ARITHMETIC_DIV_INTO: return y / x;
+    case KILN_ARITHMETIC_MAX: return vec_at_least(x, y);
+    case KILN_ARITHMETIC_MIN: return vec_at_most(x, y);
+    case KILN_ARITHMETIC_PRELU: return vec_prelu(x, y);
     default: return vec_round(x);
     }
 }
@@ -38,14 +39,14 @@ INLINE void store_parts(const vec *tile, float *out, tile_place place) {
     UNROLLED for (int v = 0; v < place.vectors; v++) vec_store_first(out + place.at + v * LANES, tile[v], place.lanes);
 }
 
-/* A link as a tile meets it. A single number has become a vector. */
+/* An operation as a tile meets it, with a scalar operand broadcast to a vector. */
 typedef struct operation {
-    kiln_link_op op;
+    kiln_arithmetic_op op;
     const float *data;
     int64_t stride;
 } operation;
 
-INLINE void apply_to_tile(kiln_link_op op, vec *tile, const operation *next, tile_place place) {
+INLINE void apply_to_tile(kiln_arithmetic_op op, vec *tile, const operation *next, tile_place place) {
     const float *from = next->data + (place.at & -next->stride);
     UNROLLED for (int v = 0; v < place.vectors; v++, from += LANES * next->stride) tile[v] =
         apply(op, tile[v], load_part(from, place));
@@ -53,39 +54,39 @@ INLINE void apply_to_tile(kiln_link_op op, vec *tile, const operation *next, til
 
 INLINE void run_tile(const operation *next, const operation *end, float *out, tile_place place) {
     vec tile[TILE] = {0};
-    apply_to_tile(KILN_LINK_LOAD, tile, next, place);
+    apply_to_tile(KILN_ARITHMETIC_LOAD, tile, next, place);
     while (++next < end) {
         switch (next->op) {
-        case KILN_LINK_ADD: apply_to_tile(KILN_LINK_ADD, tile, next, place); break;
-        case KILN_LINK_SUB: apply_to_tile(KILN_LINK_SUB, tile, next, place); break;
-        case KILN_LINK_SUB_FROM: apply_to_tile(KILN_LINK_SUB_FROM, tile, next, place); break;
-        case KILN_LINK_MUL: apply_to_tile(KILN_LINK_MUL, tile, next, place); break;
-        case KILN_LINK_DIV: apply_to_tile(KILN_LINK_DIV, tile, next, place); break;
-        case KILN_LINK_DIV_INTO: apply_to_tile(KILN_LINK_DIV_INTO, tile, next, place); break;
-        case KILN_LINK_MAX: apply_to_tile(KILN_LINK_MAX, tile, next, place); break;
-        case KILN_LINK_MIN: apply_to_tile(KILN_LINK_MIN, tile, next, place); break;
-        case KILN_LINK_PRELU: apply_to_tile(KILN_LINK_PRELU, tile, next, place); break;
-        default: apply_to_tile(KILN_LINK_ROUND, tile, next, place); break;
+        case KILN_ARITHMETIC_ADD: apply_to_tile(KILN_ARITHMETIC_ADD, tile, next, place); break;
+        case KILN_ARITHMETIC_SUB: apply_to_tile(KILN_ARITHMETIC_SUB, tile, next, place); break;
+        case KILN_ARITHMETIC_SUB_FROM: apply_to_tile(KILN_ARITHMETIC_SUB_FROM, tile, next, place); break;
+        case KILN_ARITHMETIC_MUL: apply_to_tile(KILN_ARITHMETIC_MUL, tile, next, place); break;
+        case KILN_ARITHMETIC_DIV: apply_to_tile(KILN_ARITHMETIC_DIV, tile, next, place); break;
+        case KILN_ARITHMETIC_DIV_INTO: apply_to_tile(KILN_ARITHMETIC_DIV_INTO, tile, next, place); break;
+        case KILN_ARITHMETIC_MAX: apply_to_tile(KILN_ARITHMETIC_MAX, tile, next, place); break;
+        case KILN_ARITHMETIC_MIN: apply_to_tile(KILN_ARITHMETIC_MIN, tile, next, place); break;
+        case KILN_ARITHMETIC_PRELU: apply_to_tile(KILN_ARITHMETIC_PRELU, tile, next, place); break;
+        default: apply_to_tile(KILN_ARITHMETIC_ROUND, tile, next, place); break;
         }
     }
     store_parts(tile, out, place);
 }
 
-static void arithmetic(const kiln_link *links, int link_count, const kiln_vector_operand *values, float *out,
-                       int64_t count) {
-    operation operations[KILN_MAX_LINKS];
-    vec numbers[KILN_MAX_LINKS];
+static void arithmetic(const kiln_arithmetic *sequence, int sequence_length, const kiln_vector_operand *values,
+                       float *out, int64_t count) {
+    operation operations[KILN_MAX_ARITHMETIC];
+    vec numbers[KILN_MAX_ARITHMETIC];
     int i = 0;
     do {
-        const kiln_vector_operand operand = values[links[i].operand];
+        const kiln_vector_operand operand = values[sequence[i].operand];
         if (!operand.stride) numbers[i] = vec_splat(*(const float *)operand.data);
-        operations[i] = (operation){links[i].op, operand.stride ? operand.data : &numbers[i], operand.stride};
-    } while (++i < link_count);
+        operations[i] = (operation){sequence[i].op, operand.stride ? operand.data : &numbers[i], operand.stride};
+    } while (++i < sequence_length);
     int64_t at = 0;
     for (; at + TILE * LANES <= count; at += TILE * LANES)
-        run_tile(operations, operations + link_count, out, (tile_place){at, TILE, LANES});
+        run_tile(operations, operations + sequence_length, out, (tile_place){at, TILE, LANES});
     for (; at < count; at += LANES)
-        run_tile(operations, operations + link_count, out, (tile_place){at, 1, (int)kiln_min(count - at, LANES)});
+        run_tile(operations, operations + sequence_length, out, (tile_place){at, 1, (int)kiln_min(count - at, LANES)});
 }
 
 /* ---- A matrix times a vector ---- */
@@ -147,30 +148,35 @@ INLINE vec tanh_of(vec x) {
     return vec_load(lanes);
 }
 
-/* The logistic function, with an error that is small beside 1, which is what a gate needs. */
+/* The logistic function, with a small absolute error, which is what a gate needs. */
 INLINE vec gate_of(vec x) { return 0.5F + 0.5F * tanh_of(0.5F * x); }
 
-/* The part of gate g that is at unit `at`. */
-#define INPUT(g) vec_load_first(u.inputs + (g)*u.input_stride + at, lanes)
-#define SUM(g) vec_load(u.sums + (g)*padded + at)
+/* A gate's two projections, from unit `at` on. */
+INLINE vec from_input(const kiln_cell_units *u, int gate, int64_t at) {
+    return vec_load_first(u->inputs + gate * u->input_stride + at, (int)kiln_min(u->count - at, LANES));
+}
+
+INLINE vec from_state(const kiln_cell_units *u, int gate, int64_t at) {
+    return vec_load(u->sums + gate * ((u->count + LANES - 1) & -LANES) + at);
+}
 
 static void cell(kiln_cell_phase phase, const kiln_cell_units *units) {
     const kiln_cell_units u = *units;
-    const int64_t padded = (u.count + LANES - 1) & -LANES;
     for (int64_t at = 0; at < u.count; at += LANES) {
         const int lanes = (int)kiln_min(u.count - at, LANES);
-        const vec hidden = vec_load(u.hidden + at), first = INPUT(0) + SUM(0);
+        const vec hidden = vec_load(u.hidden + at), first = from_input(&u, 0, at) + from_state(&u, 0, at);
         vec memory = vec_load(u.memory + at), next;
         if (phase == KILN_PHASE_RNN || phase == KILN_PHASE_GRU_CANDIDATE) {
             next = tanh_of(first);
             if (phase == KILN_PHASE_GRU_CANDIDATE) next += memory * (hidden - next);
         } else {
-            const vec one = gate_of(first), two = gate_of(INPUT(1) + SUM(1));
+            const vec one = gate_of(first), two = gate_of(from_input(&u, 1, at) + from_state(&u, 1, at));
             if (phase == KILN_PHASE_LSTM) {
-                memory = gate_of(INPUT(2) + SUM(2)) * memory + one * tanh_of(INPUT(3) + SUM(3));
+                memory = gate_of(from_input(&u, 2, at) + from_state(&u, 2, at)) * memory +
+                         one * tanh_of(from_input(&u, 3, at) + from_state(&u, 3, at));
                 next = two * tanh_of(memory);
             } else if (phase == KILN_PHASE_GRU) {
-                next = tanh_of(INPUT(2) + two * (SUM(2) + memory));
+                next = tanh_of(from_input(&u, 2, at) + two * (from_state(&u, 2, at) + memory));
                 next += one * (hidden - next);
             } else {
                 memory = one;
@@ -179,9 +185,8 @@ static void cell(kiln_cell_phase phase, const kiln_cell_units *units) {
             vec_store(u.memory + at, memory);
         }
         vec_store(u.next + at, next);
-        vec_store_first(u.shown + at, next, lanes);
+        vec_store_first(u.output + at, next, lanes);
     }
 }
 
-const kiln_layer_loops PER_ISA(layers) = {arithmetic, add_matrix_vector, cell, PER_ISA(dot_nibbles),
-                                          PER_ISA(expand_nibbles)};
+const kiln_layer_loops PER_ISA(layers) = {arithmetic, add_matrix_vector, cell, PER_ISA(dot_int4), PER_ISA(expand_int4)};

@@ -69,7 +69,8 @@
 static void turn(kiln_scalar_op op, void *out, const float *angles, int64_t count) {
     int huge = 0;
     _Pragma("omp simd reduction(|: huge)") for (int64_t i = 0; i < count; i++) huge |= fabsf(angles[i]) > LARGEST_ANGLE;
-    (huge ? kiln_loop_find(op, KILN_F32) : f32_loops[op])(out, angles, angles, angles, count);
+    kiln_loop *loop = huge ? kiln_loop_find(op, KILN_F32) : f32_loops[op];
+    loop(out, angles, angles, angles, count);
 }
 
 #define DEFINE_TURN(name)                                                                                              \
@@ -114,9 +115,14 @@ static void select_words(void *out, const void *truths, const void *yes, const v
 COMPARISONS(DEFINE_COMPARISON)
 
 kiln_loop *PER_ISA(find_comparison)(kiln_scalar_op op, kiln_type compute_type) {
-#define MATCH_COMPARISON(name, operator, type, number)                                                                 \
-    if (LANES > 4 && op == KILN_OP_##name && compute_type == KILN_##type) return name##_of_##type;
-    COMPARISONS(MATCH_COMPARISON)
+#define COMPARISON_ROW(name, operator, type, number) {KILN_OP_##name, KILN_##type, LANES > 4 ? name##_of_##type : NULL},
+    static const struct {
+        kiln_scalar_op op;
+        kiln_type type;
+        kiln_loop *loop;
+    } rows[] = {COMPARISONS(COMPARISON_ROW)};
+    for (size_t i = 0; i < KILN_COUNT(rows); i++)
+        if (rows[i].op == op && rows[i].type == compute_type) return rows[i].loop;
     return NULL;
 }
 
@@ -204,9 +210,13 @@ static void F32_to_F16(void *out, const void *in, const void *b, const void *c, 
 #endif
 
 kiln_loop *PER_ISA(find_conversion)(kiln_type from, kiln_type to) {
-#define MATCH_CONVERSION(source, source_type, target, ...)                                                             \
-    if (from == KILN_##source && to == KILN_##target) return source##_to_##target;
-    CONVERSIONS(MATCH_CONVERSION)
+#define CONVERSION_ROW(source, source_type, target, ...) {KILN_##source, KILN_##target, source##_to_##target},
+    static const struct {
+        kiln_type from, to;
+        kiln_loop *loop;
+    } rows[] = {CONVERSIONS(CONVERSION_ROW)};
+    for (size_t i = 0; i < KILN_COUNT(rows); i++)
+        if (rows[i].from == from && rows[i].to == to) return rows[i].loop;
 #ifdef __F16C__
     if (from == KILN_F16 && to == KILN_F32) return F16_to_F32;
     if (from == KILN_F32 && to == KILN_F16) return F32_to_F16;

@@ -6,31 +6,31 @@ enum { LONG_ROW_BYTES = 2048 }; /* from here on, memcpy() is worth its call */
 typedef uint32_t word __attribute__((aligned(1), may_alias));
 typedef uint32_t quad __attribute__((vector_size(16), aligned(1), may_alias));
 
-#define PIECE(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
-typedef uint32_t piece_64 PIECE(64), piece_32 PIECE(32);
+#define CHUNK(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+typedef uint32_t chunk_64 CHUNK(64), chunk_32 CHUNK(32);
 
 /* Compilers split a memcpy() of a wide vector into narrow ones. */
-INLINE void copy_piece(char *to, const char *from, int64_t bytes) {
+INLINE void copy_chunk(char *to, const char *from, int64_t bytes) {
     if (bytes == 64)
-        *(piece_64 *)to = *(const piece_64 *)from;
+        *(chunk_64 *)to = *(const chunk_64 *)from;
     else if (bytes == 32)
-        *(piece_32 *)to = *(const piece_32 *)from;
+        *(chunk_32 *)to = *(const chunk_32 *)from;
     else
         memcpy(to, from, (size_t)bytes);
 }
 
-/* Rows of `piece` bytes or more, and if that is less than a vector, of under two. The last piece of a row overlaps the
- * one before. */
-INLINE void copy_pieces(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows, int64_t bytes,
-                        int64_t piece) {
+/* Rows of `chunk` bytes or more, and if that is less than a vector, of under two. A row's last chunk overlaps the one
+ * before. */
+INLINE void copy_chunks(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows, int64_t bytes,
+                        int64_t chunk) {
     for (int64_t r = 0; r < rows; r++) {
         char *out = to + r * to_step;
         const char *in = from + r * from_step;
-        if (piece < (int64_t)sizeof(vec))
-            copy_piece(out, in, piece);
+        if (chunk < (int64_t)sizeof(vec))
+            copy_chunk(out, in, chunk);
         else
-            for (int64_t i = 0; i < bytes - piece; i += piece) copy_piece(out + i, in + i, piece);
-        copy_piece(out + bytes - piece, in + bytes - piece, piece);
+            for (int64_t i = 0; i < bytes - chunk; i += chunk) copy_chunk(out + i, in + i, chunk);
+        copy_chunk(out + bytes - chunk, in + bytes - chunk, chunk);
     }
 }
 
@@ -42,13 +42,13 @@ static void copy_rows(const kiln_grid *to, const kiln_grid *from, int64_t rows, 
         for (int64_t r = 0; r < rows; r++)
             memcpy((char *)to->data + r * to_step, (const char *)from->data + r * from_step, (size_t)bytes);
     else if (bytes >= (int64_t)sizeof(vec))
-        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, sizeof(vec));
+        copy_chunks(to->data, to_step, from->data, from_step, rows, bytes, sizeof(vec));
     else if (bytes >= 32)
-        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 32);
+        copy_chunks(to->data, to_step, from->data, from_step, rows, bytes, 32);
     else if (bytes >= 16)
-        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 16);
+        copy_chunks(to->data, to_step, from->data, from_step, rows, bytes, 16);
     else
-        copy_pieces(to->data, to_step, from->data, from_step, rows, bytes, 8);
+        copy_chunks(to->data, to_step, from->data, from_step, rows, bytes, 8);
 }
 
 /* Each row is one number of 4 or 8 bytes, over at least a vector. */
@@ -293,7 +293,7 @@ static bool move_fours(const kiln_grid *to, const kiln_grid *from, int64_t rows,
     return true;
 }
 
-/* A pixel shuffle by 2, with channels last, deals a row's columns out to four pixels in turn. */
+/* A pixel shuffle by 2, with channels last, distributes a row's columns over four pixels in turn. */
 static bool move_dealt(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width, int64_t size) {
     const kiln_grid *dealt = to->columns ? to : from, *plain = to->columns ? from : to;
     if (size != 4 || width % 16 || rows < 2 || plain->columns || plain->column_stride != 1) return false;

@@ -1,4 +1,5 @@
-/* From sums, codes or floats to codes or floats, in one pass. dot_isa.h has the formula. */
+/* From accumulators, quantised values or floats to quantised values or floats, in one pass. dot_isa.h has the
+ * formula. */
 #include "kernels/cpu/simd/bytes.h"
 
 enum { VECTORS = 4 }; /* at a time, which make one vector of bytes */
@@ -11,7 +12,7 @@ enum { VECTORS = 4 }; /* at a time, which make one vector of bytes */
 #endif
 
 /* The vectors are neighbours in a row if it is `wide`, and else in a column, with `lanes` each. A `usual` strip goes
- * from sums to codes by one ramp. */
+ * from accumulators to 8 bits by one affine function. */
 typedef struct strip {
     bool wide, usual;
     int lanes;
@@ -31,15 +32,15 @@ INLINE vec load_floats(const void *from, int64_t at, int lanes) {
     return lanes == LANES ? vec_load((const float *)from + at) : vec_load_first((const float *)from + at, lanes);
 }
 
-/* Codes are worked on as unsigned ones. */
+/* Signed values are flipped, and worked on as unsigned ones. */
 INLINE uint32_t flip_of(kiln_type type) { return type == KILN_I8 ? 0x80 : 0; }
 
-INLINE words load_codes(const void *from, kiln_type type, int64_t at, int lanes) {
+INLINE words load_int8(const void *from, kiln_type type, int64_t at, int lanes) {
     return bytes_load((const uint8_t *)from + at, lanes) ^ flip_of(type);
 }
 
-INLINE void raise_to_low(batch *b, const kiln_ramp *ramp) {
-    EACH_VECTOR(v) b->x[v] = vec_at_least(b->x[v], vec_splat(ramp->low));
+INLINE void raise_to_low(batch *b, const kiln_affine *affine) {
+    EACH_VECTOR(v) b->x[v] = vec_at_least(b->x[v], vec_splat(affine->low));
 }
 
 typedef struct factors {
@@ -61,21 +62,21 @@ INLINE void load_factors(const kiln_requantization *q, int64_t column, strip s, 
     }
 }
 
-/* The ramps leave their lower bounds to whatever follows, since packing has one of its own. */
-INLINE void first_ramp(const kiln_requantization *q, const factors *f, strip s, batch *b) {
+/* The lower clamp is left to whatever follows, since packing to bytes saturates anyway. */
+INLINE void first_affine(const kiln_requantization *q, const factors *f, strip s, batch *b) {
     if (s.usual || q->in_type != KILN_F32) {
         words in[VECTORS];
         if (s.usual || q->in_type == KILN_I32) {
             EACH_VECTOR(v) in[v] = (words)load_floats(q->in, place(b, v, q->in_stride), s.lanes);
         } else {
-            EACH_VECTOR(v) in[v] = load_codes(q->in, q->in_type, place(b, v, q->in_stride), s.lanes);
+            EACH_VECTOR(v) in[v] = load_int8(q->in, q->in_type, place(b, v, q->in_stride), s.lanes);
         }
         EACH_VECTOR(v) {
             const int own = s.wide ? v : 0;
             b->x[v] = words_to_vec(in[v] + f->offsets[own]) * f->scales[own] + f->biases[own];
         }
     } else {
-        const vec for_nan = vec_splat(q->has_second ? 0 : -q->last.shift); /* the code 0, as from a cast */
+        const vec for_nan = vec_splat(q->has_second ? 0 : -q->last.shift); /* NaN gives 0, as from a cast */
         EACH_VECTOR(v) {
             const vec steps = load_floats(q->in, place(b, v, q->in_stride), s.lanes) / q->divisor;
             b->x[v] = vec_select(steps == steps, steps, for_nan); /* NOLINT(misc-redundant-expression) */
@@ -84,7 +85,7 @@ INLINE void first_ramp(const kiln_requantization *q, const factors *f, strip s, 
     EACH_VECTOR(v) b->x[v] = vec_at_most(b->x[v], vec_splat(q->first.high));
 }
 
-INLINE void second_ramp(const kiln_requantization *q, strip s, batch *b) {
+INLINE void second_affine(const kiln_requantization *q, strip s, batch *b) {
     raise_to_low(b, &q->first);
     if (q->first.rounds) {
         EACH_VECTOR(v) b->x[v] = vec_round(b->x[v]);
@@ -95,14 +96,14 @@ INLINE void second_ramp(const kiln_requantization *q, strip s, batch *b) {
     } else if (q->addend_type) {
         const uint32_t offset = (uint32_t)q->addend_offset - flip_of(q->addend_type);
         EACH_VECTOR(v) {
-            const words codes = load_codes(q->addend, q->addend_type, place(b, v, q->addend_stride), s.lanes);
-            b->x[v] += words_to_vec(codes + offset) * q->addend_gain;
+            const words quantized = load_int8(q->addend, q->addend_type, place(b, v, q->addend_stride), s.lanes);
+            b->x[v] += words_to_vec(quantized + offset) * q->addend_gain;
         }
     }
     EACH_VECTOR(v) b->x[v] = vec_at_most(b->x[v], vec_splat(q->second.high));
 }
 
-INLINE void store_floats(const kiln_requantization *q, const kiln_ramp *latest, strip s, batch *b) {
+INLINE void store_floats(const kiln_requantization *q, const kiln_affine *latest, strip s, batch *b) {
     raise_to_low(b, latest);
     if (latest->rounds) {
         EACH_VECTOR(v) b->x[v] = vec_round(b->x[v]) * q->last.gain + q->last.shift;
@@ -112,10 +113,10 @@ INLINE void store_floats(const kiln_requantization *q, const kiln_ramp *latest, 
 
 INLINE void run_strip(const kiln_requantization *how, int64_t rows, int64_t column, strip s) {
     const kiln_requantization q = *how; /* which no store of a byte can change */
-    const kiln_ramp latest = q.has_second ? q.second : q.first;
-    const bool to_codes = s.usual || q.out_type != KILN_F32;
-    const int32_t zero = to_codes ? (int32_t)q.last.shift + (int32_t)flip_of(q.out_type) : 0;
-    const int32_t low = to_codes ? (int32_t)vec_round(vec_splat(latest.low))[0] + zero : 0;
+    const kiln_affine latest = q.has_second ? q.second : q.first;
+    const bool to_int8 = s.usual || q.out_type != KILN_F32;
+    const int32_t zero = to_int8 ? (int32_t)q.last.shift + (int32_t)flip_of(q.out_type) : 0;
+    const int32_t low = to_int8 ? (int32_t)vec_round(vec_splat(latest.low))[0] + zero : 0;
     factors f;
     load_factors(&q, column, s, &f);
     for (int64_t row = 0; row < rows; row += s.wide ? 1 : VECTORS) {
@@ -125,18 +126,18 @@ INLINE void run_strip(const kiln_requantization *how, int64_t rows, int64_t colu
             b.rows[v] = s.wide ? row : s.usual ? row + v : kiln_min(row + v, rows - 1);
             b.columns[v] = s.wide ? column + v * LANES : column;
         }
-        first_ramp(&q, &f, s, &b);
-        if (!s.usual && q.has_second) second_ramp(&q, s, &b);
-        if (!to_codes) {
+        first_affine(&q, &f, s, &b);
+        if (!s.usual && q.has_second) second_affine(&q, s, &b);
+        if (!to_int8) {
             store_floats(&q, &latest, s, &b);
             continue;
         }
-        words codes = bytes_pack(b.x, (int16_t)zero, (uint8_t)low) ^ flip_of(q.out_type) * 0x01010101U;
-        if (q.table) codes = bytes_look_up(q.table, codes);
+        words quantized = bytes_pack(b.x, (int16_t)zero, (uint8_t)low) ^ flip_of(q.out_type) * 0x01010101U;
+        if (q.table) quantized = bytes_look_up(q.table, quantized);
         if (s.wide) {
-            words_store((uint8_t *)q.out + place(&b, 0, q.out_stride), codes);
+            words_store((uint8_t *)q.out + place(&b, 0, q.out_stride), quantized);
         } else {
-            EACH_VECTOR(v) bytes_store_quarter((uint8_t *)q.out + place(&b, v, q.out_stride), codes, v, s.lanes);
+            EACH_VECTOR(v) bytes_store_quarter((uint8_t *)q.out + place(&b, v, q.out_stride), quantized, v, s.lanes);
         }
     }
 }
@@ -156,7 +157,10 @@ void PER_ISA(requantize)(const kiln_requantization *how, int64_t rows, int64_t w
     const bool usual = !IS_SSE2 && how->in_type == KILN_I32 && !how->has_second && how->out_type != KILN_F32;
     int64_t column = 0;
     for (; !IS_SSE2 && column + VECTORS * LANES <= width; column += VECTORS * LANES)
-        (usual ? usual_wide : any_wide)(how, rows, column, LANES);
+        if (usual)
+            usual_wide(how, rows, column, LANES);
+        else
+            any_wide(how, rows, column, LANES);
     for (; column < width; column += LANES) {
         const int lanes = (int)kiln_min(width - column, LANES);
         (usual && lanes == LANES && rows >= VECTORS ? usual_narrow : any_narrow)(how, rows, column, lanes);

@@ -5,10 +5,10 @@
 
 enum {
     SUM_BLOCK = 2048, /* longer sums are carried in double precision */
-    PEAKS = 4,        /* that are kept apart, so that one comparison need not wait for the last */
+    PEAKS = 4,        /* running maxima that are kept apart, so that one comparison need not wait for the last */
     SHORT_ROW = 256,  /* up to here, four rows share the work across vectors */
     AHEAD_ROWS = 16,
-    ROWS_AT_ONCE = 8, /* the long chains of several rows' statistics overlap */
+    ROWS_AT_ONCE = 8, /* so that the latencies of several rows' statistics overlap */
 };
 
 /* What remains of a row, padded with `fill`. */
@@ -171,18 +171,19 @@ INLINE void four_forms(kiln_normalization kind, float epsilon, const float *cons
     UNROLLED for (int r = 0; r < 4; r++) forms[r] = (row_form){rows[r], means[r], scales[r], 0};
 }
 
-INLINE void finish_part(const row_form *forms, tile_shape shape, const kiln_sink *sink, int64_t row, int64_t column) {
+INLINE void complete_part(const row_form *forms, tile_shape shape, const kiln_tile_epilogue *post, int64_t row,
+                          int64_t column) {
     vec tile[4];
     UNROLLED for (int r = 0; r < shape.rows; r++) {
         const row_form *form = forms + (r < shape.live_rows ? r : 0);
         UNROLLED for (int v = 0; v < shape.vectors; v++) tile[r * shape.vectors + v] =
             (load_operand(form->x + column + v * LANES, v, shape) - form->centre) * form->scale + form->shift;
     }
-    finish_tile(tile, shape, sink, row, column, sink->out + row * sink->row_stride + column);
+    store_with_epilogue(tile, shape, post, row, column, post->out + row * post->row_stride + column);
 }
 
 void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
-                        int64_t width, const kiln_sink *sink) {
+                        int64_t width, const kiln_tile_epilogue *post) {
     row_form forms[ROWS_AT_ONCE];
     _Alignas(vec) float spare[ROWS_AT_ONCE * SHORT_ROW];
     for (int64_t first = 0; first < rows; first += ROWS_AT_ONCE) {
@@ -192,7 +193,7 @@ void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in,
         for (int64_t r = first + AHEAD_ROWS; width <= SHORT_ROW && r < first + AHEAD_ROWS + count; r++) {
             for (int64_t c = 0; c < width; c += KILN_MAX_LANES) {
                 prefetch_strided(in, r * stride + c, 1, 0);
-                prefetch_strided(sink->out, r * sink->row_stride + c, 1, 0);
+                prefetch_strided(post->out, r * post->row_stride + c, 1, 0);
             }
         }
         for (; width <= SHORT_ROW && done + 1 < count; done += 4) {
@@ -201,16 +202,17 @@ void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in,
             four_forms(kind, epsilon, four, width, spare + done * SHORT_ROW, forms + done);
         }
         for (int64_t r = first + done; r < first + count; r++)
-            forms[r - first] = form_of(kind, epsilon, in + r * stride, width, sink->out + r * sink->row_stride);
+            forms[r - first] = form_of(kind, epsilon, in + r * stride, width, post->out + r * post->row_stride);
         const int64_t wide = (width + LANES - 1) & -4 * LANES; /* the columns that come four vectors at a time */
         for (int64_t r = 0; r < count; r++)
             for (int64_t c = 0; c < wide; c += 4 * LANES)
-                finish_part(forms + r, (tile_shape){1, 4, 1, (int)kiln_min(width - c - 3 * LANES, LANES)}, sink,
-                            first + r, c);
+                complete_part(forms + r, (tile_shape){1, 4, 1, (int)kiln_min(width - c - 3 * LANES, LANES)}, post,
+                              first + r, c);
         for (int64_t r = 0; r < count; r += 4)
             for (int64_t c = wide; c < width; c += LANES)
-                finish_part(forms + r, (tile_shape){4, 1, (int)kiln_min(count - r, 4), (int)kiln_min(width - c, LANES)},
-                            sink, first + r, c);
+                complete_part(forms + r,
+                              (tile_shape){4, 1, (int)kiln_min(count - r, 4), (int)kiln_min(width - c, LANES)}, post,
+                              first + r, c);
     }
 }
 
@@ -234,7 +236,7 @@ INLINE void softmax_columns(float *panel, int64_t rows, int64_t stride, float *s
     UNROLLED for (int v = 0; v < vectors; v++) vec_store(scales + v * LANES, 1 / sums[v]);
 }
 
-/* A NaN may drop out of a peak, but it reaches the sum. */
+/* A NaN may drop out of a maximum, but it reaches the sum. */
 void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales) {
     if (padded_width == PANEL_VECTORS * LANES)
         softmax_columns(panel, rows, padded_width, scales, PANEL_VECTORS);
@@ -261,8 +263,8 @@ void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, c
     }
 }
 
-void PER_ISA(resample_line)(const float *in, const kiln_picks *picks, float *out) {
-    kiln_picks p = *picks;
+void PER_ISA(resample_line)(const float *in, const kiln_permute_tables *picks, float *out) {
+    kiln_permute_tables p = *picks;
     for (int64_t first = 0; first < p.outputs; first += LANES, p.starts++) {
         const vec low = vec_load(in + *p.starts), high = vec_load(in + *p.starts + LANES);
         vec sum = {0};

@@ -1,5 +1,5 @@
-/* Depthwise convolution and pooling, a vector of channels at a time. A table holds the address of each input pixel
- * under a few neighbouring windows, or that of the padding. */
+/* Depthwise convolution and pooling microkernels, a vector of channels at a time. An indirection table holds the
+ * address of each input pixel under a few neighbouring windows, or that of the padding. */
 #include "kernels/cpu/conv/stencil.h"
 
 #include "kernels/cpu/simd/epilogue.h"
@@ -10,7 +10,7 @@ enum { PIXELS = KILN_STENCIL_PIXELS, MAX_TAPS = 7, SPAN = KILN_STENCIL_SPAN, ADD
 typedef enum operation { WEIGHTED, SUM, MAXIMUM } operation;
 typedef int64_t addresses __attribute__((vector_size(sizeof(vec)), aligned(8), may_alias));
 
-/* Constants of one function. */
+/* The compile-time constants of one microkernel. */
 typedef struct form {
     operation kind;
     int taps, stride;
@@ -38,8 +38,8 @@ INLINE vec load_channels(const float *from, int lanes, form f) {
     return f.taps > 1 && LANES < KILN_MAX_LANES ? vec_load(from) : vec_load_first(from, lanes);
 }
 
-/* Adds one line of the table, and one channel of each group, to the sums of the upper output line, the lower, or both.
- */
+/* Adds one line of the table, and one channel of each group, to the accumulators of the upper output line, the lower,
+ * or both. */
 INLINE void add_member(vec *sums, const kiln_stencil *s, int64_t line, int64_t channel, int lanes, bool upper,
                        bool lower, int32_t member, form f) {
     const vec_mask members = (lane_numbers() & -s->group) + member;
@@ -72,12 +72,12 @@ INLINE void add_line(vec *sums, const kiln_stencil *s, int64_t line, int64_t cha
         add_member(sums, s, line, channel, lanes, upper, lower, member, f);
 }
 
-INLINE void run_lines(const kiln_stencil *stencil, const kiln_sink *sink, bool pair, form f) {
+INLINE void run_lines(const kiln_stencil *stencil, const kiln_tile_epilogue *post, bool pair, form f) {
     const kiln_stencil s = *stencil;
     const int lanes = f.taps > 1 && LANES < KILN_MAX_LANES ? LANES : (int)kiln_min(s.channels, LANES);
     for (int64_t pixel = s.first; pixel < s.end; pixel += PIXELS) {
         const tile_shape shape = {PIXELS, 1, (int)kiln_min(s.end - pixel, PIXELS), lanes};
-        float *out = sink->out + (pixel - s.first) * sink->row_stride;
+        float *out = post->out + (pixel - s.first) * post->row_stride;
         fill_table(&s, pixel, f);
         for (int64_t next = 0; next < s.channels; next += LANES) {
             const int64_t channel = kiln_min(next, s.channels - lanes); /* the last vector overlaps the one before */
@@ -90,42 +90,47 @@ INLINE void run_lines(const kiln_stencil *stencil, const kiln_sink *sink, bool p
                 for (int64_t line = 0; line < s.line_count; line++)
                     add_line(sums, &s, line, channel, lanes, true, false, f);
             }
-            finish_tiles(sums, shape, (tile_group){1 + pair, s.end - s.first, f.taps == 1 || f.taps == 7 || f.grouped},
-                         sink, pixel - s.first, channel, out + channel);
+            store_tiles_with_epilogue(sums, shape,
+                                      (tile_group){1 + pair, s.end - s.first, f.taps == 1 || f.taps == 7 || f.grouped},
+                                      post, pixel - s.first, channel, out + channel);
         }
     }
 }
 
 #define FOR_SHAPES(X) X(1, 1) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
 #define DEFINE_STENCIL(taps, stride)                                                                                   \
-    static void weighted_##taps##_##stride(const kiln_stencil *s, const kiln_sink *sink) {                             \
+    static void weighted_##taps##_##stride(const kiln_stencil *s, const kiln_tile_epilogue *post) {                    \
         if (PANEL_VECTORS == 4 && (taps) == 3 && s->pair)                                                              \
-            run_lines(s, sink, true, (form){WEIGHTED, taps, stride});                                                  \
+            run_lines(s, post, true, (form){WEIGHTED, taps, stride});                                                  \
         else                                                                                                           \
-            run_lines(s, sink, false, (form){WEIGHTED, taps, stride});                                                 \
+            run_lines(s, post, false, (form){WEIGHTED, taps, stride});                                                 \
     }
 FOR_SHAPES(DEFINE_STENCIL)
 
-static void grouped_3_1(const kiln_stencil *s, const kiln_sink *sink) {
-    run_lines(s, sink, false, (form){WEIGHTED, 3, 1, true});
+static void grouped_3_1(const kiln_stencil *s, const kiln_tile_epilogue *post) {
+    run_lines(s, post, false, (form){WEIGHTED, 3, 1, true});
 }
 
-static void grouped_3_2(const kiln_stencil *s, const kiln_sink *sink) {
-    run_lines(s, sink, false, (form){WEIGHTED, 3, 2, true});
+static void grouped_3_2(const kiln_stencil *s, const kiln_tile_epilogue *post) {
+    run_lines(s, post, false, (form){WEIGHTED, 3, 2, true});
 }
 
 kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride, bool grouped) {
     if (grouped) return IS_OLD_X86 || taps != 3 || stride > 2 ? NULL : stride == 1 ? grouped_3_1 : grouped_3_2;
-#define MATCH_STENCIL(t, s)                                                                                            \
-    if (taps == (t) && stride == (s) && (!IS_OLD_X86 || (t) == 1)) return weighted_##t##_##s;
-    FOR_SHAPES(MATCH_STENCIL)
+#define STENCIL_ROW(t, s) {t, s, !IS_OLD_X86 || (t) == 1 ? weighted_##t##_##s : NULL},
+    static const struct {
+        int taps, stride;
+        kiln_stencil_function *function;
+    } rows[] = {FOR_SHAPES(STENCIL_ROW)};
+    for (size_t i = 0; i < KILN_COUNT(rows); i++)
+        if (rows[i].taps == taps && rows[i].stride == stride) return rows[i].function;
     return NULL;
 }
 
-void PER_ISA(stencil_sum)(const kiln_stencil *s, const kiln_sink *sink) {
-    run_lines(s, sink, false, (form){SUM, 1, 1});
+void PER_ISA(stencil_sum)(const kiln_stencil *s, const kiln_tile_epilogue *post) {
+    run_lines(s, post, false, (form){SUM, 1, 1});
 }
 
-void PER_ISA(stencil_maximum)(const kiln_stencil *s, const kiln_sink *sink) {
-    run_lines(s, sink, false, (form){MAXIMUM, 1, 1});
+void PER_ISA(stencil_maximum)(const kiln_stencil *s, const kiln_tile_epilogue *post) {
+    run_lines(s, post, false, (form){MAXIMUM, 1, 1});
 }

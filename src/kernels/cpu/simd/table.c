@@ -1,3 +1,4 @@
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/simd/vector.h"
 
 #define TEXT_NOW(name) #name
@@ -14,7 +15,7 @@ const kiln_isa PER_ISA(isa) = {
     .architecture = LANES == 16 ? 3 : LANES / 8,
     .lanes = LANES,
     .panel_width = LANES * PANEL_VECTORS,
-    .seconds_per_multiply = LANES == 4 ? 4e-11 : 2e-11,
+    .seconds_per_multiply = LANES == 4 ? KILN_COST_FMA_NARROW : KILN_COST_FMA_WIDE,
     .move = PER_ISA(move),
     .find_loop = PER_ISA(find_loop),
     .find_comparison = PER_ISA(find_comparison),

@@ -12,7 +12,7 @@
 #include <arm_neon.h>
 #endif
 
-/* PANEL_VECTORS times KILN_TILE_ROWS sums take three quarters of the registers. */
+/* PANEL_VECTORS times KILN_TILE_ROWS accumulators take three quarters of the registers. */
 #if defined(__AVX512F__)
 enum { LANES = 16, PANEL_VECTORS = 4 };
 #elif defined(__AVX2__)
@@ -216,24 +216,24 @@ void PER_ISA(move)(const kiln_grid *to, const kiln_grid *from, int64_t rows, int
 kiln_loop *PER_ISA(find_loop)(kiln_scalar_op op, kiln_type compute_type);
 kiln_loop *PER_ISA(find_comparison)(kiln_scalar_op op, kiln_type compute_type);
 kiln_loop *PER_ISA(find_conversion)(kiln_type from, kiln_type to);
-void PER_ISA(multiply)(const kiln_product *product, const kiln_sink *sink);
-void PER_ISA(multiply_narrow)(const kiln_product *product, int64_t b_stride, const kiln_sink *sink);
+void PER_ISA(multiply)(const kiln_gemm *gemm, const kiln_tile_epilogue *post);
+void PER_ISA(multiply_narrow)(const kiln_gemm *gemm, int64_t b_stride, const kiln_tile_epilogue *post);
 kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride, bool grouped);
 kiln_stencil_function PER_ISA(stencil_sum), PER_ISA(stencil_maximum);
 extern const kiln_winograd_transforms PER_ISA(winograd)[KILN_WINOGRAD_FORMS];
 void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in, int64_t stride, int64_t rows,
-                        int64_t width, const kiln_sink *sink);
+                        int64_t width, const kiln_tile_epilogue *post);
 void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
-kiln_nibbles_dot PER_ISA(dot_nibbles);
-kiln_nibbles_expand PER_ISA(expand_nibbles);
+kiln_int4_dot PER_ISA(dot_int4);
+kiln_int4_expand PER_ISA(expand_int4);
 void PER_ISA(find_range)(const float *in, int64_t count, float *least, float *largest);
 double PER_ISA(sum_f64)(const double *in, int64_t count);
 double PER_ISA(reduce)(kiln_reduction reduction, const float *in, int64_t count);
 void PER_ISA(multiply_other)(bool real, const kiln_grid *a, int64_t rows, int64_t depth, const void *panel, void *out);
 void PER_ISA(peak_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float sign, float *out);
 void PER_ISA(best_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float sign, int32_t *out);
-void PER_ISA(rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_ranking *ranking);
+void PER_ISA(rank_rows)(const void *in, int64_t stride, int64_t rows, int64_t width, kiln_top_k *top_k);
 void PER_ISA(scan_rows)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out, int64_t out_stride);
 void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
                     float *out, int64_t count);
-void PER_ISA(resample_line)(const float *in, const kiln_picks *picks, float *out);
+void PER_ISA(resample_line)(const float *in, const kiln_permute_tables *picks, float *out);

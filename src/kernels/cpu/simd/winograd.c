@@ -4,7 +4,7 @@
 
 enum { MAX_SIDE = 8, MAX_TAPS = 5, WEIGHTS_AHEAD = 32 };
 
-/* Constants of one set of functions. */
+/* The compile-time constants of one set of transforms. */
 typedef struct form {
     int m, taps, points;
 } form;
@@ -121,7 +121,7 @@ INLINE void transform_input(const kiln_winograd_tile *shared, form f) {
         input_vector(&tile, channel, (int)kiln_min(tile.channels - channel, LANES), false, f);
 }
 
-INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_sink *sink, form f) {
+INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_tile_epilogue *post, form f) {
     const kiln_winograd_tile tile = *shared;
     const int side = f.points, m = f.m;
     for (int64_t channel = 0; channel < tile.channels; channel += LANES) {
@@ -133,16 +133,16 @@ INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_sink *
             UNROLLED for (int y = 0; y < m; y++) half[y][x] = pixels[y];
         }
         const tile_shape shape = {m, 1, tile.right, (int)kiln_min(tile.channels - channel, LANES)};
-        float *out = sink->out + tile.row * sink->row_stride + channel;
+        float *out = post->out + tile.row * post->row_stride + channel;
         for (int y = 0; y < tile.bottom; y++) {
-            prefetch_strided(out + y * tile.out_line_stride, m * sink->row_stride, m, sink->row_stride);
-            for (const kiln_epilogue_op *stage = sink->stages; stage < sink->stages + sink->stage_count; stage++)
-                if (stage->row_stride)
-                    prefetch_strided(stage->data + channel, (tile.row + y * tile.line_rows + m) * stage->row_stride, m,
-                                     stage->row_stride);
+            prefetch_strided(out + y * tile.out_line_stride, m * post->row_stride, m, post->row_stride);
+            for (const kiln_epilogue_op *post_op = post->ops; post_op < post->ops + post->op_count; post_op++)
+                if (post_op->row_stride)
+                    prefetch_strided(post_op->data + channel, (tile.row + y * tile.line_rows + m) * post_op->row_stride,
+                                     m, post_op->row_stride);
             output_line(half[y], pixels, f);
-            finish_tiles(pixels, shape, (tile_group){1, .rare = f.taps != 3}, sink, tile.row + y * tile.line_rows,
-                         channel, out + y * tile.out_line_stride);
+            store_tiles_with_epilogue(pixels, shape, (tile_group){1, .rare = f.taps != 3}, post,
+                                      tile.row + y * tile.line_rows, channel, out + y * tile.out_line_stride);
         }
     }
 }
@@ -172,7 +172,7 @@ INLINE void transform_weights(const float *taps, int64_t tap_stride, int64_t wid
     }
 }
 
-INLINE void finish_weights(const float *rows, int64_t stride, int64_t width, int pair, float *points, form f) {
+INLINE void complete_weights(const float *rows, int64_t stride, int64_t width, int pair, float *points, form f) {
     for (int64_t i = 0; i < width; i += LANES) {
         vec g[MAX_TAPS], u[2];
         UNROLLED for (int y = 0; y < 3; y++) g[y] = vec_load(rows + y * stride + i);
@@ -185,16 +185,16 @@ INLINE void finish_weights(const float *rows, int64_t stride, int64_t width, int
 #define DEFINE_INPUT(points)                                                                                           \
     static void input_##points(const kiln_winograd_tile *tile) { transform_input(tile, FORM((points)-2, 3)); }
 #define DEFINE_OTHERS(name, m, taps)                                                                                   \
-    static void output_##name(const kiln_winograd_tile *tile, const kiln_sink *sink) {                                 \
-        transform_output(tile, sink, FORM(m, taps));                                                                   \
+    static void output_##name(const kiln_winograd_tile *tile, const kiln_tile_epilogue *post) {                        \
+        transform_output(tile, post, FORM(m, taps));                                                                   \
     }                                                                                                                  \
     static void weights_##name(const float *from, int64_t tap_stride, int64_t width, float *points,                    \
                                int64_t point_stride, bool halfway) {                                                   \
         transform_weights(from, tap_stride, width, points, point_stride, halfway, FORM(m, taps));                      \
     }
-#define DEFINE_FINISH(m)                                                                                               \
-    static void finish_##m(const float *rows, int64_t stride, int64_t width, int pair, float *points) {                \
-        finish_weights(rows, stride, width, pair, points, FORM(m, 3));                                                 \
+#define DEFINE_COMPLETION(m)                                                                                           \
+    static void complete_##m(const float *rows, int64_t stride, int64_t width, int pair, float *points) {              \
+        complete_weights(rows, stride, width, pair, points, FORM(m, 3));                                               \
     }
 DEFINE_INPUT(4)
 DEFINE_INPUT(6)
@@ -203,13 +203,13 @@ DEFINE_OTHERS(2, 2, 3)
 DEFINE_OTHERS(4, 4, 3)
 DEFINE_OTHERS(6, 6, 3)
 DEFINE_OTHERS(5x5, 4, 5)
-DEFINE_FINISH(4)
-DEFINE_FINISH(6)
+DEFINE_COMPLETION(4)
+DEFINE_COMPLETION(6)
 
 #define UNLESS_OLD(function) (IS_OLD_X86 ? NULL : (function))
 const kiln_winograd_transforms PER_ISA(winograd)[KILN_WINOGRAD_FORMS] = {
     {2, 3, input_4, output_2, weights_2},
-    {4, 3, input_6, output_4, weights_4, finish_4},
-    {6, 3, input_8, output_6, weights_6, finish_6},
+    {4, 3, input_6, output_4, weights_4, complete_4},
+    {6, 3, input_8, output_6, weights_6, complete_6},
     {4, 5, UNLESS_OLD(input_8), UNLESS_OLD(output_5x5), UNLESS_OLD(weights_5x5)},
 };

@@ -1,5 +1,5 @@
-/* Depthwise convolution of codes, a vector of channels at a time. The codes that lie under each other in a group of
- * lines are first gathered into words, so that one dot product takes a column of the window. */
+/* The quantised depthwise microkernel, a vector of channels at a time. Values that lie under each other in a group of
+ * lines are first interleaved into 32-bit words, so that one dot product takes a column of the window. */
 #include "kernels/cpu/simd/dot/dot.h"
 
 enum { PIXELS = 7 };
@@ -17,12 +17,12 @@ INLINE words interleave(const uint8_t *const *lines, int64_t at, int lanes) {
     }
 #endif
     words all = bytes_load(lines[0] + at, lanes);
-    UNROLLED for (int i = 1; i < GROUP; i++) all |= bytes_load(lines[i] + at, lanes) << CODE_BITS * i;
+    UNROLLED for (int i = 1; i < GROUP; i++) all |= bytes_load(lines[i] + at, lanes) << VALUE_BITS * i;
     return all;
 }
 
 INLINE void gather_words(const kiln_dot_stencil *s, int64_t channel, int lanes) {
-    const words flip = words_splat(repeat_code(s->flip)), padding = words_splat(repeat_code((uint8_t)s->zero));
+    const words flip = words_splat(repeat_int8(s->flip)), padding = words_splat(repeat_int8((uint8_t)s->zero));
     int32_t *to = s->words;
     for (int64_t group = 0; group < s->groups; group++) {
         const uint8_t *lines[GROUP];
@@ -52,8 +52,8 @@ INLINE void sum_windows(const kiln_dot_stencil *s, const int8_t *panel, words fi
 
 INLINE words word_at(const kiln_dot_stencil *s, const uint8_t *const *lines, int64_t pixel, int lanes) {
     const int64_t at = pixel - s->before;
-    if (__builtin_expect((uint64_t)at >= (uint64_t)s->inside, 0)) return words_splat(repeat_code((uint8_t)s->zero));
-    return interleave(lines, at * s->pixel_stride, lanes) ^ repeat_code(s->flip);
+    if (__builtin_expect((uint64_t)at >= (uint64_t)s->inside, 0)) return words_splat(repeat_int8((uint8_t)s->zero));
+    return interleave(lines, at * s->pixel_stride, lanes) ^ repeat_int8(s->flip);
 }
 
 /* The usual window, of one group and three taps, moves along in registers. */
@@ -72,7 +72,7 @@ INLINE void slide(const kiln_dot_stencil *s, const int8_t *panel, int64_t channe
         UNROLLED for (int t = 0; t < 3; t++) upper = add_dots(upper, x[t], weights[t]);
         words_store(out, upper);
         if (stride > 1 || !s->paired) continue;
-        UNROLLED for (int t = 0; t < 3; t++) lower = add_dots(lower, x[t], weights[t] << CODE_BITS);
+        UNROLLED for (int t = 0; t < 3; t++) lower = add_dots(lower, x[t], weights[t] << VALUE_BITS);
         words_store(out + s->pixels * out_stride, lower);
     }
 }

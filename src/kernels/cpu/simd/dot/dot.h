@@ -1,5 +1,6 @@
-/* All that differs between the instructions that multiply codes. A lane holds GROUP codes of A, each in the low byte of
- * its part. Without an instruction for four bytes, two are widened: x86's vpmaddubsw would saturate. */
+/* All that differs between the integer dot-product instructions. A 32-bit lane holds GROUP values of A, each in the low
+ * byte of its part. Without an instruction for four bytes, two are widened to 16 bits: x86's vpmaddubsw would
+ * saturate. */
 #pragma once
 
 #include "kernels/cpu/simd/bytes.h"
@@ -24,12 +25,12 @@
 #endif
 
 #ifdef __aarch64__
-#define SIGNED_CODES true
+#define SIGNED_INT8 true
 #else
-#define SIGNED_CODES false
+#define SIGNED_INT8 false
 #endif
 
-enum { CODE_BITS = 32 / GROUP, WEIGHT_BYTES = LANES * GROUP * (1 + HALVES) };
+enum { VALUE_BITS = 32 / GROUP, WEIGHT_BYTES = LANES * GROUP * (1 + HALVES) };
 
 /* A group of weights for each lane, in the form that add_dots() takes. */
 INLINE words load_weights(const int8_t *from) {
@@ -51,37 +52,38 @@ INLINE words load_weights(const int8_t *from) {
 #endif
 }
 
-/* GCC copies each sum in and out of a register around the intrinsics for VNNI and f16. */
-INLINE words add_dots(words sums, words codes, words weights) {
+/* GCC copies each accumulator in and out of a register around the intrinsics for VNNI and fp16. */
+INLINE words add_dots(words sums, words quantized, words weights) {
 #if defined(KILN_HALVES)
-    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(codes), "w"(weights));
+    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(quantized), "w"(weights));
     return sums;
 #elif defined(__AVX512VNNI__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quantized), "v"(weights));
     return sums;
 #elif defined(__AVXVNNI__)
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(weights));
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(quantized), "x"(weights));
     return sums;
 #elif defined(__AVX512F__)
-    return sums + (words)_mm512_madd_epi16((__m512i)codes, (__m512i)weights);
+    return sums + (words)_mm512_madd_epi16((__m512i)quantized, (__m512i)weights);
 #elif defined(__AVX2__)
-    return sums + (words)_mm256_madd_epi16((__m256i)codes, (__m256i)weights);
+    return sums + (words)_mm256_madd_epi16((__m256i)quantized, (__m256i)weights);
 #elif defined(__x86_64__)
-    return sums + (words)_mm_madd_epi16((__m128i)codes, (__m128i)weights);
+    return sums + (words)_mm_madd_epi16((__m128i)quantized, (__m128i)weights);
 #elif defined(__ARM_FEATURE_DOTPROD)
-    return (words)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)codes);
+    return (words)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)quantized);
 #elif defined(__aarch64__)
-    return (words)vpadalq_s16((int32x4_t)sums, vmull_s8(vmovn_s16((int16x8_t)codes), vget_low_s8((int8x16_t)weights)));
+    return (words)vpadalq_s16((int32x4_t)sums,
+                              vmull_s8(vmovn_s16((int16x8_t)quantized), vget_low_s8((int8x16_t)weights)));
 #else
-    return sums + (codes & UINT16_MAX) * (words)((vec_mask)(weights << 16) >> 16) +
-           (codes >> 16) * (words)((vec_mask)weights >> 16);
+    return sums + (quantized & UINT16_MAX) * (words)((vec_mask)(weights << 16) >> 16) +
+           (quantized >> 16) * (words)((vec_mask)weights >> 16);
 #endif
 }
 
-/* The same, for one word of codes in every lane. */
-INLINE words add_dots_of_word(words sums, const char *codes, words weights) {
+/* The same, with one word of A broadcast to every lane. */
+INLINE words add_dots_of_word(words sums, const char *quantized, words weights) {
     uint32_t word;
-    memcpy(&word, codes, sizeof word);
+    memcpy(&word, quantized, sizeof word);
 #if defined(__ARM_FEATURE_DOTPROD) && !defined(KILN_HALVES)
     float lane; /* so that it is loaded straight into a vector register */
     memcpy(&lane, &word, sizeof lane);
@@ -92,7 +94,7 @@ INLINE words add_dots_of_word(words sums, const char *codes, words weights) {
 #endif
 }
 
-/* Adds sums of f16 to those of f32 that are in memory, unless they are the `first`, and starts them anew. */
+/* Adds the fp16 accumulators to the f32 ones in memory, or stores them if they are the `first`, and clears them. */
 INLINE void flush_halves(int32_t *out, words *sums, bool first) {
 #ifdef KILN_HALVES
     const float16x8_t halves = (float16x8_t)*sums;
@@ -104,13 +106,13 @@ INLINE void flush_halves(int32_t *out, words *sums, bool first) {
 #endif
 }
 
-/* A word of which every code is this one. */
-INLINE uint32_t repeat_code(uint8_t code) { return code * (GROUP == 4 ? 0x01010101U : 0x00010001U); }
+/* A word whose every element is this value. */
+INLINE uint32_t repeat_int8(uint8_t q8) { return q8 * (GROUP == 4 ? 0x01010101U : 0x00010001U); }
 
-/* What the sums of a panel's `vector` start from, so that `zero` counts as 0. */
+/* The accumulators' initial values for a panel's `vector`, which subtract A's zero point. */
 INLINE words first_sums(const int8_t *panel, int vector, int32_t zero) {
     return words_load(panel + vector * sizeof(words)) * -(uint32_t)zero;
 }
 
 void PER_DOT(depthwise)(const kiln_dot_stencil *stencil);
-void PER_DOT(multiply_codes)(const kiln_dot_product *product);
+void PER_DOT(multiply_int8)(const kiln_int8_gemm *gemm);

@@ -1,8 +1,8 @@
-/* The matrix product of codes. A is read where it lies, a word at a time. */
+/* The int8 GEMM microkernels. B is packed; A is read in place, a 32-bit word at a time. */
 #include "kernels/cpu/simd/dot/dot.h"
 
 enum { ROWS = KILN_TILE_ROWS };
-enum { HALF_STEPS = 64 }; /* that are summed in f16 */
+enum { HALF_STEPS = 64 }; /* steps of K that are accumulated in fp16 */
 
 typedef struct progress {
     words first[PANEL_VECTORS];
@@ -21,7 +21,7 @@ INLINE void add_step(words *sums, const char *const *a, int64_t k, const int8_t 
     }
 }
 
-INLINE void multiply_tiles(const kiln_dot_product *p, progress *at, int64_t tiles, int rows, int vectors) {
+INLINE void multiply_tiles(const kiln_int8_gemm *p, progress *at, int64_t tiles, int rows, int vectors) {
     const int64_t run_bytes = p->steps * (int64_t)sizeof(uint32_t), gap = p->pitch - run_bytes;
     const uintptr_t ahead_step = at->ahead_step;
     const int8_t *weights = p->panel + vectors * sizeof(words);
@@ -33,7 +33,7 @@ INLINE void multiply_tiles(const kiln_dot_product *p, progress *at, int64_t tile
         UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = at->first[i % vectors];
         const char *a[ROWS];
         UNROLLED for (int r = 0; r < rows; r++) {
-            a[r] = p->a + (p->starts ? p->starts[row + r] * (int64_t)(CODE_BITS / 8) : (row + r) * p->a_stride);
+            a[r] = p->a + (p->starts ? p->starts[row + r] * (int64_t)(VALUE_BITS / 8) : (row + r) * p->a_stride);
         }
         const int8_t *b = weights;
         int64_t k = 0;
@@ -58,10 +58,10 @@ INLINE void multiply_tiles(const kiln_dot_product *p, progress *at, int64_t tile
     at->row += tiles * rows;
 }
 
-typedef void tiles_function(const kiln_dot_product *p, progress *at, int64_t tiles);
+typedef void tiles_function(const kiln_int8_gemm *p, progress *at, int64_t tiles);
 
 #define DEFINE_TILES(rows, vectors)                                                                                    \
-    static void tiles_##rows##_##vectors(const kiln_dot_product *p, progress *at, int64_t tiles) {                     \
+    static void tiles_##rows##_##vectors(const kiln_int8_gemm *p, progress *at, int64_t tiles) {                       \
         if ((vectors) <= PANEL_VECTORS) multiply_tiles(p, at, tiles, rows, vectors);                                   \
     }
 #define NAME_TILES(rows, vectors) tiles_##rows##_##vectors,
@@ -70,7 +70,7 @@ typedef void tiles_function(const kiln_dot_product *p, progress *at, int64_t til
 
 FOR_SHAPES(DEFINE_TILES)
 
-void PER_DOT(multiply_codes)(const kiln_dot_product *p) {
+void PER_DOT(multiply_int8)(const kiln_int8_gemm *p) {
     static tiles_function *const functions[] = {FOR_SHAPES(NAME_TILES)};
     const uint32_t vectors = (uint32_t)p->padded_width / LANES, rows = (uint32_t)p->rows;
     const uint32_t counts[] = {rows / ROWS, rows % ROWS / 2, rows % 2}, tiles = counts[0] + counts[1] + counts[2];

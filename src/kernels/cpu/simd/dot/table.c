@@ -1,8 +1,9 @@
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/simd/dot/dot.h"
 
 typedef uint8_t row_part __attribute__((vector_size(WEIGHT_BYTES), aligned(1), may_alias));
 
-/* The first `count` of a vector of words' codes; the rest are anything. */
+/* The first `count` values for a vector of words; the rest are undefined. */
 INLINE words load_row(const uint8_t *from, int64_t count) {
     row_part x = {0};
     if (count == WEIGHT_BYTES) x = *(const row_part *)from;
@@ -20,15 +21,15 @@ INLINE words load_row(const uint8_t *from, int64_t count) {
 #elif defined(__AVX2__)
     return (words)_mm256_cvtepu8_epi16((__m128i)x);
 #else
-    typedef uint16_t wide_codes __attribute__((vector_size(sizeof(words))));
-    return (words) __builtin_convertvector(x, wide_codes);
+    typedef uint16_t wide_int8 __attribute__((vector_size(sizeof(words))));
+    return (words) __builtin_convertvector(x, wide_int8);
 #endif
 }
 
-static void arrange(char *to, int64_t to_stride, const void *codes, int64_t from_stride, int64_t rows, int64_t depth,
-                    uint8_t flip) {
-    const uint8_t *from = codes;
-    const words flips = words_splat(repeat_code(flip));
+static void arrange(char *to, int64_t to_stride, const void *quantized, int64_t from_stride, int64_t rows,
+                    int64_t depth, uint8_t flip) {
+    const uint8_t *from = quantized;
+    const words flips = words_splat(repeat_int8(flip));
     for (int64_t row = 0; row < rows; row++) {
         char *out = to + row * to_stride;
         for (int64_t at = row * from_stride, last = at + depth; at < last; at += WEIGHT_BYTES, out += sizeof(words)) {
@@ -53,10 +54,10 @@ const kiln_dot_isa PER_DOT(dot_isa) = {
     .lanes = LANES,
     .panel_width = LANES * PANEL_VECTORS,
     .group = GROUP,
-    .is_signed = SIGNED_CODES,
-    .seconds_per_multiply = (LANES == 4 ? 4e-11 : 2e-11) / GROUP,
+    .is_signed = SIGNED_INT8,
+    .seconds_per_multiply = (LANES == 4 ? KILN_COST_FMA_NARROW : KILN_COST_FMA_WIDE) / GROUP,
     .arrange = arrange,
-    .multiply = PER_DOT(multiply_codes),
+    .multiply = PER_DOT(multiply_int8),
     .depthwise = PER_DOT(depthwise),
     .subtract_zeros = subtract_zeros,
     .requantize = PER_ISA(requantize),

@@ -1,4 +1,6 @@
-/* The product of codes with another kind of lane: two f16, whose products are summed apart, and now and then as f32. */
+/* fp16 GEMM: the int8 loop nest, instantiated for half-precision vectors. The fp16 accumulators are added to f32 ones
+ * every few steps. */
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/simd/epilogue.h"
 
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
@@ -17,14 +19,15 @@ static void arrange(char *to, int64_t to_stride, const void *from, int64_t from_
     }
 }
 
-static void finish(const float *sums, int64_t stride, int64_t rows, int64_t width, const kiln_sink *sink) {
+static void apply_epilogue(const float *sums, int64_t stride, int64_t rows, int64_t width,
+                           const kiln_tile_epilogue *post) {
     for (int64_t row = 0; row < rows; row += ROWS) {
         for (int64_t column = 0; column < width; column += LANES) {
             const tile_shape shape = {ROWS, 1, (int)kiln_min(rows - row, ROWS), (int)kiln_min(width - column, LANES)};
             vec tile[ROWS];
             UNROLLED for (int r = 0; r < ROWS; r++) tile[r] =
                 vec_load(sums + kiln_min(row + r, rows - 1) * stride + column);
-            finish_tile(tile, shape, sink, row, column, sink->out + row * sink->row_stride + column);
+            store_with_epilogue(tile, shape, post, row, column, post->out + row * post->row_stride + column);
         }
     }
 }
@@ -33,9 +36,9 @@ const kiln_dot_isa PER_DOT(dot_isa) = {
     .lanes = LANES,
     .panel_width = LANES * PANEL_VECTORS,
     .group = GROUP,
-    .seconds_per_multiply = 2.6e-11,
+    .seconds_per_multiply = KILN_COST_FMA_FP16,
     .arrange = arrange,
-    .multiply = PER_DOT(multiply_codes),
-    .finish = finish,
+    .multiply = PER_DOT(multiply_int8),
+    .apply_epilogue = apply_epilogue,
 };
 #endif
