@@ -37,7 +37,17 @@ enum {
     KILN_FEATURE_F16_ARITHMETIC = 1 << 2,
     KILN_FEATURE_I64 = 1 << 3,
     KILN_FEATURE_F64 = 1 << 4,
-    KILN_FEATURE_IMAGES = 1 << 5, /* OpenCL's: see kiln_kernel_layout */
+    KILN_FEATURE_IMAGES = 1 << 5,        /* OpenCL's: see kiln_kernel_layout */
+    KILN_FEATURE_SPILL_REPORTS = 1 << 6, /* the back end has kernel_spills() */
+};
+
+/* The makers of GPUs, by their PCI ids. */
+enum {
+    KILN_VENDOR_AMD = 0x1002,
+    KILN_VENDOR_ARM = 0x13B5,
+    KILN_VENDOR_INTEL = 0x8086,
+    KILN_VENDOR_NVIDIA = 0x10DE,
+    KILN_VENDOR_QUALCOMM = 0x5143,
 };
 
 typedef struct kiln_capabilities {
@@ -63,6 +73,15 @@ typedef struct kiln_capabilities {
      */
     bool cache_only;
     uint32_t max_texels; /* of an image, with KILN_FEATURE_IMAGES */
+
+    /* The rest only guides the choice of devices and kernels, and may be left 0. A unit is one of compute_units. */
+    uint32_t vendor;            /* its PCI id, such as KILN_VENDOR_AMD */
+    uint32_t unit_registers;    /* of 32 bits, shared by the threads that a unit holds */
+    uint32_t unit_shared_bytes; /* shared by the groups that a unit holds */
+    uint32_t unit_threads;      /* the most that a unit holds */
+    uint64_t cache_bytes;       /* of the largest cache before device memory */
+    bool emulated_matrices;     /* matrix_shape is offered, but is no faster than ordinary arithmetic */
+    bool non_conformant;        /* the driver says that it has not passed its API's conformance tests */
 } kiln_capabilities;
 
 /* Where a buffer should lie. Kernels, copies and mappings work with all of them. */
@@ -112,7 +131,8 @@ typedef struct kiln_backend {
 
     /* With no driver or no device: KILN_UNAVAILABLE, and the reason. */
     kiln_status (*count)(int *count, kiln_error *err);
-    /* These two receive zeroed capabilities. describe() is quick, and need only fill in `info` and `discrete`. */
+    /* These two receive zeroed capabilities. describe() is quick, and need only fill in `info`, `discrete`, `vendor`
+     * and `non_conformant`. */
     kiln_status (*describe)(int index, kiln_capabilities *capabilities, kiln_error *err);
     kiln_status (*open)(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err);
     void (*close)(kiln_context *);
@@ -138,6 +158,10 @@ typedef struct kiln_backend {
     kiln_status (*replay)(kiln_context *, kiln_recording *, kiln_error *); /* may return early */
     /* Waits for all submitted work. `nanoseconds`, unless NULL, receives the device's time for the latest replay. */
     kiln_status (*finish)(kiln_context *, uint64_t *nanoseconds, kiln_error *);
+
+    /* Read only with KILN_FEATURE_SPILL_REPORTS. About how many bytes of each thread's registers the driver's compiler
+     * moved to memory; 0 if none, or if it does not say. */
+    uint32_t (*kernel_spills)(kiln_context *, const kiln_kernel *);
 } kiln_backend;
 
 /* What kiln does for a back end. */

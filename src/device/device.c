@@ -231,6 +231,13 @@ void kiln_device_unload(kiln_device *device, kiln_kernel *kernel) {
     kiln_mutex_unlock(&device->lock);
 }
 
+uint32_t kiln_device_spills(kiln_device *device, const kiln_kernel *kernel) {
+    if (!(device->capabilities.features & KILN_FEATURE_SPILL_REPORTS)) return 0;
+    const uint32_t bytes = lock(device)->kernel_spills(device->context, kernel);
+    kiln_mutex_unlock(&device->lock);
+    return bytes;
+}
+
 /* ---- Recordings ---- */
 
 static kiln_status check_launch(const kiln_device *device, const kiln_launch *launch, kiln_error *err) {

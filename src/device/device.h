@@ -31,6 +31,8 @@ kiln_status kiln_device_compile(kiln_device *device, const char *source, const k
 kiln_status kiln_device_load(kiln_device *device, const void *binary, size_t size, const kiln_kernel_layout *layout,
                              kiln_kernel **out, kiln_error *err);
 void kiln_device_unload(kiln_device *device, kiln_kernel *kernel);
+/* Bytes of each thread's registers that the kernel keeps in memory; 0 if the driver does not say. */
+uint32_t kiln_device_spills(kiln_device *device, const kiln_kernel *kernel);
 
 kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches, size_t count, kiln_recording **out,
                                kiln_error *err);

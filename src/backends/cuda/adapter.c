@@ -38,7 +38,7 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
     KILN_TRY(CU(cuDeviceGet, device, index));
     KILN_TRY(CU(cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
     KILN_TRY(CU(cuDeviceTotalMem_v2, &memory, *device));
-    uint32_t major, minor, integrated, clock_rate;
+    uint32_t major, minor, integrated, clock_rate, cache_bytes;
     const struct {
         unsigned name;
         uint32_t *value;
@@ -48,6 +48,10 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
         {DEVICE_INTEGRATED, &integrated},
         {DEVICE_CLOCK_RATE, &clock_rate},
         {DEVICE_MULTIPROCESSORS, &out->compute_units},
+        {DEVICE_UNIT_REGISTERS, &out->unit_registers},
+        {DEVICE_UNIT_SHARED, &out->unit_shared_bytes},
+        {DEVICE_UNIT_THREADS, &out->unit_threads},
+        {DEVICE_L2_BYTES, &cache_bytes},
         {DEVICE_WARP_SIZE, &out->subgroup_size},
         {DEVICE_MAX_THREADS, &out->max_group_size},
         {DEVICE_STATIC_SHARED, &out->max_shared_bytes},
@@ -58,6 +62,8 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
     };
     for (size_t i = 0; i < KILN_COUNT(attributes); i++)
         KILN_TRY(CU(cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
+    out->vendor = KILN_VENDOR_NVIDIA;
+    out->cache_bytes = cache_bytes;
     out->architecture = major * 10 + minor;
     snprintf(out->info.driver, sizeof out->info.driver, "CUDA %d.%d", driver.version / 1000,
              driver.version % 1000 / 10);
@@ -70,7 +76,7 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
     out->language = KILN_LANGUAGE_CUDA;
     out->prelude = kiln_prelude;
     out->features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
-                    (out->architecture >= 53 ? KILN_FEATURE_F16_ARITHMETIC : 0);
+                    KILN_FEATURE_SPILL_REPORTS | (out->architecture >= 53 ? KILN_FEATURE_F16_ARITHMETIC : 0);
     if (out->architecture == 90 && driver.cuTensorMapEncodeTiled) out->features |= KILN_FEATURE_TENSOR_MAPS;
     if (cublas_exists(out->architecture)) out->features |= KILN_FEATURE_LIBRARY_PRODUCT;
     out->max_bindings = KILN_MAX_BINDINGS;

@@ -60,11 +60,16 @@ typedef struct cublas_advice {
     X(DEVICE_CLOCK_RATE, 13, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)                                                           \
     X(DEVICE_MULTIPROCESSORS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                                            \
     X(DEVICE_INTEGRATED, 18, CU_DEVICE_ATTRIBUTE_INTEGRATED)                                                           \
+    X(DEVICE_L2_BYTES, 38, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)                                                          \
+    X(DEVICE_UNIT_THREADS, 39, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)                                     \
+    X(DEVICE_UNIT_SHARED, 81, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)                                \
+    X(DEVICE_UNIT_REGISTERS, 82, CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)                                 \
     X(DEVICE_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                                                  \
     X(DEVICE_MINOR, 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)                                                  \
     X(DEVICE_MAX_SHARED, 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)                                    \
     X(FUNCTION_MAX_THREADS, 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                                \
     X(FUNCTION_STATIC_SHARED, 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)                                                  \
+    X(FUNCTION_LOCAL_BYTES, 3, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)                                                     \
     X(FUNCTION_PTX_VERSION, 5, CU_FUNC_ATTRIBUTE_PTX_VERSION)                                                          \
     X(FUNCTION_MAX_DYNAMIC_SHARED, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)                                 \
     X(STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                                                  \

@@ -83,4 +83,5 @@ const kiln_backend module_backend = {
     .recording_destroy = cuda_recording_destroy,
     .replay = cuda_replay,
     .finish = cuda_finish,
+    .kernel_spills = cuda_kernel_spills,
 };

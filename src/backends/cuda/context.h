@@ -39,7 +39,8 @@ struct kiln_kernel {
     struct CUfunc_st *function;
     kiln_kernel_layout layout;
     cuda_requests requests;
-    bool waits; /* for the kernel before it, as the prelude makes it do from sm_90 on */
+    int local_bytes; /* of each thread's stack, which holds its spills */
+    bool waits;      /* for the kernel before it, as the prelude makes it do from sm_90 on */
 };
 
 void cuda_explain(cuda_result result, const char *call, kiln_error *err);
@@ -90,6 +91,7 @@ kiln_status cuda_compile(kiln_context *, const char *source, const kiln_kernel_l
 kiln_status cuda_kernel_load(kiln_context *, const void *binary, size_t size, const kiln_kernel_layout *,
                              kiln_kernel **out, kiln_error *);
 void cuda_kernel_destroy(kiln_context *, kiln_kernel *);
+uint32_t cuda_kernel_spills(kiln_context *, const kiln_kernel *);
 
 /* recording.c */
 kiln_status cuda_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);

@@ -52,6 +52,7 @@ static kiln_status load(kiln_context *context, const void *image, kiln_kernel *k
         return kiln_fail(err, KILN_UNSUPPORTED,
                          "the kernel has groups of %u threads, but the device fits only %d of them",
                          kernel->layout.group_size, threads);
+    KILN_TRY(CU(cuFuncGetAttribute, &kernel->local_bytes, FUNCTION_LOCAL_BYTES, kernel->function));
     /* An old NVRTC compiles for an older GPU than this one. */
     KILN_TRY(CU(cuFuncGetAttribute, &architecture, FUNCTION_PTX_VERSION, kernel->function));
     kernel->waits = architecture >= 90;
@@ -79,6 +80,11 @@ kiln_status cuda_kernel_load(kiln_context *context, const void *binary, size_t s
     else
         *out = kernel;
     return status;
+}
+
+uint32_t cuda_kernel_spills(kiln_context *context, const kiln_kernel *kernel) {
+    (void)context;
+    return (uint32_t)kernel->local_bytes;
 }
 
 void cuda_kernel_destroy(kiln_context *context, kiln_kernel *kernel) {

@@ -92,12 +92,29 @@ static uint32_t feature_flags(inquiry *device) {
            (number(device, CL_DEVICE_IMAGE_SUPPORT) ? KILN_FEATURE_IMAGES : 0);
 }
 
+/* Phones' drivers give no PCI id, so the name decides. */
+static uint32_t find_vendor(inquiry *device) {
+    static const struct {
+        const char *start;
+        uint32_t id;
+    } vendors[] = {{"NVIDIA", KILN_VENDOR_NVIDIA},     {"Advanced Micro", KILN_VENDOR_AMD},
+                   {"AMD", KILN_VENDOR_AMD},           {"Intel", KILN_VENDOR_INTEL},
+                   {"QUALCOMM", KILN_VENDOR_QUALCOMM}, {"Qualcomm", KILN_VENDOR_QUALCOMM},
+                   {"ARM", KILN_VENDOR_ARM},           {"Arm", KILN_VENDOR_ARM}};
+    device_text name;
+    text(device, CL_DEVICE_VENDOR, &name);
+    for (size_t i = 0; i < KILN_COUNT(vendors); i++)
+        if (!strncmp(name.text, vendors[i].start, strlen(vendors[i].start))) return vendors[i].id;
+    return 0;
+}
+
 static void describe_limits(inquiry *device, kiln_capabilities *out) {
     size_t widths[16] = {1};
     ask(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof widths, widths, NULL);
     out->info.memory_bytes = number(device, CL_DEVICE_GLOBAL_MEM_SIZE);
     out->info.max_tensor_bytes = out->max_buffer_bytes = number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     out->compute_units = number(device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    out->cache_bytes = number(device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
     out->max_bindings = KILN_MAX_BINDINGS;
     out->max_group_size = smaller(smaller(number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), widths[0]), 1024);
     out->max_shared_bytes = number(device, CL_DEVICE_LOCAL_MEM_SIZE);
@@ -136,7 +153,8 @@ static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_co
     out->discrete = !number(device, CL_DEVICE_HOST_UNIFIED_MEMORY);
     out->language = KILN_LANGUAGE_OPENCL;
     out->prelude = kiln_prelude;
-    out->features = feature_flags(device);
+    out->vendor = out->info.software ? 0 : find_vendor(device);
+    out->features = feature_flags(device) | (out->vendor == KILN_VENDOR_INTEL ? KILN_FEATURE_SPILL_REPORTS : 0);
     const bool half = out->features & KILN_FEATURE_F16_ARITHMETIC && !core->minimum_limits();
     snprintf(context->options, sizeof context->options, "%s%s", options, half ? " -DHAS_FP16" : "");
     describe_limits(device, out);

@@ -62,4 +62,5 @@ const kiln_backend module_backend = {
     .recording_destroy = opencl_recording_destroy,
     .replay = opencl_replay,
     .finish = opencl_finish,
+    .kernel_spills = opencl_kernel_spills,
 };

@@ -77,6 +77,7 @@ kiln_status opencl_compile(kiln_context *, const char *source, const kiln_kernel
 kiln_status opencl_kernel_load(kiln_context *, const void *binary, size_t size, const kiln_kernel_layout *,
                                kiln_kernel **out, kiln_error *);
 void opencl_kernel_destroy(kiln_context *, kiln_kernel *);
+uint32_t opencl_kernel_spills(kiln_context *, const kiln_kernel *);
 /* A kernel object with its arguments set. `buffers` may hold NULLs for a dry run. */
 kiln_status opencl_bind(const kiln_kernel *kernel, const void *parameters, const cl_mem *buffers, bool dry_run,
                         cl_kernel *out, kiln_error *err);

@@ -138,6 +138,19 @@ kiln_status opencl_kernel_load(kiln_context *context, const void *binary, size_t
     return status;
 }
 
+/* Only Intel's driver tells spills from other private memory. It counts them for a hardware thread, of 16 lanes as a
+ * rule. */
+uint32_t opencl_kernel_spills(kiln_context *context, const kiln_kernel *kernel) {
+    enum { SPILL_MEM_SIZE_INTEL = 0x4109, LANES = 16 };
+    cl_ulong bytes = 0;
+    cl_kernel handle = cl.clCreateKernel(kernel->program, "kiln_main", NULL);
+    if (!handle) return 0;
+    if (cl.clGetKernelWorkGroupInfo(handle, context->device, SPILL_MEM_SIZE_INTEL, sizeof bytes, &bytes, NULL))
+        bytes = 0;
+    cl.clReleaseKernel(handle);
+    return (uint32_t)(bytes / LANES);
+}
+
 void opencl_kernel_destroy(kiln_context *context, kiln_kernel *kernel) {
     (void)context;
     if (kernel->program) cl.clReleaseProgram(kernel->program);

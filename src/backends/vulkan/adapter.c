@@ -118,7 +118,10 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     memcpy(out->matrix_shape, found.matrix_shape, sizeof out->matrix_shape);
     out->info.fast_fp16 = !out->info.software && out->features & KILN_FEATURE_STORAGE_16;
     out->info.memory_bytes = device_memory(adapter);
-    out->compute_units = vulkan_count_units(adapter);
+    vulkan_describe_units(adapter, out);
+    out->vendor = out->info.software ? 0 : properties->vendorID;
+    out->non_conformant = driver.driverID && !driver.conformanceVersion.major;
+    out->emulated_matrices = out->matrix_shape[0] && vulkan_emulates_matrices(adapter, out->vendor, driver.driverID);
     out->subgroup_size = subgroups.subgroupSize;
     out->max_buffer_bytes = smaller(vulkan_largest_buffer(adapter), out->info.memory_bytes);
     describe_limits(&properties->limits, out);

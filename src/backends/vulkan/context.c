@@ -66,4 +66,5 @@ const kiln_backend module_backend = {
     .recording_destroy = vulkan_recording_destroy,
     .replay = vulkan_replay,
     .finish = vulkan_finish,
+    .kernel_spills = vulkan_kernel_spills,
 };

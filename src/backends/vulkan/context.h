@@ -95,6 +95,7 @@ kiln_status vulkan_compile(kiln_context *, const char *source, const kiln_kernel
 kiln_status vulkan_kernel_load(kiln_context *, const void *binary, size_t size, const kiln_kernel_layout *,
                                kiln_kernel **out, kiln_error *);
 void vulkan_kernel_destroy(kiln_context *, kiln_kernel *);
+uint32_t vulkan_kernel_spills(kiln_context *, const kiln_kernel *);
 
 /* recording.c */
 kiln_status vulkan_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);

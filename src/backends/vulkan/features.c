@@ -98,6 +98,8 @@ void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES);
     chain(adapter, out, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, &out->arithmetic,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES);
+    chain(adapter, out, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME, &out->statistics,
+          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
     chain_matrices(adapter, out);
     vkGetPhysicalDeviceFeatures2(adapter, &out->core);
     /* With the model but not this scope, no kernel could use an atomic. */
@@ -108,6 +110,7 @@ void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_
     out->flags = (out->storage_8.storageBuffer8BitAccess ? KILN_FEATURE_STORAGE_8 : 0) |
                  (out->storage_16.storageBuffer16BitAccess ? KILN_FEATURE_STORAGE_16 : 0) |
                  (out->arithmetic.shaderFloat16 ? KILN_FEATURE_F16_ARITHMETIC : 0) |
+                 (out->statistics.pipelineExecutableInfo ? KILN_FEATURE_SPILL_REPORTS : 0) |
                  (all.shaderInt64 ? KILN_FEATURE_I64 : 0) | (all.shaderFloat64 ? KILN_FEATURE_F64 : 0);
     find_matrix_shape(instance, adapter, out);
     find_float_controls(adapter, out);
@@ -123,12 +126,36 @@ uint64_t vulkan_largest_buffer(VkPhysicalDevice adapter) {
     return smaller(memory.maxMemoryAllocationSize, buffers.maxBufferSize);
 }
 
-uint32_t vulkan_count_units(VkPhysicalDevice adapter) {
+void vulkan_describe_units(VkPhysicalDevice adapter, kiln_capabilities *out) {
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
-    VkPhysicalDeviceShaderCoreProperties2AMD amd = {.sType =
-                                                        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+    VkPhysicalDeviceShaderCorePropertiesAMD amd = {.sType =
+                                                       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD};
+    VkPhysicalDeviceShaderCoreProperties2AMD amd_units = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
     if (vulkan_has_extension(adapter, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) get_properties(adapter, &nvidia);
-    if (vulkan_has_extension(adapter, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) get_properties(adapter, &amd);
-    return nvidia.shaderSMCount + amd.activeComputeUnitCount;
+    if (vulkan_has_extension(adapter, VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) get_properties(adapter, &amd);
+    if (vulkan_has_extension(adapter, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+        get_properties(adapter, &amd_units);
+    const uint32_t amd_lanes = amd.simdPerComputeUnit * amd.wavefrontSize;
+    out->compute_units = nvidia.shaderSMCount + amd_units.activeComputeUnitCount;
+    out->unit_threads = nvidia.shaderWarpsPerSM * 32 + amd.wavefrontsPerSimd * amd_lanes;
+    out->unit_registers = amd.vgprsPerSimd * amd_lanes;
+}
+
+/* Vulkan names no GPU's generation, so these go by properties that came with it. Intel's least subgroup grew from 8 to
+ * 16 with Xe2; Arc's earlier matrix units need subgroups of 8, and Mesa's code for them is slower than none. AMD's
+ * mixed dot products came with RDNA3, before which only AMD's own drivers offer matrices. */
+bool vulkan_emulates_matrices(VkPhysicalDevice adapter, uint32_t vendor, VkDriverId driver) {
+    if (vendor == KILN_VENDOR_INTEL) {
+        VkPhysicalDeviceSubgroupSizeControlProperties subgroups = {
+            .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+        get_properties(adapter, &subgroups);
+        return subgroups.minSubgroupSize < 16;
+    }
+    if (driver != VK_DRIVER_ID_AMD_PROPRIETARY && driver != VK_DRIVER_ID_AMD_OPEN_SOURCE) return false;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dots = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+    if (vulkan_has_extension(adapter, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) get_properties(adapter, &dots);
+    return !dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
 }

@@ -70,6 +70,8 @@ static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, cons
     const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT subgroups = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
         .requiredSubgroupSize = context->capabilities.subgroup_size};
+    if (context->capabilities.features & KILN_FEATURE_SPILL_REPORTS)
+        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
     if (uses_matrices(spirv)) {
         if (!context->capabilities.matrix_shape[0])
             return kiln_fail(err, KILN_UNSUPPORTED, "the kernel needs cooperative matrices");
@@ -185,6 +187,33 @@ kiln_status vulkan_kernel_load(kiln_context *context, const void *binary, size_t
     else
         *out = kernel;
     return status;
+}
+
+/* Each driver has names of its own for its statistics. */
+uint32_t vulkan_kernel_spills(kiln_context *context, const kiln_kernel *kernel) {
+    static const struct {
+        const char *name;
+        uint32_t bytes;
+    } spills[] = {
+        {"Spilled VGPRs", 4},          /* RADV */
+        {"Spill Count", 4},            /* ANV and NVK */
+        {"STP Count", 4},              /* Turnip */
+        {"scratchMemUsageInBytes", 1}, /* AMD's own drivers */
+    };
+    const PFN_vkGetPipelineExecutableStatisticsKHR list = (PFN_vkGetPipelineExecutableStatisticsKHR)vkGetDeviceProcAddr(
+        context->device, "vkGetPipelineExecutableStatisticsKHR");
+    const VkPipelineExecutableInfoKHR executable = {.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
+                                                    .pipeline = kernel->pipeline};
+    VkPipelineExecutableStatisticKHR statistics[48];
+    uint32_t count = KILN_COUNT(statistics);
+    for (uint32_t i = 0; i < count; i++)
+        statistics[i] =
+            (VkPipelineExecutableStatisticKHR){.sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR};
+    if (!list || list(context->device, &executable, &count, statistics) < VK_SUCCESS) return 0;
+    for (uint32_t i = 0; i < count; i++)
+        for (size_t k = 0; k < KILN_COUNT(spills); k++)
+            if (!strcmp(statistics[i].name, spills[k].name)) return (uint32_t)statistics[i].value.u64 * spills[k].bytes;
+    return 0;
 }
 
 void vulkan_kernel_destroy(kiln_context *context, kiln_kernel *kernel) {

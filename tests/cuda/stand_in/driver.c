@@ -120,6 +120,10 @@ cuda_result cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
     case DEVICE_MAX_GRID_Z: *value = 65535; break;
     case DEVICE_STATIC_SHARED: *value = STATIC_SHARED_BYTES; break;
     case DEVICE_MAX_SHARED: *value = max_shared_bytes(); break;
+    case DEVICE_UNIT_SHARED: *value = max_shared_bytes() + (architecture() >= 80 ? 1024 : 0); break;
+    case DEVICE_UNIT_REGISTERS: *value = 65536; break;
+    case DEVICE_UNIT_THREADS: *value = architecture() == 75 ? 1024 : 1536; break;
+    case DEVICE_L2_BYTES: *value = 4 << 20; break;
     case DEVICE_WARP_SIZE: *value = 32; break;
     case DEVICE_MULTIPROCESSORS: *value = 3; break; /* few, so that a persistent kernel's loop goes round */
     case DEVICE_CLOCK_RATE:
@@ -347,6 +351,7 @@ cuda_result cuFuncGetAttribute(int *value, unsigned attribute, struct CUfunc_st 
     switch (attribute) {
     case FUNCTION_MAX_THREADS: return *value = STAND_IN_MAX_THREADS, 0;
     case FUNCTION_STATIC_SHARED: return *value = static_shared_bytes(function), 0;
+    case FUNCTION_LOCAL_BYTES: return *value = 0, 0;
     case FUNCTION_PTX_VERSION: return *value = architecture(), 0;
     default: return INVALID_VALUE;
     }
