@@ -14,7 +14,7 @@ from gpu_cases import ROOT
 LIMIT_MIB = 60
 PROGRAMS = ("kiln", "gpu_kernels")
 WHEELS = ("ncnn", "onnx", "protobuf", "ml_dtypes")  # PyTorch brings what else they need
-SCRIPTS = ("bench/gpu", "bench/gpu_*.py", "bench/cpu_peers.py", "docs/gpu-benchmark.md", "tools/models/*.py")
+SCRIPTS = ("bench/gpu", "bench/gpu_*.py", "bench/models/cpu_peers.py", "docs/gpu-benchmark.md", "tools/models/*.py")
 LIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 # The host's own are preferred, since its drivers may need newer ones.
 SPARE = re.compile(r"libstdc\+\+|libgcc_s")
@@ -98,7 +98,7 @@ def python_environment(work: Path) -> dict[str, str]:
                 with zipfile.ZipFile(wheel) as archive:
                     archive.extractall(work / "unpacking", [n for n in archive.namelist() if "/test/" not in n])
             (work / "unpacking").rename(paths[-1])
-    return prepend(dict(os.environ), "PYTHONPATH", *paths)
+    return prepend(dict(os.environ), "PYTHONPATH", *paths, ROOT / "bench/models")
 
 
 def prepend(environment: dict[str, str], name: str, *paths: Path) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What a call from Python costs beside ONNX Runtime's, and how much faster two threads are than one.
 
-PYTHONPATH=build/python python bench/python_calls.py
+PYTHONPATH=build/python python bench/api/python_calls.py
 """
 
 import statistics
@@ -17,7 +17,7 @@ import onnx
 import onnxruntime
 
 ROUNDS = 9
-UPSCALER = Path(__file__).parents[1] / "models/builtin-x4.onnx"
+UPSCALER = Path(__file__).parents[2] / "models/builtin-x4.onnx"
 
 
 def peer(model: bytes) -> onnxruntime.InferenceSession:

@@ -1,7 +1,7 @@
 """Measures the upscaler on the CPU, beside its peers.
 
     apt-get install time; pip install numpy pillow ncnn
-    python bench/upscale.py [folder] [png] [large] [many]
+    python bench/upscale/upscale.py [folder] [png] [large] [many]
 
 folder  50 photos of mixed sizes through Real-ESRGAN's Compact, against upscale_peer.py, in alternating rounds
 png     the whole pipeline with a trivial model, against libpng's defaults on the same outputs, in processor time
@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("KILN_TEST_DATA", ROOT.parent / "shared"))
 PROGRAM = Path(os.environ.get("KILN_PROGRAM", ROOT / "build/kiln"))
 COMPACT = DATA / "models/upscalers/realesr-animevideov3-x4.param"

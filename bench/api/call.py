@@ -1,6 +1,6 @@
 """Times a bound run of a one-node model on the CPU, beside ONNX Runtime's run with an I/O binding.
 
-    tools/setup/python bench/requirements.txt && .venv/bin/python bench/call.py
+    tools/setup/python bench/requirements.txt && .venv/bin/python bench/api/call.py
 
 Both are called from Python, in alternating rounds, so each time includes the cost of one foreign call.
 """

@@ -2,7 +2,7 @@
 
     pip install -r bench/requirements.txt
     pip install --no-deps openvino ncnn pnnx MNN
-    python bench/cpu.py [--models int8 resnet50 compact:1x3x97x131 path/to/case] [--peers MNN] [--plot cpu.svg]
+    python bench/models/cpu.py [--models int8 resnet50 compact:1x3x97x131 path/to/case] [--peers MNN] [--plot cpu.svg]
 
 Each engine is called from Python, in a process of its own, on the same inputs and number of threads, in fp32 unless
 the model is quantised. They take turns while the others are stopped, and a figure is the median of its turns. "First
@@ -38,7 +38,7 @@ class Worker:
 
     def __init__(self, engine: str, case: Case, threads: int, build: Path) -> None:
         self.log = case.folder / f"{engine}.log"
-        command = [sys.executable, str(ROOT / "bench/cpu_peers.py"), engine, convert(engine, case)]
+        command = [sys.executable, str(ROOT / "bench/models/cpu_peers.py"), engine, convert(engine, case)]
         command += ["--inputs=inputs.npz", f"--outputs={json.dumps(case.outputs)}"]
         command += [f"--result={engine}.npy", f"--threads={threads}"]
         with self.log.open("w") as log:
@@ -117,7 +117,7 @@ def count_flops(case: Case, build: Path) -> int:
 
 
 def core_peak_gflops(folder: Path) -> float:
-    execute(["cc", "-O2", "-march=native", "-ffp-contract=fast", ROOT / "bench/peak.c", "-o", "peak"], folder)
+    execute(["cc", "-O2", "-march=native", "-ffp-contract=fast", ROOT / "bench/models/peak.c", "-o", "peak"], folder)
     return float(execute(["./peak"], folder))
 
 

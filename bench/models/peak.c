@@ -1,4 +1,4 @@
-/* Prints one core's fp32 peak in GFLOP/s. bench/cpu.py builds it for the machine at hand. */
+/* Prints one core's fp32 peak in GFLOP/s. bench/models/cpu.py builds it for the machine at hand. */
 #include <stdio.h>
 #include <time.h>
 

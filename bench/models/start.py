@@ -1,6 +1,6 @@
 """Measures cold and warm starts on GPUs, and what the cache and the tuner cost.
 
-    python bench/start.py [--devices vulkan opencl] [--models compact:1x3x64x64 mobilenetv2] [--no-full] [--json]
+    python bench/models/start.py [--devices vulkan opencl] [--models compact:1x3x64x64 mobilenetv2] [--no-full] [--json]
 
 Each start is a new process, and runs from opening the model to its first output. The drivers' own caches are off,
 except where a figure says that they are on. The full search takes most of the time.

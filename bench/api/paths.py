@@ -1,6 +1,6 @@
 """Times each way of using kiln at a small, a usual and ten times the usual size.
 
-    PYTHONPATH=build/python python bench/paths.py [--device vulkan] [NAME ...]
+    PYTHONPATH=build/python python bench/api/paths.py [--device vulkan] [NAME ...]
 
 ONNX Runtime does the same on the CPU, in alternating rounds. The floor is the time to copy the bytes that are involved.
 """

@@ -1,6 +1,6 @@
 """The fastest folder upscaler that we could write on ncnn's Python package and Pillow.
 
-    python bench/upscale_peer.py MODEL.param IN OUT PROCESSES THREADS
+    python bench/upscale/upscale_peer.py MODEL.param IN OUT PROCESSES THREADS
 
 The package holds the interpreter's lock while it computes, so only processes make it overlap with encoding.
 """

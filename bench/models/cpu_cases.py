@@ -12,7 +12,7 @@ import onnx
 from cpu_peers import Array, Inputs
 from onnx import numpy_helper
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("KILN_TEST_DATA", ROOT.parent / "shared"))
 PUBLISHED_COMPACT = DATA / "models/upscalers/realesr-animevideov3-x4.onnx"
 GROUPS = {

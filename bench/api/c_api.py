@@ -3,7 +3,7 @@
 import ctypes
 from pathlib import Path
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
+BUILD = Path(__file__).resolve().parents[2] / "build"
 library = ctypes.CDLL(str(BUILD / "libkiln.so"))
 error = ctypes.create_string_buffer(4096)
 

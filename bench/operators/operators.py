@@ -1,6 +1,7 @@
 """Times every family of operators beside ONNX Runtime on the CPU, and prints the worst gaps first.
 
-    PYTHONPATH=build/python python bench/operators.py [--device vulkan] [--threads 2] [--size usual] [PATTERN...]
+    export PYTHONPATH=build/python
+    python bench/operators/operators.py [--device vulkan] [--threads 2] [--size usual] [PATTERN...]
 
 Both engines write into arrays that they are given, unless there are strings or the sizes depend on the data. A time
 is the best of several alternating rounds. "floor" is the time to copy as many bytes as the inputs and outputs have,
