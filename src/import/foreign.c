@@ -2,9 +2,9 @@
 #include "import/import.h"
 
 #include "base/math.h"
+#include "base/signature.h"
 
 #include <string.h>
-#include <strings.h>
 
 #define EXPORT_IT "; export it to ONNX first"
 
@@ -12,8 +12,6 @@ static const struct signature {
     size_t offset;
     const char *bytes, *what;
 } signatures[] = {
-    {0, "version https://git-lfs", "a Git LFS pointer, which stands for the real file; `git lfs pull` fetches that"},
-    {0, "/annex/objects/", "a git-annex pointer, which stands for the real file"},
     {0, "PK\3\4", "a zip archive, such as a PyTorch .pth or .pt checkpoint; unpack it, or export it to ONNX"},
     {0, "\x80\2", "a Python pickle, such as a PyTorch .pth checkpoint" EXPORT_IT},
     {0, "\x80\3", "a Python pickle" EXPORT_IT},
@@ -30,25 +28,15 @@ static const struct signature {
     {0, "\x93NUMPY", "a NumPy array"},
 };
 
-static bool has_at(const uint8_t *bytes, size_t size, size_t offset, const char *text) {
-    const size_t length = strlen(text);
-    return size >= offset + length && !strncasecmp((const char *)bytes + offset, text, length);
-}
-
 static const char *foreign_kind(const uint8_t *bytes, size_t size) {
     for (size_t i = 0; i < KILN_COUNT(signatures); i++)
-        if (has_at(bytes, size, signatures[i].offset, signatures[i].bytes)) return signatures[i].what;
-    if (has_at(bytes, size, 8, "{\"") && !memcmp(bytes + 4, "\0\0\0", 4))
+        if (kiln_has_signature(bytes, size, signatures[i].offset, signatures[i].bytes)) return signatures[i].what;
+    if (kiln_has_signature(bytes, size, 8, "{\"") && !memcmp(bytes + 4, "\0\0\0", 4))
         return "a safetensors file, which holds weights but no graph" EXPORT_IT;
-    size_t start = has_at(bytes, size, 0, "\xef\xbb\xbf") ? 3 : 0;
-    while (start < size && bytes[start] && strchr(" \t\r\n", bytes[start])) start++;
-    if (has_at(bytes, size, start, "<!doctype") || has_at(bytes, size, start, "<html") ||
-        has_at(bytes, size, start, "<?xml"))
-        return "a web page (HTML or XML), as a failed download leaves; fetch the raw file";
-    return NULL;
+    return kiln_describe_placeholder(bytes, size);
 }
 
 kiln_status kiln_refuse_foreign(const uint8_t *bytes, size_t size, kiln_error *err) {
-    const char *kind = size ? foreign_kind(bytes, size) : "empty";
+    const char *kind = foreign_kind(bytes, size);
     return kind ? kiln_fail(err, KILN_INVALID_FILE, "the file is %s", kind) : KILN_OK;
 }

@@ -1,12 +1,9 @@
 #include "import/import.h"
 
 #include "base/math.h"
+#include "base/strings.h"
 #include "configuration.h"
 
-#include <string.h>
-#include <strings.h>
-
-/* A file with none of these endings is ONNX. */
 enum { ONNX, MNN, NCNN };
 static const struct format {
     const char *ending, *name, *option;
@@ -20,11 +17,15 @@ static const struct format {
     [NCNN] = {".param", "ncnn", "KILN_NCNN", KILN_NCNN ? kiln_import_ncnn_file : NULL},
 };
 
-static const struct format *format_of(const char *path) {
-    const char *ending = strrchr(path, '.');
-    for (size_t i = 0; ending && i < KILN_COUNT(formats); i++)
-        if (!strcasecmp(ending, formats[i].ending)) return &formats[i];
-    return &formats[ONNX];
+/* The format has no signature, but begins with a small offset. In ONNX, the third byte is a field's tag, or text. */
+static bool is_mnn(const uint8_t *bytes, size_t size) {
+    return size >= 8 && bytes[0] && bytes[0] % 4 == 0 && !bytes[1] && !bytes[2] && !bytes[3];
+}
+
+static const struct format *format_of(const char *path, const kiln_mapped_file *file) {
+    for (size_t i = 0; i < KILN_COUNT(formats); i++)
+        if (kiln_ends_with_any_case(path, formats[i].ending)) return &formats[i];
+    return &formats[is_mnn(file->data, file->size) ? MNN : ONNX];
 }
 
 static kiln_status refuse_left_out(const struct format *format, kiln_error *err) {
@@ -36,18 +37,13 @@ kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error
     kiln_mapping *model;
     KILN_TRY(kiln_mapping_open(path, &model, err));
     network->file_bytes = model->file.size;
-    const struct format *format = format_of(path);
+    const struct format *format = format_of(path, &model->file);
     const kiln_status status =
         format->from_file ? format->from_file(path, model, network, err) : refuse_left_out(format, err);
     /* Only a failure is explained this way: a real model may hold any bytes at a signature's place. */
     const kiln_status foreign = status ? kiln_refuse_foreign(model->file.data, model->file.size, err) : KILN_OK;
     kiln_mapping_release(model);
     return foreign ? foreign : status;
-}
-
-/* The format has no signature, but begins with a small offset. In ONNX, the third byte is a field's tag, or text. */
-static bool is_mnn(const uint8_t *bytes, size_t size) {
-    return size >= 8 && bytes[0] && bytes[0] % 4 == 0 && !bytes[1] && !bytes[2] && !bytes[3];
 }
 
 kiln_status kiln_import_memory(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,

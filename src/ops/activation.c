@@ -1,7 +1,8 @@
 #include "ops/activation.h"
 
+#include "base/strings.h"
+
 #include <math.h>
-#include <strings.h>
 
 kiln_view kiln_swish(kiln_builder *b, kiln_view x, double alpha) {
     return kiln_mul(b, x, kiln_unary(b, KILN_OP_SIGMOID, kiln_scaled(b, x, alpha)));
@@ -80,7 +81,7 @@ static const kiln_activation activations[] = {
 
 const kiln_activation *kiln_find_activation(kiln_builder *b, const char *name) {
     for (size_t i = 0; i < KILN_COUNT(activations); i++)
-        if (!strcasecmp(name, activations[i].name)) return &activations[i];
+        if (kiln_equal_any_case(name, activations[i].name)) return &activations[i];
     kiln_unsupported(b, "the activation \"%s\" is unknown", name);
 }
 

@@ -1,8 +1,10 @@
 /* What the parts of libkiln_pull share. They see the engine through its public API alone. */
 #pragma once
 
-#include "base/error.h"
+#include "base/file.h"
 #include "base/math.h"
+#include "base/strings.h"
+#include "os/file.h"
 #include "os/system.h"
 
 #include <kiln/pull.h>
@@ -14,7 +16,6 @@
 
 /* Fails if the text does not fit. */
 kiln_status pull_format(kiln_path *out, kiln_error *err, const char *format, ...) KILN_PRINTF(3, 4);
-bool pull_ends_with(const char *name, const char *ending);
 /* Makes the folders that lead to a file. */
 kiln_status pull_make_parents(const char *path, kiln_error *err);
 /* Tells the caller of kiln_pull() how far a file is; false if they cancel. */
@@ -45,7 +46,7 @@ kiln_status pull_safe_name(const char *text, size_t length, kiln_path *out, kiln
 typedef struct pull_file {
     const char *name;
     kiln_path address, path;
-    kiln_path note; /* a file that tells which version `path` holds a part of */
+    kiln_path version_path; /* a file that tells which version `path` holds a part of */
     bool on_hub;
 } pull_file;
 
@@ -57,3 +58,19 @@ kiln_status pull_transfer(const pull_file *file, const kiln_pull_options *option
 typedef kiln_status pull_visitor(void *user, const char *location, size_t length, kiln_error *err);
 /* Calls `visit` for each tensor of an ONNX file that lies in another file. What is not ONNX has none. */
 kiln_status pull_visit_weights(const char *path, pull_visitor *visit, void *user, kiln_error *err);
+
+/* ---- check.c ---- */
+
+kiln_status pull_inspect(const char *path, kiln_error *err);
+/* These fail with KILN_INVALID_FILE if a download must not be stored. A model that kiln cannot run passes. */
+kiln_status pull_check_model(const char *path, kiln_error *err);
+kiln_status pull_check_weights(const char *path, kiln_error *err);
+
+typedef enum pull_trust {
+    PULL_UNUSABLE, /* absent, or a bad download that an earlier release stored */
+    PULL_DOUBTFUL, /* may be a server's error message: it is fetched again, and used only if that fails */
+    PULL_TRUSTED,
+} pull_trust;
+
+/* Quick enough for every use of a stored model. */
+pull_trust pull_judge_stored(const char *path);

@@ -5,11 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
 
-static bool starts_with(const char *text, const char *start) { return !strncasecmp(text, start, strlen(start)); }
-static bool is_web(const char *text) { return starts_with(text, "https://") || starts_with(text, "http://"); }
+static bool is_web(const char *text) {
+    return kiln_starts_with_any_case(text, "https://") || kiln_starts_with_any_case(text, "http://");
+}
 
 static const kiln_known_model *find_known(const char *name) {
     const kiln_known_model *known;
@@ -19,8 +18,9 @@ static const kiln_known_model *find_known(const char *name) {
 }
 
 bool kiln_pull_is_source(const char *text) {
-    struct stat file;
-    return text && (is_web(text) || starts_with(text, "hf://") || find_known(text)) && lstat(text, &file);
+    kiln_file_info file;
+    return text && (is_web(text) || kiln_starts_with_any_case(text, "hf://") || find_known(text)) &&
+           !kiln_link_info(text, &file);
 }
 
 kiln_status pull_safe_name(const char *text, size_t length, kiln_path *out, kiln_error *err) {
@@ -99,13 +99,13 @@ static kiln_status expand_hub(const char *path, const char *hub, kiln_path *out,
 
 static kiln_status split_address(pull_source *source, kiln_error *err) {
     const char *address = source->address.text, *host = strstr(address, "//") + 2;
-    const char *end = host + strcspn(host, "?"), *slash = memrchr(host, '/', (size_t)(end - host));
+    const char *end = host + strcspn(host, "?"), *slash = kiln_find_last(host, (size_t)(end - host), '/');
     if (!slash || slash + 1 == end) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the address names no file");
     KILN_TRY(pull_format(&source->base, err, "%.*s", (int)(slash + 1 - address), address));
     KILN_TRY(pull_format(&source->query, err, "%s", end));
     kiln_path path;
     const size_t length = unescape(slash, end, path.text);
-    const char *name = (const char *)memrchr(path.text, '/', length) + 1; /* object stores escape their slashes */
+    const char *name = kiln_find_last(path.text, length, '/') + 1; /* object stores escape their slashes */
     return pull_safe_name(name, (size_t)(path.text + length - name), &source->name, err);
 }
 
@@ -124,7 +124,7 @@ kiln_status pull_source_parse(const char *text, pull_source *out, kiln_error *er
     KILN_TRY(hub_address(&hub, err));
     out->known = find_known(text);
     if (out->known) text = out->known->address;
-    if (starts_with(text, "hf://")) {
+    if (kiln_starts_with_any_case(text, "hf://")) {
         KILN_TRY(expand_hub(text + strlen("hf://"), hub.text, &out->address, err));
     } else if (is_web(text)) {
         KILN_TRY(escape(text, strcspn(text, "#"), "%/:?[]@!$&'()*+,;=", &out->address, err));
@@ -133,7 +133,7 @@ kiln_status pull_source_parse(const char *text, pull_source *out, kiln_error *er
                          "it is neither an https:// or hf:// address nor a name that `kiln pull --list` shows");
     }
     KILN_TRY(split_address(out, err));
-    out->on_hub = is_web(hub.text) && starts_with(out->address.text, hub.text);
+    out->on_hub = is_web(hub.text) && kiln_starts_with_any_case(out->address.text, hub.text);
     if (out->known) KILN_TRY(pull_format(&pins, err, "%s %s", text, out->known->sha256));
     make_key(out, out->known ? pins.text : text);
     return KILN_OK;

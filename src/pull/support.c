@@ -3,11 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
-#include <time.h>
 
 enum { TICK_MS = 50 };
 
@@ -19,18 +15,8 @@ kiln_status pull_format(kiln_path *out, kiln_error *err, const char *format, ...
     return length < sizeof out->text ? KILN_OK : kiln_fail(err, KILN_INVALID_ARGUMENT, "a path or address is too long");
 }
 
-bool pull_ends_with(const char *name, const char *ending) {
-    const char *dot = strrchr(name, '.');
-    return dot && !strcasecmp(dot, ending);
-}
-
 kiln_status pull_make_parents(const char *path, kiln_error *err) {
-    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        kiln_path folder;
-        KILN_TRY(pull_format(&folder, err, "%.*s", (int)(slash - path), path));
-        if (mkdir(folder.text, 0777) && errno != EEXIST) return pull_file_error(err, folder.text);
-    }
-    return KILN_OK;
+    return kiln_make_parent_folders(path, false) ? KILN_OK : pull_file_error(err, path);
 }
 
 bool pull_report(const kiln_pull_options *options, const char *file, uint64_t bytes, uint64_t total) {
@@ -41,7 +27,7 @@ kiln_status pull_pause(const kiln_pull_options *options, const char *file, uint6
                        kiln_error *err) {
     for (; milliseconds > 0; milliseconds -= TICK_MS) {
         if (!pull_report(options, file, bytes, 0)) return kiln_fail(err, KILN_CANCELLED, "cancelled");
-        nanosleep(&(struct timespec){.tv_nsec = TICK_MS * 1000000L}, NULL);
+        kiln_sleep(TICK_MS / 1000.0);
     }
     return KILN_OK;
 }

@@ -1,25 +1,20 @@
 #include "tensor/text.h"
 
-#include <locale.h>
+#include "base/strings.h"
+#include "os/locale.h"
+
 #include <math.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <wctype.h>
-
-/* The "C" locale is built in, so making it allocates nothing that could fail. */
-static locale_t enter_c_locale(void) { return uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)); }
-static void leave_c_locale(locale_t previous) { freelocale(uselocale(previous)); }
 
 static void print_float(char *text, double value, bool single) {
-    const locale_t previous = enter_c_locale();
     /* Starting at 6 digits keeps round numbers such as 1000 out of scientific notation. */
     for (int digits = 6; digits <= 17; digits++) {
-        snprintf(text, KILN_NUMBER_TEXT_SIZE, "%.*g", digits, value);
-        if ((single ? strtof(text, NULL) : strtod(text, NULL)) == value) break;
+        kiln_print_double(text, KILN_NUMBER_TEXT_SIZE, digits, value);
+        const double parsed = kiln_parse_double(text, NULL);
+        if ((single ? (float)parsed : parsed) == value) break;
     }
-    leave_c_locale(previous);
 }
 
 static void print_integer(char *text, uint64_t size, bool negative) {
@@ -49,43 +44,8 @@ bool kiln_parse_number(const char *text, void *data, kiln_type type, int64_t ind
         kiln_store_int(data, type, index, (int64_t)strtoull(text, &end, 10)); /* a negative number wraps back */
         if (consumed(text, end)) return true;
     }
-    const locale_t previous = enter_c_locale();
-    kiln_store_double(data, type, index, strtod(text, &end));
-    leave_c_locale(previous);
+    kiln_store_double(data, type, index, kiln_parse_double(text, &end));
     return consumed(text, end);
-}
-
-/* Making it reads a file, so it is kept. */
-static locale_t unicode_locale(void) {
-    static _Atomic(locale_t) kept;
-    locale_t found = atomic_load(&kept);
-    if (found) return found;
-    const locale_t made = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
-    if (!made || atomic_compare_exchange_strong(&kept, &found, made)) return made;
-    freelocale(made);
-    return found;
-}
-
-static int bytes_after_first(uint32_t letter) { return (letter >= 0x80) + (letter >= 0x800) + (letter >= 0x10000); }
-
-/* Reads a letter beyond ASCII. Gives 0 if it is not UTF-8. */
-static uint32_t read_letter(const char **text) {
-    const uint8_t first = (uint8_t) * (*text)++;
-    const int more = (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0);
-    uint32_t letter = first & (0x7F >> (more + 1));
-    for (int i = 0; i < more; i++) {
-        if ((**text & 0xC0) != 0x80) return 0;
-        letter = letter << 6 | (*(*text)++ & 0x3F);
-    }
-    const bool valid = more && first < 0xF8 && bytes_after_first(letter) == more;
-    return valid && letter <= 0x10FFFF && (letter < 0xD800 || letter > 0xDFFF) ? letter : 0;
-}
-
-static char *write_letter(uint32_t letter, char *next) {
-    const int more = bytes_after_first(letter);
-    *next++ = (char)((more ? 0xFF80U >> more : 0) | letter >> 6 * more);
-    for (int i = more; i--;) *next++ = (char)(0x80 | (letter >> 6 * i & 0x3F));
-    return next;
 }
 
 bool kiln_change_case(const char *text, bool upper, char *changed) {
@@ -95,10 +55,10 @@ bool kiln_change_case(const char *text, bool upper, char *changed) {
             *changed++ = (char)(*text >= first && *text < first + 26 ? *text ^ 32 : *text);
         *changed = 0;
         if (!*text) return true;
-        const locale_t unicode = unicode_locale();
-        const uint32_t letter = read_letter(&text);
-        if (!unicode || !letter) return false;
-        changed = write_letter(upper ? towupper_l(letter, unicode) : towlower_l(letter, unicode), changed);
+        uint32_t letter = kiln_utf8_read(&text);
+        letter = upper ? kiln_upper_case(letter) : kiln_lower_case(letter);
+        if (!letter) return false;
+        changed = kiln_utf8_write(letter, changed);
     }
 }
 

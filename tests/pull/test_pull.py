@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import http.server
+import io
 import json
 import os
 import pty
@@ -11,6 +12,7 @@ import ssl
 import subprocess
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -199,7 +201,7 @@ def test_two_versions_are_never_joined(pull, refusal, server, fault, size):
 
 
 @pytest.mark.parametrize(("code", "requests"), [(404, 1), (403, 1), (429, 2), (500, 2)])
-def test_only_passing_faults_are_retried(refusal, server, code, requests):
+def test_only_transient_faults_are_retried(refusal, server, code, requests):
     server.faults = [code] * 9
     message = refusal(server.model.replace("//", "//me:secret@") + "?key=secret", "--attempts", 2)
     assert f"HTTP {code}" in message
@@ -207,22 +209,85 @@ def test_only_passing_faults_are_retried(refusal, server, code, requests):
     assert len(server.requests) == requests
 
 
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("net/data.pkl", MODEL)
+    return buffer.getvalue()
+
+
+def safetensors():
+    header = json.dumps({"w": {"dtype": "U8", "shape": [len(MODEL)], "data_offsets": [0, len(MODEL)]}}).encode()
+    return len(header).to_bytes(8, "little") + header + MODEL
+
+
+BAD_DOWNLOADS = {
+    "page": (b"\n<!DOCTYPE html><p>Sign in", MODEL, "web page"),
+    "pointer": (b"version https://git-lfs.github.com/spec/v1\n", MODEL, "Git LFS"),
+    "empty": (b"", MODEL, "empty"),
+    "cut ONNX": (MODEL[:CUT], MODEL, "damaged"),
+    "cut zip": (zipped()[:CUT], zipped(), "truncated"),
+    "cut safetensors": (safetensors()[:CUT], safetensors(), "truncated"),
+}
+
+
 @pytest.mark.parametrize(
-    ("body", "options", "cause"),
+    ("kind", "name"),
     [
-        (MODEL, ("--sha256", "0" * 64), sha256(MODEL)),
-        (b"<!DOCTYPE html><p>Sign in", (), "web page"),
-        (b"", (), "empty"),
-        (MODEL[:CUT], (), "damaged"),
+        *[(kind, name) for kind in BAD_DOWNLOADS for name in ("download", "get.php", "m.pth")],
+        *[(kind, "m.onnx") for kind in ("page", "empty", "cut ONNX")],
+        ("page", "tokenizer.json"),
     ],
-    ids=["hash", "page", "empty", "truncated"],
 )
-def test_wrong_contents_are_not_kept(pull, refusal, server, body, options, cause):
-    server.files["/m.onnx"] = body
-    assert cause in refusal(server.model, *options)
-    server.files["/m.onnx"] = MODEL
+def test_wrong_contents_are_not_kept(pull, refusal, server, kind, name):
+    bad, good, cause = BAD_DOWNLOADS[kind]
+    server.files[f"/{name}"] = bad
+    assert cause in refusal(f"{server.url}/{name}?id=1")
+    server.files[f"/{name}"] = good
+    for _ in range(2):
+        assert pull(f"{server.url}/{name}?id=1").read_bytes() == good
+    assert ranges(server) == [None, None]
+
+
+def test_a_wrong_hash_is_not_kept(pull, refusal, server):
+    assert sha256(MODEL) in refusal(server.model, "--sha256", "0" * 64)
     assert pull(server.model).read_bytes() == MODEL
     assert ranges(server) == [None, None]
+
+
+@pytest.mark.parametrize("kind", BAD_DOWNLOADS)
+def test_a_bad_download_that_is_already_stored_is_replaced(pull, server, kind):
+    bad, good, _ = BAD_DOWNLOADS[kind]
+    server.files["/download"] = good
+    path = pull(f"{server.url}/download")
+    path.write_bytes(bad)
+    path.with_name("notes.txt").write_text("mine")
+    assert pull(f"{server.url}/download").read_bytes() == good
+    assert path.with_name("notes.txt").read_text() == "mine"
+
+
+def test_what_may_be_an_error_message_is_fetched_again(pull, server):
+    address, message = f"{server.url}/download", b'{"error": "quota exceeded"}'
+    server.files["/download"] = message
+    pull(address)
+    server.faults = [503]
+    assert pull(address).read_bytes() == message
+    assert pull(address, "--sha256", sha256(message)).read_bytes() == message
+    server.files["/download"] = MODEL
+    assert pull(address).read_bytes() == MODEL
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(("name", "body"), [("config.json", b"{}"), ("net.xml", b"<?xml ?>"), ("voices.bin", bytes(9))])
+def test_other_files_are_kept(pull, server, name, body):
+    server.files[f"/{name}"] = body
+    for _ in range(2):
+        assert pull(f"{server.url}/{name}").read_bytes() == body
+    assert len(server.requests) == 1
+
+
+def test_a_web_page_is_not_taken_for_weights(refusal, server):
+    server.files = {"/m.onnx": with_weights("w.bin"), "/w.bin": b"<html>Sign in, and then try again</html>"}
+    assert "web page" in refusal(server.model)
 
 
 def test_a_full_disk(pull, refusal, server):

@@ -1,15 +1,15 @@
 #include "npy.h"
 
+#include "base/strings.h"
+#include "os/file.h"
+
 #include <errno.h>
 #include <inttypes.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <wchar.h>
 
 #define MAGIC "\x93NUMPY"
-enum { MAGIC_SIZE = 6, MAX_HEADER = 1 << 16, HEADER_ALIGNMENT = 64, LAST_CODE_POINT = 0x10FFFF };
+enum { MAGIC_SIZE = 6, MAX_HEADER = 1 << 16, HEADER_ALIGNMENT = 64 };
 
 static const struct {
     kiln_type type;
@@ -69,7 +69,7 @@ static kiln_status parse_type(const char *text, header *h, kiln_error *err) {
         if (numbers[i].letter == *code && kiln_type_size(numbers[i].type) == size) h->type = numbers[i].type;
     if ((*code == 'U' || *code == 'S') && size && size < INT32_MAX / 4) {
         h->type = KILN_STRING;
-        h->word_size = *code == 'U' ? sizeof(wchar_t) : 1;
+        h->word_size = *code == 'U' ? sizeof(uint32_t) : 1;
         h->item_size = size * h->word_size;
     }
     if (h->type) return KILN_OK;
@@ -161,26 +161,16 @@ static kiln_status read_items(FILE *file, const header *h, uint8_t *to, kiln_err
     return KILN_OK;
 }
 
-/* NumPy's strings are UTF-32 and the engine's are UTF-8, whatever the user's locale. */
-static locale_t use_utf8(void) { return uselocale(newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0)); }
-
-static void restore_locale(locale_t previous) {
-    const locale_t utf8 = uselocale(previous);
-    if (utf8 != previous) freelocale(utf8);
-}
-
-/* `text` has room for as many bytes as the item has. */
-static bool to_utf8(const wchar_t *item, size_t letters, char *text) {
-    for (size_t i = 0; i < letters; i++)
-        if ((uint32_t)item[i] > LAST_CODE_POINT) return false; /* the C library would take it */
-    return wcsnrtombs(text, &item, letters, letters * sizeof *item, &(mbstate_t){0}) != (size_t)-1;
+/* NumPy's strings are UTF-32 and the engine's are UTF-8. `text` has room for as many bytes as the item has. */
+static bool to_utf8(const uint32_t *item, size_t letters, char *text) {
+    for (size_t i = 0; i < letters && item[i] && text; i++) text = kiln_utf8_write(item[i], text);
+    return text;
 }
 
 static kiln_status make_strings(const header *h, const void *items, kiln_tensor **out, kiln_error *err) {
     char *texts = cli_allocate(h->count * (h->item_size + 1), 1);
     const char **strings = cli_allocate(h->count, sizeof *strings);
     kiln_status status = KILN_OK;
-    const locale_t previous = use_utf8();
     for (size_t i = 0; i < h->count && !status; i++) {
         const void *item = (const uint8_t *)items + i * h->item_size;
         char *text = texts + i * (h->item_size + 1);
@@ -190,7 +180,6 @@ static kiln_status make_strings(const header *h, const void *items, kiln_tensor 
         else if (!to_utf8(item, h->item_size / h->word_size, text))
             status = kiln_fail(err, KILN_INVALID_FILE, "string %zu is not valid Unicode", i);
     }
-    restore_locale(previous);
     if (!status) status = kiln_tensor_create_from(strings, KILN_STRING, h->rank, h->shape, out, err);
     free(texts);
     free(strings);
@@ -203,8 +192,8 @@ kiln_status npy_read(FILE *file, kiln_tensor **out, kiln_error *err) {
     header h = {0};
     KILN_TRY(read_header(file, &h, err));
     const size_t size = h.count * h.item_size;
-    struct stat facts;
-    if (!fstat(fileno(file), &facts) && S_ISREG(facts.st_mode) && size > (size_t)facts.st_size)
+    kiln_file_info info;
+    if (kiln_file_get_info(kiln_stream_descriptor(file), &info) && info.kind == KILN_REGULAR_FILE && size > info.size)
         return kiln_fail(err, KILN_INVALID_FILE, "the file is truncated");
     const bool is_text = h.type == KILN_STRING;
     kiln_tensor *items;
@@ -232,35 +221,34 @@ static void write_header(FILE *file, const kiln_tensor *tensor, char letter, siz
     fprintf(file, MAGIC "%c%c%c%c%-*s\n", 1, 0, padded & 0xff, padded >> 8, padded - 1, text);
 }
 
-/* Or -1 if it is not UTF-8, of which the C library has a wider idea than Unicode. */
-static size_t count_letters(const char *text) {
-    for (const uint8_t *byte = (const uint8_t *)text; *byte; byte++)
-        if (*byte > 0xF4 || (*byte == 0xF4 && byte[1] >= 0x90)) return (size_t)-1;
-    return mbstowcs(NULL, text, 0);
+/* Gives the number of code points, or -1 if the text is not UTF-8. `item` may be NULL. */
+static size_t to_utf32(const char *text, uint32_t *item) {
+    size_t count = 0;
+    for (uint32_t letter; (letter = kiln_utf8_read(&text)); count++)
+        if (item) item[count] = letter;
+    return *text ? (size_t)-1 : count;
 }
 
 /* Strings that are not all UTF-8 are written as bytes. */
 static void write_strings(FILE *file, const kiln_tensor *tensor, const char *const *strings) {
     const size_t count = kiln_tensor_count(tensor);
-    const locale_t previous = use_utf8();
     size_t letters = 1, bytes = 1;
     for (size_t i = 0; i < count; i++) {
-        const size_t length = count_letters(strings[i]);
+        const size_t length = to_utf32(strings[i], NULL);
         if (length > letters) letters = length;
         if (strlen(strings[i]) > bytes) bytes = strlen(strings[i]);
     }
     const bool unicode = letters != (size_t)-1;
-    const size_t size = unicode ? letters * sizeof(wchar_t) : bytes;
+    const size_t size = unicode ? letters * sizeof(uint32_t) : bytes;
     write_header(file, tensor, unicode ? 'U' : 'S', unicode ? letters : bytes);
     void *item = cli_allocate(size, 1);
     for (size_t i = 0; i < count; i++) {
         memset(item, 0, size);
-        if (unicode) mbstowcs(item, strings[i], letters);
+        if (unicode) to_utf32(strings[i], item);
         if (!unicode) memcpy(item, strings[i], strlen(strings[i]));
         fwrite(item, 1, size, file);
     }
     free(item);
-    restore_locale(previous);
 }
 
 kiln_status npy_write(FILE *file, kiln_tensor *tensor, kiln_error *err) {

@@ -1,6 +1,6 @@
 #include "cli.h"
 
-#include <unistd.h>
+#include "os/file.h"
 
 enum { REDRAW_MS = 100 };
 
@@ -26,7 +26,7 @@ static bool show_progress(void *user, const char *file, uint64_t bytes, uint64_t
 }
 
 static kiln_status pull(const char *source, kiln_pull_options options, bool quiet, kiln_path *out, kiln_error *err) {
-    meter m = {isatty(STDERR_FILENO), quiet};
+    meter m = {kiln_stream_is_terminal(stderr), quiet};
     options.progress = show_progress;
     options.user = &m;
     const kiln_status status = kiln_pull(source, &options, out, err);

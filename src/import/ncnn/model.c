@@ -104,11 +104,11 @@ static void check_weights(ncnn_importer *n) {
 }
 
 kiln_status kiln_import_ncnn_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err) {
-    ncnn_importer n = {kiln_edit(network, NCNN_OPSET, err), .numbers = newlocale(LC_ALL_MASK, "C", (locale_t)0)};
+    ncnn_importer n = {kiln_edit(network, NCNN_OPSET, err)};
     const char *ending = strrchr(path, '.');
     n.weights_path =
         kiln_arena_format(&n.scratch, "%.*s.%s", (int)(ending - path), path, ending[1] == 'P' ? "BIN" : "bin");
-    if (!n.numbers || !n.weights_path) ncnn_fail(&n, KILN_OUT_OF_MEMORY, "out of memory");
+    if (!n.weights_path) ncnn_fail(&n, KILN_OUT_OF_MEMORY, "out of memory");
     ncnn_layers layers = {0};
     ncnn_parse(&n, &model->file, &layers);
     if (!n.e.status) refuse_unknown_types(&n, &layers);
@@ -117,6 +117,5 @@ kiln_status kiln_import_ncnn_file(const char *path, kiln_mapping *model, kiln_ne
     free(layers.items);
     kiln_mapping_release(n.weights);
     kiln_arena_free(&n.scratch);
-    if (n.numbers) freelocale(n.numbers);
     return n.e.status;
 }

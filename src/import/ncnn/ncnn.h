@@ -7,8 +7,7 @@
 #include "base/math.h"
 #include "import/import.h"
 #include "import/pieces.h"
-
-#include <locale.h>
+#include "os/locale.h"
 
 enum { NCNN_PARAMETERS = 32, NCNN_UNSET = -233, NCNN_MAX_RANK = 4, NCNN_OPSET = 21 };
 
@@ -35,7 +34,6 @@ typedef KILN_ARRAY_OF(ncnn_layer) ncnn_layers;
 typedef struct ncnn_importer {
     kiln_editor e;
     kiln_arena scratch;
-    locale_t numbers; /* "C", whatever the program's locale is */
     char *weights_path;
     kiln_mapping *weights; /* opened when first needed */
     size_t weights_read;

@@ -58,7 +58,7 @@ static int parse_term(ncnn_importer *n, const char **text, int depth) {
     if (!is_call && length == 2 && strchr("whdc", word[1]) && *word >= '0' && *word - '0' < n->layer->input_count)
         return kiln_edit_cast(&n->e, ncnn_named_size(n, &n->inputs[*word - '0'], word[1]), KILN_F64);
     char *end;
-    const double number = strtod_l(word, &end, n->numbers);
+    const double number = kiln_parse_double(word, &end);
     if (is_call || !length || end != word + length)
         ncnn_fail(n, KILN_UNSUPPORTED, "kiln cannot evaluate the expression at \"%.40s\"", word);
     return kiln_edit_array(&n->e, NULL, KILN_F64, 1, (int64_t[]){1}, &number);

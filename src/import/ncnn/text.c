@@ -100,7 +100,7 @@ static ncnn_array read_numbers(ncnn_importer *n, int id, bool is_scalar) {
     while (array.at && valid && array.count < due) {
         char *end = due < found ? strchr(text, ',') : NULL;
         if (end) *end = '.';
-        array.at[array.count++] = strtod_l(text, &end, n->numbers);
+        array.at[array.count++] = kiln_parse_double(text, &end);
         valid = end > text && *end == (array.count < due ? ',' : 0);
         text = end + 1;
     }

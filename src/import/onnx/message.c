@@ -3,51 +3,12 @@
  * holds only the address and size of its contents. */
 #include "import/onnx/onnx.h"
 
+#include "base/protobuf.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
-
 typedef KILN_ARRAY_OF(uint8_t) buffer;
-
-typedef struct field {
-    uint64_t tag;
-    const uint8_t *start, *tag_end, *payload, *end;
-} field;
-
-static bool read_varint(const uint8_t **at, const uint8_t *end, uint64_t *value) {
-    *value = 0;
-    for (int shift = 0; shift < 64 && *at < end; shift += 7) {
-        const uint8_t byte = *(*at)++;
-        *value |= (uint64_t)(byte & 0x7f) << shift;
-        if (byte < 0x80) return true;
-    }
-    return false;
-}
-
-/* Yields what is wrong with the field at `at`, or NULL. */
-static const char *read_field(const uint8_t *at, const uint8_t *end, field *out) {
-    const char *const truncated = "truncated or damaged", *const malformed = "damaged, or not ONNX";
-    out->start = at;
-    if (!read_varint(&at, end, &out->tag)) return truncated;
-    if (out->tag < 8 || out->tag > UINT32_MAX) return malformed;
-    out->tag_end = at;
-    uint64_t size = 0, number;
-    switch (out->tag & 7) {
-    case VARINT:
-    case DELIMITED:
-        if (!read_varint(&at, end, &number)) return truncated;
-        if ((out->tag & 7) == DELIMITED) size = number;
-        break;
-    case FIXED64: size = 8; break;
-    case FIXED32: size = 4; break;
-    default: return malformed;
-    }
-    if (size > (uint64_t)(end - at)) return truncated;
-    out->payload = at;
-    out->end = at + size;
-    return NULL;
-}
 
 static bool append(buffer *to, const void *bytes, size_t size) {
     if (!kiln_array_reserve(&to->items, &to->capacity, to->count + size, 1)) return false;
@@ -56,26 +17,27 @@ static bool append(buffer *to, const void *bytes, size_t size) {
     return true;
 }
 
-static bool append_reference(buffer *to, const field *f) {
-    const onnx_bytes contents = {(size_t)(f->end - f->payload), (uint8_t *)f->payload};
+static bool append_reference(buffer *to, const uint8_t *tag, const kiln_wire_field *f) {
+    const onnx_bytes contents = {f->payload_size, (uint8_t *)f->payload};
     const uint8_t size = sizeof contents;
-    return append(to, f->start, f->tag_end - f->start) && append(to, &size, 1) && append(to, &contents, size);
+    return append(to, tag, f->tag_size) && append(to, &size, 1) && append(to, &contents, size);
 }
 
 static kiln_status abridge(const ProtobufCMessageDescriptor *descriptor, onnx_bytes bytes, buffer *to,
                            kiln_error *err) {
     for (size_t done = 0; done < bytes.len;) {
-        field f;
-        const char *fault = read_field(bytes.data + done, bytes.data + bytes.len, &f);
+        const uint8_t *start = bytes.data + done;
+        kiln_wire_field f;
+        const kiln_wire_result fault = kiln_wire_read(start, bytes.len - done, &f);
         if (fault)
-            return kiln_fail(err, KILN_INVALID_FILE, "the file is %s (at byte %zu of a %s message)", fault, done,
+            return kiln_fail(err, KILN_INVALID_FILE, "the file is %s (at byte %zu of a %s message)",
+                             fault == KILN_WIRE_TRUNCATED ? "truncated or damaged" : "damaged, or not ONNX", done,
                              descriptor->short_name);
-        done = f.end - bytes.data;
-        const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(descriptor, f.tag >> 3);
+        done += f.size;
+        const ProtobufCFieldDescriptor *known = protobuf_c_message_descriptor_get_field(descriptor, f.number);
         if (!known) continue;
-        const bool referred = known->type == PROTOBUF_C_TYPE_BYTES && (f.tag & 7) == DELIMITED;
-        if (!(referred ? append_reference(to, &f) : append(to, f.start, f.end - f.start)))
-            return kiln_out_of_memory(err);
+        const bool referred = known->type == PROTOBUF_C_TYPE_BYTES && f.is_delimited;
+        if (!(referred ? append_reference(to, start, &f) : append(to, start, f.size))) return kiln_out_of_memory(err);
     }
     return KILN_OK;
 }
