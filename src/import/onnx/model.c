@@ -23,6 +23,7 @@ static kiln_status import_model(onnx_importer *in, onnx_bytes bytes, kiln_arena 
     KILN_TRY(in->edit.status);
     KILN_TRY(kiln_onnx_list_functions(in, arena));
     KILN_TRY(kiln_onnx_graph(in, NULL, NULL, model->graph));
+    KILN_TRY(kiln_onnx_description(in, arena));
     return in->edit.graph->outputs.count ? KILN_OK : kiln_fail(in->err, KILN_INVALID_FILE, "the model has no outputs");
 }
 

@@ -89,6 +89,9 @@ kiln_status kiln_onnx_nodes(onnx_importer *in, onnx_scope *scope, const onnx_byt
 /* Fills the editor's graph. */
 kiln_status kiln_onnx_graph(onnx_importer *in, const onnx_scope *outer, const onnx_call *call, onnx_bytes bytes);
 
+/* Gives the network its description (description.c). */
+kiln_status kiln_onnx_description(onnx_importer *in, kiln_arena *scratch);
+
 /* Gives the editor's latest node the attributes of `node`. */
 kiln_status kiln_onnx_attributes(onnx_importer *in, onnx_scope *scope, const onnx_node *node);
 /* Makes `value` the constant that a Constant node gives. */
