@@ -20,7 +20,8 @@ def batch(kiln, tmp_path):
     model = nearest_model(tmp_path)
 
     def run(*options, source="in", target="out", **settings):
-        result = upscale(kiln, tmp_path / source, tmp_path / target, "-m", model, "--json", *options, **settings)
+        options += () if "-m" in options else ("-m", model)
+        result = upscale(kiln, tmp_path / source, tmp_path / target, "--json", *options, **settings)
         return {**json.loads(result.stdout), "said": result.stderr}
 
     return run
@@ -214,7 +215,8 @@ def test_link_acts_as_the_other_program(program, data, tmp_path, name):
     assert percentages == [0, 50, 100]
     assert not re.search("Error|failed|invalid|tile size|write|read", said)
     assert load(picture).shape == (40, 160, 3)
-    failure = subprocess.run([*command, "-n", "absent"], cwd="/", capture_output=True, text=True, check=False)
+    command[command.index("-n") + 1] = "absent"
+    failure = subprocess.run(command, cwd="/", capture_output=True, text=True, check=False)
     assert failure.returncode == 1
     assert re.search("Error.*failed.*realesr-general-x4v3.param", failure.stderr)
 

@@ -73,6 +73,9 @@ typedef struct cli_option {
     int *choice;  /* the word's position */
     cli_list *list;
     int least;
+    /* A second, different value is wrong usage, except for a setting: an option that says how to work and not what to
+     * make. Its last value holds, with a warning, so that a script's own can be overridden. */
+    bool is_setting;
 } cli_option;
 
 /* The options of every command that runs a model. All zeros gives the defaults. */

@@ -1,5 +1,6 @@
 /* A command's table of options, as getopt_long() and --help need it. */
 #include "cli.h"
+#include "os/file.h"
 
 #include <getopt.h>
 #include <limits.h>
@@ -7,12 +8,12 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MAX_OPTIONS = 48, FIRST_LONG_CODE = 256, HELP_COLUMN = 32 };
 
 typedef struct option_table {
     cli_option rows[MAX_OPTIONS];
+    const char *given[MAX_OPTIONS]; /* each row's latest value */
     int count;
 } option_table;
 
@@ -34,6 +35,7 @@ static void add_rows(option_table *table, const cli_option *rows) {
 /* Each choice lists its words in the order of the enumeration. */
 static void add_engine_rows(option_table *table, cli_engine *engine) {
     kiln_session_options *options = &engine->options;
+    const int first = table->count;
     add_rows(
         table,
         (cli_option[]){
@@ -49,6 +51,7 @@ static void add_engine_rows(option_table *table, cli_engine *engine) {
              .choice = (int *)&options->optimization},
             {"verbose", 'v', NULL, "say what the engine does; twice for more", .number = &engine->verbosity},
             {0}});
+    for (int i = first; i < table->count; i++) table->rows[i].is_setting = true;
 }
 
 static void print_help(const cli_syntax *syntax, const option_table *table) {
@@ -73,14 +76,24 @@ static bool take_choice(const char *words, const char *text, int *out) {
     return false;
 }
 
-static void take(const char *command, const cli_option *row, const char *text) {
+static void check_repeat(const char *command, const cli_option *row, const char *name, const char *earlier,
+                         const char *text) {
+    if (!earlier || row->list || !strcmp(earlier, text)) return;
+    if (!row->is_setting) cli_usage_error(command, "%s is given twice, as \"%s\" and \"%s\"", name, earlier, text);
+    fprintf(stderr, "kiln: warning: %s is given twice, so \"%s\" replaces \"%s\"\n", name, text, earlier);
+}
+
+static void take(const char *command, const cli_option *row, const char **given, const char *text) {
     char name[64] = {'-', row->letter}, *end;
-    if (row->name) snprintf(name, sizeof name, "--%s", row->name);
+    if (row->name && row->letter) snprintf(name, sizeof name, "-%c/--%s", row->letter, row->name);
+    if (!row->letter) snprintf(name, sizeof name, "--%s", row->name);
     if (row->flag) *row->flag = true;
     if (!row->argument) {
         if (row->number) ++*row->number;
         return;
     }
+    check_repeat(command, row, name, *given, text);
+    *given = text;
     if (row->text) *row->text = text;
     if (row->list) cli_list_add(row->list, text);
     if (row->choice && !take_choice(row->argument, text, row->choice))
@@ -102,7 +115,7 @@ static int code_of(const option_table *table, int index) {
     return table->rows[index].letter ? table->rows[index].letter : FIRST_LONG_CODE + index;
 }
 
-static void read_options(const option_table *table, int argc, char **argv) {
+static void read_options(option_table *table, int argc, char **argv) {
     struct option names[MAX_OPTIONS + 1] = {0}, *name = names;
     char letters[2 * MAX_OPTIONS + 2] = ":", *letter = letters + 1;
     for (int i = 0; i < table->count; i++) {
@@ -116,7 +129,7 @@ static void read_options(const option_table *table, int argc, char **argv) {
         int index = 0;
         while (index < table->count && code_of(table, index) != code) index++;
         if (index < table->count) {
-            take(argv[0], &table->rows[index], optarg);
+            take(argv[0], &table->rows[index], &table->given[index], optarg);
         } else if (optopt && strncmp(argv[optind - 1], "--", 2) != 0) {
             cli_usage_error(argv[0], "there is no option -%c", optopt);
         } else {
@@ -154,7 +167,7 @@ int cli_parse(const cli_syntax *syntax, int argc, char **argv) {
     if (engine) {
         const kiln_log_level level = engine->verbosity < KILN_LOG_DEBUG ? engine->verbosity : KILN_LOG_DEBUG;
         engine->options.logger = (kiln_logger){.write = write_log, .level = level};
-        if (isatty(STDERR_FILENO)) engine->options.tuning_progress = show_tuning;
+        if (kiln_stream_is_terminal(stderr)) engine->options.tuning_progress = show_tuning;
     }
     return optind;
 }

@@ -1,11 +1,11 @@
 #include "upscale.h"
 
+#include "os/file.h"
+#include "os/signals.h"
+
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 enum { MOST_DEVICES = 16, MOST_PICTURES_AT_ONCE = 64, NO_PRECISION = 2 };
 
@@ -130,7 +130,8 @@ static void parse(request *r, int argc, char **argv) {
         {"overwrite", 0, NULL, "redo a folder's outputs that are up to date", .flag = &r->job.overwrite},
         {"size", 0, "WxH", "video is raw frames of this size, and not y4m", .text = &t.frame_size},
         {"pix-fmt", 0, "rgb24|rgba|gray|rgb48le|rgba64le|gray16le", "of raw frames", .choice = &t.pixel_format},
-        {"progress", 0, "auto|bar|lines|json|none", "json gives JSON lines", .choice = &r->progress.style},
+        {"progress", 0, "auto|bar|lines|json|none", "json gives JSON lines", .choice = &r->progress.style,
+         .is_setting = true},
         {"json", 0, NULL, "print a summary as JSON", .flag = &r->json},
         {0}};
     const cli_syntax syntax = {"upscale -i IN -o OUT [-m MODEL]",
@@ -151,32 +152,19 @@ static void parse(request *r, int argc, char **argv) {
 }
 
 static kiln_upscaler *running;
-static volatile sig_atomic_t caught;
 
-static void interrupt(int number) {
-    caught = number;
-    kiln_upscaler_cancel(running); /* NOLINT(bugprone-signal-handler): it only sets an atomic flag */
-}
-
-/* The first signal lets the drafts be removed; a second ends the program at once. Ignored ones stay ignored. */
-static void catch_signals(void (*handler)(int)) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    for (size_t i = 0; i < KILN_COUNT(numbers); i++) {
-        struct sigaction before, action = {.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_RESTART};
-        if (!sigaction(numbers[i], NULL, &before) && before.sa_handler != SIG_IGN) sigaction(numbers[i], &action, NULL);
-    }
-}
+static void interrupt(void) { kiln_upscaler_cancel(running); }
 
 static kiln_status run(request *r, kiln_upscaler *upscaler, kiln_error *err) {
     r->job.report = r->stream.report = cli_progress_report;
     r->job.user = r->stream.user = &r->progress;
     r->progress.work_start_ms = cli_milliseconds();
-    signal(SIGPIPE, SIG_IGN);
+    kiln_survive_closed_pipes();
     if (r->stream.input) return kiln_upscale_video(upscaler, &r->stream, err);
     running = upscaler;
-    catch_signals(interrupt);
+    kiln_catch_interrupts(interrupt);
     const kiln_status status = kiln_upscale_files(upscaler, &r->job, err);
-    catch_signals(SIG_DFL);
+    kiln_catch_interrupts(NULL);
     return status;
 }
 
@@ -203,16 +191,17 @@ static void summarize(const request *r, kiln_upscaler *upscaler) {
                         stdout);
 }
 
+static const char *name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
 static int upscale(int argc, char **argv, const char *program) {
     request r = {.model.program = program, .progress.start_ms = cli_milliseconds()};
     parse(&r, argc, argv);
     cli_progress *p = &r.progress;
-    struct stat input;
-    if (!p->style) p->style = isatty(STDERR_FILENO) && !program ? CLI_PROGRESS_BAR : CLI_PROGRESS_LINES;
+    if (!p->style) p->style = kiln_stream_is_terminal(stderr) && !program ? CLI_PROGRESS_BAR : CLI_PROGRESS_LINES;
     p->json_file = r.json || r.stream.output ? stderr : stdout;
     p->verbose = r.engine.verbosity;
-    p->is_folder = !stat(r.job.input, &input) && S_ISDIR(input.st_mode);
-    p->as_upscayl = program && !strncmp(basename(program), "upscayl", strlen("upscayl"));
+    p->is_folder = kiln_path_is(r.job.input, KILN_FOLDER);
+    p->as_upscayl = program && !strncmp(name_of(program), "upscayl", strlen("upscayl"));
 
     kiln_error err = {0};
     kiln_model *model = NULL;
@@ -226,14 +215,14 @@ static int upscale(int argc, char **argv, const char *program) {
     kiln_upscaler_release(upscaler);
     if (status && program) kiln_error_prefix(&err, "Error: upscaling failed"); /* the words that front ends watch for */
     const int exit_status = cli_finish(status, &err);
-    if (caught) raise(caught);
+    kiln_end_if_interrupted();
     return exit_status;
 }
 
 int cli_upscale(int argc, char **argv) { return upscale(argc, argv, NULL); }
 
 bool cli_is_upscaler_link(const char *program) {
-    const char *name = basename(program);
+    const char *name = name_of(program);
     return !strncmp(name, "realesrgan", strlen("realesrgan")) || !strncmp(name, "upscayl", strlen("upscayl"));
 }
 

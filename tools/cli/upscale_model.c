@@ -1,16 +1,12 @@
 /* Finds the model that -m and -n mean, by the conventions of the programs whose model folders people have. */
 #include "upscale.h"
 
-#include <dirent.h>
+#include "base/memory.h"
+#include "os/file.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-static bool is_kind(const char *path, mode_t kind) {
-    struct stat file;
-    return !stat(path, &file) && (file.st_mode & S_IFMT) == kind;
-}
 
 /* Takes over `stem`. The result is released with free(). */
 static char *find_stem(const char *folder, char *stem) {
@@ -18,7 +14,7 @@ static char *find_stem(const char *folder, char *stem) {
     char *path = NULL;
     for (size_t i = 0; i < KILN_COUNT(endings) && !path; i++) {
         path = cli_format("%s/%s%s", folder, stem, endings[i]);
-        if (is_kind(path, S_IFREG)) break;
+        if (kiln_path_is(path, KILN_REGULAR_FILE)) break;
         free(path);
         path = NULL;
     }
@@ -51,29 +47,31 @@ static char *find_default(const char *folder, int scale) {
     return path;
 }
 
-static int is_model_file(const struct dirent *entry) {
-    const char *ending = strrchr(entry->d_name, '.');
-    return *entry->d_name != '.' && ending &&
-           (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn"));
+typedef struct model_list {
+    kiln_text names; /* with commas between them */
+    int count;
+} model_list;
+
+static void note_model_file(void *user, const char *name) {
+    model_list *list = user;
+    const char *ending = strrchr(name, '.');
+    if (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn"))
+        kiln_text_append(&list->names, "%s%s", list->count++ ? ", " : "", name);
 }
 
 /* With no name, a folder's only model is meant. Otherwise the error lists what there is. */
 static kiln_status find_only(const char *folder, const char *name, char **path, kiln_error *err) {
-    struct dirent **entries = NULL;
-    const int count = scandir(folder, &entries, is_model_file, alphasort);
-    if (count < 0) return kiln_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
-    if (count == 1 && !name) *path = cli_format("%s/%s", folder, entries[0]->d_name);
-    char *list = cli_format("%s", count ? "" : " none");
-    for (int i = 0; i < count; i++) {
-        char *longer = cli_format("%s%s %s", list, i ? "," : "", entries[i]->d_name);
-        free(list);
-        free(entries[i]);
-        list = longer;
-    }
-    if (name) kiln_error_set(err, KILN_IO_ERROR, "\"%s\" has no model \"%s\"; it has%s", folder, name, list);
-    if (!name && !*path) kiln_error_set(err, KILN_IO_ERROR, "choose a model of \"%s\" with -n; it has%s", folder, list);
-    free(list);
-    free(entries);
+    model_list list = {0};
+    if (!kiln_list_folder(folder, "[!.]*.*", note_model_file, &list))
+        return kiln_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
+    const char *names = list.names.data ? list.names.data : "none";
+    if (name)
+        kiln_error_set(err, KILN_IO_ERROR, "\"%s\" has no model \"%s\"; it has %s", folder, name, names);
+    else if (list.count != 1)
+        kiln_error_set(err, KILN_IO_ERROR, "choose a model of \"%s\" with -n; it has %s", folder, names);
+    else
+        *path = cli_format("%s/%s", folder, names);
+    free(list.names.data);
     return *path ? KILN_OK : KILN_IO_ERROR;
 }
 
@@ -81,7 +79,7 @@ static kiln_status find_only(const char *folder, const char *name, char **path, 
 static char *locate_folder(const cli_model_choice *choice) {
     const char *folder = choice->path ? choice->path : "models";
     const char *slash = choice->program ? strrchr(choice->program, '/') : NULL;
-    const bool beside = slash && *folder != '/' && !is_kind(folder, S_IFDIR);
+    const bool beside = slash && *folder != '/' && !kiln_path_is(folder, KILN_FOLDER);
     return cli_format("%.*s%s", beside ? (int)(slash + 1 - choice->program) : 0, beside ? choice->program : "", folder);
 }
 
@@ -96,7 +94,7 @@ kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model 
     if (!choice->path && !choice->name && !choice->program) return KILN_OK;
     char *folder = locate_folder(choice), *path = NULL;
     kiln_status status = KILN_OK;
-    if (choice->path && !choice->name && !is_kind(folder, S_IFDIR))
+    if (choice->path && !choice->name && !kiln_path_is(folder, KILN_FOLDER))
         path = cli_format("%s", choice->path);
     else
         path = choice->name ? find_named(folder, choice->name, choice->scale) : find_default(folder, choice->scale);
