@@ -1,6 +1,6 @@
 /* YUV4MPEG2 streams. Each frame becomes pixels and then a frame again. */
 #include "fuzz/fuzz.h"
-#include "upscale/y4m.h"
+#include "upscale/video/y4m.h"
 
 #include <stdlib.h>
 

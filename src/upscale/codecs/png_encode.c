@@ -1,7 +1,7 @@
 /* A PNG writer that filters and compresses strips of rows on several threads. libpng can do neither that nor use a
  * faster compressor. */
-#include "upscale/codec.h"
-#include "upscale/deflate.h"
+#include "upscale/codecs/codec.h"
+#include "upscale/codecs/deflate.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "upscale/y4m.h"
+#include "upscale/video/y4m.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* A job's inputs, each with an output of its own. */
 #pragma once
 
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include <sys/types.h>
 

@@ -1,7 +1,7 @@
 /* One picture, from its file to another. */
 #pragma once
 
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 #include "upscale/upscaler.h"
 
 typedef struct up_conversion {

@@ -1,4 +1,4 @@
-#include "upscale/files.h"
+#include "upscale/files/output.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 /* Samples are upscaled as they are and keep their profile. They are converted only where it cannot be kept. */
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include <lcms2.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "upscale/deflate.h"
+#include "upscale/codecs/deflate.h"
 
 #include <stdlib.h>
 #include <zlib.h>

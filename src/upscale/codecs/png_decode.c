@@ -1,4 +1,4 @@
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include <png.h>
 #include <string.h>

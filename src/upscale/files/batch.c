@@ -1,7 +1,7 @@
 /* A job's pictures, a few at a time. Each has a thread that decodes it, queues for a device, and encodes it, so the
  * three overlap, and memory is bounded by the number of threads. */
-#include "upscale/convert.h"
-#include "upscale/listing.h"
+#include "upscale/files/convert.h"
+#include "upscale/files/listing.h"
 
 #include <string.h>
 

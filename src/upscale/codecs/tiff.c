@@ -1,4 +1,4 @@
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
-#include "upscale/convert.h"
+#include "upscale/files/convert.h"
 
-#include "upscale/files.h"
+#include "upscale/files/output.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

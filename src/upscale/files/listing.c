@@ -1,6 +1,6 @@
-#include "upscale/listing.h"
+#include "upscale/files/listing.h"
 
-#include "upscale/files.h"
+#include "upscale/files/output.h"
 
 #include <errno.h>
 #include <fts.h>

@@ -1,7 +1,7 @@
 /* Reading inputs, and writing outputs so that they appear whole or not at all. Errors do not name the file. */
 #pragma once
 
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 /* `*bytes` is released with free(), even on failure. */
 kiln_status up_read_file(const char *path, uint8_t **bytes, size_t *size, kiln_error *err);

@@ -1,5 +1,5 @@
 /* Choosing a codec, and what all of them share. */
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include "upscale/orient.h"
 

@@ -1,5 +1,5 @@
 /* libwebp encodes whole pictures only, so this is the one format whose output is held in memory. */
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 
 #include <string.h>
 #include <webp/decode.h>

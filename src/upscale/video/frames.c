@@ -1,7 +1,7 @@
 /* Frames through pipes. A few threads each read a frame, upscale it, and wait for its turn to be written. */
-#include "upscale/codec.h"
+#include "upscale/codecs/codec.h"
 #include "upscale/upscaler.h"
-#include "upscale/y4m.h"
+#include "upscale/video/y4m.h"
 
 #include <errno.h>
 #include <stdlib.h>
