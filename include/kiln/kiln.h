@@ -245,6 +245,14 @@ KILN_API kiln_status kiln_model_find_output(const kiln_model *model, const char 
 /** The file's metadata, a pair at a time; false past the end. */
 KILN_API bool kiln_model_metadata(const kiln_model *model, size_t index, const char **key, const char **value);
 
+/** The inputs that have a default, which ONNX calls overridable initializers; NULL past the end. They are constants,
+ * and are not among kiln_model_input()'s. */
+KILN_API const kiln_port *kiln_model_default(const kiln_model *model, size_t index);
+/** A model in which the named defaults are inputs, after the others and in this order. It shares the weights, and lists
+ *  no defaults of its own. */
+KILN_API kiln_status kiln_model_override(const kiln_model *model, const char *const *names, size_t count,
+                                         kiln_model **out, kiln_error *err);
+
 /** The part of a model that lies between named tensors, which may be any of the main graph's. A NULL list stands
  *  for the model's own, so naming inner tensors as `outputs` alone shows them. Parts share their weights with the
  * whole. Each may have a session on a device of its own, and take another's output as its input. */
@@ -267,7 +275,8 @@ KILN_API kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln
 KILN_API const kiln_operator_use *kiln_model_operator(const kiln_model *model, size_t index);
 /** The number of elements in the model's weights. */
 KILN_API uint64_t kiln_model_parameter_count(const kiln_model *model);
-/** A hash of the model's operators and weights, which is the same in every process. */
+/** A hash of the model's operators and weights, which is the same in every process. It is 0 if the model's file has
+ *  been written over. */
 KILN_API void kiln_model_fingerprint(const kiln_model *model, uint64_t fingerprint[2]);
 
 /** What a picture-to-picture model does. Sizes are in pixels, and pairs are height and width. */

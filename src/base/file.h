@@ -7,11 +7,15 @@
 typedef struct kiln_mapped_file {
     const uint8_t *data;
     size_t size;
+    struct kiln_file_watch *watch; /* NULL if the bytes are not a file's */
 } kiln_mapped_file;
 
 /* The error gives the system's reason alone; the caller names the file. */
 kiln_status kiln_file_map(const char *path, kiln_mapped_file *out, kiln_error *err);
 void kiln_file_unmap(kiln_mapped_file *file);
+/* Fails, naming the file, if it has been written to since it was mapped: the mapping then shows other bytes, and
+ * reading past a new end raises SIGBUS. A file that was renamed, removed or replaced by another is still intact. */
+kiln_status kiln_file_check_unchanged(const kiln_mapped_file *file, kiln_error *err);
 /* Frees the memory behind a part of the file and its surroundings, which is read again if it is touched. */
 void kiln_file_evict(const kiln_mapped_file *file, const uint8_t *start, size_t size);
 

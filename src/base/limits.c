@@ -11,6 +11,7 @@
 
 static uint64_t memory_limit;
 static atomic_uint_fast64_t claimed;
+static void (*_Atomic reclaimer)(void);
 
 static void find_memory_limit(void) {
     const char *setting = getenv("KILN_MEMORY_LIMIT_MB");
@@ -24,15 +25,25 @@ uint64_t kiln_memory_limit(void) {
     return memory_limit;
 }
 
-kiln_status kiln_memory_claim(size_t bytes, kiln_error *err) {
+void kiln_memory_set_reclaimer(void (*reclaim)(void)) { atomic_store(&reclaimer, reclaim); }
+
+static bool try_claim(size_t bytes) {
     const uint64_t limit = kiln_memory_limit();
     uint_fast64_t held = atomic_load_explicit(&claimed, memory_order_relaxed);
     while (bytes <= limit - held)
-        if (atomic_compare_exchange_weak(&claimed, &held, held + bytes)) return KILN_OK;
+        if (atomic_compare_exchange_weak(&claimed, &held, held + bytes)) return true;
+    return false;
+}
+
+kiln_status kiln_memory_claim(size_t bytes, kiln_error *err) {
+    if (try_claim(bytes)) return KILN_OK;
+    void (*reclaim)(void) = atomic_load(&reclaimer);
+    if (reclaim) reclaim();
+    if (try_claim(bytes)) return KILN_OK;
     return kiln_fail(err, KILN_OUT_OF_MEMORY,
                      "out of memory: %zu MiB are needed beside the %" PRIu64 " in use, and there are %" PRIu64
                      " in all",
-                     (bytes - 1) / (1 << 20) + 1, (uint64_t)held >> 20, limit >> 20);
+                     (bytes - 1) / (1 << 20) + 1, (uint64_t)claimed >> 20, kiln_memory_limit() >> 20);
 }
 
 void kiln_memory_unclaim(size_t bytes) { atomic_fetch_sub_explicit(&claimed, bytes, memory_order_relaxed); }

@@ -17,6 +17,8 @@ uint64_t kiln_memory_limit(void);
  * system would promise it, and end the process when it is used. */
 kiln_status kiln_memory_claim(size_t bytes, kiln_error *err);
 void kiln_memory_unclaim(size_t bytes);
+/* Sets what a claim calls before it fails, from any thread, to free the blocks that are only kept for reuse. */
+void kiln_memory_set_reclaimer(void (*reclaim)(void));
 
 /* Fails if a graph and its weights take more bytes than may be read from files of this size. */
 kiln_status kiln_check_decoded_size(uint64_t bytes, uint64_t file_bytes, kiln_error *err);

@@ -1,8 +1,10 @@
-/* Each worker begins with an equal stretch of the tasks, so that from one loop to the next it meets the data that is in
- * its own cache. When that is done it takes from the far end of the others'. Nobody waits for a worker to wake. */
+/* Work stealing. Each worker begins with an equal range of the tasks, so that from one loop to the next it meets the
+ * data that is in its own cache. When that is done it steals from the far end of the others'. Nobody waits for a worker
+ * to wake. */
 #include "base/pool.h"
 
 #include "base/memory.h"
+#include "os/fork.h"
 #include "os/system.h"
 #include "os/thread.h"
 
@@ -15,7 +17,7 @@
 enum { SPINS_PER_YIELD = 128 };
 
 typedef struct worker {
-    _Alignas(KILN_ALIGNMENT) _Atomic uint64_t stretch; /* unclaimed tasks: the first, and above it the end */
+    _Alignas(KILN_ALIGNMENT) _Atomic uint64_t range; /* unclaimed tasks: the first, and above it the end */
     kiln_thread_pool *pool;
     kiln_thread thread;
 } worker;
@@ -35,6 +37,7 @@ struct kiln_thread_pool {
     void *user;
     uint64_t tasks_given;
     int threads, started;
+    unsigned generation; /* of the process that the started workers are in */
     atomic_bool closing;
     worker workers[];
 };
@@ -73,13 +76,13 @@ static void counter_await(signal_counter *counter, uint64_t target) {
 }
 
 static bool claim(worker *owner, bool from_front, size_t *task) {
-    uint64_t stretch = owner->stretch;
+    uint64_t range = owner->range;
     for (;;) {
-        const uint32_t first = (uint32_t)stretch, end = (uint32_t)(stretch >> 32);
+        const uint32_t first = (uint32_t)range, end = (uint32_t)(range >> 32);
         if (first == end) return false;
         *task = from_front ? first : end - 1;
-        const uint64_t rest = from_front ? stretch + 1 : stretch - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&owner->stretch, &stretch, rest)) return true;
+        const uint64_t rest = from_front ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&owner->range, &range, rest)) return true;
     }
 }
 
@@ -104,19 +107,30 @@ static void *serve(void *argument) {
     }
 }
 
-kiln_thread_pool *kiln_thread_pool_create(int threads) {
-    if (threads < 1) threads = 1;
-    const size_t bytes = sizeof(kiln_thread_pool) + (size_t)threads * sizeof(worker);
-    kiln_thread_pool *pool = kiln_allocate_aligned(bytes);
-    if (!pool) return NULL;
-    memset(pool, 0, bytes);
+static size_t pool_bytes(int threads) { return sizeof(kiln_thread_pool) + (size_t)threads * sizeof(worker); }
+
+static void initialize(kiln_thread_pool *pool, int threads) {
+    memset(pool, 0, pool_bytes(threads));
     pool->threads = threads;
     pool->started = 1;
+    pool->generation = kiln_process_generation();
+}
+
+/* A forked child has none of the workers, which may have held the locks. */
+static void reset_if_inherited(kiln_thread_pool *pool) {
+    if (pool->generation != kiln_process_generation()) initialize(pool, pool->threads);
+}
+
+kiln_thread_pool *kiln_thread_pool_create(int threads) {
+    if (threads < 1) threads = 1;
+    kiln_thread_pool *pool = kiln_allocate_aligned(pool_bytes(threads));
+    if (pool) initialize(pool, threads);
     return pool;
 }
 
 void kiln_thread_pool_destroy(kiln_thread_pool *pool) {
     if (!pool) return;
+    reset_if_inherited(pool);
     pool->closing = true;
     counter_add(&pool->loops_begun, 1);
     for (int i = 1; i < pool->started; i++) kiln_thread_join(&pool->workers[i].thread);
@@ -137,13 +151,14 @@ void kiln_parallel_for(kiln_thread_pool *pool, size_t count, kiln_parallel_funct
         for (size_t task = 0; task < count; task++) function(user, task, 0);
         return;
     }
+    reset_if_inherited(pool);
     start_workers(pool, count);
     pool->function = function;
     pool->user = user;
     pool->tasks_given += count;
     const uint64_t sharers = (uint64_t)pool->started;
     for (uint64_t i = 0; i < sharers; i++)
-        pool->workers[i].stretch = (count * i / sharers) | (count * (i + 1) / sharers) << 32;
+        pool->workers[i].range = (count * i / sharers) | (count * (i + 1) / sharers) << 32;
     counter_add(&pool->loops_begun, 1);
     run_tasks(pool, 0);
     counter_await(&pool->tasks_done, pool->tasks_given);

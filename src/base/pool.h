@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-/* It serves one thread at a time. */
+/* It serves one thread at a time. In a forked child it starts its threads anew. */
 typedef struct kiln_thread_pool kiln_thread_pool;
 
 /* `worker` is below the pool's number of threads, and no two calls that overlap have the same one. */

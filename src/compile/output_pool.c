@@ -1,23 +1,85 @@
 #include "compile/output_pool.h"
 
+#include "base/limits.h"
+#include "os/fork.h"
+#include "os/thread.h"
+
 #include <stdlib.h>
 
 enum { SMALLEST_BYTES = 256 << 10 }; /* malloc() recycles smaller blocks itself */
+enum { RUNS_KEPT = 2 };
+
+typedef struct pooled_block {
+    const kiln_output_pool *pool;
+    kiln_tensor *bytes; /* unused when this is the only reference */
+    int runs_since_use;
+} pooled_block;
+
+/* All pools' blocks are in one list, so that any thread can free them. */
+static kiln_mutex lock;
+static KILN_ARRAY_OF(pooled_block) blocks;
+
+static bool is_unused(const pooled_block *block) { return atomic_load(&block->bytes->references) == 1; }
+
+/* Ages the blocks of `pool` by `runs`, and drops the old ones. With no pool, drops every unused block. */
+static void drop_blocks(const kiln_output_pool *pool, int runs) {
+    kiln_mutex_lock(&lock);
+    size_t kept = 0;
+    for (size_t i = 0; i < blocks.count; i++) {
+        pooled_block block = blocks.items[i];
+        if (block.pool == pool) block.runs_since_use += runs;
+        if (pool ? block.runs_since_use > RUNS_KEPT : is_unused(&block))
+            kiln_tensor_release(block.bytes);
+        else
+            blocks.items[kept++] = block;
+    }
+    if (!(blocks.count = kept)) {
+        free(blocks.items);
+        blocks.items = NULL;
+        blocks.capacity = 0;
+    }
+    kiln_mutex_unlock(&lock);
+}
+
+static void drop_unused_blocks(void) { drop_blocks(NULL, 0); }
+
+/* A forked child must not find the list locked, or half changed. */
+static void take_lock(void) { kiln_mutex_lock(&lock); }
+static void release_lock(void) { kiln_mutex_unlock(&lock); }
+
+static void set_up(void) {
+    kiln_memory_set_reclaimer(drop_unused_blocks);
+    kiln_on_fork(take_lock, release_lock);
+}
+
+static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size) {
+    kiln_tensor *found = NULL;
+    kiln_mutex_lock(&lock);
+    for (size_t i = 0; i < blocks.count && !found; i++) {
+        pooled_block *block = &blocks.items[i];
+        const size_t room = block->bytes->count;
+        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8) continue;
+        block->runs_since_use = 0;
+        found = kiln_tensor_retain(block->bytes);
+    }
+    kiln_mutex_unlock(&lock);
+    return found;
+}
+
+static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor **out, kiln_error *err) {
+    static kiln_once once;
+    kiln_call_once(&once, set_up);
+    pool->is_used = true;
+    if ((*out = reuse_block(pool, size))) return KILN_OK;
+    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)size}, out, err));
+    kiln_mutex_lock(&lock);
+    const bool listed = KILN_APPEND(blocks, (pooled_block){.pool = pool, .bytes = *out});
+    if (listed) kiln_tensor_retain(*out);
+    kiln_mutex_unlock(&lock);
+    return listed ? KILN_OK : kiln_tensor_abandon(out, kiln_out_of_memory(err));
+}
 
 static void release_bytes(void *bytes) { kiln_tensor_release(bytes); }
-
-static kiln_status find_block(kiln_output_pool *pool, size_t size, kiln_tensor **out, kiln_error *err) {
-    for (size_t i = 0; i < pool->blocks.count; i++) {
-        struct kiln_pooled_output *block = &pool->blocks.items[i];
-        *out = block->bytes;
-        if (atomic_load(&(*out)->references) > 1 || (*out)->count < size || (*out)->count > size + size / 8) continue;
-        block->runs_since_use = 0;
-        return KILN_OK;
-    }
-    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)size}, out, err));
-    if (KILN_APPEND(pool->blocks, (struct kiln_pooled_output){*out})) return KILN_OK;
-    return kiln_tensor_abandon(out, kiln_out_of_memory(err));
-}
 
 kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, int rank, const int64_t *shape,
                                       kiln_tensor **out, kiln_error *err) {
@@ -26,27 +88,19 @@ kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, in
     const int64_t size = count * (int64_t)kiln_type_size(type);
     if (size < SMALLEST_BYTES || size > KILN_MAX_ELEMENTS) return kiln_tensor_allocate(type, rank, shape, out, err);
     kiln_tensor *bytes = NULL;
-    KILN_TRY(find_block(pool, (size_t)size, &bytes, err));
-    KILN_TRY(kiln_tensor_wrap(bytes->data, type, rank, shape, out, err));
-    (*out)->owner = kiln_tensor_retain(bytes);
+    KILN_TRY(take_block(pool, (size_t)size, &bytes, err));
+    const kiln_status status = kiln_tensor_wrap(bytes->data, type, rank, shape, out, err);
+    if (status) return kiln_tensor_abandon(&bytes, status);
+    (*out)->owner = bytes;
     (*out)->release_owner = release_bytes;
     return KILN_OK;
 }
 
 void kiln_output_pool_end_run(kiln_output_pool *pool) {
-    size_t kept = 0;
-    for (size_t i = 0; i < pool->blocks.count; i++) {
-        struct kiln_pooled_output block = pool->blocks.items[i];
-        if (block.runs_since_use++ < 2)
-            pool->blocks.items[kept++] = block;
-        else
-            kiln_tensor_release(block.bytes);
-    }
-    pool->blocks.count = kept;
+    if (pool->is_used) drop_blocks(pool, 1);
 }
 
 void kiln_output_pool_free(kiln_output_pool *pool) {
-    for (size_t i = 0; i < pool->blocks.count; i++) kiln_tensor_release(pool->blocks.items[i].bytes);
-    free(pool->blocks.items);
-    *pool = (kiln_output_pool){0};
+    if (pool->is_used) drop_blocks(pool, RUNS_KEPT + 1);
+    pool->is_used = false;
 }

@@ -4,16 +4,13 @@
 
 #include "tensor/tensor.h"
 
-/* A zeroed one is empty. */
+/* A zeroed one is empty. It must not move once it is used. Any allocation in the process that would pass the memory
+ * limit first frees the pool's unused blocks. */
 typedef struct kiln_output_pool {
-    KILN_ARRAY_OF(struct kiln_pooled_output {
-        kiln_tensor *bytes; /* free when this is the only reference */
-        int runs_since_use;
-    })
-    blocks;
+    bool is_used; /* it may have blocks */
 } kiln_output_pool;
 
-/* kiln_tensor_allocate() for an array of numbers. The array may outlive the recycler. */
+/* kiln_tensor_allocate() for an array of numbers. The array may outlive the pool. */
 kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, int rank, const int64_t *shape,
                                       kiln_tensor **out, kiln_error *err);
 /* Lets go of what the latest two runs did not use: a caller often holds one result while it asks for the next. */

@@ -271,6 +271,7 @@ kiln_status kiln_stage_check_probes(double spent, kiln_error *err) {
 kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs, double *spent, kiln_stage *stage,
                              kiln_error *err) {
     KILN_TRY(kiln_stage_check_probes(*spent, err));
+    KILN_TRY(kiln_model_check_files(model, err));
     const kiln_graph *graph = &model->network.main;
     kiln_tensor **frame = calloc(model->network.values.count + 1, sizeof(kiln_tensor *));
     kiln_device *device = NULL;

@@ -5,6 +5,7 @@
 #include "base/module.h"
 #include "device/cpu.h"
 #include "device/registry.h"
+#include "os/fork.h"
 #include "os/system.h"
 #include "os/thread.h"
 
@@ -20,6 +21,7 @@ enum {
 
 struct kiln_device {
     atomic_int references;
+    unsigned generation; /* of the process that opened it */
     kiln_mutex lock;
     const kiln_backend *backend;
     kiln_context *context;
@@ -52,6 +54,7 @@ static kiln_status open_backend(const kiln_backend *backend, int index, kiln_dev
         return status;
     }
     atomic_init(&device->references, 1);
+    device->generation = kiln_process_generation();
     device->backend = backend;
     *out = device;
     return KILN_OK;
@@ -85,6 +88,14 @@ const kiln_capabilities *kiln_device_capabilities(const kiln_device *device) { r
 
 const kiln_device_info *kiln_device_describe(const kiln_device *device) { return &device->capabilities.info; }
 
+kiln_status kiln_device_check_process(const kiln_device *device, kiln_error *err) {
+    if (kiln_device_is_cpu(device) || device->generation == kiln_process_generation()) return KILN_OK;
+    return kiln_fail(err, KILN_UNAVAILABLE,
+                     "%s was opened before this process was forked, and a GPU's driver does not survive that; fork "
+                     "first, or spawn the process",
+                     device->capabilities.info.id);
+}
+
 kiln_device *kiln_device_retain(kiln_device *device) {
     if (device) atomic_fetch_add(&device->references, 1);
     return device;
@@ -92,13 +103,14 @@ kiln_device *kiln_device_retain(kiln_device *device) {
 
 void kiln_device_release(kiln_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
-    device->backend->close(device->context);
+    if (!kiln_device_check_process(device, NULL)) device->backend->close(device->context);
     free(device);
 }
 
 /* ---- Memory ---- */
 
 static kiln_status check_range(const kiln_device *device, kiln_range range, kiln_error *err) {
+    KILN_TRY(kiln_device_check_process(device, err));
     if (range.buffer && (kiln_device_is_cpu(device) || (range.size && range.size % WORD == 0))) return KILN_OK;
     if (!range.buffer) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a range has no buffer");
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "a range has %zu bytes, not a positive multiple of 4", range.size);
@@ -112,6 +124,7 @@ static size_t host_share(const kiln_device *device, size_t size) {
 kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placement where, kiln_range *out,
                                  kiln_error *err) {
     *out = (kiln_range){0};
+    KILN_TRY(kiln_device_check_process(device, err));
     const uint64_t limit = device->capabilities.max_buffer_bytes;
     if (bytes > PTRDIFF_MAX / 2 || (!kiln_device_is_cpu(device) && bytes > limit / BUFFER_GRANULE * BUFFER_GRANULE))
         return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory: %zu bytes are more than one buffer on %s holds (%ju)",
@@ -131,7 +144,7 @@ kiln_status kiln_device_allocate(kiln_device *device, size_t bytes, kiln_placeme
 }
 
 void kiln_device_free(kiln_device *device, kiln_range *range) {
-    if (range->buffer) {
+    if (range->buffer && !kiln_device_check_process(device, NULL)) {
         lock(device)->buffer_destroy(device->context, range->buffer);
         kiln_mutex_unlock(&device->lock);
         kiln_memory_unclaim(host_share(device, range->size));
@@ -146,6 +159,7 @@ kiln_status kiln_device_map(kiln_device *device, kiln_range range, kiln_access a
 }
 
 kiln_status kiln_device_unmap(kiln_device *device, kiln_range range, kiln_access access, void *host, kiln_error *err) {
+    KILN_TRY(kiln_device_check_process(device, err));
     return unlock(device, lock(device)->unmap(device->context, range, access, host, err), "unmapping memory", err);
 }
 

@@ -12,6 +12,9 @@ static inline bool kiln_device_is_cpu(const kiln_device *device) {
     return kiln_device_capabilities(device)->language == KILN_LANGUAGE_HOST;
 }
 
+/* Fails for a GPU in a forked child, which lacks the driver's threads. Memory calls then fail or do nothing, too. */
+kiln_status kiln_device_check_process(const kiln_device *device, kiln_error *err);
+
 /* A CPU device with its own `threads` workers; 0 means the cores that the process may use. */
 kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err);
 

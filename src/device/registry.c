@@ -4,6 +4,7 @@
 #include "base/module.h"
 #include "configuration.h"
 #include "device/device.h"
+#include "os/fork.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -153,8 +154,14 @@ static kiln_status find_linked(const char *name, const kiln_backend **out, kiln_
 
 /* Finds the back end called `address->backend_name`, and counts its devices, of which there is at least one. */
 static kiln_status load_backend(kiln_device_address *address, int *count, kiln_error *err) {
+    static atomic_uint started_in; /* the generation of the process in which a driver found a device */
+    if (started_in && started_in != kiln_process_generation())
+        return kiln_fail(err, KILN_UNAVAILABLE,
+                         "a GPU's driver was started before this process was forked, and does not survive that; fork "
+                         "first, or spawn the process");
     KILN_TRY((KILN_STATIC_BACKENDS ? find_linked : load_module)(address->backend_name, &address->backend, err));
     KILN_TRY(address->backend->count(count, err));
+    if (*count > 0) started_in = kiln_process_generation();
     return *count > 0 ? KILN_OK : kiln_fail(err, KILN_UNAVAILABLE, "the back end has no device");
 }
 

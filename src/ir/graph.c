@@ -169,6 +169,7 @@ void kiln_network_free(kiln_network *network) {
     free(network->values.items);
     free(network->tensors.items);
     free(network->metadata.items);
+    free(network->defaults.items);
     kiln_arena_free(&network->arena);
     *network = (kiln_network){0};
 }

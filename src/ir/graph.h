@@ -69,6 +69,7 @@ typedef struct kiln_network {
     KILN_ARRAY_OF(kiln_value) values;
     KILN_ARRAY_OF(kiln_tensor *) tensors; /* a reference to each constant and tensor attribute */
     KILN_ARRAY_OF(kiln_metadata) metadata;
+    KILN_ARRAY_OF(int) defaults; /* the constants that are also declared as inputs of the main graph */
     /* NULL if the format has none. */
     const struct kiln_description *description;
     uint64_t file_bytes;    /* of the files that importers have opened so far; the limits grow with it */

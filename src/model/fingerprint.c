@@ -36,9 +36,10 @@ static void add_graph(kiln_hash *hash, const kiln_graph *graph) {
 
 void kiln_model_fingerprint(const kiln_model *model, uint64_t fingerprint[2]) {
     const kiln_network *network = &model->network;
+    const bool readable = !kiln_model_check_files(model, NULL);
     kiln_hash hash = {0};
-    add_graph(&hash, &network->main);
-    for (size_t i = 0; i < network->values.count; i++) {
+    if (readable) add_graph(&hash, &network->main);
+    for (size_t i = 0; readable && i < network->values.count; i++) {
         if (!network->values.items[i].constant) continue;
         kiln_hash_add_int(&hash, (int64_t)i);
         add_tensor(&hash, network->values.items[i].constant);

@@ -88,6 +88,25 @@ static kiln_status describe(kiln_model *model, kiln_error *err) {
     return list_operators(model) ? KILN_OK : kiln_out_of_memory(err);
 }
 
+static kiln_status list_files(kiln_model *model, kiln_error *err) {
+    kiln_table seen = {0};
+    bool listed = true;
+    for (size_t i = 0; i < model->network.tensors.count && listed; i++) {
+        const kiln_mapped_file *file = model->network.tensors.items[i]->file;
+        const kiln_hash key = kiln_hash_number((uintptr_t)file / sizeof *file);
+        if (file && !kiln_table_find(&seen, key))
+            listed = kiln_table_put(&seen, key, model) && KILN_APPEND(model->files, file);
+    }
+    kiln_table_free(&seen);
+    return listed ? KILN_OK : kiln_out_of_memory(err);
+}
+
+kiln_status kiln_model_check_files(const kiln_model *model, kiln_error *err) {
+    while (model->parent) model = model->parent;
+    for (size_t i = 0; i < model->files.count; i++) KILN_TRY(kiln_file_check_unchanged(model->files.items[i], err));
+    return KILN_OK;
+}
+
 static kiln_status create(kiln_model **out, kiln_error *err) {
     if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the model");
     if (!(*out = calloc(1, sizeof **out))) return kiln_out_of_memory(err);
@@ -98,6 +117,7 @@ static kiln_status create(kiln_model **out, kiln_error *err) {
 /* Completes a model whose network was filled in with the result `status`, or releases it. */
 static kiln_status complete(kiln_model **model, kiln_status status, bool must_run, kiln_error *err) {
     if (!status && !(*model)->parent) status = kiln_network_finish(&(*model)->network, err);
+    if (!status) status = list_files(*model, err);
     if (!status) status = describe(*model, err);
     if (!status && must_run) status = kiln_model_check_operators(*model, err);
     if (status) {
@@ -143,10 +163,10 @@ kiln_status kiln_model_derive(const kiln_model *parent, kiln_status (*edit)(kiln
     (*out)->parent = kiln_model_retain(parent);
     const kiln_network *shared = &parent->network;
     own->file_bytes = shared->file_bytes;
-    const bool copied = COPY_ARRAY(own->values, shared->values) && COPY_ARRAY(own->metadata, shared->metadata) &&
-                        COPY_ARRAY(own->main.nodes, shared->main.nodes) &&
-                        COPY_ARRAY(own->main.inputs, shared->main.inputs) &&
-                        COPY_ARRAY(own->main.outputs, shared->main.outputs);
+    const bool copied =
+        COPY_ARRAY(own->values, shared->values) && COPY_ARRAY(own->metadata, shared->metadata) &&
+        COPY_ARRAY(own->defaults, shared->defaults) && COPY_ARRAY(own->main.nodes, shared->main.nodes) &&
+        COPY_ARRAY(own->main.inputs, shared->main.inputs) && COPY_ARRAY(own->main.outputs, shared->main.outputs);
     return complete(out, copied ? edit(own, user, err) : kiln_out_of_memory(err), true, err);
 }
 
@@ -161,6 +181,7 @@ void kiln_model_release(kiln_model *model) {
     kiln_network_free(&model->network);
     kiln_model_release(model->parent);
     free(model->operators.items);
+    free(model->files.items);
     free(model);
 }
 

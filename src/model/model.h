@@ -11,6 +11,7 @@ struct kiln_model {
     /* For each value, one more than the last node of the main graph that reads it. For an output, more than that. */
     size_t *read_until;
     KILN_ARRAY_OF(kiln_operator_use) operators;
+    KILN_ARRAY_OF(const kiln_mapped_file *) files; /* those that its weights lie in, unless it has a parent */
     /* The outputs' shapes are worked out when they are first asked for. */
     kiln_mutex lock;
     bool outputs_inferred;
@@ -20,6 +21,9 @@ struct kiln_model {
 kiln_model *kiln_model_retain(const kiln_model *model);
 /* Fails, listing them all, if the model has unsupported operators. */
 kiln_status kiln_model_check_operators(const kiln_model *model, kiln_error *err);
+
+/* Call before reading weights: fails if a file that they lie in has been written to. */
+kiln_status kiln_model_check_files(const kiln_model *model, kiln_error *err);
 
 /* A model that shares the parent's nodes and weights. `edit` may add values and nodes to the main graph, keeping the
  * nodes in an order that can be run, and change its inputs and outputs. Nodes that no output needs are dropped.

@@ -14,6 +14,7 @@ typedef struct kiln_file_info {
     uint64_t size;
     uint64_t volume, number; /* together they identify the file */
     int64_t modified;        /* in nanoseconds since 1970 */
+    int64_t changed;         /* the same for the contents or the attributes, which no program can set back */
     unsigned permissions;
     bool is_own; /* it belongs to this process's user */
 } kiln_file_info;

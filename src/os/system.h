@@ -10,7 +10,7 @@ uint64_t kiln_nanoseconds(void);
 double kiln_seconds(void);
 void kiln_sleep(double seconds);
 
-/* The cores that this process may run on, without a phone's little ones. */
+/* The cores that this process may run on, without a phone's little ones, and within a container's CPU quota. */
 int kiln_core_count(void);
 /* Keeps the calling thread, which is one of `threads`, off the little cores if all those threads fit on the others. */
 void kiln_keep_to_big_cores(int threads);

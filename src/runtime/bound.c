@@ -1,6 +1,8 @@
 /* Runs on tensors that are attached to the session, in the caller's thread or in the background. */
 #include "runtime/session.h"
 
+#include "os/fork.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -147,15 +149,20 @@ static void *run_in_background(void *argument) {
 
 kiln_status kiln_session_start(kiln_session *session, kiln_error *err) {
     KILN_TRY(begin_run(session, err));
-    if (!kiln_thread_start(&session->background.thread, run_in_background, session))
+    session->running_in = kiln_process_generation();
+    if (!kiln_thread_start(&session->background.thread, run_in_background, session)) {
+        session->running_in = 0;
         return kiln_fail(err, KILN_OUT_OF_MEMORY, "starting a thread: %s", strerror(errno));
+    }
+    session->background.started_in = kiln_process_generation();
     session->background.started = true;
     return KILN_OK;
 }
 
 kiln_status kiln_session_wait(kiln_session *session, kiln_error *err) {
     if (!session || !session->background.started) return kiln_fail(err, KILN_NOT_READY, "no run was started");
-    kiln_thread_join(&session->background.thread);
+    KILN_TRY(kiln_session_check_process(session, err));
+    if (session->background.started_in == kiln_process_generation()) kiln_thread_join(&session->background.thread);
     session->background.started = false;
     if (session->background.status && err) *err = session->background.error;
     return session->background.status;

@@ -1,11 +1,14 @@
 /* A run: tensors enter the frame, pass through each stage's plan, and are delivered. */
 #include "device/copy.h"
+#include "os/fork.h"
 #include "runtime/session.h"
 
 #include <stdlib.h>
 
 static kiln_status take_inputs(kiln_session *session, const kiln_request *request, kiln_error *err) {
     const kiln_model *model = request->submodel->model;
+    atomic_store_explicit(&session->running_in, kiln_process_generation(), memory_order_relaxed);
+    KILN_TRY(kiln_model_check_files(model, err));
     KILN_TRY(kiln_check_inputs(model, request->inputs, request->input_count, err));
     session->figures = (kiln_session_figures){0};
     for (size_t i = 0; i < request->input_count; i++) {
@@ -132,14 +135,36 @@ static kiln_status end_run(kiln_session *session, const kiln_request *request, k
         kiln_engine_release_memory(&session->cpu);
         kiln_engine_release_memory(&session->gpu);
     }
+    atomic_store_explicit(&session->running_in, 0, memory_order_release);
     return status;
+}
+
+typedef kiln_status session_work(kiln_session *session, const kiln_request *request, kiln_error *err);
+
+/* If memory runs out, what the session keeps for other shapes goes, and the work is done again. No input has been
+ * written to by then. */
+static kiln_status with_inputs(kiln_session *session, const kiln_request *request, session_work *work,
+                               kiln_error *err) {
+    const bool keeps_plans = session->cpu.steps_planned || session->gpu.steps_planned;
+    KILN_TRY(take_inputs(session, request, err));
+    const kiln_status status = work(session, request, err);
+    if (status != KILN_OUT_OF_MEMORY || !keeps_plans || request->profiler || session->options.debug) return status;
+    if (kiln_device_finish(session->engine->device, NULL)) return status;
+    end_run(session, request, status);
+    kiln_session_forget_plans(session);
+    KILN_TRY(take_inputs(session, request, err));
+    return work(session, request, err);
+}
+
+static kiln_status compute(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    set_destinations(session, request, false);
+    KILN_TRY(kiln_session_run_stages(session, request, err));
+    return kiln_model_check_files(request->submodel->model, err);
 }
 
 kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
     const kiln_model *model = request->submodel->model;
-    kiln_status status = take_inputs(session, request, err);
-    if (!status) set_destinations(session, request, false);
-    if (!status) status = kiln_session_run_stages(session, request, err);
+    kiln_status status = with_inputs(session, request, compute, err);
     for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++)
         if ((status = deliver(session, request, i, err)))
             kiln_error_prefix(err, "output \"%s\"", kiln_port_of(model, model->network.main.outputs.items[i])->name);
@@ -164,18 +189,30 @@ static kiln_status size_outputs(kiln_session *session, const kiln_request *reque
     return status;
 }
 
-kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
+static kiln_status plan_first_stage(kiln_session *session, const kiln_request *request, bool allocate,
                                     kiln_error *err) {
+    if (!request->submodel->model->network.main.nodes.count) return KILN_OK;
     kiln_plan *plan = NULL;
-    atomic_store(&session->cancelled, false);
-    kiln_status status = take_inputs(session, request, err);
-    if (!status && request->submodel->model->network.main.nodes.count)
-        status = begin_stage(session, request->submodel, 0, &plan, err);
-    if (!status && plan && allocate) status = kiln_plan_make_ready(plan, err);
-    if (!status && plan && allocate && request->outputs && !plan->stage.evaluated)
+    kiln_status status = begin_stage(session, request->submodel, 0, &plan, err);
+    if (!status && allocate) status = kiln_plan_make_ready(plan, err);
+    if (!status && allocate && request->outputs && !plan->stage.evaluated)
         status = size_outputs(session, request, &plan->stage, err);
     end_stage(plan);
-    return end_run(session, request, status);
+    return status;
+}
+
+static kiln_status plan_only(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    return plan_first_stage(session, request, false, err);
+}
+
+static kiln_status plan_and_allocate(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    return plan_first_stage(session, request, true, err);
+}
+
+kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
+                                    kiln_error *err) {
+    atomic_store(&session->cancelled, false);
+    return end_run(session, request, with_inputs(session, request, allocate ? plan_and_allocate : plan_only, err));
 }
 
 /* A cancellation that came between runs is not meant for this one. */

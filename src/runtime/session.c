@@ -1,6 +1,8 @@
 /* A session's life. */
 #include "runtime/session.h"
 
+#include "os/fork.h"
+
 #include <stdlib.h>
 
 static kiln_status check_options(const kiln_session_options *options, kiln_error *err) {
@@ -23,6 +25,7 @@ static kiln_status start_engines(kiln_session *session, kiln_device *device, kil
     session->cpu = session->gpu = (kiln_engine){&session->options, &session->cancelled};
     session->engine = kiln_device_is_cpu(device) ? &session->cpu : &session->gpu;
     kiln_device *host = NULL;
+    KILN_TRY(kiln_device_check_process(device, err));
     KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
     session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
     KILN_TRY(kiln_device_open_cpu(session->options.threads, &host, err));
@@ -74,8 +77,14 @@ static void release_list(kiln_tensor **tensors, size_t count) {
     free(tensors);
 }
 
+kiln_status kiln_session_check_process(const kiln_session *session, kiln_error *err) {
+    if (session->gpu.device) KILN_TRY(kiln_device_check_process(session->gpu.device, err));
+    if (!session->running_in || session->running_in == kiln_process_generation()) return KILN_OK;
+    return kiln_fail(err, KILN_UNAVAILABLE, "the session was running when this process was forked; create a new one");
+}
+
 void kiln_session_release(kiln_session *session) {
-    if (!session) return;
+    if (!session || kiln_session_check_process(session, NULL)) return; /* none of it can be touched safely */
     if (session->background.started) {
         kiln_session_cancel(session);
         kiln_session_wait(session, NULL);
@@ -95,6 +104,7 @@ void kiln_session_release(kiln_session *session) {
 
 kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err) {
     if (!session) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no session");
+    KILN_TRY(kiln_session_check_process(session, err));
     if (session->background.started) return kiln_fail(err, KILN_NOT_READY, "a run was started and not yet waited for");
     return KILN_OK;
 }

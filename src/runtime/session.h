@@ -34,6 +34,7 @@ struct kiln_session {
     kiln_session_figures figures; /* of the latest run */
     kiln_observer observer;
     atomic_bool cancelled;
+    atomic_uint running_in; /* while a run is under way, kiln_process_generation(); otherwise 0 */
     struct {
         kiln_tensor **inputs, **outputs;
         bool *owned; /* the outputs that are not the caller's */
@@ -41,13 +42,17 @@ struct kiln_session {
     } bound;
     struct {
         bool started;
+        unsigned started_in; /* the generation of the process that has the thread */
         kiln_thread thread;
         kiln_status status;
         kiln_error error;
     } background;
 };
 
-/* Fails for a NULL session, and for one whose background run has not been waited for. */
+/* Fails in a forked child, if that lacks threads that the session needs: a GPU driver's, or a run's. */
+kiln_status kiln_session_check_process(const kiln_session *session, kiln_error *err);
+/* Fails for a NULL session, for one whose background run has not been waited for, and for one that a fork has left
+ * unusable. */
 kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err);
 
 /* ---- paths.c ---- */
@@ -55,6 +60,8 @@ kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err
 kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel,
                                  kiln_error *err); /* takes over the reference */
 void kiln_submodel_free(kiln_submodel *submodel);
+/* Frees all that the session keeps for the shapes that it has seen: plans, packed weights and arenas. */
+void kiln_session_forget_plans(kiln_session *session);
 /* Frees a list of parts. */
 void kiln_submodels_free(kiln_submodel **list);
 kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *wanted, size_t count, kiln_submodel **out,

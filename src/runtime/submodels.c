@@ -19,13 +19,24 @@ static void destroy_plans(kiln_plan **list) {
     }
 }
 
-void kiln_submodel_free(kiln_submodel *submodel) {
+static void empty_submodel(kiln_submodel *submodel) {
     for (size_t i = 0; submodel->plans && i < submodel->model->network.main.nodes.count; i++)
         destroy_plans(&submodel->plans[i]);
-    free(submodel->plans);
     for (size_t i = 0; i < submodel->bodies.capacity; i++)
         kiln_submodels_free(&(kiln_submodel *){submodel->bodies.slots[i].value});
     kiln_table_free(&submodel->bodies);
+}
+
+void kiln_session_forget_plans(kiln_session *session) {
+    empty_submodel(&session->whole);
+    for (kiln_submodel *part = session->parts; part; part = part->older) empty_submodel(part);
+    kiln_engine_release_memory(&session->cpu);
+    kiln_engine_release_memory(&session->gpu);
+}
+
+void kiln_submodel_free(kiln_submodel *submodel) {
+    empty_submodel(submodel);
+    free(submodel->plans);
     kiln_frame_free(&submodel->frame);
     kiln_model_release(submodel->model);
 }

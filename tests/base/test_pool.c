@@ -3,7 +3,9 @@
 #include "support/testing.h"
 
 #include <stdatomic.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { THREADS = 4, MAX_TASKS = 100 };
 
@@ -58,7 +60,32 @@ static void sleeping_workers_wake(void **state) {
     kiln_thread_pool_destroy(pool);
 }
 
+static void a_forked_child_has_all_its_threads(void **state) {
+    (void)state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it forbids new threads after a fork */
+#endif
+    kiln_thread_pool *pool = kiln_thread_pool_create(THREADS);
+    assert_non_null(pool);
+    kiln_parallel_for(pool, THREADS, meet, &(tally){0});
+    const pid_t child = fork();
+    if (!child) {
+        tally t = {0};
+        alarm(60);
+        kiln_parallel_for(pool, THREADS, meet, &t);
+        kiln_thread_pool_destroy(pool);
+        int busy = 0;
+        for (int worker = 0; worker < THREADS; worker++) busy += t.by_worker[worker] == 1;
+        _exit(busy != THREADS);
+    }
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    kiln_thread_pool_destroy(pool);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_task_runs_once), cmocka_unit_test(sleeping_workers_wake)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_task_runs_once), cmocka_unit_test(sleeping_workers_wake),
+                                       cmocka_unit_test(a_forked_child_has_all_its_threads)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -111,11 +111,14 @@ typedef struct cli_job {
     size_t input_count, output_count;
     kiln_tensor **inputs, **outputs; /* NULL at first */
     double load_ms, session_ms;
+    const cli_engine *engine;
 } cli_job;
 
 /* With a NULL `device`, opens the engine's. */
 kiln_status cli_job_open(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
                          kiln_error *err);
+/* Makes further inputs of the model's defaults that are called `names`. */
+kiln_status cli_job_override(cli_job *job, const cli_list *names, kiln_error *err);
 kiln_status cli_job_run(cli_job *job, kiln_error *err);
 void cli_job_close(cli_job *job);
 /* Releases each tensor, and leaves NULL in its place. */

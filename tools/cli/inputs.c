@@ -126,7 +126,23 @@ static kiln_status read_array(const cli_job *job, size_t input, const char *path
     return status ? kiln_error_wrap(err, status, "reading \"%s\" for input \"%s\"", path, port->name) : KILN_OK;
 }
 
+static kiln_status override_named_defaults(cli_job *job, const cli_list *files, kiln_error *err) {
+    cli_list names = {0};
+    const kiln_port *port;
+    for (size_t i = 0; (port = kiln_model_default(job->model, i)); i++) {
+        const size_t length = strlen(port->name);
+        bool named = false;
+        for (size_t k = 0; k < files->count; k++)
+            named |= !strncmp(files->items[k], port->name, length) && files->items[k][length] == '=';
+        if (named) cli_list_add(&names, port->name);
+    }
+    const kiln_status status = names.count ? cli_job_override(job, &names, err) : KILN_OK;
+    free(names.items);
+    return status;
+}
+
 kiln_status cli_read_inputs(cli_job *job, const cli_list *files, kiln_error *err) {
+    KILN_TRY(override_named_defaults(job, files, err));
     return make_inputs(job, files, read_array, err);
 }
 

@@ -1,6 +1,7 @@
 #include "cli.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static kiln_status open_on(cli_job *job, const char *model, kiln_device *device, const cli_engine *engine,
                            kiln_error *err) {
@@ -8,6 +9,7 @@ static kiln_status open_on(cli_job *job, const char *model, kiln_device *device,
     KILN_TRY(cli_find_model(&model, &pulled, err));
     const double start = cli_milliseconds();
     KILN_TRY(kiln_model_load(model, &job->model, err));
+    job->engine = engine;
     job->load_ms = cli_milliseconds() - start;
     job->input_count = kiln_model_input_count(job->model);
     job->output_count = kiln_model_output_count(job->model);
@@ -25,6 +27,23 @@ kiln_status cli_job_open(cli_job *job, const char *model, kiln_device *device, c
     const kiln_status status = open_on(job, model, device ? device : own, engine, err);
     kiln_device_release(own);
     return status;
+}
+
+kiln_status cli_job_override(cli_job *job, const cli_list *names, kiln_error *err) {
+    kiln_model *model = NULL;
+    kiln_session *session = NULL;
+    KILN_TRY(kiln_model_override(job->model, names->items, names->count, &model, err));
+    kiln_model_release(job->model);
+    job->model = model;
+    KILN_TRY(kiln_session_create(model, kiln_session_device(job->session), &job->engine->options, &session, err));
+    kiln_session_release(job->session);
+    job->session = session;
+    kiln_tensor **inputs = cli_allocate(kiln_model_input_count(model), sizeof(kiln_tensor *));
+    memcpy(inputs, job->inputs, job->input_count * sizeof(kiln_tensor *));
+    free(job->inputs);
+    job->inputs = inputs;
+    job->input_count = kiln_model_input_count(model);
+    return KILN_OK;
 }
 
 kiln_status cli_job_run(cli_job *job, kiln_error *err) {

@@ -4,6 +4,12 @@
 
 static void release(PyObject *capsule) { kiln_model_release(PyCapsule_GetPointer(capsule, MODEL_CAPSULE)); }
 
+static PyObject *wrap_model(kiln_model *model) {
+    PyObject *capsule = PyCapsule_New(model, MODEL_CAPSULE, release);
+    if (!capsule) kiln_model_release(model);
+    return capsule;
+}
+
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path, *bytes = NULL;
     Py_ssize_t size = 0;
@@ -13,10 +19,20 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_status status;
     WITHOUT_GIL(status = bytes ? kiln_model_load_memory(bytes, (size_t)size, NULL, 0, &model, &err)
                                : kiln_model_load(path, &model, &err));
-    if (status) return py_raise(&err);
-    PyObject *capsule = PyCapsule_New(model, MODEL_CAPSULE, release);
-    if (!capsule) kiln_model_release(model);
-    return capsule;
+    return status ? py_raise(&err) : wrap_model(model);
+}
+
+static PyObject * override(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule, *tuple;
+    if (!PyArg_ParseTuple(args, "OO!", &capsule, &PyTuple_Type, &tuple)) return NULL;
+    const kiln_model *parent = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
+    const char **names = parent ? py_to_texts(tuple) : NULL;
+    if (!names) return NULL;
+    kiln_model *model;
+    kiln_error err;
+    const kiln_status status = kiln_model_override(parent, names, (size_t)PyTuple_Size(tuple), &model, &err);
+    PyMem_Free(names);
+    return status ? py_raise(&err) : wrap_model(model);
 }
 
 static PyObject *ports(const kiln_model *model, const kiln_port *(*port_at)(const kiln_model *, size_t)) {
@@ -50,6 +66,11 @@ static PyObject *describe_outputs(PyObject *Py_UNUSED(module), PyObject *capsule
     return model ? ports(model, kiln_model_output) : NULL;
 }
 
+static PyObject *describe_defaults(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const kiln_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
+    return model ? ports(model, kiln_model_default) : NULL;
+}
+
 /* It runs on the caller's thread, so an exception, or Ctrl-C, stays set until the pull has ended. */
 static bool report_download(void *function, const char *file, uint64_t bytes, uint64_t total) {
     const PyGILState_STATE gil = PyGILState_Ensure();
@@ -79,5 +100,12 @@ static PyObject *is_source(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef py_model_functions[] = {
-    {"pull", pull, METH_VARARGS},   {"is_source", is_source, METH_VARARGS},         {"load", load, METH_VARARGS},
-    {"describe", describe, METH_O}, {"describe_outputs", describe_outputs, METH_O}, {0}};
+    {"pull", pull, METH_VARARGS},
+    {"is_source", is_source, METH_VARARGS},
+    {"load", load, METH_VARARGS},
+    {"describe", describe, METH_O},
+    {"describe_outputs", describe_outputs, METH_O},
+    {"describe_defaults", describe_defaults, METH_O},
+    {"override", override, METH_VARARGS},
+    {0},
+};

@@ -61,7 +61,10 @@ class Model:
     def __init__(self, source: StrPath | bytes) -> None:
         if isinstance(source, str) and _core.is_source(os.fsencode(source)):
             source = pull(source)
-        self._handle = _core.load(None, source) if isinstance(source, bytes) else _core.load(os.fsencode(source))
+        self._adopt(_core.load(None, source) if isinstance(source, bytes) else _core.load(os.fsencode(source)))
+
+    def _adopt(self, handle: object) -> None:
+        self._handle = handle
         inputs, self._output_names, metadata = _core.describe(self._handle)
         self.inputs = tuple(_port(*row) for row in inputs)
         self.metadata = dict(metadata)
@@ -70,6 +73,16 @@ class Model:
     def outputs(self) -> tuple[Port, ...]:
         """Their dimensions take milliseconds to work out, which most programs are spared."""
         return tuple(_port(*row) for row in _core.describe_outputs(self._handle))
+
+    @functools.cached_property
+    def defaults(self) -> tuple[Port, ...]:
+        """The inputs that have a default. They are constants, except in a run that feeds them."""
+        return tuple(_port(*row) for row in _core.describe_defaults(self._handle))
+
+    def _override(self, names: tuple[str, ...]) -> "Model":
+        model = Model.__new__(Model)
+        model._adopt(_core.override(self._handle, tuple(map(os.fsencode, names))))
+        return model
 
 
 ModelSource = Model | StrPath | bytes

@@ -109,6 +109,9 @@ class InferenceSession:
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self.session.inputs))
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(map(_node_arg, self.session.model.defaults))
+
     def get_outputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self.session.outputs))
 

@@ -83,6 +83,10 @@ class Session:
         self.inputs = self.model.inputs
         self._handle, self.device = _core.create_session(self.model._handle, device, packed)
         self._options = packed
+        self._keywords = (debug, options)
+        self._overriding: dict[tuple[str, ...], Session] = {}  # a session for each set of defaults that has been fed
+        self._latest: Session | None = None  # the one of those that took the latest call
+        self._bound_to: Session | None = None  # and the one that the arrays are bound to
         self._lock = threading.RLock()
         self._input_index = {port.name: i for i, port in enumerate(self.inputs)}
         self._array_names = tuple(None if port.sequence else port.name for port in self.inputs)
@@ -96,6 +100,19 @@ class Session:
     def outputs(self) -> tuple[Port, ...]:
         return self.model.outputs
 
+    def _delegate(self, feeds: Feeds) -> "Session | None":
+        """The session in which the defaults that `feeds` replaces are inputs; None if it replaces none."""
+        self._latest = None
+        if feeds.keys() <= self._input_index.keys():
+            return None
+        if names := tuple(port.name for port in self.model.defaults if port.name in feeds):
+            if names not in self._overriding:
+                debug, options = self._keywords
+                self._overriding[names] = Session(self.model._override(names), self.device, debug=debug, **options)
+            self._latest = other = self._overriding[names]
+            return other
+        return None
+
     def _tensors(self, feeds: Feeds, bound: bool = False) -> list[_core.Tensor]:
         if not feeds.keys() <= self._input_index.keys():
             _check_names("input", feeds, self._input_index)
@@ -103,7 +120,10 @@ class Session:
 
     def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """New arrays for all outputs in the model's order, or for the named ones, which alone are then computed."""
-        tensors = _core.wrap_feeds(feeds, self._array_names) or self._tensors(feeds)
+        tensors = _core.wrap_feeds(feeds, self._array_names)
+        if (not tensors or self._latest) and (other := self._delegate(feeds)):
+            return other.run(feeds, outputs)
+        tensors = tensors or self._tensors(feeds)
         names, wanted = self._output_names, None
         if outputs is not None and (chosen := tuple(outputs)) != names:
             _check_names("output", chosen, self._output_index)
@@ -113,11 +133,16 @@ class Session:
 
     def prepare(self, feeds: Feeds) -> None:
         """Plans, tunes and compiles for inputs of these shapes, as the first run would."""
+        if other := self._delegate(feeds):
+            return other.prepare(feeds)
         with self._lock:
             _core.rehearse(self._handle, self._tensors(feeds))
 
     def bind(self, inputs: Feeds, outputs: Feeds | None = None) -> None:
         """Attaches arrays for `run_bound`: all inputs, and any outputs. One array may be both, as a state is."""
+        self._bound_to = self._delegate(inputs)
+        if self._bound_to:
+            return self._bound_to.bind(inputs, outputs)
         outputs = dict(outputs or {})
         _check_names("output", outputs, self._output_index)
         tensors = {(False, i): tensor for i, tensor in enumerate(self._tensors(inputs, bound=True))}
@@ -135,6 +160,9 @@ class Session:
 
     def run_bound(self) -> dict[str, Any]:
         """Runs on what the bound arrays hold now. The next bound run writes over the results."""
+        self._latest = self._bound_to
+        if self._bound_to:
+            return self._bound_to.run_bound()
         with self._lock:
             if self._bound_outputs is None:
                 raise InvalidArgumentError("no arrays are bound: call bind() first")
@@ -152,6 +180,8 @@ class Session:
         after: Callable[[Operator], bool | None] | None = None,
     ) -> dict[str, Any]:
         """Runs a `debug` session with callbacks. False from `before` skips the operator, and from `after` cancels."""
+        if other := self._delegate(feeds):
+            return other.trace(feeds, before=before, after=after)
         raised: list[BaseException] = []
 
         def visit(is_after: int, name: bytes, op: bytes, flops: int, inputs: list[Any], outputs: list[Any]) -> bool:
@@ -174,6 +204,8 @@ class Session:
 
     def profile(self, feeds: Feeds) -> list[Step]:
         """Runs once, timing each step alone."""
+        if other := self._delegate(feeds):
+            return other.profile(feeds)
         rows: list[tuple[Any, ...]] = []
         with self._lock:
             _core.rehearse(self._handle, self._tensors(feeds), lambda *row: rows.append(row))
@@ -181,13 +213,18 @@ class Session:
 
     def cancel(self) -> None:
         """From any thread: the run that is under way ends soon with CancelledError."""
-        _core.cancel(self._handle)
+        for session in (self, *self._overriding.values()):
+            _core.cancel(session._handle)
 
     def save_cache(self) -> None:
+        for other in tuple(self._overriding.values()):
+            other.save_cache()
         with self._lock:
             _core.save_cache(self._handle)
 
     @property
     def figures(self) -> Figures:
+        if self._latest:
+            return self._latest.figures
         with self._lock:
             return Figures(*_core.figures(self._handle))

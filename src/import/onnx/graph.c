@@ -150,7 +150,12 @@ static kiln_status import_input(onnx_importer *in, onnx_scope *scope, onnx_bytes
     kiln_port port;
     KILN_TRY(read_port(in, scope, bytes, "input", &port));
     const int *known = kiln_onnx_local(scope, port.name);
-    if (known && in->edit.network->values.items[*known].constant) return KILN_OK;
+    kiln_network *network = in->edit.network;
+    if (known && network->values.items[*known].constant) {
+        if (in->edit.graph != &network->main) return KILN_OK;
+        kiln_edit_declare(&in->edit, *known, &port);
+        return KILN_APPEND(network->defaults, *known) ? in->edit.status : kiln_out_of_memory(in->err);
+    }
     if (known) return kiln_fail(in->err, KILN_INVALID_FILE, "two inputs are named \"%s\"", port.name);
     const int value = kiln_edit_input(&in->edit, port.name, port.type, -1, NULL);
     kiln_edit_declare(&in->edit, value, &port);

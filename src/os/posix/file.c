@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -17,13 +18,18 @@ static kiln_file_kind kind_of(mode_t mode) {
     return S_ISLNK(mode) ? KILN_SYMBOLIC_LINK : KILN_SPECIAL_FILE;
 }
 
+static int64_t nanoseconds(struct timespec time) {
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
+}
+
 static bool describe(const struct stat *native, kiln_file_info *out) {
     *out = (kiln_file_info){
         .kind = kind_of(native->st_mode),
         .size = (uint64_t)native->st_size,
         .volume = native->st_dev,
         .number = native->st_ino,
-        .modified = (int64_t)((uint64_t)native->st_mtim.tv_sec * 1000000000 + (uint64_t)native->st_mtim.tv_nsec),
+        .modified = nanoseconds(native->st_mtim),
+        .changed = nanoseconds(native->st_ctim),
         .permissions = native->st_mode & 0777,
         .is_own = native->st_uid == geteuid(),
     };
@@ -47,7 +53,11 @@ bool kiln_path_is(const char *path, kiln_file_kind kind) {
     return kiln_path_info(path, &info) && info.kind == kind;
 }
 
-char *kiln_path_resolve(const char *path) { return realpath(path, NULL); }
+char *kiln_path_resolve(const char *path) {
+    char resolved[PATH_MAX];
+    return realpath(path, resolved) ? strdup(resolved) : NULL;
+}
+
 bool kiln_path_set_permissions(const char *path, unsigned permissions) { return !chmod(path, permissions); }
 bool kiln_path_rename(const char *from, const char *to) { return !rename(from, to); }
 bool kiln_path_remove(const char *path) { return !remove(path); }

@@ -1,10 +1,10 @@
 #include "os/system.h"
 
 #include "os/file.h"
+#include "os/posix/kernel_files.h"
 #include "os/thread.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -52,23 +52,12 @@ bool kiln_system_may_have_gpu(void) {
 
 /* ---- Memory ---- */
 
-/* The number in a file of the kernel's, or `otherwise` if there is none or it is larger. */
-static uint64_t number_in(const char *path, uint64_t otherwise) {
-    char text[32] = "", *end;
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) return otherwise;
-    const bool was_read = read(descriptor, text, sizeof text - 1) > 0;
-    close(descriptor);
-    const uint64_t limit = strtoull(text, &end, 10);
-    return was_read && end != text && limit < otherwise ? limit : otherwise;
-}
-
 uint64_t kiln_usable_memory(void) {
     struct sysinfo facts;
     const uint64_t swap = sysinfo(&facts) ? 0 : (uint64_t)facts.totalswap * facts.mem_unit;
     const uint64_t physical = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    const uint64_t memory = number_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", physical);
-    return number_in("/sys/fs/cgroup/memory.max", memory) + number_in("/sys/fs/cgroup/memory.swap.max", swap);
+    const uint64_t memory = kiln_cgroup_limit("memory", "memory.limit_in_bytes", physical);
+    return kiln_cgroup_limit("", "memory.max", memory) + kiln_cgroup_limit("", "memory.swap.max", swap);
 }
 
 void *kiln_system_allocate(size_t bytes, size_t alignment) {
@@ -91,7 +80,7 @@ static void find_little_cores(void) {
     for (long core = 0, count = sysconf(_SC_NPROCESSORS_CONF); core < count && core < CPU_SETSIZE; core++) {
         char path[80];
         snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%ld/cpu_capacity", core);
-        const uint64_t capacity = number_in(path, FULL_CAPACITY);
+        const uint64_t capacity = kiln_number_in_file(path, FULL_CAPACITY);
         if (capacity > least) continue;
         if (capacity < least) CPU_ZERO(&little_cores);
         CPU_SET(core, &little_cores);
@@ -110,9 +99,15 @@ static bool find_big_cores(cpu_set_t *cores) {
     return true;
 }
 
+static int quota_cores;
+static void find_quota(void) { quota_cores = (int)kiln_cgroup_cores(INT32_MAX); }
+
 int kiln_core_count(void) {
+    static kiln_once once;
+    kiln_call_once(&once, find_quota);
     cpu_set_t cores;
-    return find_big_cores(&cores) ? CPU_COUNT(&cores) : (int)sysconf(_SC_NPROCESSORS_ONLN);
+    const int count = find_big_cores(&cores) ? CPU_COUNT(&cores) : (int)sysconf(_SC_NPROCESSORS_ONLN);
+    return count < quota_cores ? count : quota_cores;
 }
 
 void kiln_keep_to_big_cores(int threads) {
