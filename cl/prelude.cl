@@ -88,21 +88,4 @@ FUNCTION uint2 pack_f16x4(float4 v) {
 
 #define AS_WRITTEN // for ROUGH_DIVISION, which the back end defines
 
-#define f_abs fabs
-#define f_floor floor
-#define f_ceil ceil
-#define f_rint rint
-#define f_sqrt sqrt
-#define f_exp exp
-#define f_isnan isnan
-#define f_log log
-#define f_sin sin
-#define f_cos cos
-#define f_tan tan
-#define f_asin asin
-#define f_acos acos
-#define f_atan atan
-#define f_tanh tanh
-#define f_erf erf
-#define f_fmod fmod
-#define f_pow pow
+#define HAS_C_MATH // see common.kernel

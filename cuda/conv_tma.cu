@@ -1,42 +1,42 @@
-// The convolution of halo.cuh on pipeline.cuh. One box brings a tile with its halo, and zeros for the padding. A pixel is a
+// The convolution of wgmma_tile.cuh on pipeline.cuh. One box brings a tile with its halo, and zeros for the padding. A pixel is a
 // row of the swizzle, whose pattern follows the address, so a matrix may begin at any pixel.
-static_assert(PIXEL_PIECES >= HALO_PIXELS * STEP_PIECES);
+static_assert(PIXEL_CHUNKS >= HALO_PIXELS * STEP_CHUNKS);
 
 PIPELINE_KERNEL {
     const i32 warpgroup = warp_uniform(LOCAL_ID / 128), left = RESIDENT ? 0 : 8 * warpgroup;
     const i32 panel = MODULO(GROUP_ID, p.panel_count), first_tile = DIVIDE(GROUP_ID, p.panel_count);
-    Piece *resident = (Piece *)shared_memory() + STAGES * STAGE_PIECES;
+    Chunk *resident = (Chunk *)shared_memory() + STAGES * STAGE_CHUNKS;
     open_pipeline(maps, 1);
     if (warpgroup == 2) {
         keep_registers<40>();
         if (LOCAL_ID != 256) return;
-        const Piece *weights = (const Piece *)panels_data + panel * p.steps * WEIGHT_PIECES;
-        announce(&BARRIERS.constants, RESIDENT * p.steps * WEIGHT_PIECES * 16);
-        for (i32 i = 0; i < RESIDENT * p.steps * WEIGHT_PIECES; i += WEIGHT_PIECES)
-            load_bytes(resident + i, weights + i, WEIGHT_PIECES * 16, &BARRIERS.constants);
+        const Chunk *weights = (const Chunk *)panels_data + panel * p.steps * WEIGHT_CHUNKS;
+        announce(&BARRIERS.constants, RESIDENT * p.steps * WEIGHT_CHUNKS * 16);
+        for (i32 i = 0; i < RESIDENT * p.steps * WEIGHT_CHUNKS; i += WEIGHT_CHUNKS)
+            load_bytes(resident + i, weights + i, WEIGHT_CHUNKS * 16, &BARRIERS.constants);
         follow_earlier_kernel();
         Ring ring = {};
         for (i32 index = first_tile; index < p.tile_count; index += p.panel_groups) {
             const Tile tile = find_tile(PASS, index);
-            produce(ring, p.steps, [&](i32 step, Piece *stage, u64 *full) {
-                announce(full, (HALO_PIXELS * STEP_PIECES + !RESIDENT * WEIGHT_PIECES) * 16);
+            produce(ring, p.steps, [&](i32 step, Chunk *stage, u64 *full) {
+                announce(full, (HALO_PIXELS * STEP_CHUNKS + !RESIDENT * WEIGHT_CHUNKS) * 16);
                 load_box(stage, maps.at[0], step * STEP, tile.w - p.pad_w, tile.h - p.pad_h, tile.image, full);
-                if (!RESIDENT) load_bytes(stage + PIXEL_PIECES, weights + step * WEIGHT_PIECES, WEIGHT_PIECES * 16, full);
+                if (!RESIDENT) load_bytes(stage + PIXEL_CHUNKS, weights + step * WEIGHT_CHUNKS, WEIGHT_CHUNKS * 16, full);
             });
         }
     } else {
         take_registers<232>();
         follow_earlier_kernel();
         wait_phase(&BARRIERS.constants, 0);
-        const auto multiply = [&](i32 step, const Piece *stage, Sums &sums) {
+        const auto multiply = [&](i32 step, const Chunk *stage, Accumulators &acc) {
             wgmma_begin();
-            start_products(describe(stage + left * STEP_PIECES, 1, HALO_W * STEP_PIECES, STEP_PIECES), STEP_PIECES, 2,
-                           RESIDENT ? resident + step * WEIGHT_PIECES : stage + PIXEL_PIECES, step > 0, sums);
+            start_wgmmas(describe(stage + left * STEP_CHUNKS, 1, HALO_W * STEP_CHUNKS, STEP_CHUNKS), STEP_CHUNKS, 2,
+                           RESIDENT ? resident + step * WEIGHT_CHUNKS : stage + PIXEL_CHUNKS, step > 0, acc);
         };
-        consume<Sums>(warpgroup, first_tile, p.panel_groups, p.tile_count, p.steps, multiply, [&](i32 index, const Sums &sums) {
+        consume<Accumulators>(warpgroup, first_tile, p.panel_groups, p.tile_count, p.steps, multiply, [&](i32 index, const Accumulators &acc) {
             Tile tile = find_tile(PASS, index);
             tile.w += left;
-            finish_tile(PASS, tile, panel * COLUMNS, sums);
+            tile_epilogue(PASS, tile, panel * COLUMNS, acc);
         });
     }
 }

@@ -11,13 +11,13 @@ FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memo
 FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <i32 left> FUNCTION void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(left) : "memory"); }
 
-// Keeps the compiler from moving a use of the sums across this point.
-template <i32 blocks, i32 count> FUNCTION void pin_sums(f32 (&sums)[blocks][count]) {
-    UNROLL for (i32 i = 0; i < blocks * count; i++) asm volatile("" : "+f"(sums[i / count][i % count])::"memory");
+// Keeps the compiler from moving a use of the accumulators across this point.
+template <i32 blocks, i32 count> FUNCTION void pin_accumulators(f32 (&acc)[blocks][count]) {
+    UNROLL for (i32 i = 0; i < blocks * count; i++) asm volatile("" : "+f"(acc[i / count][i % count])::"memory");
 }
 
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
+#define ACC_16(i) ACC_4(i), ACC_4(i + 4), ACC_4(i + 8), ACC_4(i + 12)
+#define ACC_32(i) ACC_16(i), ACC_16(i + 16)
 #define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define NAMES_32 NAMES_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_64 NAMES_32 \
@@ -29,18 +29,18 @@ template <i32 blocks, i32 count> FUNCTION void pin_sums(f32 (&sums)[blocks][coun
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-// Four warps start 64 x N sums += a times b's transpose, both of depth 16. Each warp has 16 rows, as N / 8 of mma()'s.
-// Both have their depth contiguous, unless b is `turned`.
-#define WGMMA(count, n, a_name, b_name, keep_name, turned_name, ...) \
-    template <i32 turned> FUNCTION void wgmma(f32 (&sums)[count], u64 a, u64 b, bool accumulate) { \
+// A warpgroup starts 64 x N accumulators += a times b's transpose, with K = 16. Each warp has 16 rows, as N / 8 of mma()'s.
+// Both are K-major, unless b is `transposed`.
+#define WGMMA(count, n, a_name, b_name, keep_name, transposed_name, ...) \
+    template <i32 transposed> FUNCTION void wgmma(f32 (&acc)[count], u64 a, u64 b, bool accumulate) { \
         asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep_name ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
-                     "k16.f32.f16.f16 {" NAMES_##count "}, %" #a_name ", %" #b_name ", keep, 1, 1, 0, %" #turned_name "; }" \
-                     : __VA_ARGS__ : "l"(a), "l"(b), "r"((i32)accumulate), "n"(turned)); \
+                     "k16.f32.f16.f16 {" NAMES_##count "}, %" #a_name ", %" #b_name ", keep, 1, 1, 0, %" #transposed_name "; }" \
+                     : __VA_ARGS__ : "l"(a), "l"(b), "r"((i32)accumulate), "n"(transposed)); \
     }
-WGMMA(16, 32, 16, 17, 18, 19, SUMS_16(0))
-WGMMA(32, 64, 32, 33, 34, 35, SUMS_32(0))
-WGMMA(64, 128, 64, 65, 66, 67, SUMS_32(0), SUMS_32(32))
-WGMMA(128, 256, 128, 129, 130, 131, SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_32(96))
+WGMMA(16, 32, 16, 17, 18, 19, ACC_16(0))
+WGMMA(32, 64, 32, 33, 34, 35, ACC_32(0))
+WGMMA(64, 128, 64, 65, 66, 67, ACC_32(0), ACC_32(32))
+WGMMA(128, 256, 128, 129, 130, 131, ACC_32(0), ACC_32(32), ACC_32(64), ACC_32(96))
 
 // A warpgroup gives up registers for each thread, or waits until it can have more.
 template <i32 count> FUNCTION void keep_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count)); }
@@ -81,8 +81,8 @@ FUNCTION void load_box(void *to, const TensorMap &map, i32 x, i32 y, i32 z, i32 
 FUNCTION void prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 #endif
 
-// Describes 8 x 8 matrices that lie `leading` and `stride` pieces apart, in rows of `width` pieces: 1, or a swizzle's 2, 4
-// or 8. With the depth contiguous, `stride` runs along the rows. Adding a number moves the start by that many pieces.
+// Describes 8 x 8 matrices that lie `leading` and `stride` chunks apart, in rows of `width` chunks: 1, or a swizzle's 2, 4
+// or 8. With K contiguous, `stride` runs along the rows. Adding a number moves the start by that many chunks.
 FUNCTION u64 describe(const void *start, u64 leading, u64 stride, i32 width) {
     const u64 swizzle = width == 8 ? 1 : width == 4 ? 2 : width == 2 ? 3 : 0;
     return (shared_address(start) >> 4 & 0x3fff) | leading << 16 | stride << 32 | swizzle << 62;

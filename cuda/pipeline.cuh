@@ -1,6 +1,7 @@
-// A persistent kernel whose third warpgroup loads, through a ring of STAGES stages, what the first two multiply. Those are
-// one team, or two TEAMS that take tiles in turn, so that one's epilogue overlaps the other's products. Shared memory
-// holds the stages, anything else up to BARRIERS_AT, and the barriers.
+// A persistent, warp-specialised kernel. Its third warpgroup is the producer, and loads a ring of STAGES stages with mbarriers.
+// The first two multiply: either as one consumer, sharing each tile, or as two CONSUMERS that take tiles in turn (ping-pong),
+// so that one's epilogue overlaps the other's wgmmas. Shared memory holds the stages, anything else up to BARRIERS_AT, and
+// the barriers.
 struct TensorMaps {
     TensorMap at[TENSOR_MAPS];
 };
@@ -14,7 +15,7 @@ struct Barriers {
 };
 #define BARRIERS (*(Barriers *)(shared_memory() + BARRIERS_AT))
 
-static_assert(GROUP_SIZE == 384 && STAGES >= 2 && STAGE_PIECES % 64 == 0);
+static_assert(GROUP_SIZE == 384 && STAGES >= 2 && STAGE_CHUNKS % 64 == 0);
 
 struct Ring {
     u32 stage, phase;
@@ -24,14 +25,19 @@ FUNCTION void advance(Ring &ring, u32 steps) {
     ring = {(ring.stage + steps) % STAGES, (ring.phase + (ring.stage + steps) / STAGES) % 2};
 }
 
-FUNCTION Piece *stage_at(Ring ring) { return (Piece *)shared_memory() + ring.stage * STAGE_PIECES; }
+FUNCTION Chunk *stage_at(Ring ring) { return (Chunk *)shared_memory() + ring.stage * STAGE_CHUNKS; }
 
-// A stage is full after `arrivals`, and empty when each warp of a team has left it.
+// A stage is full after `arrivals`, and empty when each warp of a consumer has left it.
 FUNCTION void open_pipeline(const TensorMaps &maps, i32 arrivals) {
     if (LOCAL_ID == 0) {
         UNROLL for (i32 i = 0; i < TENSOR_MAPS; i++) prefetch_map(maps.at[i]);
-        UNROLL for (i32 i = 0; i < STAGES; i++) init_barrier(BARRIERS.full + i, arrivals), init_barrier(BARRIERS.empty + i, 8 / TEAMS);
-        init_barrier(BARRIERS.turn, 4), init_barrier(BARRIERS.turn + 1, 4), init_barrier(&BARRIERS.constants, 1);
+        UNROLL for (i32 i = 0; i < STAGES; i++) {
+            init_barrier(BARRIERS.full + i, arrivals);
+            init_barrier(BARRIERS.empty + i, 8 / CONSUMERS);
+        }
+        init_barrier(BARRIERS.turn, 4);
+        init_barrier(BARRIERS.turn + 1, 4);
+        init_barrier(&BARRIERS.constants, 1);
         publish_barriers();
     }
     BARRIER();
@@ -50,32 +56,32 @@ FUNCTION void warp_arrives(u64 *barrier) {
     __syncwarp();
 }
 
-// Calls multiply(step, stage, sums) and finish(tile, sums) for this team's share of the tiles that the producer loads. A
-// parity tells only two phases apart, so a team may not look at a stage before the other has passed all earlier ones.
-template <class Sums, class Multiply, class Finish>
-FUNCTION void consume(i32 warpgroup, i32 first, i32 stride, i32 count, i32 steps, Multiply multiply, Finish finish) {
-    const i32 team = TEAMS == 2 ? warpgroup : 0;
+// Calls multiply(step, stage, acc) and run_epilogue(tile, acc) for this consumer's share of the tiles that the producer loads. A
+// parity tells only two phases apart, so a consumer may not look at a stage before the other has passed all earlier ones.
+template <class Accumulators, class Multiply, class Epilogue>
+FUNCTION void consume(i32 warpgroup, i32 first, i32 stride, i32 count, i32 steps, Multiply multiply, Epilogue run_epilogue) {
+    const i32 consumer = CONSUMERS == 2 ? warpgroup : 0;
     Ring ring = {};
-    Sums sums = {};
-    advance(ring, team * steps);
-    for (i32 tile = first + team * stride, turn = !team; tile < count; tile += TEAMS * stride, turn ^= 1) {
-        if (TEAMS == 2) wait_phase(BARRIERS.turn + team, turn);
+    Accumulators acc = {};
+    advance(ring, consumer * steps);
+    for (i32 tile = first + consumer * stride, turn = !consumer; tile < count; tile += CONSUMERS * stride, turn ^= 1) {
+        if (CONSUMERS == 2) wait_phase(BARRIERS.turn + consumer, turn);
         u32 previous = 0;
-        pin_sums(sums);
+        pin_accumulators(acc);
         _Pragma("unroll 1") for (i32 step = 0; step < steps; step++, advance(ring, 1)) {
             wait_phase(BARRIERS.full + ring.stage, ring.phase);
             __syncwarp();
-            multiply(step, stage_at(ring), sums);
+            multiply(step, stage_at(ring), acc);
             wgmma_commit();
-            if (TEAMS == 2 && step + 1 == steps) warp_arrives(BARRIERS.turn + !team);
+            if (CONSUMERS == 2 && step + 1 == steps) warp_arrives(BARRIERS.turn + !consumer);
             wgmma_wait<1>();
             if (step) warp_arrives(BARRIERS.empty + previous);
             previous = ring.stage;
         }
         wgmma_wait<0>();
-        pin_sums(sums);
+        pin_accumulators(acc);
         warp_arrives(BARRIERS.empty + previous);
-        finish(tile, sums);
-        advance(ring, (TEAMS - 1) * steps);
+        run_epilogue(tile, acc);
+        advance(ring, (CONSUMERS - 1) * steps);
     }
 }

@@ -83,21 +83,4 @@ FUNCTION u32x2 pack_f16x4(f32x4 v) {
     return {f32_to_f16(v.x) | f32_to_f16(v.y) << 16, f32_to_f16(v.z) | f32_to_f16(v.w) << 16};
 }
 
-#define f_abs fabs
-#define f_floor floor
-#define f_ceil ceil
-#define f_rint rint
-#define f_sqrt sqrt
-#define f_exp exp
-#define f_isnan isnan
-#define f_log log
-#define f_sin sin
-#define f_cos cos
-#define f_tan tan
-#define f_asin asin
-#define f_acos acos
-#define f_atan atan
-#define f_tanh tanh
-#define f_erf erf
-#define f_fmod fmod
-#define f_pow pow
+#define HAS_C_MATH // see common.kernel

@@ -1,7 +1,7 @@
 // The tensor cores' instructions, and what the kernels that use them share. Hopper's own are in hopper.cuh.
 
 // Eight halves: what one copy moves, and one row of an 8 x 8 matrix.
-struct alignas(16) Piece {
+struct alignas(16) Chunk {
     u32 x, y, z, w;
 };
 
@@ -18,8 +18,8 @@ FUNCTION u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to
 // Tells the compiler that all of a warp has the same value.
 FUNCTION i32 warp_uniform(i32 value) { return __shfl_sync(~0u, value, 0); }
 
-// A barrier for one of the teams of `size` consecutive threads.
-FUNCTION void team_barrier(i32 team, i32 size) { asm volatile("bar.sync %0, %1;" ::"r"(team + 1), "r"(size) : "memory"); }
+// A named barrier for the `consumer`-th set of `size` consecutive threads.
+FUNCTION void consumer_barrier(i32 consumer, i32 size) { asm volatile("bar.sync %0, %1;" ::"r"(consumer + 1), "r"(size) : "memory"); }
 
 // Lane 8m + r gives row r of matrix m. Lane 4g + t receives row g, columns 2t and 2t + 1, of each.
 template <bool transposed> FUNCTION void load_matrices(u32 (&to)[4], const void *row) {
@@ -32,22 +32,22 @@ template <bool transposed> FUNCTION void load_matrices(u32 (&to)[4], const void 
         LOAD_MATRICES("");
 }
 
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define ACC_4(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3])
 
-// 16 x 8 sums += 16 x 16 times 16 x 8. Lane 4g + t has columns 2t and 2t + 1 of row g, and then of row g + 8.
-FUNCTION void mma(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+// 16 x 8 accumulators += 16 x 16 times 16 x 8. Lane 4g + t has columns 2t and 2t + 1 of row g, and then of row g + 8.
+FUNCTION void mma(f32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if ARCHITECTURE >= 80
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : SUMS_4(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+        : ACC_4(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
     UNROLL for (i32 half = 0; half < 2; half++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-            : SUMS_4(0) : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+            : ACC_4(0) : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
 #endif
 }
 
 #if ARCHITECTURE >= 80
-// Starts to copy a piece into shared memory, or zeros unless `valid`. What is `reused` passes through the L1 cache.
+// Starts to copy a chunk into shared memory, or zeros unless `valid`. What is `reused` passes through the L1 cache.
 template <bool reused> FUNCTION void copy_async(void *to, const void *from, bool valid) {
 #define COPY_ASYNC(cache) \
     asm volatile("cp.async." cache ".shared.global.L2::128B [%0], [%1], 16, %2;" \
@@ -68,11 +68,11 @@ template <i32 left> FUNCTION void wait_copies() {}
 #endif
 
 // Before sm_80 a copy passes through registers, and the thread waits for it.
-template <bool reused> FUNCTION void copy_piece(Piece *to, const Piece *from, bool valid) {
+template <bool reused> FUNCTION void copy_chunk(Chunk *to, const Chunk *from, bool valid) {
 #if ARCHITECTURE >= 80
     copy_async<reused>(to, from, valid);
 #else
-    *to = valid ? *from : Piece{};
+    *to = valid ? *from : Chunk{};
 #endif
 }
 
@@ -85,38 +85,38 @@ FUNCTION f32x4 trade_pairs(f32 first0, f32 first1, f32 second0, f32 second1, i32
     return other ? F32X4(got0, got1, second0, second1) : F32X4(first0, first1, got0, got1);
 }
 
-// Four sums, and their place in the output if they are `inside` it.
-struct Delivery {
+// Four results, and their place in the output if they are `inside` it.
+struct Result {
     bool inside;
     i32 row, column;
-    f32x4 sums;
+    f32x4 values;
 };
 
 #ifdef STORED
 // Runs the epilogue on find(0) to find(count - 1). The compiler moves no load before a store, so they all go first here.
-template <i32 count, class Find> FUNCTION void finish_together(CONTEXT, i32 first_row, i32 first_column, Find find) {
+template <i32 count, class Find> FUNCTION void batched_epilogue(CONTEXT, i32 first_row, i32 first_column, Find find) {
 #ifdef REGULAR_EPILOGUE
-    Four fours[count];
+    Outputs fours[count];
     UNROLL for (i32 i = 0; i < count; i++)
-        if (const Delivery d = find(i); d.inside) fours[i] = compute4(PASS, first_row + d.row, first_column + d.column, d.sums);
+        if (const Result d = find(i); d.inside) fours[i] = epilogue_compute4(PASS, first_row + d.row, first_column + d.column, d.values);
     UNROLL for (i32 i = 0; i < count; i++)
-        if (find(i).inside) store4(PASS, fours[i]);
+        if (find(i).inside) epilogue_store4(PASS, fours[i]);
 #else
     UNROLL for (i32 i = 0; i < count; i++)
-        if (const Delivery d = find(i); d.inside)
-            finish4(PASS, first_row + d.row, first_column + d.column, p.columns - d.column, d.sums);
+        if (const Result d = find(i); d.inside)
+            epilogue4(PASS, first_row + d.row, first_column + d.column, p.columns - d.column, d.values);
 #endif
 }
 #endif
 
-#ifdef KEEPS_SUMS
-// The same in the place of product.kernel's deliver().
-template <i32 count, class Find> FUNCTION void deliver_together(CONTEXT, i32 layer, Find find) {
-#if KEEPS_SUMS
+#ifdef STORES_PARTIALS
+// The same in the place of gemm.kernel's store_result().
+template <i32 count, class Find> FUNCTION void store_results(CONTEXT, i32 matrix, Find find) {
+#if STORES_PARTIALS
     UNROLL for (i32 i = 0; i < count; i++)
-        if (const Delivery d = find(i); d.inside) deliver_inside(PASS, layer, d.row, d.column, d.sums);
+        if (const Result d = find(i); d.inside) store_result_inside(PASS, matrix, d.row, d.column, d.values);
 #else
-    finish_together<count>(PASS, layer * p.row_step, layer * p.column_step, find);
+    batched_epilogue<count>(PASS, matrix * p.row_step, matrix * p.column_step, find);
 #endif
 }
 #endif

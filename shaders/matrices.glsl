@@ -1,4 +1,4 @@
-// The device's cooperative matrices: f16 operands and f32 sums. They lie in shared memory as vectors of 16 bytes, which
+// The device's cooperative matrices: f16 operands and f32 accumulators. They lie in shared memory as vectors of 16 bytes, which
 // gives every matrix the alignment that it needs.
 //
 // Compilers before 2023.6 lack GL_KHR_cooperative_matrix, so these are SPV_KHR_cooperative_matrix's own instructions.
@@ -11,10 +11,10 @@
 #define MATRIX(width, rows, columns, use) \
     spirv_type(extensions = ["SPV_KHR_cooperative_matrix"], capabilities = [6022], id = 4456, width, gl_ScopeSubgroup, \
                rows, columns, use)
-const int side_m = MATRIX_M, side_n = MATRIX_N, side_k = MATRIX_K, use_left = 0, use_right = 1, use_sums = 2;
+const int side_m = MATRIX_M, side_n = MATRIX_N, side_k = MATRIX_K, use_left = 0, use_right = 1, use_accumulators = 2;
 #define Left MATRIX(16, side_m, side_k, use_left)
 #define Right MATRIX(16, side_k, side_n, use_right)
-#define Sums MATRIX(32, side_m, side_n, use_sums)
+#define Accumulators MATRIX(32, side_m, side_n, use_accumulators)
 // These put both types in the module before any matrix.
 float16_t some_half = 0.0hf;
 float some_single = 0.0;
@@ -22,20 +22,20 @@ float some_single = 0.0;
 #define LAYOUT int order, int pitch, spirv_literal int access, int scope
 spirv_instruction(id = 4457) Left load_left(spirv_by_reference uvec4 first, LAYOUT);
 spirv_instruction(id = 4457) Right load_right(spirv_by_reference uvec4 first, LAYOUT);
-spirv_instruction(id = 4457) Sums load_sum_matrix(spirv_by_reference vec4 first, LAYOUT);
-spirv_instruction(id = 4458) void store_sum_matrix(spirv_by_reference vec4 first, Sums sums, LAYOUT);
-spirv_instruction(id = 4459) Sums multiply_add(Left left, Right right, Sums sums);
-spirv_instruction(id = 133) Sums multiply_each(Sums a, Sums b);
-spirv_instruction(id = 80) Sums filled_with(float value);
+spirv_instruction(id = 4457) Accumulators load_accumulators(spirv_by_reference vec4 first, LAYOUT);
+spirv_instruction(id = 4458) void store_accumulators(spirv_by_reference vec4 first, Accumulators acc, LAYOUT);
+spirv_instruction(id = 4459) Accumulators multiply_add(Left left, Right right, Accumulators acc);
+spirv_instruction(id = 133) Accumulators multiply_each(Accumulators a, Accumulators b);
+spirv_instruction(id = 80) Accumulators filled_with(float value);
 
 // `at` and `pitch` count vectors. The access is NonPrivatePointer, with MakePointerVisible or MakePointerAvailable.
 #define LOAD_LEFT(matrix, tile, at, pitch) matrix = load_left(tile[at], 0, pitch, 0x30, gl_ScopeWorkgroup)
 #define LOAD_RIGHT(matrix, tile, at, pitch) matrix = load_right(tile[at], 0, pitch, 0x30, gl_ScopeWorkgroup)
 #define LOAD_RIGHT_COLUMNS(matrix, tile, at, pitch) matrix = load_right(tile[at], 1, pitch, 0x30, gl_ScopeWorkgroup)
-#define LOAD_SUMS(matrix, tile, at, pitch) matrix = load_sum_matrix(tile[at], 0, pitch, 0x30, gl_ScopeWorkgroup)
-#define STORE_SUMS(matrix, tile, at, pitch) store_sum_matrix(tile[at], matrix, 0, pitch, 0x28, gl_ScopeWorkgroup)
+#define LOAD_ACCUMULATORS(matrix, tile, at, pitch) matrix = load_accumulators(tile[at], 0, pitch, 0x30, gl_ScopeWorkgroup)
+#define STORE_ACCUMULATORS(matrix, tile, at, pitch) store_accumulators(tile[at], matrix, 0, pitch, 0x28, gl_ScopeWorkgroup)
 
 #define LINE_VECTORS (MATRIX_N / 4)
 #define MATRIX_VECTORS (MATRIX_M * LINE_VECTORS)
 
-uvec4 make_piece(vec4 a, vec4 b) { return uvec4(pack_f16x4(a), pack_f16x4(b)); }
+uvec4 make_chunk(vec4 a, vec4 b) { return uvec4(pack_f16x4(a), pack_f16x4(b)); }

@@ -81,6 +81,12 @@ FLOAT_MODE(4467, 4462, 64)
 #define f16x4_from_f32x4 f16vec4
 #define f32x4_from_f16x4 vec4
 
+// Under SignedZeroInfNanPreserve, Turnip fuses no product and sum unless it is asked to.
+#define HAS_MULTIPLY_ADD
+#define multiply_add4 fma
+vec4 scale_add(float a, vec4 b, vec4 c) { return fma(vec4(a), b, c); }
+f16vec4 scale_add(float16_t a, f16vec4 b, f16vec4 c) { return fma(f16vec4(a), b, c); }
+
 #define ROUGH_DIVISION
 #define AS_WRITTEN precise
 

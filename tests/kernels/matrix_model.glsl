@@ -19,43 +19,43 @@ float shuffle_xor(float value, uint bit) {
 #define HELD_VECTOR(v) (int(gl_SubgroupInvocationID) / MATRIX_M * OWN + v)
 #define EACH_OWN UNROLL for (int o = 0; o < OWN; o++)
 
-struct Left { uvec4 pieces[MATRIX_K / 8]; };
-struct Right { uvec4 pieces[OWN * 4 * MATRIX_K / 8]; }; // by columns
-struct Sums { vec4 vectors[OWN]; };
+struct Left { uvec4 chunks[MATRIX_K / 8]; };
+struct Right { uvec4 chunks[OWN * 4 * MATRIX_K / 8]; }; // by columns
+struct Accumulators { vec4 vectors[OWN]; };
 
-uvec4 make_piece(vec4 a, vec4 b) { return uvec4(pack_f16x4(a), pack_f16x4(b)); }
-uint half_bits(uvec4 piece, int i) { return piece[i / 2] >> i % 2 * 16 & 0xffffu; }
-float dot_pieces(uvec4 a, uvec4 b) {
+uvec4 make_chunk(vec4 a, vec4 b) { return uvec4(pack_f16x4(a), pack_f16x4(b)); }
+uint half_bits(uvec4 chunk, int i) { return chunk[i / 2] >> i % 2 * 16 & 0xffffu; }
+float dot_chunks(uvec4 a, uvec4 b) {
     return dot(unpack_f16x4(a.xy), unpack_f16x4(b.xy)) + dot(unpack_f16x4(a.zw), unpack_f16x4(b.zw));
 }
 
-#define EACH_RIGHT_PIECE for (int n = 0; n < OWN * 4; n++) for (int e = 0; e < MATRIX_K / 8; e++)
+#define EACH_RIGHT_CHUNK for (int n = 0; n < OWN * 4; n++) for (int e = 0; e < MATRIX_K / 8; e++)
 #define HELD_COLUMN (HELD_VECTOR(0) * 4 + n)
 #define LOAD_LEFT(matrix, tile, at, pitch) \
-    UNROLL for (int e = 0; e < MATRIX_K / 8; e++) matrix.pieces[e] = tile[at + HELD_ROW * pitch + e]
+    UNROLL for (int e = 0; e < MATRIX_K / 8; e++) matrix.chunks[e] = tile[at + HELD_ROW * pitch + e]
 #define LOAD_RIGHT_COLUMNS(matrix, tile, at, pitch) \
-    EACH_RIGHT_PIECE matrix.pieces[n * MATRIX_K / 8 + e] = tile[at + HELD_COLUMN * pitch + e]
-#define LOAD_RIGHT(matrix, tile, at, pitch) EACH_RIGHT_PIECE { \
-    uvec4 piece = uvec4(0u); \
+    EACH_RIGHT_CHUNK matrix.chunks[n * MATRIX_K / 8 + e] = tile[at + HELD_COLUMN * pitch + e]
+#define LOAD_RIGHT(matrix, tile, at, pitch) EACH_RIGHT_CHUNK { \
+    uvec4 chunk = uvec4(0u); \
     UNROLL for (int h = 0; h < 8; h++) \
-        piece[h / 2] |= half_bits(tile[at + (e * 8 + h) * pitch + HELD_COLUMN / 8], HELD_COLUMN % 8) << h % 2 * 16; \
-    matrix.pieces[n * MATRIX_K / 8 + e] = piece; \
+        chunk[h / 2] |= half_bits(tile[at + (e * 8 + h) * pitch + HELD_COLUMN / 8], HELD_COLUMN % 8) << h % 2 * 16; \
+    matrix.chunks[n * MATRIX_K / 8 + e] = chunk; \
 }
-#define LOAD_SUMS(matrix, tile, at, pitch) EACH_OWN matrix.vectors[o] = tile[at + HELD_ROW * pitch + HELD_VECTOR(o)]
-#define STORE_SUMS(matrix, tile, at, pitch) EACH_OWN tile[at + HELD_ROW * pitch + HELD_VECTOR(o)] = matrix.vectors[o]
+#define LOAD_ACCUMULATORS(matrix, tile, at, pitch) EACH_OWN matrix.vectors[o] = tile[at + HELD_ROW * pitch + HELD_VECTOR(o)]
+#define STORE_ACCUMULATORS(matrix, tile, at, pitch) EACH_OWN tile[at + HELD_ROW * pitch + HELD_VECTOR(o)] = matrix.vectors[o]
 
-Sums filled_with(float value) {
-    Sums sums;
-    EACH_OWN sums.vectors[o] = vec4(value);
-    return sums;
+Accumulators filled_with(float value) {
+    Accumulators acc;
+    EACH_OWN acc.vectors[o] = vec4(value);
+    return acc;
 }
 
-Sums multiply_each(Sums a, Sums b) {
+Accumulators multiply_each(Accumulators a, Accumulators b) {
     EACH_OWN a.vectors[o] *= b.vectors[o];
     return a;
 }
 
-Sums multiply_add(Left left, Right right, Sums sums) {
-    EACH_RIGHT_PIECE sums.vectors[n / 4][n % 4] += dot_pieces(left.pieces[e], right.pieces[n * MATRIX_K / 8 + e]);
-    return sums;
+Accumulators multiply_add(Left left, Right right, Accumulators acc) {
+    EACH_RIGHT_CHUNK acc.vectors[n / 4][n % 4] += dot_chunks(left.chunks[e], right.chunks[n * MATRIX_K / 8 + e]);
+    return acc;
 }

@@ -14,7 +14,7 @@ static inline char *swizzled(unsigned offset, unsigned width) {
 struct operand {
     unsigned long long descriptor;
     int rows;
-    bool turned;
+    bool transposed;
     int group;
     unsigned hash;
 };
@@ -31,12 +31,12 @@ static unsigned read_operand(const operand &from, float (*to)[16]) {
     const unsigned long long bits = from.descriptor;
     const unsigned start = (bits & 0x3fff) * 16, leading = (bits >> 16 & 0x3fff) * 16, stride = (bits >> 32 & 0x3fff) * 16;
     const unsigned width = widths[bits >> 62], halves = width / 2;
-    if (bits & ~0xc0003fff3fff3fffull || (from.turned && width == 16))
+    if (bits & ~0xc0003fff3fff3fffull || (from.transposed && width == 16))
         machine->fault("a descriptor with a mode that is not modelled");
     unsigned hash = 0;
     for (int row = 0; row < from.rows; row++)
         for (int k = 0; k < 16; k++) {
-            const unsigned offset = from.turned ? row / halves * leading + row % halves * 2 + k / 8 * stride + k % 8 * width
+            const unsigned offset = from.transposed ? row / halves * leading + row % halves * 2 + k / 8 * stride + k % 8 * width
                 : row / 8 * stride + row % 8 * width + k / 8 * (width == 16 ? leading : 16) + k % 8 * 2;
             const unsigned short value = *(const unsigned short *)swizzled(start + offset, width);
             hash = hash * 31 + value;
@@ -49,19 +49,19 @@ static inline pending_products &my_products() { return products_of[threadIdx.x /
 
 static inline void fence_for_wgmma() {}
 
-template <typename Sums> static inline void pin_sums(Sums &) {}
+template <typename Accumulators> static inline void pin_accumulators(Accumulators &) {}
 
 static inline void wgmma_begin() {
     machine->meet(128, nullptr, [](void **) { my_products().fenced = true; });
 }
 
-template <int turned, int count>
-static inline void wgmma(float (&sums)[count], unsigned long long a, unsigned long long b, bool accumulate) {
+template <int transposed, int count>
+static inline void wgmma(float (&acc)[count], unsigned long long a, unsigned long long b, bool accumulate) {
     struct request {
-        float *sums;
+        float *acc;
         unsigned long long a, b;
         bool accumulate;
-    } mine = {sums, a, b, accumulate};
+    } mine = {acc, a, b, accumulate};
     machine->meet(128, &mine, [](void **all) {
         request **thread = (request **)all;
         pending_products &pending = my_products();
@@ -69,7 +69,7 @@ static inline void wgmma(float (&sums)[count], unsigned long long a, unsigned lo
         if (!pending.fenced || pending.count == 512) machine->fault("wgmma with no fence before it, or too many");
         operand *both = pending.operands + pending.count;
         both[0] = {thread[0]->a, 64, false, pending.committed};
-        both[1] = {thread[0]->b, 2 * count, turned, pending.committed};
+        both[1] = {thread[0]->b, 2 * count, transposed, pending.committed};
         both[0].hash = read_operand(both[0], left);
         both[1].hash = read_operand(both[1], right);
         pending.count += 2;
@@ -78,9 +78,9 @@ static inline void wgmma(float (&sums)[count], unsigned long long a, unsigned lo
             for (int e = 0; e < count; e++) {
                 const float *row = left[i / 32 * 16 + i % 32 / 4 + e % 4 / 2 * 8];
                 const float *column = right[e / 4 * 8 + i % 4 * 2 + e % 2];
-                float sum = thread[i]->accumulate ? thread[i]->sums[e] : 0;
+                float sum = thread[i]->accumulate ? thread[i]->acc[e] : 0;
                 for (int k = 0; k < 16; k++) sum += row[k] * column[k];
-                thread[i]->sums[e] = sum;
+                thread[i]->acc[e] = sum;
             }
         }
     });
@@ -214,7 +214,7 @@ static inline void wait_phase(unsigned long long *barrier, unsigned parity) {
 }
 
 static inline void load_bytes(void *to, const void *from, int bytes, unsigned long long *barrier) {
-    if (((unsigned long)from | bytes) % 16) machine->fault("a bulk copy that is not of whole pieces");
+    if (((unsigned long)from | bytes) % 16) machine->fault("a bulk copy that is not of whole chunks");
     promise(barrier, (char *)to, from, bytes, true);
 }
 
@@ -224,17 +224,17 @@ template <typename Map>
 static inline void load_box(void *to, const Map &opaque, int x, int y, int z, int w, unsigned long long *barrier) {
     const stand_in_map &map = (const stand_in_map &)opaque;
     const unsigned width = map.box[0] * 2, start = shared_address(to, 16, 8 * width);
-    const unsigned pieces = width / 16 * map.box[1] * map.box[2] * map.box[3];
+    const unsigned chunks = width / 16 * map.box[1] * map.box[2] * map.box[3];
     require_following();
-    if (x % 8 || map.sizes[0] % 8) machine->fault("a box that is not of whole pieces");
-    for (unsigned piece = 0; piece < pieces; piece++) {
+    if (x % 8 || map.sizes[0] % 8) machine->fault("a box that is not of whole chunks");
+    for (unsigned chunk = 0; chunk < chunks; chunk++) {
         const long corner[] = {x, y, z, w};
         const char *from = map.first;
-        for (unsigned axis = 0, rest = piece * 8; axis < 4 && from; rest /= map.box[axis++]) {
+        for (unsigned axis = 0, rest = chunk * 8; axis < 4 && from; rest /= map.box[axis++]) {
             const unsigned long long position = corner[axis] + rest % map.box[axis];
             from = position < map.sizes[axis] ? from + position * map.strides[axis] : nullptr;
         }
-        promise(barrier, swizzled(start + 16 * piece, width), from, 16, true);
+        promise(barrier, swizzled(start + 16 * chunk, width), from, 16, true);
     }
 }
 

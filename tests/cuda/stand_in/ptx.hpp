@@ -42,8 +42,8 @@ static inline unsigned shared_address(const void *pointer, long bytes = 16, long
 
 static inline int warp_uniform(int value) { return value; }
 
-static inline void team_barrier(int team, int size) {
-    if (team != threadIdx.x / size || size % 32 || team > 14) machine->fault("a bad named barrier");
+static inline void consumer_barrier(int consumer, int size) {
+    if (consumer != threadIdx.x / size || size % 32 || consumer > 14) machine->fault("a bad named barrier");
     machine->meet(size, nullptr, nullptr);
 }
 
@@ -114,12 +114,12 @@ template <bool transposed> static inline void load_matrices(unsigned (&to)[4], c
 
 // ---- mma.sync.m16n8k16.row.col: lane 4g + t holds rows g and g + 8, and columns 2t and 2t + 1 of every eight ----
 
-static inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+static inline void mma(float (&acc)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     struct request {
-        float *sums;
+        float *acc;
         const unsigned *a;
         unsigned b[2];
-    } mine = {sums, a, {b0, b1}};
+    } mine = {acc, a, {b0, b1}};
     machine->meet(32, &mine, [](void **all) {
         request **lane = (request **)all;
         float left[16][16], right[8][16];
@@ -132,6 +132,6 @@ static inline void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, un
         for (int i = 0; i < 32; i++)
             for (int e = 0; e < 4; e++)
                 for (int k = 0; k < 16; k++)
-                    lane[i]->sums[e] += left[i / 4 + e / 2 * 8][k] * right[i % 4 * 2 + e % 2][k];
+                    lane[i]->acc[e] += left[i / 4 + e / 2 * 8][k] * right[i % 4 * 2 + e % 2][k];
     });
 }

@@ -1,6 +1,6 @@
 #include "kernels/gpu/cuda/pipeline.h"
 
-enum { MOST_STAGES = 8, BARRIER_PIECES = MOST_STAGES + 2, LARGEST_BOX = 256 };
+enum { MOST_STAGES = 8, BARRIER_CHUNKS = MOST_STAGES + 2, LARGEST_BOX = 256 };
 
 /* The least that the stride after `axis` may be. */
 static int64_t span(const kiln_cuda_array *array, int axis) {
@@ -27,18 +27,18 @@ static void add_map(kiln_gpu_writer *w, const kiln_cuda_array *array) {
     kiln_gpu_require(w, kiln_cuda_can_map(array));
 }
 
-void kiln_cuda_begin_pipeline(kiln_gpu_writer *w, const kiln_cuda_array *arrays, int count, int64_t stage_pieces,
-                              int64_t other_pieces) {
-    const int64_t room = w->device->max_workspace_bytes / KILN_CUDA_PIECE_BYTES - other_pieces - BARRIER_PIECES;
-    const int64_t stages = kiln_min(room / stage_pieces, MOST_STAGES), used = stages * stage_pieces + other_pieces;
+void kiln_cuda_begin_pipeline(kiln_gpu_writer *w, const kiln_cuda_array *arrays, int count, int64_t stage_chunks,
+                              int64_t other_chunks) {
+    const int64_t room = w->device->max_workspace_bytes / KILN_CUDA_CHUNK_BYTES - other_chunks - BARRIER_CHUNKS;
+    const int64_t stages = kiln_min(room / stage_chunks, MOST_STAGES), used = stages * stage_chunks + other_chunks;
     if (!kiln_gpu_require(w, stages >= 2 && w->device->features & KILN_FEATURE_TENSOR_MAPS)) return;
-    kiln_cuda_begin_kernel(w, used + BARRIER_PIECES);
-    KILN_GPU_EMIT(w, macros, KILN_TENSOR_MAPS_PRAGMA " %d %d\n", count, w->draft.word_count);
+    kiln_cuda_begin_kernel(w, used + BARRIER_CHUNKS);
+    KILN_GPU_EMIT(w, macros, KILN_TENSOR_MAPS_PRAGMA " %d %d\n", count, w->builder.word_count);
     for (int i = 0; i < count; i++) add_map(w, &arrays[i]);
     kiln_gpu_define(w, "TENSOR_MAPS", count);
     kiln_gpu_define(w, "STAGES", stages);
-    kiln_gpu_define(w, "STAGE_PIECES", stage_pieces);
-    kiln_gpu_define(w, "BARRIERS_AT", used * KILN_CUDA_PIECE_BYTES);
+    kiln_gpu_define(w, "STAGE_CHUNKS", stage_chunks);
+    kiln_gpu_define(w, "BARRIERS_AT", used * KILN_CUDA_CHUNK_BYTES);
     kiln_gpu_include(w, kiln_source_hopper);
     kiln_gpu_include(w, kiln_source_pipeline);
 }

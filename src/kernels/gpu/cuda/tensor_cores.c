@@ -5,8 +5,8 @@ bool kiln_cuda_require_mma(kiln_gpu_writer *w) {
                                    w->views[0].type == KILN_F16);
 }
 
-bool kiln_cuda_has_pieces(const kiln_view *view) {
-    return view->type == KILN_F16 && kiln_gpu_has_packets(view, view->rank - 1, KILN_CUDA_PIECE);
+bool kiln_cuda_has_chunks(const kiln_view *view) {
+    return view->type == KILN_F16 && kiln_gpu_has_vectors_of(view, view->rank - 1, KILN_CUDA_CHUNK);
 }
 
 /* An input of the epilogue that is the same for every row, such as a bias, is then loaded once by each lane. */
@@ -19,25 +19,26 @@ static void fix_repeated_rows(kiln_gpu_writer *w) {
     }
 }
 
-void kiln_cuda_begin_kernel(kiln_gpu_writer *w, int64_t shared_pieces) {
-    w->draft.workspace_bytes = (size_t)shared_pieces * KILN_CUDA_PIECE_BYTES;
-    kiln_gpu_require(w, w->draft.workspace_bytes <= w->device->max_workspace_bytes);
+int64_t kiln_cuda_shared_chunks(const kiln_gpu_writer *w, int groups) {
+    const int reserved = w->device->architecture >= 80 ? 1024 : 0; /* by the driver, for each group */
+    return kiln_min(w->hardware.unit_shared_bytes / groups - reserved, w->device->max_workspace_bytes) /
+           KILN_CUDA_CHUNK_BYTES;
+}
+
+void kiln_cuda_begin_kernel(kiln_gpu_writer *w, int64_t shared_chunks) {
+    w->builder.workspace_bytes = (size_t)shared_chunks * KILN_CUDA_CHUNK_BYTES;
+    kiln_gpu_require(w, w->builder.workspace_bytes <= w->device->max_workspace_bytes);
     kiln_gpu_define(w, "ARCHITECTURE", w->device->architecture);
     fix_repeated_rows(w);
     kiln_gpu_include(w, kiln_source_ptx);
 }
 
-double kiln_cuda_mma_gain(const kiln_capabilities *device) {
-    const uint32_t sm = device->architecture;
-    return sm == 80 || sm == 90 || sm == 100 ? 8 : 3; /* cards for data centres, and for desktops */
-}
-
-void kiln_cuda_add_word(kiln_gpu_writer *w, int64_t value) { kiln_gpu_int(w, value, "word%d", w->draft.word_count); }
+void kiln_cuda_add_word(kiln_gpu_writer *w, int64_t value) { kiln_gpu_int(w, value, "word%d", w->builder.word_count); }
 
 int kiln_cuda_slot(const kiln_gpu_writer *w, kiln_binding binding) {
-    const kiln_binding *bound = w->draft.bindings;
+    const kiln_binding *bound = w->builder.bindings;
     int slot = 0;
-    while (slot < w->draft.binding_count && (bound[slot].kind != binding.kind || bound[slot].index != binding.index))
+    while (slot < w->builder.binding_count && (bound[slot].kind != binding.kind || bound[slot].index != binding.index))
         slot++;
     return slot;
 }

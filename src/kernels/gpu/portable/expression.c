@@ -47,7 +47,7 @@ static void write_formula(kiln_gpu_writer *w, kiln_scalar_op op, kiln_type compu
     for (int i = 1; i < arity; i++) EMIT(w, ", %s %c", type, 'a' + i);
     EMIT(w, ") { return %s(", compares ? "TRUTH" : "");
     if (is_wide(w, compute) && op != KILN_OP_SELECT) {
-        w->draft.uses_wide = true;
+        w->builder.uses_wide = true;
         EMIT(w, "wide_%s(%s, a%s)", function_names[op], compute == KILN_I64 ? "true" : "false", arity > 1 ? ", b" : "");
     } else {
         EMIT(w, "%s", formula);
@@ -57,13 +57,13 @@ static void write_formula(kiln_gpu_writer *w, kiln_scalar_op op, kiln_type compu
 
 /* Writes <NAME>_<compute type>, once. */
 static void need_function(kiln_gpu_writer *w, kiln_scalar_op op, kiln_type compute) {
-    uint32_t *written = &w->draft.functions_written[op];
+    uint32_t *written = &w->builder.functions_written[op];
     const char *formula = kiln_scalar_formula(op, compute);
     if (!kiln_gpu_require(w, formula != NULL) || *written >> compute & 1) return;
     *written |= 1U << compute;
     if (w->device->language == KILN_LANGUAGE_GLSL && is_transcendental(op, compute)) {
         kiln_gpu_require(w, compute == KILN_F32);
-        w->draft.uses_math |= op != KILN_OP_EXP && op != KILN_OP_SIGMOID;
+        w->builder.uses_math |= op != KILN_OP_EXP && op != KILN_OP_SIGMOID;
         KILN_GPU_EMIT(w, macros, "#define USES_%s\n", function_names[op]);
     }
     write_formula(w, op, compute, formula);
@@ -105,7 +105,7 @@ void kiln_gpu_add_order(kiln_gpu_writer *w, bool descending, bool nan_first) {
 static void write_conversion(kiln_gpu_writer *w, int index, kiln_type from, kiln_type to) {
     const char *type = kiln_gpu_type(w, to), *is_signed = kiln_type_is_signed(from) ? "true" : "false";
     const bool from_wide = is_wide(w, from), to_wide = is_wide(w, to);
-    w->draft.uses_wide |= from_wide != to_wide;
+    w->builder.uses_wide |= from_wide != to_wide;
     if (from == to || (from_wide && to_wide))
         EMIT(w, "v%d", index);
     else if (from_wide && kiln_type_is_float(to))
@@ -210,10 +210,10 @@ static void write_expression(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilog
 static bool moves_vectors(const kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue, int view) {
     for (int i = 0; i < epilogue->rows.rank; i++)
         if (epilogue->rows.stride[view][i] % 4) return false;
-    return epilogue->regular && kiln_gpu_walks_vectors(w, &epilogue->columns, view);
+    return epilogue->regular && kiln_gpu_indexes_vectors(w, &epilogue->columns, view);
 }
 
-/* The element of `view` in lane `lane` of finish() or finish4(). */
+/* The element of `view` in lane `lane` of epilogue() or epilogue4(). */
 static void write_lane(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue, int view, int lane) {
     const char *name = w->names[view];
     const bool repeats = epilogue->columns.stride[view][epilogue->columns.rank - 1] == 0;
@@ -226,24 +226,25 @@ static void write_lane(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue, in
 }
 
 static void write_store4(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) {
-    EMIT(w, "FUNCTION void store4(CONTEXT, Four four) {\n");
+    EMIT(w, "FUNCTION void epilogue_store4(CONTEXT, Outputs four) {\n");
     if (moves_vectors(w, epilogue, w->output))
         EMIT(w, "    store_y(four.at >> 2, F32X4(four.y0, four.y1, four.y2, four.y3));\n");
     else
         for (int lane = 0; lane < 4; lane++)
             EMIT(w, "    store_y(four.at + %d * p.y_column0, four.y%d);\n", lane, lane);
-    EMIT(w, "}\nFUNCTION void finish4(CONTEXT, i32 row, i32 column, i32 columns_left, f32x4 result) {\n"
-            "    store4(PASS, compute4(PASS, row, column, result));\n}\n");
+    EMIT(w, "}\nFUNCTION void epilogue4(CONTEXT, i32 row, i32 column, i32 columns_left, f32x4 result) {\n"
+            "    epilogue_store4(PASS, epilogue_compute4(PASS, row, column, result));\n}\n");
 }
 
-/* Finishes one element or, if the epilogue is regular, four. */
-static void write_finish(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) {
+/* Computes and stores one element or, if the epilogue is regular, four. */
+static void write_epilogue_function(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) {
     const int lanes = epilogue->regular ? 4 : 1;
     if (epilogue->regular)
-        EMIT(w, "#define REGULAR_EPILOGUE\nSTRUCT(Four, i32 at; STORED y0; STORED y1; STORED y2; STORED y3;)\n"
-                "FUNCTION Four compute4(CONTEXT, i32 row, i32 column, f32x4 result) {\n    Four four;\n");
+        EMIT(w,
+             "#define REGULAR_EPILOGUE\nSTRUCT(Outputs, i32 at; STORED y0; STORED y1; STORED y2; STORED y3;)\n"
+             "FUNCTION Outputs epilogue_compute4(CONTEXT, i32 row, i32 column, f32x4 result) {\n    Outputs four;\n");
     else
-        EMIT(w, "FUNCTION void finish(CONTEXT, i32 row, i32 column, RESULT result) {\n");
+        EMIT(w, "FUNCTION void epilogue(CONTEXT, i32 row, i32 column, RESULT result) {\n");
     for (int v = 0; v <= w->output; v++) {
         if (v != w->output && !is_loaded(w, epilogue, v)) continue;
         const char *name = w->names[v];
@@ -266,18 +267,19 @@ static void write_finish(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) 
 }
 
 void kiln_gpu_write_epilogue(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) {
-    kiln_gpu_write_walk(w, "row", &epilogue->rows);
-    kiln_gpu_write_walk(w, "column", &epilogue->columns);
+    kiln_gpu_write_indexer(w, "row", &epilogue->rows);
+    kiln_gpu_write_indexer(w, "column", &epilogue->columns);
     write_expression(w, epilogue);
-    write_finish(w, epilogue);
-    if (epilogue->width == 4 && !epilogue->regular) EMIT(w, "FINISH4_BY_ELEMENTS\n");
+    write_epilogue_function(w, epilogue);
+    if (epilogue->width == 4 && !epilogue->regular) EMIT(w, "EPILOGUE4_BY_ELEMENTS\n");
 }
 
 kiln_gpu_epilogue kiln_gpu_plan_epilogue(const kiln_gpu_writer *w, int row_axes, int width) {
     const uint32_t views = kiln_gpu_bits(w->step->operand_count, w->output + 1);
     const uint32_t column_axes = kiln_gpu_bits(row_axes, w->step->output.rank);
-    kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_walk(w, views, kiln_gpu_bits(0, row_axes), KILN_GPU_ROW_MAJOR),
-                                  .columns = kiln_gpu_plan_walk(w, views, column_axes, KILN_GPU_ROW_MAJOR),
+    kiln_gpu_epilogue epilogue = {.rows =
+                                      kiln_gpu_plan_indexer(w, views, kiln_gpu_bits(0, row_axes), KILN_GPU_ROW_MAJOR),
+                                  .columns = kiln_gpu_plan_indexer(w, views, column_axes, KILN_GPU_ROW_MAJOR),
                                   .result = w->step->inputs[0].type,
                                   .staged = -1,
                                   .width = width};

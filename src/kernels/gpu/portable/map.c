@@ -6,29 +6,29 @@
 
 enum { TILE = 32, TILE_GROUP = 128 };
 
-static kiln_gpu_work work_for(const kiln_gpu_writer *w, const kiln_gpu_walk *walk, int elements, int accesses) {
-    return (kiln_gpu_work){.arithmetic = 2.0 * elements * w->step->instruction_count + 20.0 * walk->rank,
+static kiln_gpu_work work_for(const kiln_gpu_writer *w, const kiln_gpu_indexer *indexer, int elements, int accesses) {
+    return (kiln_gpu_work){.arithmetic = 2.0 * elements * w->step->instruction_count + 20.0 * indexer->rank,
                            .accesses = accesses};
 }
 
 static void write_map(kiln_gpu_writer *w) {
     const int width = kiln_gpu_width(w);
     const uint32_t views = kiln_gpu_bits(0, w->output + 1);
-    const kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_walk(w, views, 0, w->output),
-                                        .columns = kiln_gpu_plan_walk(w, views, UINT32_MAX, w->output),
+    const kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_indexer(w, views, 0, w->output),
+                                        .columns = kiln_gpu_plan_indexer(w, views, UINT32_MAX, w->output),
                                         .result = KILN_F32,
                                         .staged = -1,
                                         .width = width,
                                         .regular = width == 4};
-    const kiln_gpu_walk *walk = &epilogue.columns;
-    if (!kiln_gpu_require(w, walk->shape[walk->rank - 1] % width == 0)) return;
+    const kiln_gpu_indexer *indexer = &epilogue.columns;
+    if (!kiln_gpu_require(w, indexer->shape[indexer->rank - 1] % width == 0)) return;
     int accesses = 0;
     for (int v = 0; v <= w->output; v++)
-        accesses += kiln_gpu_walks_vectors(w, walk, v) || !walk->stride[v][walk->rank - 1] ? 1 : width;
+        accesses += kiln_gpu_indexes_vectors(w, indexer, v) || !indexer->stride[v][indexer->rank - 1] ? 1 : width;
 
     kiln_gpu_define(w, "WIDTH", width);
     kiln_gpu_write_epilogue(w, &epilogue);
-    kiln_gpu_launch(w, kiln_source_map, walk->count / width, work_for(w, walk, width, accesses));
+    kiln_gpu_launch(w, kiln_source_map, indexer->count / width, work_for(w, indexer, width, accesses));
 }
 
 /* The axis that is closest-packed without repeating; -1 if there is none. */
@@ -53,9 +53,9 @@ static int find_transposed(const kiln_gpu_writer *w) {
 /* Neighbouring threads that load from lines of their own cost a GPU about this many accesses each. */
 static double scattered_seconds(const kiln_gpu_writer *w) {
     const int64_t count = kiln_view_count(&w->step->output);
-    if (find_transposed(w) < 0 || w->device->info.software) return 0;
-    return kiln_gpu_estimate(w->device, count / 128, 128, 0, (kiln_gpu_work){.accesses = 8}) -
-           kiln_gpu_estimate(w->device, 0, 128, 0, (kiln_gpu_work){0});
+    if (find_transposed(w) < 0 || w->hardware.software) return 0;
+    return kiln_gpu_estimate(&w->hardware, count / 128, 128, 0, (kiln_gpu_work){.accesses = 8}) -
+           kiln_gpu_estimate(&w->hardware, 0, 128, 0, (kiln_gpu_work){0});
 }
 
 static void write_transpose(kiln_gpu_writer *w) {
@@ -68,8 +68,8 @@ static void write_transpose(kiln_gpu_writer *w) {
     const int64_t row_stride = llabs(y->stride[innermost_axis(&w->views[staged])]);
     uint32_t column_axes = 0;
     for (int i = 0; i < y->rank; i++) column_axes |= (uint32_t)(llabs(y->stride[i]) < row_stride) << i;
-    const kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_walk(w, views, ~column_axes, staged),
-                                        .columns = kiln_gpu_plan_walk(w, views, column_axes, w->output),
+    const kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_indexer(w, views, ~column_axes, staged),
+                                        .columns = kiln_gpu_plan_indexer(w, views, column_axes, w->output),
                                         .result = w->views[staged].type,
                                         .staged = staged,
                                         .width = 1};
@@ -116,7 +116,7 @@ static void write_vector(kiln_gpu_writer *w) {
 
 static void write_tiled(kiln_gpu_writer *w) { write_by_bits_if_copy(w, write_transpose); }
 
-static const kiln_gpu_variant tiles[] = {{TILE}};
+static const int32_t tiles[] = {TILE};
 
 KILN_GPU_PLAIN(map, KILN_MAP, write_plain);
 KILN_GPU_VECTOR(map_vector, KILN_MAP, write_vector);

@@ -1,11 +1,11 @@
-/* Packs the weights of products into panels. */
-#include "kernels/gpu/portable/product.h"
+/* Packs the weights of GEMMs into panels. */
+#include "kernels/gpu/portable/gemm.h"
 #include "kernels/gpu/portable/sources.h"
 
 #include <string.h>
 
 /* What a pack's layout holds. */
-enum { GROUPS, WIDTH, PADDED_DEPTH, TYPE, WINOGRAD_TILE, PRIMITIVE };
+enum { GROUPS, WIDTH, PADDED_K, TYPE, WINOGRAD_TILE, PRIMITIVE };
 /* The axes of weights_view(). */
 enum { COLUMNS = 2, FIRST_TAP_AXIS, CHANNELS = 6, RANK };
 
@@ -47,7 +47,7 @@ static void store(void *block, kiln_type type, int64_t at, float value) {
 
 /* Zeroes panel number `index`, and returns it. */
 static void *clear_panel(void *packed, const int32_t *layout, int64_t index) {
-    const size_t bytes = (size_t)layout[PADDED_DEPTH] * (size_t)layout[WIDTH] * kiln_type_size(layout[TYPE]);
+    const size_t bytes = (size_t)layout[PADDED_K] * (size_t)layout[WIDTH] * kiln_type_size(layout[TYPE]);
     return memset((char *)packed + (size_t)index * bytes, 0, bytes);
 }
 
@@ -73,24 +73,24 @@ static void launch_packing(kiln_gpu_writer *w, const kiln_view *weights, const k
     w->views[1] = *weights;
     kiln_gpu_bind(w, 1, 1);
     kiln_gpu_bind_array(w, "panels", panels->array, 4, true);
-    kiln_gpu_add_walk(w, "batch", 1U << 1, kiln_gpu_bits(0, COLUMNS), KILN_GPU_ROW_MAJOR);
-    kiln_gpu_add_walk(w, "depth", 1U << 1, kiln_gpu_bits(FIRST_TAP_AXIS, RANK), KILN_GPU_ROW_MAJOR);
+    kiln_gpu_add_indexer(w, "batch", 1U << 1, kiln_gpu_bits(0, COLUMNS), KILN_GPU_ROW_MAJOR);
+    kiln_gpu_add_indexer(w, "k", 1U << 1, kiln_gpu_bits(FIRST_TAP_AXIS, RANK), KILN_GPU_ROW_MAJOR);
     kiln_gpu_stride(w, 1, COLUMNS, "column");
     kiln_gpu_int(w, weights->shape[COLUMNS], "columns");
     kiln_gpu_int(w, panels->panel_count, "panel_count");
-    kiln_gpu_int(w, panels->padded_depth, "padded_depth");
+    kiln_gpu_int(w, panels->padded_k, "padded_k");
     kiln_gpu_int(w, panels->width / 4, "panel_vectors");
     kiln_gpu_launch(w, kiln_source_pack, panels->array.count / 4, (kiln_gpu_work){.arithmetic = 80, .accesses = 5});
 }
 
 static int64_t element_count(const kiln_gpu_panels *panels) {
-    return panels->batches * panels->panel_count * panels->padded_depth * panels->width;
+    return panels->batches * panels->panel_count * panels->padded_k * panels->width;
 }
 
-kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, int64_t groups, int64_t width, int64_t depth_multiple) {
+kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, int64_t groups, int64_t width, int64_t k_multiple) {
     const kiln_view weights = weights_view(w->step, groups);
     kiln_gpu_panels panels = {weights.shape[0] * weights.shape[1], kiln_ceil_div(weights.shape[COLUMNS], width),
-                              kiln_round_up(tap_count(&weights) * weights.shape[CHANNELS], depth_multiple), width};
+                              kiln_round_up(tap_count(&weights) * weights.shape[CHANNELS], k_multiple), width};
     if (w->step->constant_inputs & 1U << 1) {
         const kiln_type type = w->views[0].type == KILN_F16 ? KILN_F16 : weights.type;
         const kiln_pack pack = {.inputs = 1U << 1,
@@ -98,7 +98,7 @@ kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, int64_t groups, int64_t
                                 .fill = fill_panel,
                                 .layout = {[GROUPS] = (int32_t)groups,
                                            [WIDTH] = (int32_t)width,
-                                           [PADDED_DEPTH] = (int32_t)panels.padded_depth,
+                                           [PADDED_K] = (int32_t)panels.padded_k,
                                            [TYPE] = (int32_t)type,
                                            [PRIMITIVE] = (int32_t)w->step->primitive}};
         panels.array = kiln_gpu_pack(w, type, element_count(&panels), pack);
@@ -150,15 +150,15 @@ static void fill_winograd_panels(const kiln_step *step, const int32_t *layout, c
         }
 }
 
-kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int64_t width, int64_t depth_multiple) {
+kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int64_t width, int64_t k_multiple) {
     const kiln_view *weights = &w->step->inputs[1];
     kiln_gpu_panels panels = {(tile + 2) * (tile + 2), kiln_ceil_div(weights->shape[0], width),
-                              kiln_round_up(weights->shape[4], depth_multiple), width};
+                              kiln_round_up(weights->shape[4], k_multiple), width};
     const kiln_pack pack = {.inputs = 1U << 1,
                             .parts = (size_t)panels.panel_count,
                             .fill = fill_winograd_panels,
                             .layout = {[WIDTH] = (int32_t)width,
-                                       [PADDED_DEPTH] = (int32_t)panels.padded_depth,
+                                       [PADDED_K] = (int32_t)panels.padded_k,
                                        [TYPE] = KILN_F32,
                                        [WINOGRAD_TILE] = tile}};
     panels.array = kiln_gpu_pack(w, KILN_F32, element_count(&panels), pack);

@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* A variant is the number of passes. */
-static const kiln_gpu_variant pass_counts[] = {{2}, {4}};
+static const int32_t pass_counts[] = {2, 4};
 
 /* A row as sorted runs, each the first `kept` positions of `span` elements. */
 typedef struct runs {
@@ -19,7 +19,7 @@ static runs write_pass(kiln_gpu_writer *w, runs from, int64_t fan_in) {
     runs to = {.count = kiln_ceil_div(from.count, fan_in), .span = kiln_min(from.span * fan_in, length)};
     to.kept = kiln_min(to.span, w->step->output.shape[last]);
 
-    kiln_gpu_walk rows = kiln_gpu_plan_walk(w, 1U | 1U << w->output, kiln_gpu_bits(0, last), KILN_GPU_ROW_MAJOR);
+    kiln_gpu_indexer rows = kiln_gpu_plan_indexer(w, 1U | 1U << w->output, kiln_gpu_bits(0, last), KILN_GPU_ROW_MAJOR);
     kiln_gpu_bind(w, 0, 1);
     kiln_gpu_stride(w, 0, last, "step");
     if (from.span > 1) kiln_gpu_bind_array(w, "runs", from.positions, 1, false);
@@ -32,7 +32,7 @@ static runs write_pass(kiln_gpu_writer *w, runs from, int64_t fan_in) {
         kiln_gpu_int(w, 1, "y_step");
         kiln_gpu_make_regular(&rows, w->output, to.count * to.kept);
     }
-    kiln_gpu_write_walk(w, "row", &rows);
+    kiln_gpu_write_indexer(w, "row", &rows);
     kiln_gpu_add_order(w, w->step->sort.descending, w->step->sort.descending);
     kiln_gpu_define(w, "FIRST_PASS", from.span == 1);
     kiln_gpu_int(w, length, "row_length");
@@ -42,15 +42,16 @@ static runs write_pass(kiln_gpu_writer *w, runs from, int64_t fan_in) {
     kiln_gpu_int(w, from.kept, "kept");
     kiln_gpu_int(w, to.kept, "merged_kept");
 
-    const double trips = (double)fan_in * (2 + ceil(log2((double)from.kept)));
-    kiln_gpu_launch(w, kiln_source_sort, rows.count * from.count * from.kept,
-                    (kiln_gpu_work){.arithmetic = 10 * trips, .accesses = 2 * trips, .trips = trips});
+    const double iterations = (double)fan_in * (2 + ceil(log2((double)from.kept)));
+    kiln_gpu_launch(
+        w, kiln_source_sort, rows.count * from.count * from.kept,
+        (kiln_gpu_work){.arithmetic = 10 * iterations, .accesses = 2 * iterations, .iterations = iterations});
     return to;
 }
 
 static void write_sort(kiln_gpu_writer *w) {
     const int64_t length = w->views[0].shape[w->views[0].rank - 1];
-    const int passes = w->variant[0] ? w->variant[0] : 1;
+    const int passes = kiln_gpu_variant_or(w, 1);
     const int64_t fan_in = passes == 1 ? length : (int64_t)pow((double)length, 1.0 / passes) + 1;
     if (!kiln_gpu_require(w, length <= INT32_MAX && (passes == 1 || fan_in >= 4))) return;
     runs sorted = {.count = length, .span = 1, .kept = 1};

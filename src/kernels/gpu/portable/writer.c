@@ -6,10 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* lavapipe silently leaves every loop once a thread has made 65,535 trips in all. */
-#define LAVAPIPE_MAX_TRIPS 60000
-/* Every source has to be compiled once, so a fast kernel must save at least this to be preferred to the plain one. */
-#define WORTH_COMPILING_SECONDS(device) ((device)->info.software ? 1e-4 : 5e-7)
+/* lavapipe silently leaves every loop once a thread has made 65,535 loop iterations in all. */
+#define LAVAPIPE_MAX_ITERATIONS 60000
 
 static void name_views(kiln_gpu_writer *w) {
     static const char *const extras[KILN_MAX_INPUTS] = {"in0", "in1", "in2", "in3", "in4",  "in5",
@@ -37,42 +35,49 @@ static void name_views(kiln_gpu_writer *w) {
     w->names[w->output] = "y";
 }
 
-static void clear_draft(kiln_gpu_writer *w) {
-    kiln_gpu_draft *draft = &w->draft;
-    kiln_text *const texts[] = {&draft->macros, &draft->fields, &draft->buffers, &draft->functions, &draft->body};
+static void clear_builder(kiln_gpu_writer *w) {
+    kiln_gpu_builder *builder = &w->builder;
+    kiln_text *const texts[] = {&builder->macros, &builder->fields, &builder->buffers, &builder->functions,
+                                &builder->body};
     for (size_t i = 0; i < KILN_COUNT(texts); i++) {
         w->out_of_memory |= texts[i]->failed;
         free(texts[i]->data);
     }
-    *draft = (kiln_gpu_draft){0};
+    *builder = (kiln_gpu_builder){0};
 }
 
 static void write_variant(const kiln_family *family, kiln_gpu_writer *w) {
     w->features = w->device->features;
     name_views(w);
     ((const kiln_gpu_family *)family)->write(w);
-    clear_draft(w);
+    clear_builder(w);
 }
 
 void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                       kiln_candidates *out) {
     const kiln_gpu_family *family = (const kiln_gpu_family *)self;
+    const kiln_gpu_hardware hardware = kiln_gpu_describe(device);
     for (size_t i = 0; i < family->variant_count; i++) {
+        kiln_candidate candidate = {.family = self};
+        memcpy(candidate.parameters, (const char *)family->variants + i * family->variant_bytes, family->variant_bytes);
         kiln_recipe recipe = {0};
-        kiln_gpu_writer w = {.step = step, .device = device, .variant = family->variants[i], .recipe = &recipe};
+        kiln_gpu_writer w = {
+            .step = step, .device = device, .hardware = hardware, .variant = candidate.parameters, .recipe = &recipe};
         write_variant(self, &w);
         if (w.refused) continue;
-        kiln_candidate candidate = {.family = self};
-        candidate.seconds = (float)(w.seconds + (self->plain ? 0 : WORTH_COMPILING_SECONDS(device)));
-        memcpy(candidate.parameters, w.variant, sizeof candidate.parameters);
+        candidate.seconds = (float)(w.seconds + (self->plain ? 0 : kiln_gpu_least_saving(&hardware)));
         kiln_candidates_offer(out, candidate);
     }
 }
 
 kiln_status kiln_gpu_prepare(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                              kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    kiln_gpu_writer w = {
-        .step = step, .device = device, .variant = candidate->parameters, .arena = arena, .recipe = recipe};
+    kiln_gpu_writer w = {.step = step,
+                         .device = device,
+                         .hardware = kiln_gpu_describe(device),
+                         .variant = candidate->parameters,
+                         .arena = arena,
+                         .recipe = recipe};
     write_variant(candidate->family, &w);
     if (w.out_of_memory) return kiln_out_of_memory(err);
     if (w.refused)
@@ -90,9 +95,9 @@ void kiln_gpu_define_type(kiln_gpu_writer *w, const char *name, kiln_type type) 
 }
 
 static void add_word(kiln_gpu_writer *w, const char *type, const char *name, const char *suffix, uint32_t bits) {
-    kiln_gpu_draft *draft = &w->draft;
-    if (!kiln_gpu_require(w, draft->word_count < (int)KILN_COUNT(draft->words))) return;
-    draft->words[draft->word_count++] = bits;
+    kiln_gpu_builder *builder = &w->builder;
+    if (!kiln_gpu_require(w, builder->word_count < (int)KILN_COUNT(builder->words))) return;
+    builder->words[builder->word_count++] = bits;
     KILN_GPU_EMIT(w, fields, " %s %s%s;", type, name, suffix);
 }
 
@@ -168,14 +173,14 @@ static bool can_reach(const kiln_gpu_writer *w, kiln_type type, int64_t end) {
 }
 
 void kiln_gpu_bind_array(kiln_gpu_writer *w, const char *name, kiln_gpu_array array, int width, bool written) {
-    kiln_gpu_draft *draft = &w->draft;
-    if (!kiln_gpu_require(w, draft->binding_count < kiln_min(w->device->max_bindings, KILN_MAX_BINDINGS))) return;
-    draft->bindings[draft->binding_count++] = array.binding;
-    draft->bytes += (double)array.count * (double)kiln_type_size(array.type);
+    kiln_gpu_builder *builder = &w->builder;
+    if (!kiln_gpu_require(w, builder->binding_count < kiln_min(w->device->max_bindings, KILN_MAX_BINDINGS))) return;
+    builder->bindings[builder->binding_count++] = array.binding;
+    builder->bytes += (double)array.count * (double)kiln_type_size(array.type);
 
     const storage kept = find_storage(w, array, width);
     const char *access = written ? "WRITE" : array.binding.texels ? "IMAGE" : "READ";
-    KILN_GPU_EMIT(w, buffers, " X(%d, %s, %s, %s_data)", draft->binding_count, access, kept.element, name);
+    KILN_GPU_EMIT(w, buffers, " X(%d, %s, %s, %s_data)", builder->binding_count, access, kept.element, name);
     write_accessors(w, name, kept.load, written ? kept.store : NULL);
     kiln_gpu_int(w, array.offset, "%s_offset", name);
 }
@@ -226,22 +231,26 @@ void kiln_gpu_include(kiln_gpu_writer *w, const char *source) { KILN_GPU_EMIT(w,
 static const char *text_of(const kiln_text *text) { return text->data ? text->data : ""; }
 
 static void keep_launch(kiln_gpu_writer *w, kiln_recipe_launch *launch) {
-    const kiln_gpu_draft *draft = &w->draft;
-    launch->source =
-        kiln_arena_format(w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\n%sDECLARE_BUFFERS\n%s%s%s%s",
-                          w->device->prelude, text_of(&draft->macros), text_of(&draft->buffers),
-                          text_of(&draft->fields), kiln_source_common, draft->uses_math ? kiln_source_math : "",
-                          draft->uses_wide ? kiln_source_wide : "", text_of(&draft->functions), text_of(&draft->body));
-    launch->binding_count = draft->binding_count;
-    memcpy(launch->bindings, draft->bindings, sizeof launch->bindings);
-    launch->parameter_bytes = (size_t)draft->word_count * 4;
-    launch->parameters = kiln_arena_copy(w->arena, draft->words, (size_t)draft->word_count, 4);
+    const kiln_gpu_builder *builder = &w->builder;
+    launch->source = kiln_arena_format(
+        w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\n%sDECLARE_BUFFERS\n%s%s%s%s", w->device->prelude,
+        text_of(&builder->macros), text_of(&builder->buffers), text_of(&builder->fields), kiln_source_common,
+        builder->uses_math ? kiln_source_math : "", builder->uses_wide ? kiln_source_wide : "",
+        text_of(&builder->functions), text_of(&builder->body));
+    launch->binding_count = builder->binding_count;
+    memcpy(launch->bindings, builder->bindings, sizeof launch->bindings);
+    launch->parameter_bytes = (size_t)builder->word_count * 4;
+    launch->parameters = kiln_arena_copy(w->arena, builder->words, (size_t)builder->word_count, 4);
     w->out_of_memory |= !launch->source || !launch->parameters;
 }
 
-void kiln_gpu_require_trips(kiln_gpu_writer *w, double trips) {
+void kiln_gpu_require_shared(kiln_gpu_writer *w, int64_t bytes) {
+    if (kiln_gpu_require(w, bytes <= w->device->max_shared_bytes)) w->builder.shared_bytes = (size_t)bytes;
+}
+
+void kiln_gpu_require_iterations(kiln_gpu_writer *w, double iterations) {
     if (w->device->info.software && w->device->language == KILN_LANGUAGE_GLSL)
-        kiln_gpu_require(w, trips <= LAVAPIPE_MAX_TRIPS);
+        kiln_gpu_require(w, iterations <= LAVAPIPE_MAX_ITERATIONS);
 }
 
 void kiln_gpu_launch_groups(kiln_gpu_writer *w, const char *source, int64_t groups, int group_size,
@@ -251,7 +260,7 @@ void kiln_gpu_launch_groups(kiln_gpu_writer *w, const char *source, int64_t grou
     const int64_t width = kiln_ceil_div(groups, height);
     kiln_gpu_require(w, (uint32_t)group_size <= device->max_group_size && height <= device->max_groups[1] &&
                             width * height <= INT32_MAX / group_size);
-    kiln_gpu_require_trips(w, work.trips);
+    kiln_gpu_require_iterations(w, work.iterations);
 
     kiln_gpu_define(w, "GROUP_SIZE", group_size);
     kiln_gpu_define(w, "STORAGE_8", (w->features & KILN_FEATURE_STORAGE_8) != 0);
@@ -259,18 +268,19 @@ void kiln_gpu_launch_groups(kiln_gpu_writer *w, const char *source, int64_t grou
     kiln_gpu_define(w, "FOLDED_GRID", height > 1);
     kiln_gpu_int(w, width, "grid_width");
     kiln_gpu_int(w, groups, "group_count");
-    while (!w->refused && w->draft.word_count % 4) kiln_gpu_int(w, 0, "padding%d", w->draft.word_count % 4);
+    while (!w->refused && w->builder.word_count % 4) kiln_gpu_int(w, 0, "padding%d", w->builder.word_count % 4);
     kiln_gpu_include(w, source);
 
     if (kiln_gpu_require(w, w->recipe->launch_count < KILN_MAX_LAUNCHES)) {
         kiln_recipe_launch *launch = &w->recipe->launches[w->recipe->launch_count++];
         *launch =
             (kiln_recipe_launch){.group_size = (uint32_t)group_size, .groups = {(uint32_t)width, (uint32_t)height, 1}};
-        launch->workspace_bytes = w->draft.workspace_bytes;
+        launch->workspace_bytes = w->builder.workspace_bytes;
         if (w->arena) keep_launch(w, launch);
-        w->seconds += kiln_gpu_estimate(device, groups, group_size, w->draft.bytes, work);
+        work.shared_bytes = (int)(w->builder.shared_bytes + w->builder.workspace_bytes);
+        w->seconds += kiln_gpu_estimate(&w->hardware, groups, group_size, w->builder.bytes, work);
     }
-    clear_draft(w);
+    clear_builder(w);
 }
 
 void kiln_gpu_launch(kiln_gpu_writer *w, const char *source, int64_t threads, kiln_gpu_work work) {

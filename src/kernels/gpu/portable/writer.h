@@ -5,18 +5,20 @@
 #pragma once
 
 #include "base/math.h"
+#include "kernels/gpu/portable/estimate.h"
 #include "kernels/kernel.h"
 
 #define KILN_GPU_VIEWS (KILN_MAX_INPUTS + 1)
 
 typedef struct kiln_gpu_writer kiln_gpu_writer;
-typedef int32_t kiln_gpu_variant[KILN_VARIANT_PARAMETERS];
 
 typedef struct kiln_gpu_family {
     kiln_family base;
     void (*write)(kiln_gpu_writer *w);
-    const kiln_gpu_variant *variants;
-    size_t variant_count;
+    /* Structs of up to KILN_VARIANT_PARAMETERS int32_t fields. Caches store those numbers, so their order has to stay.
+     */
+    const void *variants;
+    size_t variant_bytes, variant_count;
 } kiln_gpu_family;
 
 kiln_status kiln_gpu_prepare(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
@@ -24,46 +26,47 @@ kiln_status kiln_gpu_prepare(const kiln_candidate *candidate, const kiln_step *s
 void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                       kiln_candidates *out);
 
-#define KILN_GPU_BASE(family, of, ...)                                                                                 \
-    { .name = #family, .primitive = (of), .propose = kiln_gpu_propose, .prepare = kiln_gpu_prepare, __VA_ARGS__ }
-/* These define kiln_gpu_<family>. A plain family has one variant, of zeros. */
-#define KILN_GPU_PLAIN(family, of, writer)                                                                             \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = true), writer,                       \
-                                               (const kiln_gpu_variant[]){{0}}, 1}
+#define KILN_GPU_FAMILY(family, of, writer, table, count, ...)                                                         \
+    const kiln_gpu_family kiln_gpu_##family = {.base = {.name = #family,                                               \
+                                                        .primitive = (of),                                             \
+                                                        .propose = kiln_gpu_propose,                                   \
+                                                        .prepare = kiln_gpu_prepare,                                   \
+                                                        __VA_ARGS__},                                                  \
+                                               .write = (writer),                                                      \
+                                               .variants = (table),                                                    \
+                                               .variant_bytes = sizeof *(table),                                       \
+                                               .variant_count = (count)}
+/* These define kiln_gpu_<family>. A plain family runs any step of its primitive, in one way. */
+#define KILN_GPU_PLAIN(family, of, writer) KILN_GPU_FAMILY(family, of, writer, (const int32_t[]){0}, 1, .plain = true)
+/* The plain family's kernel, on vectors of four. */
+#define KILN_GPU_VECTOR(family, of, writer) KILN_GPU_FAMILY(family, of, writer, (const int32_t[]){4}, 1, .plain = false)
 #define KILN_GPU_FAST(family, of, writer, table)                                                                       \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = false), writer, table,               \
-                                               KILN_COUNT(table)}
-/* One that is chosen only once the tuner has checked its output. */
+    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .plain = false)
 #define KILN_GPU_CHECKED(family, of, writer, table)                                                                    \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .needs_check = true), writer, table,          \
-                                               KILN_COUNT(table)}
-
-/* One of those that also rounds to f16 on the way. */
+    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .needs_check = true)
+/* A fast one that rounds to f16 on the way, and so is checked with a wider tolerance. */
 #define KILN_GPU_HALF(family, of, writer, table)                                                                       \
-    const kiln_gpu_family kiln_gpu_##family = {                                                                        \
-        KILN_GPU_BASE(family, of, .needs_check = true, .half_arithmetic = true), writer, table, KILN_COUNT(table)}
-/* The one variant of a family that is its plain one on vectors; see kiln_gpu_width(). */
-#define KILN_GPU_VECTOR(family, of, writer)                                                                            \
-    const kiln_gpu_family kiln_gpu_##family = {KILN_GPU_BASE(family, of, .plain = false), writer,                      \
-                                               (const kiln_gpu_variant[]){{4}}, 1}
+    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .needs_check = true, .half_arithmetic = true)
 
-/* The launch that is being written. */
-typedef struct kiln_gpu_draft {
+/* The source, parameters and bindings of the launch that is being written. */
+typedef struct kiln_gpu_builder {
     kiln_text macros, fields, buffers, functions, body;
     uint32_t words[KILN_MAX_PARAMETER_BYTES / 4];
     int word_count, binding_count;
     kiln_binding bindings[KILN_MAX_BINDINGS];
     uint32_t functions_written[KILN_OP_COUNT]; /* a bit for each type */
     bool uses_math, uses_wide;
+    size_t shared_bytes;    /* of SHARED arrays */
     size_t workspace_bytes; /* CUDA's dynamic shared memory */
     double bytes;           /* of all that is bound */
-} kiln_gpu_draft;
+} kiln_gpu_builder;
 
 struct kiln_gpu_writer {
     const kiln_step *step;
     const kiln_capabilities *device;
-    const int32_t *variant;
-    uint32_t features; /* the device's; a family may do without some */
+    kiln_gpu_hardware hardware;
+    const void *variant; /* one of the family's; all zeros if it has no table */
+    uint32_t features;   /* the device's; a family may do without some */
     /* Copies of the step's views, which a family may reshape, and what kernels call them. The output is `y`. */
     kiln_view views[KILN_GPU_VIEWS];
     const char *names[KILN_GPU_VIEWS];
@@ -72,10 +75,10 @@ struct kiln_gpu_writer {
     double seconds;
     kiln_arena *arena; /* NULL while proposing */
     kiln_recipe *recipe;
-    kiln_gpu_draft draft;
+    kiln_gpu_builder builder;
 };
 
-#define KILN_GPU_EMIT(w, section, ...) ((w)->arena ? kiln_text_append(&(w)->draft.section, __VA_ARGS__) : (void)0)
+#define KILN_GPU_EMIT(w, section, ...) ((w)->arena ? kiln_text_append(&(w)->builder.section, __VA_ARGS__) : (void)0)
 
 /* Refuses the variant unless `condition` holds. Returns whether it is still alive. */
 static inline bool kiln_gpu_require(kiln_gpu_writer *w, bool condition) {
@@ -83,7 +86,14 @@ static inline bool kiln_gpu_require(kiln_gpu_writer *w, bool condition) {
     return condition && !w->refused;
 }
 
-static inline int kiln_gpu_width(const kiln_gpu_writer *w) { return w->variant[0] ? w->variant[0] : 1; }
+/* For a family with one number in its variants. */
+static inline int kiln_gpu_variant_or(const kiln_gpu_writer *w, int otherwise) {
+    const int32_t *number = w->variant;
+    return *number ? *number : otherwise;
+}
+
+/* The elements that each thread of a plain family, or of its KILN_GPU_VECTOR, moves at once. */
+static inline int kiln_gpu_width(const kiln_gpu_writer *w) { return kiln_gpu_variant_or(w, 1); }
 
 /* ---- Compile-time and launch-time values ---- */
 
@@ -122,34 +132,36 @@ void kiln_gpu_move_bits(kiln_gpu_writer *w);
 
 static inline bool kiln_gpu_is_single(kiln_type type) { return type == KILN_F32 || type == KILN_F16; }
 /* Whether the view can be bound with `width`, or with 4, along `axis`. */
-bool kiln_gpu_has_packets(const kiln_view *view, int axis, int width);
-static inline bool kiln_gpu_has_vectors(const kiln_view *view, int axis) { return kiln_gpu_has_packets(view, axis, 4); }
+bool kiln_gpu_has_vectors_of(const kiln_view *view, int axis, int width);
+static inline bool kiln_gpu_has_vectors(const kiln_view *view, int axis) {
+    return kiln_gpu_has_vectors_of(view, axis, 4);
+}
 
-/* ---- Walks: one index over several axes of several views ---- */
+/* ---- Indexers: from one index over several axes, to a position in each of several views ---- */
 
-typedef struct kiln_gpu_walk {
+typedef struct kiln_gpu_indexer {
     uint32_t views; /* a bit for each */
     int rank;       /* at least 1, with as many axes joined as can be */
     int64_t count;
     int64_t shape[KILN_MAX_RANK];
     int64_t stride[KILN_GPU_VIEWS][KILN_MAX_RANK];
-} kiln_gpu_walk;
+} kiln_gpu_indexer;
 
 enum { KILN_GPU_ROW_MAJOR = -1 };
 
 /* Bits [first, end). */
 static inline uint32_t kiln_gpu_bits(int first, int end) { return (1U << end) - (1U << first); }
 
-/* `views` and `axes` have a bit for each. The walk follows the memory of view `leader`, or is KILN_GPU_ROW_MAJOR. */
-kiln_gpu_walk kiln_gpu_plan_walk(const kiln_gpu_writer *w, uint32_t views, uint32_t axes, int leader);
-/* Makes `view` step through the walk's elements `stride` apart. */
-void kiln_gpu_make_regular(kiln_gpu_walk *walk, int view, int64_t stride);
+/* `views` and `axes` have a bit for each. The index follows the memory of view `leader`, or is KILN_GPU_ROW_MAJOR. */
+kiln_gpu_indexer kiln_gpu_plan_indexer(const kiln_gpu_writer *w, uint32_t views, uint32_t axes, int leader);
+/* Makes `view` step through the indexer's elements `stride` apart. */
+void kiln_gpu_make_regular(kiln_gpu_indexer *indexer, int view, int64_t stride);
 /* Defines p.<name>_count, and for each view <view>_<name>(i): how far its i-th element is from its first. */
-void kiln_gpu_write_walk(kiln_gpu_writer *w, const char *name, const kiln_gpu_walk *walk);
+void kiln_gpu_write_indexer(kiln_gpu_writer *w, const char *name, const kiln_gpu_indexer *indexer);
 /* Both at once. Returns the count. */
-int64_t kiln_gpu_add_walk(kiln_gpu_writer *w, const char *name, uint32_t views, uint32_t axes, int leader);
-/* Whether the view can be bound with a width of 4 along the walk, if no other axis moves it out of line. */
-bool kiln_gpu_walks_vectors(const kiln_gpu_writer *w, const kiln_gpu_walk *walk, int view);
+int64_t kiln_gpu_add_indexer(kiln_gpu_writer *w, const char *name, uint32_t views, uint32_t axes, int leader);
+/* Whether the view can be bound with a width of 4 along the indexer, if no other axis moves it out of line. */
+bool kiln_gpu_indexes_vectors(const kiln_gpu_writer *w, const kiln_gpu_indexer *indexer, int view);
 
 /* ---- Arithmetic ---- */
 
@@ -163,14 +175,15 @@ void kiln_gpu_reduction(kiln_gpu_writer *w, kiln_reduction reduction, kiln_type 
 /* Includes order.kernel, for view 0. */
 void kiln_gpu_add_order(kiln_gpu_writer *w, bool descending, bool nan_first);
 
-/* The step's expression, between a kernel's result and the output. */
+/* The step's element-wise expression, which turns a kernel's result into the output, and stores it. */
 typedef struct kiln_gpu_epilogue {
-    kiln_gpu_walk rows, columns; /* of the output and the expression's inputs */
+    kiln_gpu_indexer rows, columns; /* of the output and the expression's inputs */
     kiln_type result;
     int staged; /* an input that the kernel hands over as the result; else -1 */
-    int width;  /* 1 defines finish(PASS, row, column, result), 4 finish4(PASS, row, column, columns_left, result) */
+    int width; /* 1 defines epilogue(PASS, row, column, result), 4 epilogue4(PASS, row, column, columns_left, result) */
     /* With a width of 4: four columns are always all there, and along one axis. That defines REGULAR_EPILOGUE, and
-     * finish4's two halves: compute4(PASS, row, column, result), which loads, and store4(PASS, what that gave). */
+     * epilogue4's two halves: epilogue_compute4(PASS, row, column, result), which loads, and epilogue_store4(PASS, what
+     * that gave). */
     bool regular;
 } kiln_gpu_epilogue;
 
@@ -183,26 +196,15 @@ void kiln_gpu_add_epilogue(kiln_gpu_writer *w, int row_axes, int width);
 
 /* ---- Launches ---- */
 
-/* What one thread does. */
-typedef struct kiln_gpu_work {
-    double arithmetic;
-    double accesses, shared_accesses; /* of a scalar or a vector */
-    double barriers;
-    double trips; /* through all the loops that are not unrolled */
-} kiln_gpu_work;
-
 /* The largest power of two up to `wanted` that a group may be. */
 int kiln_gpu_group_size(const kiln_gpu_writer *w, int wanted);
-/* About how many threads keep the device busy. */
-int64_t kiln_gpu_busy_threads(const kiln_capabilities *device);
-double kiln_gpu_estimate(const kiln_capabilities *device, int64_t groups, int group_size, double bytes,
-                         kiln_gpu_work work);
-
+/* Gives each group `bytes` of the kernel's SHARED arrays, or refuses the variant. */
+void kiln_gpu_require_shared(kiln_gpu_writer *w, int64_t bytes);
 /* Refuses the variant if the device cannot take a thread through so many. A launch does this for its work's own. */
-void kiln_gpu_require_trips(kiln_gpu_writer *w, double trips);
+void kiln_gpu_require_iterations(kiln_gpu_writer *w, double iterations);
 /* Puts a file of the dialect before the kernel's own. */
 void kiln_gpu_include(kiln_gpu_writer *w, const char *source);
-/* Ends the draft, and starts another. */
+/* Ends the launch that is being written, with `source` as its kernel, and starts another. */
 void kiln_gpu_launch_groups(kiln_gpu_writer *w, const char *source, int64_t groups, int group_size, kiln_gpu_work work);
 /* The same for threads that work alone. Those from p.thread_count up must do nothing. */
 void kiln_gpu_launch(kiln_gpu_writer *w, const char *source, int64_t threads, kiln_gpu_work work);

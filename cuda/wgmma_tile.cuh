@@ -5,19 +5,19 @@
 // then one of wgmma's 8 x 8 matrices, and a tap is only another start address. With 64 columns, channels go on wgmma's M
 // and pixels on N, which asks least of shared memory; with 32, the reverse.
 //
-// If the weights are RESIDENT, the two warpgroups are TEAMS of their own, and one's epilogue overlaps the other's
-// products. Otherwise they are one team, side by side, and each step's weights arrive with its pixels.
-#define TILE_W (16 / TEAMS)
+// If the weights are RESIDENT, the two warpgroups are CONSUMERS of their own, and one's epilogue overlaps the other's
+// products. Otherwise they are one consumer, side by side, and each step's weights arrive with its pixels.
+#define TILE_W (16 / CONSUMERS)
 #define HALO_W (TILE_W + (TAPS_W - 1) * DILATION_W)
 #define HALO_PIXELS (HALO_W * (TILE_H + (TAPS_H - 1) * DILATION_H))
-#define STEP_PIECES (STEP / 8)
+#define STEP_CHUNKS (STEP / 8)
 #define TAPS (TAPS_H * TAPS_W)
-#define WEIGHT_PIECES (TAPS * STEP_PIECES * COLUMNS) // of a step
+#define WEIGHT_CHUNKS (TAPS * STEP_CHUNKS * COLUMNS) // of a step
 
 #if COLUMNS == 64
-typedef f32 Sums[1][TILE_H * 4];
+typedef f32 Accumulators[1][TILE_H * 4];
 #else
-typedef f32 Sums[TILE_H / 8][16];
+typedef f32 Accumulators[TILE_H / 8][16];
 #endif
 
 struct Tile {
@@ -31,23 +31,23 @@ FUNCTION Tile find_tile(CONTEXT, i32 index) {
     return {DIVIDE(line, p.tiles_h), TALL ? min(h, p.output_h - TILE_H) : h, MODULO(index, p.tiles_w) * TILE_W};
 }
 
-// Pixels lie `pixel_pitch` pieces apart, and their slices of 16 channels `slice_pitch`.
-FUNCTION void start_products(u64 pixels, i32 pixel_pitch, i32 slice_pitch, const Piece *weights, bool accumulate, Sums &sums) {
+// Pixels lie `pixel_pitch` chunks apart, and their slices of 16 channels `slice_pitch`.
+FUNCTION void start_wgmmas(u64 pixels, i32 pixel_pitch, i32 slice_pitch, const Chunk *weights, bool accumulate, Accumulators &acc) {
     const u64 first_weights = describe(weights, COLUMNS, 8, 1);
     UNROLL for (i32 i = 0; i < STEP / 16 * TAPS; i++) {
         const i32 tap = i % TAPS, shift = tap / TAPS_W * DILATION_H * HALO_W + tap % TAPS_W * DILATION_W;
         const u64 x = pixels + i / TAPS * slice_pitch + shift * pixel_pitch, w = first_weights + i * 2 * COLUMNS;
 #if COLUMNS == 64
-        wgmma<0>(sums[0], w, x, accumulate || i);
+        wgmma<0>(acc[0], w, x, accumulate || i);
 #else
         UNROLL for (i32 block = 0; block < TILE_H / 8; block++)
-            wgmma<0>(sums[block], x + block * 8 * HALO_W * pixel_pitch, w, accumulate || i);
+            wgmma<0>(acc[block], x + block * 8 * HALO_W * pixel_pitch, w, accumulate || i);
 #endif
     }
 }
 
 // The weights are packed in the order that gives a lane neighbouring channels here.
-FUNCTION void finish_tile(CONTEXT, Tile tile, i32 first_column, const Sums &sums) {
+FUNCTION void tile_epilogue(CONTEXT, Tile tile, i32 first_column, const Accumulators &acc) {
     const i32 warp = LOCAL_ID / 32 % 4, g = LANE / 4, t = LANE % 4;
 #if COLUMNS == 64
     const i32 w = tile.w + 2 * t + g % 2, h = tile.h, column = first_column + 16 * warp + g / 2 * 4;
@@ -56,23 +56,23 @@ FUNCTION void finish_tile(CONTEXT, Tile tile, i32 first_column, const Sums &sums
 #endif
     const i32 row = (tile.image * p.output_h + h) * p.output_w + w;
     const auto place = [&](i32 down, i32 right, f32x4 four) {
-        return Delivery{TALL || h + down < p.output_h, down * p.output_w, column + right, four};
+        return Result{TALL || h + down < p.output_h, down * p.output_w, column + right, four};
     };
 #if COLUMNS == 64
     UNROLL for (i32 first = 0; first < TILE_H; first += 16) { // more at once would spill registers
         f32x4 fours[16];
         UNROLL for (i32 i = 0; i < 16; i++) {
-            const f32 *s = sums[0] + 4 * (first + i);
+            const f32 *s = acc[0] + 4 * (first + i);
             fours[i] = trade_pairs(s[0], s[2], s[1], s[3], 4);
         }
         if (w < p.output_w && column < p.columns)
-            finish_together<16>(PASS, row, 0, [&](i32 i) { return place(first + i, 0, fours[i]); });
+            batched_epilogue<16>(PASS, row, 0, [&](i32 i) { return place(first + i, 0, fours[i]); });
     }
 #else
     UNROLL for (i32 half = 0; half < 2; half++)
         if (w < p.output_w && column + 16 * half < p.columns)
-            finish_together<TILE_H / 4>(PASS, row, 0, [&](i32 i) {
-                const f32 *s = sums[i / 2] + i % 2 * 2 + 8 * half;
+            batched_epilogue<TILE_H / 4>(PASS, row, 0, [&](i32 i) {
+                const f32 *s = acc[i / 2] + i % 2 * 2 + 8 * half;
                 return place(i / 2 * 8 + i % 2, 16 * half, F32X4(s[0], s[1], s[4], s[5]));
             });
 #endif

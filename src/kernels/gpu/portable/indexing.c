@@ -4,56 +4,58 @@
 
 static bool has_bit(uint32_t bits, int index) { return bits >> index & 1; }
 
-static bool continues_walk(const kiln_gpu_writer *w, const kiln_gpu_walk *walk, int axis) {
+static bool continues_indexer(const kiln_gpu_writer *w, const kiln_gpu_indexer *indexer, int axis) {
     for (int v = 0; v <= w->output; v++) {
         const kiln_view *view = &w->views[v];
-        if (has_bit(walk->views, v) && walk->stride[v][walk->rank - 1] != view->stride[axis] * view->shape[axis])
+        if (has_bit(indexer->views, v) &&
+            indexer->stride[v][indexer->rank - 1] != view->stride[axis] * view->shape[axis])
             return false;
     }
     return true;
 }
 
-kiln_gpu_walk kiln_gpu_plan_walk(const kiln_gpu_writer *w, uint32_t views, uint32_t axes, int leader) {
+kiln_gpu_indexer kiln_gpu_plan_indexer(const kiln_gpu_writer *w, uint32_t views, uint32_t axes, int leader) {
     const kiln_view *model = &w->views[leader == KILN_GPU_ROW_MAJOR ? __builtin_ctz(views) : leader];
     int order[KILN_MAX_RANK];
     for (int i = 0; i < model->rank; i++) order[i] = i;
     if (leader != KILN_GPU_ROW_MAJOR) kiln_view_memory_order(model, order);
 
-    kiln_gpu_walk walk = {.views = views, .count = 1, .shape = {1}};
+    kiln_gpu_indexer indexer = {.views = views, .count = 1, .shape = {1}};
     for (int i = 0; i < model->rank; i++) {
         const int axis = order[i];
         if (!has_bit(axes, axis) || model->shape[axis] == 1) continue;
-        if (!walk.rank || !continues_walk(w, &walk, axis)) walk.shape[walk.rank++] = 1;
-        walk.shape[walk.rank - 1] *= model->shape[axis];
-        walk.count *= model->shape[axis];
+        if (!indexer.rank || !continues_indexer(w, &indexer, axis)) indexer.shape[indexer.rank++] = 1;
+        indexer.shape[indexer.rank - 1] *= model->shape[axis];
+        indexer.count *= model->shape[axis];
         for (int v = 0; v <= w->output; v++)
-            if (has_bit(views, v)) walk.stride[v][walk.rank - 1] = w->views[v].stride[axis];
+            if (has_bit(views, v)) indexer.stride[v][indexer.rank - 1] = w->views[v].stride[axis];
     }
-    if (!walk.rank) walk.rank = 1;
-    return walk;
+    if (!indexer.rank) indexer.rank = 1;
+    return indexer;
 }
 
-void kiln_gpu_make_regular(kiln_gpu_walk *walk, int view, int64_t stride) {
-    for (int i = walk->rank - 1; i >= 0; stride *= walk->shape[i--]) walk->stride[view][i] = stride;
+void kiln_gpu_make_regular(kiln_gpu_indexer *indexer, int view, int64_t stride) {
+    for (int i = indexer->rank - 1; i >= 0; stride *= indexer->shape[i--]) indexer->stride[view][i] = stride;
 }
 
-/* Axes are numbered from the innermost here. A walk of three is written as one of four, which makes for fewer sources.
+/* Axes are numbered from the innermost here. Three are written as four, which makes for fewer sources.
  */
-void kiln_gpu_write_walk(kiln_gpu_writer *w, const char *name, const kiln_gpu_walk *walk) {
-    const int rank = walk->rank == 3 ? 4 : walk->rank;
-    kiln_gpu_int(w, walk->count, "%s_count", name);
+void kiln_gpu_write_indexer(kiln_gpu_writer *w, const char *name, const kiln_gpu_indexer *indexer) {
+    const int rank = indexer->rank == 3 ? 4 : indexer->rank;
+    kiln_gpu_int(w, indexer->count, "%s_count", name);
     KILN_GPU_EMIT(w, macros, "#define %s_rest0(i) (i)\n", name);
     for (int i = 0; i + 1 < rank; i++) {
-        kiln_gpu_int(w, kiln_max(walk->shape[walk->rank - 1 - i], 1), "%s_size%d", name, i);
+        kiln_gpu_int(w, kiln_max(indexer->shape[indexer->rank - 1 - i], 1), "%s_size%d", name, i);
         KILN_GPU_EMIT(w, macros, "#define %s_rest%d(i) DIVIDE(%s_rest%d(i), p.%s_size%d)\n", name, i + 1, name, i, name,
                       i);
     }
     for (int v = 0; v <= w->output; v++) {
-        if (!has_bit(walk->views, v)) continue;
+        if (!has_bit(indexer->views, v)) continue;
         const char *view = w->names[v];
         KILN_GPU_EMIT(w, macros, "#define %s_%s(i) (", view, name);
         for (int i = 0; i < rank; i++) {
-            kiln_gpu_int(w, i < walk->rank ? walk->stride[v][walk->rank - 1 - i] : 0, "%s_%s%d", view, name, i);
+            kiln_gpu_int(w, i < indexer->rank ? indexer->stride[v][indexer->rank - 1 - i] : 0, "%s_%s%d", view, name,
+                         i);
             if (i + 1 < rank)
                 KILN_GPU_EMIT(w, macros, "MODULO(%s_rest%d(i), p.%s_size%d) * p.%s_%s%d + ", name, i, name, i, view,
                               name, i);
@@ -63,13 +65,13 @@ void kiln_gpu_write_walk(kiln_gpu_writer *w, const char *name, const kiln_gpu_wa
     }
 }
 
-int64_t kiln_gpu_add_walk(kiln_gpu_writer *w, const char *name, uint32_t views, uint32_t axes, int leader) {
-    const kiln_gpu_walk walk = kiln_gpu_plan_walk(w, views, axes, leader);
-    kiln_gpu_write_walk(w, name, &walk);
-    return walk.count;
+int64_t kiln_gpu_add_indexer(kiln_gpu_writer *w, const char *name, uint32_t views, uint32_t axes, int leader) {
+    const kiln_gpu_indexer indexer = kiln_gpu_plan_indexer(w, views, axes, leader);
+    kiln_gpu_write_indexer(w, name, &indexer);
+    return indexer.count;
 }
 
-bool kiln_gpu_has_packets(const kiln_view *view, int axis, int width) {
+bool kiln_gpu_has_vectors_of(const kiln_view *view, int axis, int width) {
     if (!kiln_gpu_is_single(view->type) || view->offset % width || view->shape[axis] % width || view->stride[axis] != 1)
         return false;
     for (int i = 0; i < view->rank; i++)
@@ -77,13 +79,13 @@ bool kiln_gpu_has_packets(const kiln_view *view, int axis, int width) {
     return true;
 }
 
-bool kiln_gpu_walks_vectors(const kiln_gpu_writer *w, const kiln_gpu_walk *walk, int view) {
-    kiln_view joined = {.type = w->views[view].type, .offset = w->views[view].offset, .rank = walk->rank};
-    for (int i = 0; i < walk->rank; i++) {
-        joined.shape[i] = walk->shape[i];
-        joined.stride[i] = walk->stride[view][i];
+bool kiln_gpu_indexes_vectors(const kiln_gpu_writer *w, const kiln_gpu_indexer *indexer, int view) {
+    kiln_view joined = {.type = w->views[view].type, .offset = w->views[view].offset, .rank = indexer->rank};
+    for (int i = 0; i < indexer->rank; i++) {
+        joined.shape[i] = indexer->shape[i];
+        joined.stride[i] = indexer->stride[view][i];
     }
-    return kiln_gpu_has_vectors(&joined, walk->rank - 1);
+    return kiln_gpu_has_vectors(&joined, indexer->rank - 1);
 }
 
 int64_t kiln_gpu_add_taps(kiln_gpu_writer *w, const kiln_taps *taps) {

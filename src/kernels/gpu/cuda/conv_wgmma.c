@@ -1,0 +1,208 @@
+/* Convolutions of stride 1 on Hopper's wgmma; cuda/wgmma_tile.cuh explains the method. */
+#include "kernels/gpu/cuda/pipeline.h"
+
+#include <string.h>
+
+typedef struct wgmma_variant {
+    int32_t columns;  /* output channels in a panel */
+    int32_t tile_h;   /* pixels */
+    int32_t step;     /* input channels in a stage */
+    int32_t resident; /* all of a panel's weights stay in shared memory */
+} wgmma_variant;
+
+static const wgmma_variant copied_tiles[] = {
+    {.columns = 64, .tile_h = 32, .step = 32, .resident = true},
+    {.columns = 64, .tile_h = 32, .step = 16, .resident = true},
+    {.columns = 64, .tile_h = 16, .step = 32, .resident = true},
+    {.columns = 64, .tile_h = 32, .step = 16},
+    {.columns = 64, .tile_h = 16, .step = 32},
+    {.columns = 64, .tile_h = 16, .step = 16},
+    {.columns = 32, .tile_h = 32, .step = 32, .resident = true},
+    {.columns = 32, .tile_h = 32, .step = 16, .resident = true},
+    {.columns = 32, .tile_h = 32, .step = 16},
+};
+static const wgmma_variant mapped_tiles[] = {
+    {.columns = 64, .tile_h = 32, .step = 64, .resident = true},
+    {.columns = 64, .tile_h = 32, .step = 32, .resident = true},
+    {.columns = 64, .tile_h = 32, .step = 16, .resident = true},
+    {.columns = 64, .tile_h = 16, .step = 64, .resident = true},
+    {.columns = 64, .tile_h = 32, .step = 32},
+    {.columns = 64, .tile_h = 32, .step = 16},
+    {.columns = 64, .tile_h = 16, .step = 32},
+    {.columns = 32, .tile_h = 32, .step = 64, .resident = true},
+    {.columns = 32, .tile_h = 32, .step = 32, .resident = true},
+    {.columns = 32, .tile_h = 32, .step = 16, .resident = true},
+    {.columns = 32, .tile_h = 32, .step = 16},
+};
+
+static const wgmma_variant *variant_of(const kiln_gpu_writer *w) { return w->variant; }
+
+enum {
+    GROUP_SIZE = 256,
+    WARPGROUP = 128,
+    SLICE = 16, /* the input channels of one wgmma */
+    MOST_TAPS = 25,
+    MOST_DILATION = 8,
+    MOST_STAGES = 4,
+};
+
+/* The output channel for a row of the weights, such that a lane's accumulators are neighbours: see tile_epilogue(). */
+static int64_t channel_of(int64_t row, int64_t columns) {
+    const int64_t eighth = row % 8, half = row / 8 % 2;
+    return row / 16 * 16 + (columns == 64 ? eighth * 2 + half : eighth / 2 * 4 + half * 2 + eighth % 2);
+}
+
+/* A part is one panel: [slices][taps][2][rows] chunks. */
+static void fill_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                       void *packed) {
+    const kiln_view *weights = &step->inputs[1];
+    const int64_t rows = layout[0], taps = weights->shape[2] * weights->shape[3], channels = weights->shape[4];
+    const int64_t count = kiln_round_up(channels, SLICE) * taps * rows;
+    uint16_t *panel = memset((uint16_t *)packed + (int64_t)part * count, 0, (size_t)count * sizeof *panel);
+    for (int64_t row = 0; row < rows; row++) {
+        const int64_t filter = (int64_t)part * rows + channel_of(row, rows);
+        for (int64_t tap = 0; tap < taps && filter < weights->shape[0]; tap++) {
+            const int64_t origin = kiln_view_locate(weights, (filter * taps + tap) * channels);
+            for (int64_t c = 0; c < channels; c++) {
+                const int64_t chunk = ((c / SLICE * taps + tap) * 2 + c / KILN_CUDA_CHUNK % 2) * rows + row;
+                const double weight = kiln_load_double(blocks[1], weights->type, origin + c * weights->stride[4]);
+                panel[chunk * KILN_CUDA_CHUNK + c % KILN_CUDA_CHUNK] = kiln_float_to_half((float)weight);
+            }
+        }
+    }
+}
+
+static bool suits(const kiln_gpu_writer *w) {
+    const kiln_step *step = w->step;
+    const kiln_taps *taps = &step->conv.taps;
+    const int64_t *weights = step->inputs[1].shape, *y = step->output.shape, tap_count = taps->size[1] * taps->size[2];
+    const bool flat = w->views[0].shape[1] == 1 && y[1] == 1 && taps->size[0] == 1 && !taps->pad[0];
+    const bool near = taps->stride[1] == 1 && taps->stride[2] == 1 && tap_count > 0 && tap_count <= MOST_TAPS &&
+                      kiln_max(taps->dilation[1], taps->dilation[2]) <= MOST_DILATION;
+    const bool fills_tile = (variant_of(w)->columns == 32) == (weights[0] <= 32) && variant_of(w)->tile_h < 4 * y[2] &&
+                            (variant_of(w)->step == SLICE || weights[4] % variant_of(w)->step == 0);
+    return w->device->architecture == 90 && step->conv.groups == 1 && step->constant_inputs & 1U << 1 && flat && near &&
+           fills_tile && kiln_view_count(&w->views[0]) > 0 && kiln_cuda_has_chunks(&w->views[0]);
+}
+
+typedef struct plan {
+    int64_t consumers, halo_h, halo_w, tap_count, steps, panels;
+    int64_t weight_chunks;                    /* of a step */
+    int64_t streamed_chunks, resident_chunks; /* of the weights, in each stage and beside the stages */
+    int64_t groups, consumer_tiles;
+} plan;
+
+static void write_operands(kiln_gpu_writer *w, const plan *p) {
+    const kiln_taps *taps = &w->step->conv.taps;
+    const kiln_pack pack = {
+        .inputs = 1U << 1, .parts = (size_t)p->panels, .fill = fill_panel, .layout = {variant_of(w)->columns}};
+    const int64_t halves = p->panels * p->steps * p->weight_chunks * KILN_CUDA_CHUNK;
+    kiln_gpu_bind(w, 0, 4);
+    kiln_gpu_bind_array(w, "panels", kiln_gpu_pack(w, KILN_F16, halves, pack), 4, false);
+    kiln_gpu_add_taps(w, taps);
+    kiln_gpu_add_epilogue(w, 4, 4);
+    kiln_gpu_define(w, "COLUMNS", variant_of(w)->columns);
+    kiln_gpu_define(w, "TILE_H", variant_of(w)->tile_h);
+    kiln_gpu_define(w, "STEP", variant_of(w)->step);
+    kiln_gpu_define(w, "RESIDENT", variant_of(w)->resident);
+    kiln_gpu_define(w, "CONSUMERS", p->consumers);
+    kiln_gpu_define(w, "TALL", w->step->output.shape[2] >= variant_of(w)->tile_h);
+    kiln_gpu_define(w, "TAPS_H", taps->size[1]);
+    kiln_gpu_define(w, "TAPS_W", taps->size[2]);
+    kiln_gpu_define(w, "DILATION_H", taps->dilation[1]);
+    kiln_gpu_define(w, "DILATION_W", taps->dilation[2]);
+    kiln_gpu_int(w, w->views[1].shape[4], "channels");
+    kiln_gpu_int(w, w->views[1].shape[0], "columns");
+    kiln_gpu_int(w, p->steps, "steps");
+    kiln_gpu_int(w, p->panels, "panel_count");
+}
+
+/* Writes all that does not depend on how tiles are loaded. Each group has tiles for at least `fewest` consumers. */
+static plan write_tiles(kiln_gpu_writer *w, int64_t fewest) {
+    const kiln_taps *taps = &w->step->conv.taps;
+    const int64_t *weights = w->views[1].shape, *y = w->step->output.shape, tile_w = variant_of(w)->resident ? 8 : 16;
+    plan p = {.consumers = variant_of(w)->resident ? 2 : 1,
+              .halo_h = variant_of(w)->tile_h + (taps->size[1] - 1) * taps->dilation[1],
+              .halo_w = tile_w + (taps->size[2] - 1) * taps->dilation[2],
+              .tap_count = taps->size[1] * taps->size[2],
+              .steps = kiln_ceil_div(weights[4], variant_of(w)->step),
+              .panels = kiln_ceil_div(weights[0], variant_of(w)->columns)};
+    p.weight_chunks = p.tap_count * variant_of(w)->step / KILN_CUDA_CHUNK * variant_of(w)->columns;
+    p.streamed_chunks = variant_of(w)->resident ? 0 : p.weight_chunks;
+    p.resident_chunks = variant_of(w)->resident ? p.steps * p.weight_chunks : 0;
+    write_operands(w, &p);
+
+    const int64_t down = kiln_ceil_div(y[2], variant_of(w)->tile_h), across = kiln_ceil_div(y[3], tile_w);
+    const int64_t tile_count = y[0] * down * across;
+    const int64_t per_panel = kiln_clamp(w->device->compute_units / p.panels, 1, kiln_ceil_div(tile_count, fewest));
+    p.groups = per_panel * p.panels;
+    p.consumer_tiles = kiln_ceil_div(tile_count, per_panel * p.consumers);
+    kiln_gpu_int(w, down, "tiles_h");
+    kiln_gpu_int(w, across, "tiles_w");
+    kiln_gpu_int(w, tile_count, "tile_count");
+    kiln_gpu_int(w, per_panel, "panel_groups");
+    return p;
+}
+
+/* For a thread that multiplies, and also loads. */
+static kiln_gpu_work estimate_work(const kiln_gpu_writer *w, const plan *p) {
+    const double consumer_size = GROUP_SIZE / (double)p->consumers, tiles = (double)p->consumer_tiles,
+                 steps = tiles * (double)p->steps;
+    const double accumulators = variant_of(w)->columns * variant_of(w)->tile_h * 8.0 / WARPGROUP;
+    /* Shared memory holds the narrow form back. */
+    const double gain = w->hardware.wgmma_gain / (variant_of(w)->columns == 64 ? 1 : 1.5);
+    const double pixel_loads = (double)(p->halo_h * p->halo_w) * variant_of(w)->step / KILN_CUDA_CHUNK / consumer_size;
+    const double weight_loads = ((double)p->resident_chunks + steps * (double)p->streamed_chunks) / GROUP_SIZE;
+    const double epilogue = tiles * accumulators * 12 / (double)p->consumers;
+    return (kiln_gpu_work){.arithmetic =
+                               steps * accumulators * variant_of(w)->step * (double)p->tap_count / gain + epilogue,
+                           .accesses = (steps * pixel_loads + weight_loads + tiles * accumulators / 4) / 2,
+                           .barriers = steps,
+                           .iterations = steps / 2 + 4,
+                           .uses_matrices = true};
+}
+
+static void write_copied(kiln_gpu_writer *w) {
+    if (!kiln_cuda_require_mma(w) || !kiln_gpu_require(w, suits(w))) return;
+    const plan p = write_tiles(w, variant_of(w)->resident ? 2 : 1);
+    /* With this pitch, the eight copies of a quarter of a warp land in different banks. */
+    const int64_t planes = variant_of(w)->step / KILN_CUDA_CHUNK,
+                  pitch = kiln_round_up(p.halo_h * p.halo_w, 8) + 8 / planes;
+    const int64_t stage = planes * pitch + p.streamed_chunks;
+    const int64_t room = w->device->max_workspace_bytes / KILN_CUDA_CHUNK_BYTES - p.resident_chunks;
+    const int64_t stages = kiln_min(room / (p.consumers * stage), MOST_STAGES);
+    if (!kiln_gpu_require(w, stages >= 2)) return;
+    kiln_cuda_begin_kernel(w, p.consumers * stages * stage + p.resident_chunks);
+    kiln_gpu_define(w, "PIXEL_CHUNKS", planes * pitch);
+    kiln_gpu_define(w, "STAGE_CHUNKS", stage);
+    kiln_gpu_define(w, "STAGES", stages);
+    kiln_gpu_include(w, kiln_source_hopper);
+    kiln_gpu_include(w, kiln_source_wgmma_tile);
+    kiln_gpu_launch_groups(w, kiln_source_conv_wgmma, p.groups, GROUP_SIZE, estimate_work(w, &p));
+}
+
+static void write_mapped(kiln_gpu_writer *w) {
+    if (!kiln_cuda_require_mma(w) || !kiln_gpu_require(w, suits(w))) return;
+    const plan p = write_tiles(w, 1);
+    const kiln_view *x = &w->views[0];
+    const kiln_cuda_array image = {{KILN_BIND_VIEW, 0},
+                                   x->offset,
+                                   {x->shape[4], x->shape[3], x->shape[2], x->shape[0]},
+                                   {x->stride[3], x->stride[2], x->stride[0]},
+                                   {variant_of(w)->step, p.halo_w, p.halo_h, 1}};
+    const int64_t pixels =
+        kiln_round_up(p.halo_h * p.halo_w * variant_of(w)->step / KILN_CUDA_CHUNK, KILN_CUDA_SWIZZLE_CHUNKS);
+    kiln_cuda_begin_pipeline(w, &image, 1, pixels + p.streamed_chunks, p.resident_chunks);
+    kiln_gpu_define(w, "PIXEL_CHUNKS", pixels);
+    kiln_gpu_include(w, kiln_source_wgmma_tile);
+
+    /* Two threads in three do that work, but for most of the loading. */
+    kiln_gpu_work work = estimate_work(w, &p);
+    work.arithmetic *= 2.0 / 3;
+    work.accesses /= 3;
+    work.barriers /= 3;
+    kiln_gpu_launch_groups(w, kiln_source_conv_tma, p.groups, KILN_CUDA_PIPELINE_THREADS, work);
+}
+
+KILN_GPU_CHECKED(conv_wgmma, KILN_CONV, write_copied, copied_tiles);
+KILN_GPU_CHECKED(conv_tma, KILN_CONV, write_mapped, mapped_tiles);
