@@ -17,5 +17,8 @@ typedef enum kiln_walk_step { KILN_WALK_ON, KILN_WALK_SKIP_FOLDER, KILN_WALK_STO
  * out. A folder that cannot be listed is visited a second time, with an error. */
 bool kiln_walk_folder(const char *path, kiln_walk_step (*visit)(void *user, const kiln_walk_entry *entry), void *user);
 
+/* Fails with EEXIST if the name is taken. */
+bool kiln_make_folder(const char *path);
+
 /* The most bytes in a name within this folder, which need not exist yet. */
 size_t kiln_longest_name(const char *folder);

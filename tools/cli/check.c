@@ -1,13 +1,10 @@
 #include "cli.h"
+#include "os/folder.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fnmatch.h>
-#include <fts.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct checker {
     cli_engine engine;
@@ -20,7 +17,7 @@ typedef struct checker {
 } checker;
 
 static bool exists(char *path) {
-    const bool found = !access(path, F_OK);
+    const bool found = kiln_path_exists(path);
     free(path);
     return found;
 }
@@ -56,22 +53,22 @@ static kiln_status check_set(const checker *c, cli_job *job, const char *set, ki
     return KILN_OK;
 }
 
-static int is_data_set(const struct dirent *entry) { return !fnmatch("test_data_set_*", entry->d_name, 0); }
+static void list_data_set(void *names, const char *name) { cli_list_add(names, cli_format("%s", name)); }
 
 static kiln_status check_sets(const checker *c, cli_job *job, const char *folder, uint64_t *host_steps,
                               kiln_error *err) {
-    struct dirent **sets = NULL;
-    const int count = scandir(folder, &sets, is_data_set, alphasort);
-    kiln_status status = count > 0 ? KILN_OK : kiln_fail(err, KILN_INVALID_FILE, "it has no test_data_set_N folder");
-    for (int i = 0; i < count && !status; i++) {
-        char *set = cli_format("%s/%s", folder, sets[i]->d_name);
+    cli_list sets = {0};
+    kiln_list_folder(folder, "test_data_set_*", list_data_set, &sets);
+    kiln_status status = sets.count ? KILN_OK : kiln_fail(err, KILN_INVALID_FILE, "it has no test_data_set_N folder");
+    for (size_t i = 0; i < sets.count && !status; i++) {
+        char *set = cli_format("%s/%s", folder, sets.items[i]);
         status = check_set(c, job, set, err);
         free(set);
-        if (status) kiln_error_prefix(err, "%s", sets[i]->d_name);
+        if (status) kiln_error_prefix(err, "%s", sets.items[i]);
         *host_steps += kiln_session_get_figures(job->session).host_steps;
     }
-    for (int i = 0; i < count; i++) free(sets[i]);
-    free(sets);
+    for (size_t i = 0; i < sets.count; i++) free((char *)sets.items[i]);
+    free(sets.items);
     return status;
 }
 
@@ -107,26 +104,32 @@ static void check_case(checker *c, const char *folder) {
     record(c, folder, status ? err.message : NULL, host_steps);
 }
 
-static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
+typedef struct tree_walk {
+    checker *checker;
+    kiln_status status;
+    kiln_error *err;
+} tree_walk;
 
-static kiln_status check_tree(checker *c, char *root, kiln_error *err) {
-    FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!tree) return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", root, strerror(errno));
-    const long found_before = c->found;
-    kiln_status status = KILN_OK;
-    for (FTSENT *entry; !status && (entry = fts_read(tree));) {
-        const int kind = entry->fts_info;
-        if (kind == FTS_DNR || kind == FTS_ERR || kind == FTS_NS) {
-            status = kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", entry->fts_path, strerror(entry->fts_errno));
-        } else if (kind == FTS_D && (exists(cli_format("%s/model.onnx", entry->fts_path)) ||
-                                     exists(cli_format("%s/test_data_set_0", entry->fts_path)))) {
-            check_case(c, entry->fts_path);
-        }
+static kiln_walk_step check_entry(void *user, const kiln_walk_entry *entry) {
+    tree_walk *walk = user;
+    if (entry->error && !(entry->is_link && entry->error == ENOENT)) {
+        walk->status = kiln_fail(walk->err, KILN_IO_ERROR, "\"%s\": %s", entry->path, strerror(entry->error));
+        return KILN_WALK_STOP;
     }
-    fts_close(tree);
-    if (!status && c->found == found_before)
+    if (entry->info.kind == KILN_FOLDER &&
+        (exists(cli_format("%s/model.onnx", entry->path)) || exists(cli_format("%s/test_data_set_0", entry->path))))
+        check_case(walk->checker, entry->path);
+    return KILN_WALK_ON;
+}
+
+static kiln_status check_tree(checker *c, const char *root, kiln_error *err) {
+    const long found_before = c->found;
+    tree_walk walk = {.checker = c, .err = err};
+    if (!kiln_walk_folder(root, check_entry, &walk) && !walk.status)
+        return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", root, strerror(errno));
+    if (!walk.status && c->found == found_before)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "\"%s\" holds no folder with a model.onnx", root);
-    return status;
+    return walk.status;
 }
 
 static kiln_status check_all(checker *c, char **roots, int count, kiln_error *err) {

@@ -1,11 +1,11 @@
 /* A job's inputs, from files or at random. */
 #include "npy.h"
+#include "os/file.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Objects serve as tables from names, which may be any bytes, to numbers. The first number of a name stays. */
 static void note_number(json_t *table, const char *name, json_int_t number) {
@@ -58,7 +58,7 @@ static kiln_status deal_unnamed(const cli_job *job, const cli_list *arguments, c
     size_t next = 0;
     for (size_t k = 0; k < arguments->count; k++) {
         const char *argument = arguments->items[k];
-        if (strchr(argument, '=') && access(argument, F_OK)) { /* the library's error lists the names */
+        if (strchr(argument, '=') && !kiln_path_exists(argument)) { /* the library's error lists the names */
             char *name = cli_format("%.*s", (int)strcspn(argument, "="), argument);
             const kiln_status status = kiln_model_find_input(job->model, name, &(size_t){0}, err);
             free(name);

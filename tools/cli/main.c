@@ -1,7 +1,7 @@
 #include "cli.h"
+#include "os/signals.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 
 static const struct command {
@@ -44,7 +44,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    signal(SIGXFSZ, SIG_IGN); /* a write past the file size limit then fails like any other, and is cleaned up */
+    kiln_survive_file_size_limit();
     const int status = dispatch(argc, argv);
     if (!fflush(stdout) && !ferror(stdout)) return status;
     fprintf(stderr, "kiln: writing to standard output: %s\n", strerror(errno));

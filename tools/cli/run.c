@@ -1,11 +1,11 @@
 #include "npy.h"
+#include "os/folder.h"
+#include "os/signals.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Outputs are written under temporary names, and renamed only once all are complete. The lists own their paths. */
 typedef struct staging {
@@ -21,7 +21,7 @@ static kiln_status make_folders(staging *s, kiln_error *err) {
     for (const char *end = s->folder; *end;) {
         end += 1 + strcspn(end + 1, "/");
         char *path = cli_format("%.*s", (int)(end - s->folder), s->folder);
-        if (!mkdir(path, 0777)) {
+        if (kiln_make_folder(path)) {
             cli_list_add(&s->new_folders, path);
             continue;
         }
@@ -34,14 +34,17 @@ static kiln_status make_folders(staging *s, kiln_error *err) {
 
 /* Takes over `path`. */
 static kiln_status stage(staging *s, char *path, kiln_tensor *array, kiln_error *err) {
-    char *temporary = cli_format("%s.%ld.tmp", path, (long)getpid());
     cli_list_add(&s->final, path);
-    cli_list_add(&s->temporary, temporary);
-    struct stat facts;
-    if (!lstat(path, &facts) && S_ISDIR(facts.st_mode))
+    kiln_file_info info;
+    if (kiln_link_info(path, &info) && info.kind == KILN_FOLDER)
         return kiln_fail(err, KILN_IO_ERROR, "writing \"%s\": a folder has that name", path);
-    FILE *file = fopen(temporary, "wb");
-    if (!file) return system_error("writing", path, err);
+    char *temporary = cli_format("%s.%016" PRIx64 ".tmp", path, kiln_nanoseconds());
+    FILE *file = fopen(temporary, "wbx"); /* never through a link, or over another's file */
+    if (!file) {
+        free(temporary);
+        return system_error("writing", path, err);
+    }
+    cli_list_add(&s->temporary, temporary);
     kiln_status status = npy_write(file, array, err);
     if (!status && ferror(file)) status = system_error("writing", path, err);
     if (fclose(file) && !status) status = system_error("writing", path, err);
@@ -58,30 +61,30 @@ static kiln_status stage_and_commit(staging *s, const cli_job *job, kiln_error *
             KILN_TRY(stage(s, cli_format("%s/output_%zu_%zu.npy", s->folder, i, k), kiln_tensor_item(output, k), err));
     }
     for (size_t i = 0; i < s->final.count; i++)
-        if (rename(s->temporary.items[i], s->final.items[i])) return system_error("writing", s->final.items[i], err);
+        if (!kiln_path_rename(s->temporary.items[i], s->final.items[i]))
+            return system_error("writing", s->final.items[i], err);
     return KILN_OK;
 }
 
 static void drop_paths(cli_list *paths, bool from_disk) {
     for (size_t i = paths->count; i--;) {
-        if (from_disk) remove(paths->items[i]);
+        if (from_disk) kiln_path_remove(paths->items[i]);
         free((char *)paths->items[i]);
     }
     free(paths->items);
 }
 
+static void defer_interrupt(void) {}
+
 static kiln_status write_outputs(const cli_job *job, const char *folder, kiln_error *err) {
-    sigset_t interrupts, previous; /* held back until no temporary file is left */
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    sigaddset(&interrupts, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &interrupts, &previous);
+    kiln_catch_interrupts(defer_interrupt); /* until no temporary file is left */
     staging s = {folder};
     const kiln_status status = stage_and_commit(&s, job, err);
     drop_paths(&s.final, false);
     drop_paths(&s.temporary, status);
     drop_paths(&s.new_folders, status);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    kiln_catch_interrupts(NULL);
+    kiln_end_if_interrupted();
     return status;
 }
 
@@ -95,8 +98,6 @@ static kiln_status run_job(cli_job *job, const cli_list *files, const char *fold
                              port->name, port->name);
     }
     KILN_TRY(cli_job_run(job, err));
-    kiln_session_release(job->session); /* so that no thread of its own is left to take an interrupt */
-    job->session = NULL;
     KILN_TRY(write_outputs(job, folder, err));
     for (size_t i = 0; i < job->output_count; i++)
         printf("output_%zu  %s  %s\n", i, kiln_model_output_name(job->model, i), cli_describe(job->outputs[i]).text);

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
@@ -57,3 +58,5 @@ size_t kiln_longest_name(const char *folder) {
     /* FAT and NTFS report several bytes for each of their 255 characters. */
     return limit > 0 && limit < NAME_MAX ? (size_t)limit : NAME_MAX;
 }
+
+bool kiln_make_folder(const char *path) { return !mkdir(path, 0777); }
