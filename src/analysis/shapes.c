@@ -1,33 +1,26 @@
-/* The outputs' dimensions in terms of the inputs' names. An operator's lowering is its only shape rule, so the model is
- * lowered at several sizes, and a dimension is given as a formula if one fits every size that the model accepts. */
+/* The outputs' dimensions in terms of the inputs' names. The model is lowered once, with symbolic shape inference. */
 #include "base/math.h"
 #include "compile/stage.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SYMBOLS = 8, USUAL_SIZE = 256, SLOPE_RUN = 128 };
+enum { USUAL_SIZE = 256 };
 
-/* What each symbol is changed by in turn. The first gives the slope, and those next to 0 show the rounding. */
-static const int64_t changes[] = {SLOPE_RUN, 1, -1, 37, -224};
+typedef struct inference {
+    kiln_model *model;
+    KILN_ARRAY_OF(kiln_open_axis) axes;
+    int symbol_count;
+    kiln_table symbols; /* by name */
+    kiln_tensor **inputs;
+    kiln_stage stage;
+} inference;
 
 typedef struct symbol {
-    const char *name; /* NULL if the file gives none that a formula could use */
-    int64_t size;     /* the one that it is changed from */
+    int number;
+    int64_t hint;
 } symbol;
-
-typedef struct prober {
-    kiln_model *model;
-    int symbol_count;
-    symbol symbols[MAX_SYMBOLS];
-    int (*symbol_of)[KILN_MAX_RANK]; /* for each input's axes */
-    /* Each probe is a view for each output, with no type where that is unknown; or NULL, if the model refused it. */
-    kiln_view *base, *together, *changed[MAX_SYMBOLS][KILN_COUNT(changes)];
-    double spent;
-    kiln_arena arena;
-} prober;
 
 static bool is_identifier(const char *name) {
     if (!name || isdigit((unsigned char)*name)) return false;
@@ -36,129 +29,71 @@ static bool is_identifier(const char *name) {
     return *name;
 }
 
-/* False if the inputs leave too much open. */
-static bool find_symbols(prober *p) {
-    for (size_t i = 0; i < kiln_model_input_count(p->model); i++) {
-        const kiln_port *port = kiln_model_input(p->model, i);
-        if (port->kind != KILN_ARRAY || port->rank < 0 || port->rank > KILN_MAX_RANK) return false;
-        for (int axis = 0; axis < port->rank; axis++) {
-            if (port->dimensions[axis].size >= 0) continue;
-            const char *name = is_identifier(port->dimensions[axis].name) ? port->dimensions[axis].name : NULL;
-            int found = 0;
-            while (found < p->symbol_count &&
-                   !(name && p->symbols[found].name && !strcmp(name, p->symbols[found].name)))
-                found++;
-            if (found == MAX_SYMBOLS) return false;
-            /* A first axis is usually a batch, and some models take a batch of 1 alone. */
-            if (found == p->symbol_count)
-                p->symbols[p->symbol_count++] = (symbol){name, axis || port->rank == 1 ? USUAL_SIZE : 1};
-            p->symbol_of[i][axis] = found;
-        }
+/* The size to lower at, which the model is likely to take. A first axis is usually a batch, which some models want to
+ * be 1, and a decoder's mask is as long as the past and the new tokens together. */
+static int64_t likely_size(const kiln_port *port, int axis) {
+    const char *name = port->dimensions[axis].name, *plus = name ? strchr(name, '+') : NULL;
+    if (!axis && port->rank > 1) return 1;
+    return plus ? 2 * USUAL_SIZE : USUAL_SIZE;
+}
+
+static bool open_axis(inference *n, size_t input, int axis, int64_t *size) {
+    const kiln_port *port = kiln_model_input(n->model, input);
+    const char *name = is_identifier(port->dimensions[axis].name) ? port->dimensions[axis].name : NULL;
+    symbol *found = name ? kiln_table_find(&n->symbols, kiln_hash_text(name)) : NULL;
+    if (!found) {
+        const symbol fresh = {n->symbol_count++, likely_size(port, axis)};
+        if (!(found = kiln_arena_copy(&n->stage.program.arena, &fresh, 1, sizeof fresh)) ||
+            (name && !kiln_table_put(&n->symbols, kiln_hash_text(name), found)))
+            return false;
     }
-    return true;
+    *size = found->hint;
+    return KILN_APPEND(n->axes, (kiln_open_axis){.value = n->model->network.main.inputs.items[input],
+                                                 .axis = axis,
+                                                 .symbol = found->number,
+                                                 .name = name});
 }
 
-static kiln_view *output_views(prober *p, const kiln_stage *stage) {
-    kiln_view *views = kiln_arena_allocate(&p->arena, kiln_model_output_count(p->model), sizeof *views);
-    return views && kiln_stage_output_views(stage, p->model, views) ? views : NULL;
-}
-
-/* Lowers the model with `change` added to each symbol in the mask. */
-static kiln_view *probe(prober *p, unsigned mask, int64_t change) {
-    const size_t count = kiln_model_input_count(p->model);
-    kiln_tensor **inputs = kiln_arena_allocate(&p->arena, count, sizeof(kiln_tensor *));
-    bool possible = inputs != NULL;
-    for (size_t i = 0; possible && i < count; i++) {
-        const kiln_port *port = kiln_model_input(p->model, i);
+/* False if some input's rank or type is open. */
+static bool describe_inputs(inference *n) {
+    bool described = true;
+    for (size_t i = 0; i < kiln_model_input_count(n->model); i++) {
+        const kiln_port *port = kiln_model_input(n->model, i);
         int64_t shape[KILN_MAX_RANK] = {0};
-        for (int axis = 0; axis < port->rank; axis++) {
-            const int s = p->symbol_of[i][axis];
-            if ((shape[axis] = port->dimensions[axis].size) >= 0) continue;
-            shape[axis] = p->symbols[s].size + (mask >> s & 1 ? change : 0);
-            possible &= shape[axis] > 0;
+        bool known = port->kind == KILN_ARRAY && port->rank >= 0 && port->rank <= KILN_MAX_RANK;
+        for (int axis = 0; known && axis < port->rank; axis++)
+            known = (shape[axis] = port->dimensions[axis].size) >= 0 || open_axis(n, i, axis, &shape[axis]);
+        described &= known && !kiln_tensor_describe(port->type, port->rank, shape, &n->inputs[i], NULL);
+    }
+    return described;
+}
+
+/* What the file calls a dimension that could not be derived, if that is a mere label and claims nothing. */
+static kiln_dimension unknown_dimension(const inference *n, const kiln_port *declared, int rank, int axis) {
+    const char *name = declared->rank == rank ? declared->dimensions[axis].name : NULL;
+    const bool is_label = is_identifier(name) && !kiln_table_find(&n->symbols, kiln_hash_text(name));
+    return (kiln_dimension){-1, is_label ? name : NULL};
+}
+
+static void derive_port(inference *n, size_t output, const kiln_view *lowered) {
+    kiln_arena *arena = &n->model->network.arena;
+    kiln_port *port = &n->model->outputs[output];
+    const kiln_symbolic *symbolic = &n->stage.symbolic;
+    const kiln_symbolic_shape *shape = kiln_symbolic_find(symbolic, n->model->network.main.outputs.items[output]);
+    const int rank = !shape || shape->has_rank ? lowered->rank : port->rank;
+    kiln_dimension *dimensions = kiln_arena_allocate(arena, (size_t)kiln_max(rank, 0), sizeof *dimensions);
+    if (!dimensions) return;
+    for (int axis = 0; axis < rank; axis++) {
+        const kiln_symint *size = shape && shape->has_rank ? shape->sizes[axis] : NULL;
+        if (!shape || kiln_symint_is_constant(size)) {
+            dimensions[axis] = (kiln_dimension){lowered->shape[axis]};
+            continue;
         }
-        possible = possible && !kiln_tensor_describe(port->type, port->rank, shape, &inputs[i], NULL);
+        dimensions[axis] = (kiln_dimension){-1, kiln_symint_text(&symbolic->env, size, arena)};
+        if (!dimensions[axis].name) dimensions[axis] = unknown_dimension(n, port, rank, axis);
     }
-    kiln_stage stage = {0};
-    kiln_view *views =
-        possible && !kiln_stage_probe(p->model, inputs, &p->spent, &stage, NULL) ? output_views(p, &stage) : NULL;
-    kiln_stage_free(&stage);
-    for (size_t i = 0; inputs && i < count; i++) kiln_tensor_release(inputs[i]);
-    return views;
-}
-
-/* How much a dimension differs from the base probe's; false if the probe does not tell. */
-static bool difference(const prober *p, const kiln_view *views, size_t output, int axis, int64_t *out) {
-    if (!views || !views[output].type || views[output].rank != p->base[output].rank) return false;
-    *out = views[output].shape[axis] - p->base[output].shape[axis];
-    return true;
-}
-
-/* size = floor((factor * symbol + addend) / divisor), with the other symbols as they are in the base probe. */
-typedef struct formula {
-    int64_t factor, addend, divisor;
-} formula;
-
-static bool fit(const prober *p, int s, size_t output, int axis, formula *out) {
-    int64_t rise;
-    if (!difference(p, p->changed[s][0], output, axis, &rise)) return false;
-    *out = (formula){rise, 0, SLOPE_RUN};
-    while (out->divisor > 1 && out->factor % 2 == 0) out->factor /= 2, out->divisor /= 2;
-    int64_t low = 0, high = out->divisor - 1; /* what the base probe's division left over */
-    for (size_t c = 0; c < KILN_COUNT(changes); c++) {
-        if (!difference(p, p->changed[s][c], output, axis, &rise)) continue;
-        low = kiln_max(low, rise * out->divisor - out->factor * changes[c]);
-        high = kiln_min(high, rise * out->divisor - out->factor * changes[c] + out->divisor - 1);
-    }
-    out->addend = p->base[output].shape[axis] * out->divisor + low - out->factor * p->symbols[s].size;
-    return low == high && out->factor >= 0;
-}
-
-static void append_term(kiln_text *text, int64_t factor, const char *name) {
-    kiln_text_append(text, "%s", text->length ? "+" : "");
-    if (factor != 1) kiln_text_append(text, "%" PRId64 "*", factor);
-    kiln_text_append(text, "%s", name);
-}
-
-/* Leaves `dimension` alone unless it is fixed, a rounded linear function of one symbol, or a plain sum of several. */
-static void infer_dimension(prober *p, size_t output, int axis, kiln_dimension *dimension) {
-    kiln_text terms = {0};
-    int64_t addend = p->base[output].shape[axis], divisor = 1, rise = 0, expected_rise = 0;
-    int count = 0;
-    bool known = true;
-    for (int s = 0; s < p->symbol_count && known; s++) {
-        formula f;
-        known = fit(p, s, output, axis, &f) && (!f.factor || p->symbols[s].name);
-        if (!known || !f.factor) continue;
-        known = !count++ || (divisor == 1 && f.divisor == 1);
-        addend = count == 1 ? f.addend : addend - f.factor * p->symbols[s].size;
-        divisor = f.divisor;
-        expected_rise += f.factor * SLOPE_RUN / f.divisor;
-        append_term(&terms, f.factor, p->symbols[s].name);
-    }
-    if (p->symbol_count > 1) known &= difference(p, p->together, output, axis, &rise) && rise == expected_rise;
-    if (count && addend) kiln_text_append(&terms, "%+" PRId64, addend);
-    kiln_arena *arena = &p->model->network.arena;
-    if (known && !count)
-        *dimension = (kiln_dimension){addend};
-    else if (known && !terms.failed)
-        *dimension = (kiln_dimension){
-            -1, divisor == 1 ? kiln_arena_string(arena, terms.data)
-                             : kiln_arena_format(arena, addend ? "(%s)/%" PRId64 : "%s/%" PRId64, terms.data, divisor)};
-    free(terms.data);
-}
-
-static void infer_port(prober *p, size_t output) {
-    const kiln_view *base = &p->base[output];
-    kiln_port *port = &p->model->outputs[output];
-    kiln_dimension *dimensions = kiln_arena_allocate(&p->model->network.arena, (size_t)base->rank, sizeof *dimensions);
-    if (!base->type || !dimensions) return;
-    for (int axis = 0; axis < base->rank; axis++) {
-        dimensions[axis] = port->rank == base->rank ? port->dimensions[axis] : (kiln_dimension){-1};
-        infer_dimension(p, output, axis, &dimensions[axis]);
-    }
-    port->type = base->type;
-    port->rank = base->rank;
+    port->type = lowered->type;
+    port->rank = rank;
     port->dimensions = dimensions;
 }
 
@@ -168,20 +103,52 @@ static bool is_fully_declared(const kiln_port *port) {
     return port->kind != KILN_ARRAY || (port->type && port->rank >= 0);
 }
 
-/* Rewrites model->outputs with what lowering shows of them. What cannot be found stays as the file declares it. */
-static void infer_outputs(kiln_model *model) {
-    prober p = {model};
-    p.symbol_of = kiln_arena_allocate(&p.arena, kiln_model_input_count(model), sizeof *p.symbol_of);
-    bool wanted = p.symbol_of && find_symbols(&p);
-    bool declared = !p.symbol_count; /* exporters often leave one size's outputs on a model with open inputs */
-    for (size_t i = 0; i < kiln_model_output_count(model); i++) declared &= is_fully_declared(&model->outputs[i]);
-    if (wanted && !declared && (p.base = probe(&p, 0, 0))) {
-        for (int s = 0; s < p.symbol_count; s++)
-            for (size_t c = 0; c < KILN_COUNT(changes); c++) p.changed[s][c] = probe(&p, 1U << s, changes[c]);
-        if (p.symbol_count > 1) p.together = probe(&p, ~0U, SLOPE_RUN);
-        for (size_t i = 0; i < kiln_model_output_count(model); i++) infer_port(&p, i);
+/* For an output that lowering did not reach. Exporters often leave one run's sizes on a model with open inputs, so
+ * declared sizes are believed only beside an open one. */
+static void keep_declaration(inference *n, kiln_port *port) {
+    if (port->rank <= 0 || !n->symbol_count) return;
+    kiln_dimension *dimensions = kiln_arena_allocate(&n->model->network.arena, (size_t)port->rank, sizeof *dimensions);
+    if (!dimensions) return;
+    const bool believed = !is_fully_declared(port);
+    for (int axis = 0; axis < port->rank; axis++)
+        dimensions[axis] = believed && port->dimensions[axis].size >= 0 ? port->dimensions[axis]
+                                                                        : unknown_dimension(n, port, port->rank, axis);
+    port->dimensions = dimensions;
+}
+
+static void infer_ports(inference *n, kiln_view *views) {
+    kiln_model *model = n->model;
+    const size_t count = kiln_model_output_count(model);
+    const bool described = describe_inputs(n);
+    bool declared = !n->symbol_count;
+    for (size_t i = 0; i < count; i++) declared &= is_fully_declared(&model->outputs[i]);
+    if (declared) return;
+    n->stage.open_axes = n->axes.items;
+    n->stage.open_axis_count = n->axes.count;
+    if (described && !kiln_stage_probe(model, n->inputs, &(double){0}, &n->stage, NULL))
+        kiln_stage_output_views(&n->stage, model, views);
+    for (size_t i = 0; i < count; i++) {
+        const int value = model->network.main.outputs.items[i];
+        bool is_input = false;
+        for (size_t input = 0; input < kiln_model_input_count(model); input++)
+            is_input |= model->network.main.inputs.items[input] == value;
+        if (views[i].type)
+            derive_port(n, i, &views[i]);
+        else if (!is_input)
+            keep_declaration(n, &model->outputs[i]);
     }
-    kiln_arena_free(&p.arena);
+}
+
+static void infer_outputs(kiln_model *model) {
+    inference n = {.model = model, .inputs = calloc(kiln_model_input_count(model) + 1, sizeof(kiln_tensor *))};
+    kiln_view *views = calloc(kiln_model_output_count(model), sizeof *views);
+    if (n.inputs && views) infer_ports(&n, views);
+    kiln_stage_free(&n.stage);
+    for (size_t i = 0; n.inputs && i < kiln_model_input_count(model); i++) kiln_tensor_release(n.inputs[i]);
+    kiln_table_free(&n.symbols);
+    free(n.axes.items);
+    free(n.inputs);
+    free(views);
 }
 
 const kiln_port *kiln_model_output(const kiln_model *model, size_t index) {

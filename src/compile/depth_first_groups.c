@@ -1,11 +1,11 @@
-/* Cuts a plan's steps into the chains that have the lowest estimate in all. */
+/* Cuts a plan's steps into the depth-first groups that have the lowest estimate in all. */
 #include "compile/passes/passes.h"
 #include "compile/plan.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { SEGMENTS = 4 }; /* of work in a chain at most, since it cannot be cancelled */
+enum { SEGMENTS = 4 }; /* of work in a group at most, since it cannot be cancelled */
 
 /* The best way to run the steps before some step. */
 typedef struct prefix {
@@ -21,7 +21,7 @@ static bool is_shared(const kiln_plan *plan, const kiln_uses *uses, int block, s
            (size_t)own->readers[0] < first || (size_t)own->readers[own->reader_count - 1] >= end;
 }
 
-/* Adds the next step to the chain that begins at `first`. */
+/* Adds the next step to the group that begins at `first`. */
 static bool extend(const kiln_plan *plan, const kiln_uses *uses, size_t first, kiln_fused_group *group) {
     const size_t index = first + (size_t)group->count;
     const kiln_step *step = &plan->stage.program.steps.items[index];
@@ -39,7 +39,7 @@ static void offer(prefix *best, size_t first, size_t end, double seconds) {
     if (seconds < best[end].seconds) best[end] = (prefix){seconds, first};
 }
 
-/* Only a chain with a convolution is considered, which spares long runs of small maps the search. */
+/* Only a group with a convolution is considered, which spares long runs of small maps the search. */
 static void search(const kiln_plan *plan, const kiln_uses *uses, int64_t threads, prefix *best) {
     const size_t count = plan->stage.program.steps.count;
     for (size_t end = 1; end <= count; end++) best[end].seconds = HUGE_VAL;
@@ -64,10 +64,11 @@ static kiln_status create_group(kiln_plan *plan, const kiln_uses *uses, size_t f
     if (!group) return kiln_out_of_memory(err);
     for (size_t i = first; i < end; i++) extend(plan, uses, first, group);
     KILN_TRY(kiln_fused_group_prepare(plan->engine->loader, group, arena, err));
-    kiln_log(&plan->engine->options->logger, KILN_LOG_DEBUG,
-             "steps %zu to %zu are a chain: %lld lines in %lld bands, in strips of %lld, with %zu KiB a thread", first,
-             end - 1, (long long)group->units, (long long)group->bands, (long long)group->strip_units,
-             group->workspace_bytes >> 10);
+    kiln_log(
+        &plan->engine->options->logger, KILN_LOG_DEBUG,
+        "steps %zu to %zu are fused depth-first: %lld lines in %lld bands, in strips of %lld, with %zu KiB a thread",
+        first, end - 1, (long long)group->units, (long long)group->bands, (long long)group->strip_units,
+        group->workspace_bytes >> 10);
     return KILN_OK;
 }
 

@@ -8,14 +8,14 @@ static uint64_t segment_flops(const kiln_capabilities *device) {
     return device->discrete ? 4000000000000 : 50000000000;
 }
 
-kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *host,
+kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *cpu_loader,
                               kiln_error *err) {
     engine->device = kiln_device_retain(device);
     engine->generation = 1;
     engine->segment_flops = segment_flops(kiln_device_capabilities(device));
     KILN_TRY(
         kiln_loader_create(device, cache, &engine->options->logger, engine->options->threads, &engine->loader, err));
-    engine->host = host ? host : engine->loader;
+    engine->cpu_loader = cpu_loader ? cpu_loader : engine->loader;
     return KILN_OK;
 }
 

@@ -11,7 +11,7 @@ typedef struct kiln_engine {
     const atomic_bool *cancelled;
     kiln_device *device;
     kiln_loader *loader;
-    kiln_loader *host; /* borrowed: for folding, and for steps that the device cannot run */
+    kiln_loader *cpu_loader; /* borrowed: for folding, and for steps that the device cannot run */
     kiln_table tasks;
     kiln_preparations preparations;
     uint64_t steps_planned;
@@ -22,8 +22,8 @@ typedef struct kiln_engine {
     kiln_range fault;    /* the word that kernels set for a bad index */
 } kiln_engine;
 
-/* Completes an engine whose `options` and `cancelled` are set. `host` is NULL for a CPU device. */
-kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *host,
+/* Completes an engine whose `options` and `cancelled` are set. `cpu_loader` is NULL for a CPU device. */
+kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cache *cache, kiln_loader *cpu_loader,
                               kiln_error *err);
 void kiln_engine_stop(kiln_engine *engine); /* after its plans; accepts one that never started */
 

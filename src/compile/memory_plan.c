@@ -47,7 +47,7 @@ static bool take(planner *p, kiln_lifetime *buffer) {
     return true;
 }
 
-static bool accesses(const gap *first, const gap *second) {
+static bool adjoins(const gap *first, const gap *second) {
     return first->chunk == second->chunk && first->offset + first->bytes == second->offset;
 }
 
@@ -57,15 +57,17 @@ static bool give_back(planner *p, const kiln_lifetime *buffer) {
     for (size_t end = p->gaps.count; at < end;) {
         const size_t middle = (at + end) / 2;
         const gap *g = &p->gaps.items[middle];
-        (g->chunk != freed.chunk ? g->chunk < freed.chunk : g->offset < freed.offset) ? (at = middle + 1)
-                                                                                      : (end = middle);
+        if (g->chunk != freed.chunk ? g->chunk < freed.chunk : g->offset < freed.offset)
+            at = middle + 1;
+        else
+            end = middle;
     }
     if (!KILN_APPEND(p->gaps, freed)) return false;
     gap *gaps = p->gaps.items;
     memmove(&gaps[at + 1], &gaps[at], (p->gaps.count - 1 - at) * sizeof *gaps);
     gaps[at] = freed;
     for (size_t second = at + 1; second && second >= at; second--) {
-        if (second == p->gaps.count || !accesses(&gaps[second - 1], &gaps[second])) continue;
+        if (second == p->gaps.count || !adjoins(&gaps[second - 1], &gaps[second])) continue;
         gaps[second - 1].bytes += gaps[second].bytes;
         remove_gap(p, &gaps[second]);
     }
@@ -95,17 +97,17 @@ kiln_status kiln_plan_memory(kiln_lifetime *lifetimes, size_t count, size_t alig
     return planned ? KILN_OK : kiln_out_of_memory(err);
 }
 
-enum { MAX_LANES = 32, SPARE_BYTES = 2 << 20 };
+enum { MAX_SLOTS = 32, SPARE_BYTES = 2 << 20 };
 
 /* A stretch of memory that holds one buffer at a time. */
-typedef struct lane {
+typedef struct slot {
     size_t bytes, offset, free_from;
-} lane;
+} slot;
 
-/* Takes the tightest lane that is free, or else the one that must grow least. NULL if none is free. */
-static lane *take_lane(lane *lanes, const kiln_lifetime *buffer) {
-    lane *best = NULL;
-    for (lane *next = lanes; next < lanes + MAX_LANES; next++) {
+/* Takes the tightest slot that is free, or else the one that must grow least. NULL if none is free. */
+static slot *take_slot(slot *slots, const kiln_lifetime *buffer) {
+    slot *best = NULL;
+    for (slot *next = slots; next < slots + MAX_SLOTS; next++) {
         if (next->free_from > buffer->first) continue;
         const bool fits = next->bytes >= buffer->bytes;
         if (!best || (best->bytes < buffer->bytes ? next->bytes > best->bytes : fits && next->bytes < best->bytes))
@@ -119,15 +121,15 @@ static lane *take_lane(lane *lanes, const kiln_lifetime *buffer) {
 
 void kiln_centre_memory(kiln_lifetime *lifetimes, size_t count, size_t alignment, kiln_chunk_sizes *chunks) {
     if (chunks->count != 1) return;
-    lane sized[MAX_LANES] = {0}, lanes[MAX_LANES] = {0};
+    slot sized[MAX_SLOTS] = {0}, slots[MAX_SLOTS] = {0};
     for (size_t i = 0; i < count; i++)
-        if (!take_lane(sized, &lifetimes[i])) return;
+        if (!take_slot(sized, &lifetimes[i])) return;
     size_t total = 0;
-    for (int i = 0; i < MAX_LANES; total += sized[i++].bytes) sized[i].offset = total;
+    for (int i = 0; i < MAX_SLOTS; total += sized[i++].bytes) sized[i].offset = total;
     if (total > chunks->items[0] + chunks->items[0] / 16 + SPARE_BYTES) return;
     chunks->items[0] = total;
     for (kiln_lifetime *buffer = lifetimes; buffer < lifetimes + count; buffer++) {
-        const lane *own = &sized[take_lane(lanes, buffer) - lanes];
+        const slot *own = &sized[take_slot(slots, buffer) - slots];
         buffer->offset = own->offset + (own->bytes - buffer->bytes) / 2 / alignment * alignment;
     }
 }

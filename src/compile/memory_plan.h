@@ -16,6 +16,6 @@ typedef KILN_ARRAY_OF(size_t) kiln_chunk_sizes;
 kiln_status kiln_plan_memory(kiln_lifetime *lifetimes, size_t count, size_t alignment, size_t chunk_limit,
                              kiln_chunk_sizes *chunks, kiln_error *err);
 
-/* Two threads each write their half of a buffer, and a store is slow where the other core was last. This moves planned
- * buffers so that those that share memory have the same middle, unless that takes much more memory. */
+/* Centres the buffers that reuse a stretch of memory in it, so that each of two threads keeps writing to the half that
+ * is in its own cache. It does nothing if that would take much more memory. */
 void kiln_centre_memory(kiln_lifetime *lifetimes, size_t count, size_t alignment, kiln_chunk_sizes *chunks);

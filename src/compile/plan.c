@@ -22,7 +22,7 @@ static kiln_status allocate_lists(kiln_plan *plan, kiln_error *err) {
                : kiln_out_of_memory(err);
 }
 
-static kiln_status place_on_host(kiln_plan *plan, const kiln_node *node, kiln_error *err) {
+static kiln_status count_cpu_fallback(kiln_plan *plan, const kiln_node *node, kiln_error *err) {
     const kiln_session_options *options = plan->engine->options;
     plan->figures.host_steps++;
     kiln_log(&options->logger, KILN_LOG_INFO, "node \"%s\" (%s) has a step that runs on the host", node->name,
@@ -40,14 +40,14 @@ static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
     plan->figures.steps = program->steps.count;
     for (size_t i = 0; i < program->steps.count; i++) {
         plan->figures.flops += kiln_step_flops(&program->steps.items[i]);
-        if (!plan->task_of_step[i]) KILN_TRY(place_on_host(plan, program->steps.items[i].node, err));
+        if (!plan->task_of_step[i]) KILN_TRY(count_cpu_fallback(plan, program->steps.items[i].node, err));
     }
     const bool groups =
         kiln_device_is_cpu(plan->engine->device) && plan->engine->options->optimization == KILN_OPTIMIZE_ALL;
     return groups ? kiln_plan_fuse_depth_first(plan, err) : KILN_OK;
 }
 
-/* Whether the block lives in the workers' own windows. `chain` may be NULL. */
+/* Whether the block lives in the workers' own windows. `group` may be NULL. */
 static bool is_windowed(const kiln_fused_group *group, int block) {
     for (int i = 0; group && i < group->count; i++)
         if (group->members[i].step->output.block == block) return !group->members[i].shared;
@@ -90,18 +90,18 @@ static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
     return KILN_OK;
 }
 
-static kiln_status create_ports(kiln_plan *plan, kiln_stage_io *leaves, size_t count, kiln_error *err) {
+static kiln_status create_ports(kiln_plan *plan, kiln_stage_io *ports, size_t count, kiln_error *err) {
     const kiln_engine *engine = plan->engine;
     for (size_t i = 0; i < count; i++) {
-        const kiln_view *view = &leaves[i].view;
+        const kiln_view *view = &ports[i].view;
         if (!view->block) continue;
         const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
         plan->figures.memory_bytes += bytes;
         if (kiln_device_is_cpu(engine->device)) {
             plan->port_of_block[view->block] = kiln_cpu_buffer_range(&plan->pointers[view->block], bytes);
         } else {
-            KILN_TRY(kiln_tensor_create(engine->device, view->type, view->rank, view->shape, &leaves[i].tensor, err));
-            plan->port_of_block[view->block] = leaves[i].tensor->device_memory->range;
+            KILN_TRY(kiln_tensor_create(engine->device, view->type, view->rank, view->shape, &ports[i].tensor, err));
+            plan->port_of_block[view->block] = ports[i].tensor->device_memory->range;
         }
     }
     return KILN_OK;
@@ -127,11 +127,11 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
     if (stage->evaluated) {
         kiln_program_free(&stage->program);
         plan->figures.steps = 1;
-        return kiln_device_is_cpu(engine->device) ? KILN_OK : place_on_host(plan, stage->first_node, err);
+        return kiln_device_is_cpu(engine->device) ? KILN_OK : count_cpu_fallback(plan, stage->first_node, err);
     }
     const kiln_target target = {kiln_device_capabilities(engine->device), engine->options->optimization,
                                 engine->options->precision};
-    KILN_TRY(kiln_optimize(&stage->program, &target, engine->host, err));
+    KILN_TRY(kiln_optimize(&stage->program, &target, engine->cpu_loader, err));
     KILN_TRY(allocate_lists(plan, err));
     KILN_TRY(place_steps(plan, err));
     drop_unread_inputs(stage);

@@ -6,7 +6,7 @@
 #include "compile/stage.h"
 #include "task/depth_first.h"
 
-/* Recorded steps [first, end), or else the one step `first`, which runs on the host. */
+/* Recorded steps [first, end), or else the one step `first`, which falls back to the CPU. */
 typedef struct kiln_segment {
     size_t first, end;
     kiln_recording *recording;
@@ -17,7 +17,7 @@ typedef struct kiln_plan {
     kiln_stage stage;
     struct kiln_plan *older; /* the next plan for the same first node */
     kiln_session_figures figures;
-    kiln_task **task_of_step;         /* NULL for a step on the host */
+    kiln_task **task_of_step;         /* NULL for a step that falls back to the CPU */
     kiln_fused_group **group_of_step; /* at the first step of each */
     bool may_fault;
     kiln_lifetime **lifetime_of_block, **scratch_of_step; /* NULL where there is none */

@@ -13,7 +13,7 @@ typedef struct tracer {
     kiln_lowering lowering; /* first, so that its hooks find the rest */
     const kiln_model *model;
     kiln_tensor *const *frame;
-    kiln_loader *host;
+    kiln_loader *cpu_loader;
     kiln_stage *stage;
     bool may_evaluate;
     size_t node_first_step; /* where the steps of the main graph's current node begin */
@@ -25,9 +25,10 @@ static _Noreturn void stop(tracer *t) {
     longjmp(t->lowering.builder.escape, 1);
 }
 
-#define APPEND_IO(b, list, ...)                                                                                        \
-    (kiln_builder_check(b, KILN_APPEND(list, __VA_ARGS__) ? KILN_OK : kiln_out_of_memory((b)->err)),                   \
-     &(list).items[(list).count - 1])
+static kiln_stage_io *append_io(kiln_builder *b, kiln_stage_ios *list, kiln_stage_io io) {
+    kiln_builder_check(b, KILN_APPEND(*list, io) ? KILN_OK : kiln_out_of_memory(b->err));
+    return &list->items[list->count - 1];
+}
 
 /* Makes an input's block a constant with the tensor's present contents. */
 static void freeze(kiln_builder *b, kiln_block *block, kiln_tensor *tensor) {
@@ -64,7 +65,7 @@ static void require_host(kiln_lowering *lowering) {
     begin_evaluating(t);
 }
 
-static kiln_view import_leaf(tracer *t, int value, int item, kiln_tensor *tensor) {
+static kiln_view import_tensor(tracer *t, int value, int item, kiln_tensor *tensor) {
     kiln_builder *b = &t->lowering.builder;
     kiln_stage_io io = {value, item, tensor->kind, tensor->count, {.type = tensor->type}};
     if (tensor->kind == KILN_ARRAY) {
@@ -78,19 +79,19 @@ static kiln_view import_leaf(tracer *t, int value, int item, kiln_tensor *tensor
         else
             kiln_block_of(b, io.view)->role = KILN_BLOCK_INPUT;
     }
-    return APPEND_IO(b, t->stage->inputs, io)->view;
+    return append_io(b, &t->stage->inputs, io)->view;
 }
 
 static kiln_item import(kiln_lowering *lowering, int value) {
     tracer *t = (tracer *)lowering;
     kiln_tensor *tensor = t->frame[value];
     kiln_require(&lowering->builder, tensor, "\"%s\" has no source", kiln_port_of(t->model, value)->name);
-    kiln_item item = {tensor->kind, import_leaf(t, value, -1, tensor)};
+    kiln_item item = {tensor->kind, import_tensor(t, value, -1, tensor)};
     if (tensor->kind != KILN_SEQUENCE) return item;
     if (tensor->count > INT32_MAX) kiln_unsupported(&lowering->builder, "a sequence has over 2^31 items");
     kiln_view *views = kiln_scratch(&lowering->builder, (int64_t)tensor->count, sizeof *views);
     for (; (size_t)item.count < tensor->count; item.count++)
-        views[item.count] = import_leaf(t, value, item.count, tensor->items[item.count]);
+        views[item.count] = import_tensor(t, value, item.count, tensor->items[item.count]);
     item.sequence = views;
     return item;
 }
@@ -144,7 +145,7 @@ static void evaluate(kiln_builder *b, int index) {
         if (!key) stop(t);
         for (; *key; key++) key_by(t, &b->program->blocks.items[*key]);
     }
-    kiln_builder_check(b, kiln_fold(b->program, t->host, &block, 1, true, b->err));
+    kiln_builder_check(b, kiln_fold(b->program, t->cpu_loader, &block, 1, true, b->err));
 }
 
 static void release_tensor(void *tensor) { kiln_tensor_release(tensor); }
@@ -166,11 +167,15 @@ static bool hand_over(kiln_builder *b, kiln_view dense, kiln_tensor **out) {
     return true;
 }
 
+static bool depends_on_symbols(tracer *t, int value, kiln_view array) {
+    return kiln_block_of(&t->lowering.builder, array)->varies || kiln_symbolic_find(&t->stage->symbolic, value);
+}
+
 static void export_array(tracer *t, int value, int item, kiln_view array) {
     kiln_builder *b = &t->lowering.builder;
     const kiln_view dense = kiln_view_dense(0, array.type, array.rank, array.shape);
-    kiln_stage_io *io = APPEND_IO(b, t->stage->outputs, (kiln_stage_io){value, item, KILN_ARRAY, .view = dense});
-    if (!kiln_is_constant(b, array)) {
+    kiln_stage_io *io = append_io(b, &t->stage->outputs, (kiln_stage_io){value, item, KILN_ARRAY, .view = dense});
+    if (!kiln_is_constant(b, array) || depends_on_symbols(t, value, array)) {
         io->view = kiln_new(b, array.type, KILN_SHAPE_OF(array));
         kiln_block_of(b, io->view)->role = KILN_BLOCK_OUTPUT;
         kiln_assign(b, io->view, array);
@@ -196,8 +201,7 @@ static void export_value(tracer *t, int value) {
     }
     const size_t count = item.kind == KILN_SEQUENCE ? (size_t)item.count : 0;
     const kiln_type type = count ? item.sequence[0].type : item.array.type;
-    (void)APPEND_IO(&t->lowering.builder, t->stage->outputs,
-                    (kiln_stage_io){value, -1, item.kind, count, {.type = type}});
+    append_io(&t->lowering.builder, &t->stage->outputs, (kiln_stage_io){value, -1, item.kind, count, {.type = type}});
     for (size_t i = 0; i < count; i++) export_array(t, value, (int)i, item.sequence[i]);
 }
 
@@ -208,6 +212,28 @@ static void export_values(tracer *t) {
         for (int o = 0; o < node->output_count; o++)
             if (node->outputs[o] != KILN_NO_VALUE && t->model->read_until[node->outputs[o]] > t->stage->end)
                 export_value(t, node->outputs[o]);
+    }
+}
+
+static void declare_symbols(tracer *t) {
+    kiln_symbolic *symbolic = t->lowering.symbolic = &t->stage->symbolic;
+    kiln_shape_env *env = &symbolic->env;
+    const kiln_open_axis *first = t->stage->open_axes, *end = first + t->stage->open_axis_count;
+    env->builder = &t->lowering.builder;
+    const kiln_symint **symbols = kiln_scratch(env->builder, end - first, sizeof(kiln_symint *));
+    for (const kiln_open_axis *open = first; open < end; open++)
+        if (open->symbol == env->atom_count)
+            symbols[open->symbol] =
+                kiln_symint_symbol(env, open->name, t->frame[open->value]->shape[open->axis] - open->addend);
+    for (const kiln_open_axis *open = first; open < end; open++) {
+        const kiln_tensor *tensor = t->frame[open->value];
+        const kiln_symbolic_shape *known = kiln_symbolic_find(symbolic, open->value);
+        kiln_symbolic_shape shape = {.has_rank = true};
+        for (int i = 0; i < tensor->rank; i++)
+            shape.sizes[i] = known ? known->sizes[i] : kiln_symint_constant(env, tensor->shape[i]);
+        shape.sizes[open->axis] =
+            kiln_symint_as_size(env, kiln_symint_affine(env, symbols[open->symbol], 1, open->addend));
+        kiln_symbolic_set(symbolic, open->value, shape);
     }
 }
 
@@ -224,13 +250,14 @@ static bool attempt(tracer *t, void (*action)(tracer *)) {
     return true;
 }
 
-static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, size_t limit, kiln_loader *host,
+static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, size_t limit, kiln_loader *cpu_loader,
                          bool may_evaluate, kiln_stage *stage, kiln_error *err) {
     const kiln_builder builder = {&stage->program, .err = err, .evaluate = evaluate, .for_cpu = stage->for_cpu};
-    tracer t = {{builder, &model->network, {0}, import, require_host}, model, frame, host, stage, may_evaluate};
+    tracer t = {{builder, &model->network, {0}, import, require_host}, model, frame, cpu_loader, stage, may_evaluate};
     stage->program.given_bytes = (double)model->network.file_bytes;
     stage->first_node = model->network.main.nodes.items + stage->first;
     if (stage->evaluated) begin_evaluating(&t);
+    if (stage->open_axis_count && !attempt(&t, declare_symbols)) return t.lowering.builder.status;
     for (stage->end = stage->first; stage->end < (stage->evaluated ? stage->first + 1 : limit); stage->end++) {
         const size_t input_count = stage->inputs.count;
         if (attempt(&t, lower_next_node)) continue;
@@ -248,9 +275,9 @@ static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, siz
 }
 
 kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame, size_t first, size_t limit,
-                             kiln_loader *host, kiln_stage *stage, kiln_error *err) {
+                             kiln_loader *cpu_loader, kiln_stage *stage, kiln_error *err) {
     stage->first = first;
-    KILN_TRY(lower(model, frame, limit, host, true, stage, err));
+    KILN_TRY(lower(model, frame, limit, cpu_loader, true, stage, err));
     if (stage->end > first || first == limit) return KILN_OK;
     /* The first node cannot be planned ahead. Unless it nests, its inputs become constants, and folding computes it. */
     const kiln_node *node = stage->first_node;
@@ -260,7 +287,7 @@ kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame,
         .nested = nested};
     kiln_stage_free(stage);
     *stage = alone;
-    return nested ? KILN_OK : lower(model, frame, first + 1, host, true, stage, err);
+    return nested ? KILN_OK : lower(model, frame, first + 1, cpu_loader, true, stage, err);
 }
 
 kiln_status kiln_stage_check_probes(double spent, kiln_error *err) {
@@ -275,14 +302,14 @@ kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs
     const kiln_graph *graph = &model->network.main;
     kiln_tensor **frame = calloc(model->network.values.count + 1, sizeof(kiln_tensor *));
     kiln_device *device = NULL;
-    kiln_loader *host = NULL;
+    kiln_loader *cpu_loader = NULL;
     kiln_status status = frame ? kiln_device_open_cpu(1, &device, err) : kiln_out_of_memory(err);
-    if (!status) status = kiln_loader_create(device, NULL, NULL, 1, &host, err);
+    if (!status) status = kiln_loader_create(device, NULL, NULL, 1, &cpu_loader, err);
     for (size_t i = 0; !status && i < graph->inputs.count; i++) frame[graph->inputs.items[i]] = inputs[i];
     stage->for_cpu = true;
-    if (!status) status = lower(model, frame, graph->nodes.count, host, false, stage, err);
+    if (!status) status = lower(model, frame, graph->nodes.count, cpu_loader, false, stage, err);
     *spent += kiln_program_spent(&stage->program);
-    kiln_loader_destroy(host);
+    kiln_loader_destroy(cpu_loader);
     kiln_device_release(device);
     free(frame);
     return status;
@@ -293,6 +320,7 @@ void kiln_stage_free(kiln_stage *stage) {
     for (size_t i = 0; i < stage->outputs.count; i++) kiln_tensor_release(stage->outputs.items[i].tensor);
     free(stage->inputs.items);
     free(stage->outputs.items);
+    kiln_table_free(&stage->symbolic.shapes);
     kiln_program_free(&stage->program);
     *stage = (kiln_stage){0};
 }

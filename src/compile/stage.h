@@ -5,10 +5,10 @@
 
 #include "ir/program.h"
 #include "model/model.h"
-#include "ops/lowering.h"
+#include "ops/symbolic.h"
 #include "task/loader.h"
 
-/* A tensor that enters or leaves a stage. A sequence is followed by a leaf for each of its items. */
+/* A tensor that enters or leaves a stage. A sequence is followed by an entry for each of its items. */
 typedef struct kiln_stage_io {
     int value;
     int item; /* -1 for the value itself */
@@ -21,22 +21,35 @@ typedef struct kiln_stage_io {
     kiln_tensor *tensor; /* a reference: an output that is already known, or the array's home on a GPU */
 } kiln_stage_io;
 
+typedef KILN_ARRAY_OF(kiln_stage_io) kiln_stage_ios;
+
+/* An axis of a stage's input whose size is symbolic: a symbol plus an addend. Symbols are numbered as they appear. */
+typedef struct kiln_open_axis {
+    int value, axis, symbol;
+    int64_t addend;
+    const char *name; /* of the symbol, or NULL */
+} kiln_open_axis;
+
 typedef struct kiln_stage {
     size_t first, end; /* nodes of the main graph */
     const kiln_node *first_node;
-    bool evaluated; /* it was computed on the host while it was lowered, so it is good for one run only */
+    bool evaluated; /* it was computed on the CPU while it was lowered, so it is good for one run only */
     bool for_cpu;   /* set before it is lowered, if the CPU will run it */
     bool may_nest;  /* likewise */
     kiln_preparations *preparations; /* likewise: where an evaluated node keeps its tables, or NULL */
     bool nested;                     /* it is a loop or a branch whose graphs are planned apart, and has no program */
+    /* Set before it is lowered, with symbolic.env.guarding, to have symbolic shapes inferred. */
+    const kiln_open_axis *open_axes;
+    size_t open_axis_count;
+    kiln_symbolic symbolic;
     kiln_program program;
-    KILN_ARRAY_OF(kiln_stage_io) inputs, outputs;
+    kiln_stage_ios inputs, outputs;
 } kiln_stage;
 
 /* Lowers from node `first` up to `limit` at most. `frame` has a tensor for each value that is known. Fills a zeroed
  * stage, which the caller frees even on failure. */
 kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame, size_t first, size_t limit,
-                             kiln_loader *host, kiln_stage *stage, kiln_error *err);
+                             kiln_loader *cpu_loader, kiln_stage *stage, kiln_error *err);
 /* The first stage for inputs that need have no contents (kiln_tensor_describe), to learn about shapes. A series of
  * probes adds up its work in `spent`, from 0, and once that is too much, they fail as the check does. */
 kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs, double *spent, kiln_stage *stage,

@@ -68,7 +68,7 @@ static void release_constants(shared_task *shared, uint32_t kept) {
     }
 }
 
-/* Keeps only the constants that steps on the host read. Tasks hold on to what they need themselves. */
+/* Keeps only the constants that steps that fall back to the CPU read. Tasks hold on to what they need themselves. */
 static void forget_constants(kiln_program *program, kiln_task *const *tasks) {
     const size_t mark = ++program->visits;
     for (size_t i = 0; i < program->steps.count; i++)
@@ -87,7 +87,7 @@ static size_t end_of_group(const kiln_task *tasks, size_t first, size_t count) {
     return end;
 }
 
-/* The tuner and the runtime work on tasks side by side in one list. */
+/* The tuner and the loader work on tasks side by side in one list. */
 static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_t count, kiln_error *err) {
     kiln_task *tasks = calloc(count, sizeof *tasks);
     if (!tasks) return kiln_out_of_memory(err);

@@ -10,8 +10,10 @@ static kiln_view layout_pattern(const kiln_builder *b, const kiln_view *argument
         for (int axis = 0; axis < arguments[i].rank; axis++)
             if (arguments[i].stride[axis]) span *= arguments[i].shape[axis];
         span = 2 * span + !kiln_is_constant(b, arguments[i]);
-        if (span > best_span || (span == best_span && arguments[i].block > arguments[best].block))
-            best = i, best_span = span;
+        if (span > best_span || (span == best_span && arguments[i].block > arguments[best].block)) {
+            best = i;
+            best_span = span;
+        }
     }
     return arguments[best];
 }

@@ -77,8 +77,9 @@ kiln_view kiln_reshape(kiln_builder *b, kiln_view x, kiln_ints shape) {
     if (kiln_view_reshape(kiln_before_reshape(b, x), shape, &result) || kiln_view_reshape(x, shape, &result))
         return result;
 
-    kiln_coded coded;
-    if (kiln_find_coded(b, x, &coded)) return kiln_with_codes(b, coded, kiln_reshape(b, coded.codes, shape));
+    kiln_quantized_array quantized;
+    if (kiln_find_quantized(b, x, &quantized))
+        return kiln_dequantize_like(b, quantized, kiln_reshape(b, quantized.values, shape));
 
     /* The copy keeps what was contiguous innermost, so that pictures stay channels-last. */
     const int innermost = innermost_after_reshape(x, shape);

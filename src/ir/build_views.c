@@ -124,7 +124,10 @@ bool kiln_view_reshape(kiln_view x, kiln_ints shape, kiln_view *out) {
         if (x.shape[source] / used % shape.at[i]) return false;
         out->stride[i] = x.stride[source] * used;
         used *= shape.at[i];
-        if (used == x.shape[source]) source--, used = 1;
+        if (used == x.shape[source]) {
+            source--;
+            used = 1;
+        }
     }
     return true;
 }

@@ -68,9 +68,9 @@ kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, cons
     const kiln_type type = x.type;
     const bool may_take_codes = b->for_cpu && reduction == KILN_MAXIMUM &&
                                 x.shape[1] >= KILN_MIN_QUANTIZED_POOL_CHANNELS && kiln_view_count(&x);
-    kiln_coded coded;
-    if (may_take_codes && kiln_find_coded(b, x, &coded))
-        return kiln_with_codes(b, coded, kiln_pool(b, reduction, coded.codes, slides));
+    kiln_quantized_array quantized;
+    if (may_take_codes && kiln_find_quantized(b, x, &quantized))
+        return kiln_dequantize_like(b, quantized, kiln_pool(b, reduction, quantized.values, slides));
     if (kiln_type_is_float(type))
         x = kiln_widen(b, x);
     else if (!may_take_codes || !kiln_is_quantized(type))
@@ -153,18 +153,18 @@ kiln_view kiln_conv(kiln_builder *b, kiln_view x, kiln_view weights, int64_t gro
                  kiln_shape_text(weights.rank, weights.shape).text, groups, kiln_shape_text(x.rank, x.shape).text);
     x = absorb_padding(b, x, own);
 
-    kiln_code_product codes;
-    const bool coded = kiln_find_code_product(b, x, weights, 0, &codes);
-    if (b->for_cpu && !coded && groups == 1 && kiln_type_compute(x.type) == KILN_F32 &&
+    kiln_quantized_operands int8;
+    const bool quantized = kiln_find_quantized_operands(b, x, weights, 0, &int8);
+    if (b->for_cpu && !quantized && groups == 1 && kiln_type_compute(x.type) == KILN_F32 &&
         gains_by_phases(x, weights, own))
         return convolve_phases(b, x, weights, own[0].dilation);
     kiln_view inputs[2];
     kiln_step step = {KILN_CONV, 2, .inputs = inputs, .conv = {.groups = groups}};
-    step.output = begin_window(b, coded ? codes.operands[0] : kiln_widen(b, x), own, weights.shape[0],
-                               coded ? KILN_I32 : kiln_type_compute(x.type), &step.conv.taps, &inputs[0]);
-    inputs[1] = to_step_order(b, coded ? codes.operands[1] : kiln_widen(b, weights));
+    step.output = begin_window(b, quantized ? int8.operands[0] : kiln_widen(b, x), own, weights.shape[0],
+                               quantized ? KILN_I32 : kiln_type_compute(x.type), &step.conv.taps, &inputs[0]);
+    inputs[1] = to_step_order(b, quantized ? int8.operands[1] : kiln_widen(b, weights));
     trim_taps(b, &step);
-    kiln_emit_product(b, step, coded ? &codes : NULL);
+    kiln_emit_gemm(b, step, quantized ? &int8 : NULL);
     const kiln_view y = to_model_order(b, step.output, x.rank);
-    return coded ? kiln_scale_sums(b, y, 1, &codes) : kiln_narrow(b, y, x.type);
+    return quantized ? kiln_scale_accumulators(b, y, 1, &int8) : kiln_narrow(b, y, x.type);
 }

@@ -128,6 +128,7 @@ void kiln_emit(kiln_builder *b, kiln_step step) {
     kiln_block *block = kiln_block_of(b, step.output);
     for (int i = 0; i < step.input_count; i++) {
         step.inputs[i].type = kiln_type_storage(step.inputs[i].type);
+        block->varies |= kiln_block_of(b, step.inputs[i])->varies;
         if (block->role != KILN_BLOCK_CONSTANT) continue;
         if (!kiln_is_constant(b, step.inputs[i])) block->role = KILN_BLOCK_TEMPORARY;
         kiln_hash_add(&block->identity, &kiln_block_of(b, step.inputs[i])->identity, sizeof(kiln_hash));
@@ -142,6 +143,7 @@ static kiln_view adopt_constant(kiln_builder *b, kiln_type type, kiln_ints shape
     const kiln_view view = kiln_new(b, type, shape);
     kiln_block *block = kiln_block_of(b, view);
     block->data = data;
+    block->element_type = type;
     /* Equal pointers may stand for other strings in a later plan. */
     block->identity = type == KILN_STRING ? kiln_hash_unique() : kiln_hash_bytes(data, block->bytes);
     return view;
@@ -185,7 +187,9 @@ kiln_view kiln_iota(kiln_builder *b, kiln_type type, int64_t count) {
     kiln_require_shape_limits(b, KILN_INTS(count));
     void *data = kiln_scratch(b, count, kiln_type_size(type));
     for (int64_t i = 0; i < count; i++) kiln_store_int(data, type, i, i);
-    return adopt_constant(b, type, KILN_INTS(count), data);
+    const kiln_view view = adopt_constant(b, type, KILN_INTS(count), data);
+    kiln_block_of(b, view)->counts = true;
+    return view;
 }
 
 bool kiln_is_constant(const kiln_builder *b, kiln_view x) { return kiln_block_of(b, x)->role == KILN_BLOCK_CONSTANT; }
@@ -202,6 +206,7 @@ static void spend_on_strings(kiln_builder *b, const char *const *strings, int64_
 
 const void *kiln_read(kiln_builder *b, kiln_view x) {
     kiln_require(b, x.block, "an input is missing");
+    b->varying_reads += kiln_block_of(b, x)->varies;
     if (!kiln_view_count(&x)) return kiln_scratch(b, 1, sizeof(double));
     kiln_builder_check(b, kiln_program_spend(b->program, 0, (double)kiln_view_count(&x), b->err));
     x = kiln_dense(b, x);

@@ -95,7 +95,7 @@ kiln_view kiln_pad(kiln_builder *b, kiln_view x, const int64_t *before, const in
 kiln_view kiln_new(kiln_builder *b, kiln_type type, kiln_ints shape);
 void kiln_assign(kiln_builder *b, kiln_view to, kiln_view from); /* `from` is broadcast */
 
-/* ---- Elementwise. Arguments broadcast, and have one type. Chains fuse into one kernel. ---- */
+/* ---- Elementwise. Arguments broadcast, and have one type. Consecutive ones fuse into one kernel. ---- */
 
 kiln_view kiln_unary(kiln_builder *b, kiln_scalar_op op, kiln_view x);
 kiln_view kiln_binary(kiln_builder *b, kiln_scalar_op op, kiln_view x, kiln_view y);
@@ -134,7 +134,7 @@ kiln_view kiln_resample(kiln_builder *b, kiln_view x, int axis, int64_t size, in
                         const double *weights);
 /* The same from arrays. The lowering sees to it that the i32 positions are in range, whatever the data. */
 kiln_view kiln_resample_at(kiln_builder *b, kiln_view x, int axis, kiln_view positions, kiln_view weights);
-/* A function of the lowering's own, which runs on the host. */
+/* A function of the lowering's own, which runs on the CPU. */
 kiln_view kiln_call(kiln_builder *b, kiln_call_plan call, const kiln_view *inputs, int count, kiln_type type,
                     kiln_ints shape);
 
@@ -152,22 +152,23 @@ kiln_view kiln_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x, cons
 kiln_view kiln_conv(kiln_builder *b, kiln_view x, kiln_view weights, int64_t groups, const kiln_slide *slides);
 /* As NumPy's matmul, with its broadcasting and its rules for vectors. */
 kiln_view kiln_matmul(kiln_builder *b, kiln_view x, kiln_view y);
-/* Says that the new array `numbers` is (codes - zero) * scale, in f32; or with no scale, in i32. The zero point is
- * optional, and both broadcast. On the CPU, kiln_conv() and kiln_matmul() of two such arrays multiply their codes. */
-void kiln_note_codes(kiln_builder *b, kiln_view numbers, kiln_view codes, kiln_view zero, kiln_view scale);
+/* Says that the new array `numbers` is (values - zero) * scale, in f32; or with no scale, in i32. The zero point is
+ * optional, and both broadcast. On the CPU, kiln_conv() and kiln_matmul() of two such arrays multiply the quantised
+ * values instead. */
+void kiln_note_quantized(kiln_builder *b, kiln_view numbers, kiln_view values, kiln_view zero, kiln_view scale);
 /* What was said of an array that has one scale and zero point, both constant, and a positive scale. */
-typedef struct kiln_coded {
-    kiln_view codes;
+typedef struct kiln_quantized_array {
+    kiln_view values;
     int32_t zero;
     float scale;
-} kiln_coded;
-bool kiln_find_coded(kiln_builder *b, kiln_view x, kiln_coded *out);
-/* The numbers that other codes stand for. */
-kiln_view kiln_with_codes(kiln_builder *b, kiln_coded like, kiln_view codes);
-/* Whether they will be multiplied so, for weights that have the result's columns along `axis`. */
-bool kiln_multiplies_as_codes(kiln_builder *b, kiln_view x, kiln_view weights, int axis);
-/* Adds an optional bias to such a product: to its sums, if the bias is i32 codes of their scale. */
-kiln_view kiln_add_bias(kiln_builder *b, kiln_view product, kiln_view bias);
+} kiln_quantized_array;
+bool kiln_find_quantized(kiln_builder *b, kiln_view x, kiln_quantized_array *out);
+/* Dequantises other values with the same scale and zero point. */
+kiln_view kiln_dequantize_like(kiln_builder *b, kiln_quantized_array like, kiln_view values);
+/* Whether the quantised values will be multiplied, for weights that have the result's columns along `axis`. */
+bool kiln_multiplies_quantized(kiln_builder *b, kiln_view x, kiln_view weights, int axis);
+/* Adds an optional bias to such a result: to its accumulators, if the bias is quantised to i32 with their scale. */
+kiln_view kiln_add_bias(kiln_builder *b, kiln_view result, kiln_view bias);
 /* Marks the f32 result of kiln_conv() or kiln_matmul() as `exact` (see step.h). */
 void kiln_keep_exact(kiln_builder *b, kiln_view sums);
 /* softmax(scale * Q K^T + mask) V, for [..., M, K], [..., N, K] and [..., N, E]. Leading axes and the additive mask

@@ -16,7 +16,8 @@ struct kiln_builder {
     /* Sets the block's `data`, or leaves by `escape`. */
     void (*evaluate)(kiln_builder *b, int block);
     bool for_cpu;
-    struct kiln_codes **notes; /* of kiln_note_codes(), for the first `note_count` blocks */
+    size_t varying_reads;               /* calls of kiln_read() on a block that varies */
+    struct kiln_dequantization **notes; /* of kiln_note_quantized(), for the first `note_count` blocks */
     int note_count;
 };
 
@@ -48,15 +49,17 @@ void kiln_emit(kiln_builder *b, kiln_step step);
 /* A step's result, back in the model's type. */
 kiln_view kiln_narrow(kiln_builder *b, kiln_view x, kiln_type type);
 
-/* A product of numbers that were made from codes (see step.h). */
-typedef struct kiln_code_product {
+/* The 8-bit operands of a convolution or matmul whose inputs were dequantised (see step.h). */
+typedef struct kiln_quantized_operands {
     kiln_view operands[KILN_WEIGHTS_ZERO + 1];
     int operand_count;
     kiln_view scales[2]; /* a scalar and a vector; none for integers */
-} kiln_code_product;
+} kiln_quantized_operands;
 
-bool kiln_find_code_product(kiln_builder *b, kiln_view x, kiln_view weights, int axis, kiln_code_product *out);
-/* As kiln_emit(), for a step of two operands, to which it adds the zero points of `codes` unless that is NULL. */
-void kiln_emit_product(kiln_builder *b, kiln_step step, const kiln_code_product *codes);
-/* From the step's result, whose columns lie along `axis`, to the product of the numbers. */
-kiln_view kiln_scale_sums(kiln_builder *b, kiln_view sums, int axis, const kiln_code_product *codes);
+bool kiln_find_quantized_operands(kiln_builder *b, kiln_view x, kiln_view weights, int axis,
+                                  kiln_quantized_operands *out);
+/* As kiln_emit(), for a step of two operands, to which it adds the zero points of `int8` unless that is NULL. */
+void kiln_emit_gemm(kiln_builder *b, kiln_step step, const kiln_quantized_operands *int8);
+/* From the step's result, whose columns lie along `axis`, to the dequantised result. */
+kiln_view kiln_scale_accumulators(kiln_builder *b, kiln_view accumulators, int axis,
+                                  const kiln_quantized_operands *int8);

@@ -27,6 +27,10 @@ typedef struct kiln_block {
     size_t input;                             /* of an input, its place among the stage's */
     struct kiln_concatenation *concatenation; /* the latest one that began with this block */
     struct kiln_reshaping *reshaping;         /* set if the block is a copy that a reshape had to make */
+    bool varies;                              /* its contents are computed from symbolic sizes */
+    bool counts;                              /* it holds 0, 1, 2 and so on */
+    kiln_type element_type;                   /* of a constant that a lowering made, and of `elements` */
+    const struct kiln_symint **elements;      /* of a short list that varies; NULL where one is unknown */
     struct kiln_padding *padding;             /* set if the block is another with a border of zeros */
 } kiln_block;
 
@@ -60,7 +64,7 @@ int kiln_program_add_window(kiln_program *program, int whole, size_t start, size
 static inline int kiln_program_whole(const kiln_program *program, int block) {
     return program->blocks.items[block].whole ? program->blocks.items[block].whole : block;
 }
-/* Leaves the program with no steps, and the caller with a list to free. */
+/* Removes all steps from the program. The caller frees the list. */
 kiln_step *kiln_program_take_steps(kiln_program *program, size_t *count);
 
 /* Lets go of a block's contents. */

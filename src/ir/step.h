@@ -15,12 +15,11 @@
 #define KILN_MAX_INPUTS 12
 #define KILN_MAX_SPLIT 3
 
-/* On the CPU, a convolution or a matrix product may be of "codes": two operands of u8 or i8, less their zero points,
- * which give i32. The zero points are further operands, of the same types: a scalar for the first, which also stands
- * for padding, and a vector with one for each of the result's columns. Without that they are 0 for i8, and 128 for u8.
- */
+/* On the CPU, a convolution or a matmul may be quantised: two operands of u8 or i8, less their zero points, give i32.
+ * The zero points are further operands, of the same types: a scalar for the first, which also stands for padding, and a
+ * vector with one for each of the result's columns. Without that they are 0 for i8, and 128 for u8. */
 enum { KILN_INPUT_ZERO = 2, KILN_WEIGHTS_ZERO };
-/* There, a window's MAXIMUM may be of codes too, with at least this many channels. */
+/* There, a window's MAXIMUM may be quantised too, with at least this many channels. */
 #define KILN_MIN_QUANTIZED_POOL_CHANNELS 16
 
 typedef enum kiln_primitive {

@@ -48,12 +48,12 @@ static void attend(kiln_builder *b, kiln_attending *a, kiln_view padding, int64_
     kiln_output(b, 0, kiln_join_heads(b, kiln_attend(b, a, stages)));
 }
 
-/* QAttention's product. */
+/* QAttention's projection. */
 static kiln_view quantized_projection(kiln_builder *b) {
-    const kiln_view sums = kiln_integer_matmul(b, kiln_input(b, 0), kiln_optional_input(b, 6), kiln_input(b, 1),
-                                               kiln_optional_input(b, 7));
+    const kiln_view accumulators = kiln_integer_matmul(b, kiln_input(b, 0), kiln_optional_input(b, 6), kiln_input(b, 1),
+                                                       kiln_optional_input(b, 7));
     const kiln_view unit = kiln_mul(b, kiln_input(b, 3), kiln_input(b, 4));
-    return kiln_cast(b, kiln_affine(b, kiln_cast(b, sums, KILN_F32), unit, KILN_NO_VIEW), unit.type);
+    return kiln_cast(b, kiln_affine(b, kiln_cast(b, accumulators, KILN_F32), unit, KILN_NO_VIEW), unit.type);
 }
 
 static void lower_attention(kiln_builder *b) {
@@ -62,8 +62,9 @@ static void lower_attention(kiln_builder *b) {
     refuse_attribute(b, "past_present_share_buffer");
     kiln_require_rank(b, kiln_input(b, 0), 3, "the input");
     kiln_require_rank(b, kiln_input(b, 1), 2, "the weight");
-    const kiln_view product = quantized ? quantized_projection(b) : kiln_matmul(b, kiln_input(b, 0), kiln_input(b, 1));
-    const kiln_view all = kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 2));
+    const kiln_view projected =
+        quantized ? quantized_projection(b) : kiln_matmul(b, kiln_input(b, 0), kiln_input(b, 1));
+    const kiln_view all = kiln_affine(b, projected, KILN_NO_VIEW, kiln_optional_input(b, 2));
     const int64_t third = all.shape[2] / 3, heads = kiln_required_int(b, "num_heads");
     const kiln_ints widths =
         kiln_has_attr(b, "qkv_hidden_sizes") ? kiln_attr_ints(b, "qkv_hidden_sizes") : KILN_INTS(third, third, third);

@@ -13,10 +13,11 @@ static kiln_view index_input(kiln_builder *b, int index) {
 static void lower_gather(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0), indices = index_input(b, 1);
     const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank);
-    kiln_coded coded; /* a quantised table of embeddings stays so */
+    kiln_quantized_array quantized; /* a quantised table of embeddings stays so */
     kiln_output(b, 0,
-                kiln_find_coded(b, x, &coded) ? kiln_with_codes(b, coded, kiln_take(b, coded.codes, indices, axis))
-                                              : kiln_take(b, x, indices, axis));
+                kiln_find_quantized(b, x, &quantized)
+                    ? kiln_dequantize_like(b, quantized, kiln_take(b, quantized.values, indices, axis))
+                    : kiln_take(b, x, indices, axis));
 }
 
 static void lower_gather_elements(kiln_builder *b) {

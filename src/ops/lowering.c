@@ -1,6 +1,8 @@
 /* A node's inputs and outputs, and the walk over nodes. */
 #include "ops/lowering.h"
 
+#include "ops/symbolic.h"
+
 #include <string.h>
 
 /* As many operations as it takes to lower a node, for each of its inputs and outputs. */
@@ -123,7 +125,10 @@ void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node) {
     for (int i = 0; i < node->input_count; i++) on_host |= kiln_input_item(b, i).array.type == KILN_STRING;
     if (on_host) kiln_on_host(b);
     if (row->place == KILN_ON_HOST_ALWAYS) lowering->require_host(lowering);
-    row->lower(b);
+    if (lowering->symbolic)
+        kiln_symbolic_lower(lowering);
+    else
+        row->lower(b);
     for (int i = 0; i < node->output_count; i++)
         if (kiln_has_output(b, i) && !find_item(lowering, node->outputs[i]))
             kiln_unsupported(b, "output %d is not supported", i);

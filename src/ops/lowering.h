@@ -24,6 +24,7 @@ struct kiln_lowering {
     void (*require_host)(kiln_lowering *lowering);
     bool nesting_forbidden;
     kiln_preparations *preparations; /* NULL unless the lowering is repeated on every run */
+    struct kiln_symbolic *symbolic;  /* NULL unless symbolic shapes are inferred */
 };
 
 void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node);

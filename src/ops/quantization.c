@@ -56,11 +56,11 @@ static kiln_view quantize_in(kiln_builder *b, kiln_type precision, kiln_view x, 
 
 /* Codes that would come back as they were are kept. */
 static kiln_view quantize_piece(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_type type) {
-    kiln_coded coded;
-    if (kiln_find_coded(b, x, &coded) && coded.codes.type == type &&
-        coded.scale == kiln_read_double(b, to_f32(b, q.scale)) &&
-        coded.zero == (q.zero.block ? kiln_read_int(b, q.zero) : 0))
-        return coded.codes;
+    kiln_quantized_array quantized;
+    if (kiln_find_quantized(b, x, &quantized) && quantized.values.type == type &&
+        quantized.scale == kiln_read_double(b, to_f32(b, q.scale)) &&
+        quantized.zero == (q.zero.block ? kiln_read_int(b, q.zero) : 0))
+        return quantized.values;
     return quantize_in(b, KILN_F32, x, q, type);
 }
 
@@ -85,7 +85,7 @@ static kiln_view centered_in(kiln_builder *b, kiln_type type, kiln_view x, kiln_
 kiln_view kiln_dequantize(kiln_builder *b, kiln_view x, kiln_quantizer q) {
     const kiln_view scale = to_f32(b, q.scale);
     const kiln_view y = kiln_affine(b, centered_in(b, KILN_F32, x, q.zero), scale, KILN_NO_VIEW);
-    kiln_note_codes(b, y, x, q.zero, scale);
+    kiln_note_quantized(b, y, x, q.zero, scale);
     return y;
 }
 
@@ -230,7 +230,7 @@ kiln_view kiln_add_integer_bias(kiln_builder *b, kiln_view sums, kiln_view bias)
 
 static kiln_view as_integers(kiln_builder *b, kiln_view codes, kiln_view zero) {
     const kiln_view integers = centered_in(b, KILN_I32, codes, zero);
-    kiln_note_codes(b, integers, codes, zero, KILN_NO_VIEW);
+    kiln_note_quantized(b, integers, codes, zero, KILN_NO_VIEW);
     return integers;
 }
 
@@ -241,7 +241,7 @@ static kiln_view integer_product(kiln_builder *b, const product *p, kiln_view x,
     const bool real = kiln_type_is_float(x.type), bytes = kiln_type_size(x.type) == 1 && kiln_type_size(w.type) == 1;
     if (!real) {
         const kiln_view left = as_integers(b, x, x_zero), right = as_integers(b, w, w_zero);
-        if (!bytes || kiln_multiplies_as_codes(b, left, right, p->columns_axis)) return p->multiply(b, left, right);
+        if (!bytes || kiln_multiplies_quantized(b, left, right, p->columns_axis)) return p->multiply(b, left, right);
     }
     x = centered_in(b, KILN_F32, x, x_zero);
     w = centered_in(b, KILN_F32, w, w_zero);

@@ -29,7 +29,7 @@ static kiln_task_memory memory_of_step(const kiln_plan *plan, size_t index) {
     return memory;
 }
 
-/* `timed` is for chains. */
+/* `timed` is for depth-first groups. */
 static kiln_status record_steps(const kiln_plan *plan, kiln_segment *segment, bool timed, kiln_error *err) {
     size_t count = 0;
     for (size_t i = segment->first; i < segment->end; i++) count += (size_t)plan->task_of_step[i]->launch_count;
@@ -81,7 +81,7 @@ kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
 }
 
 /* Maps each of the step's variable blocks once, and runs the CPU's kernel on them. */
-static kiln_status run_on_host(const kiln_plan *plan, size_t index, kiln_error *err) {
+static kiln_status run_on_cpu(const kiln_plan *plan, size_t index, kiln_error *err) {
     const kiln_step *step = &plan->stage.program.steps.items[index];
     const kiln_task_memory memory = memory_of_step(plan, index);
     kiln_task task = kiln_task_for(&plan->stage.program, step);
@@ -98,7 +98,7 @@ static kiln_status run_on_host(const kiln_plan *plan, size_t index, kiln_error *
         status = kiln_device_map(plan->engine->device, memory.blocks[i], access, &blocks[i], err);
         if (!status) mapped[i] = access;
     }
-    if (!status) status = kiln_task_run_once(plan->engine->host, &task, blocks, err);
+    if (!status) status = kiln_task_run_once(plan->engine->cpu_loader, &task, blocks, err);
     for (int i = 0; i <= step->input_count; i++) {
         if (!mapped[i]) continue;
         const kiln_status unmapped =
@@ -133,7 +133,7 @@ static kiln_status run_step_by_step(const kiln_plan *plan, const kiln_profiler *
         const kiln_fused_group *group = plan->group_of_step[first];
         const bool on_device = plan->task_of_step[first] != NULL;
         double seconds = -kiln_seconds();
-        KILN_TRY(on_device ? time_on_device(plan, first, &seconds, err) : run_on_host(plan, first, err));
+        KILN_TRY(on_device ? time_on_device(plan, first, &seconds, err) : run_on_cpu(plan, first, err));
         if (!on_device) seconds += kiln_seconds();
         end = kiln_plan_launch_end(plan, first);
         for (size_t i = first; profiler && i < end; i++)
@@ -150,7 +150,7 @@ kiln_status kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profiler, ki
         if (i && (status = kiln_device_finish(plan->engine->device, err))) break;
         if ((status = kiln_engine_check_cancelled(plan->engine, err))) break;
         status = segment->recording ? kiln_device_replay(plan->engine->device, segment->recording, err)
-                                    : run_on_host(plan, segment->first, err);
+                                    : run_on_cpu(plan, segment->first, err);
     }
     if (!plan->may_fault) return status;
     const kiln_status fault =

@@ -53,16 +53,15 @@ static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, const kiln_sta
 }
 
 static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
-    const kiln_stage_io *leaves = plan->stage.inputs.items;
+    const kiln_stage_io *ports = plan->stage.inputs.items;
     for (size_t i = 0; i < plan->stage.inputs.count; i++) {
-        if (!leaves[i].view.block || leaves[i].tensor || kiln_stage_io_tensor(&leaves[i], frame->tensors)->data)
-            continue;
+        if (!ports[i].view.block || ports[i].tensor || kiln_stage_io_tensor(&ports[i], frame->tensors)->data) continue;
         kiln_tensor *dense = NULL;
-        KILN_TRY(kiln_tensor_duplicate(frame->tensors[leaves[i].value], &dense, err));
-        kiln_frame_hold(frame, leaves[i].value, dense);
+        KILN_TRY(kiln_tensor_duplicate(frame->tensors[ports[i].value], &dense, err));
+        kiln_frame_hold(frame, ports[i].value, dense);
     }
     for (size_t i = 0; i < plan->stage.inputs.count; i++)
-        if (leaves[i].view.block) KILN_TRY(bind_input(frame, plan, &leaves[i], err));
+        if (ports[i].view.block) KILN_TRY(bind_input(frame, plan, &ports[i], err));
     return KILN_OK;
 }
 

@@ -177,8 +177,8 @@ static kiln_status run_loop(nest *n, kiln_tensor **results, tensor_list *collect
     const int carried = (int)kiln_max(n->node->input_count - 2, 0), count = n->node->output_count;
     if (count < carried) return kiln_fail(n->err, KILN_INVALID_ARGUMENT, "it has too few outputs");
     KILN_TRY(find_body(n, "body", carried + 2, count + 1));
-    int64_t trips = INT64_MAX, going = 1, done = 0;
-    if (input_of(n, 0)) KILN_TRY(read_number(input_of(n, 0), &trips, n->err));
+    int64_t iterations = INT64_MAX, going = 1, done = 0;
+    if (input_of(n, 0)) KILN_TRY(read_number(input_of(n, 0), &iterations, n->err));
     if (input_of(n, 1)) KILN_TRY(read_number(input_of(n, 1), &going, n->err));
     for (int i = 1; i <= carried; i++) {
         if (input_of(n, i + 1))
@@ -186,7 +186,7 @@ static kiln_status run_loop(nest *n, kiln_tensor **results, tensor_list *collect
         else
             KILN_TRY(kiln_tensor_create_container(KILN_ABSENT, KILN_NO_TYPE, 0, &results[i], n->err));
     }
-    for (; done < trips && going; done++) {
+    for (; done < iterations && going; done++) {
         KILN_TRY(iterate(n, done, carried, results, collected));
         if (input_of(n, 1) || !input_of(n, 0)) KILN_TRY(read_number(results[0], &going, n->err));
     }

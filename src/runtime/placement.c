@@ -13,7 +13,7 @@ static kiln_status make_plan_on(kiln_engine *engine, const kiln_model *model, co
     plan->stage.may_nest = !engine->options->debug;
     plan->stage.preparations = &engine->preparations;
     const size_t limit = engine->options->debug ? first + 1 : model->network.main.nodes.count;
-    kiln_status status = kiln_stage_lower(model, frame->tensors, first, limit, engine->host, &plan->stage, err);
+    kiln_status status = kiln_stage_lower(model, frame->tensors, first, limit, engine->cpu_loader, &plan->stage, err);
     if (!status) status = kiln_plan_build(plan, err);
     if (status) kiln_plan_destroy(plan);
     *out = status ? NULL : plan;

@@ -24,13 +24,13 @@ static kiln_status check_options(const kiln_session_options *options, kiln_error
 static kiln_status start_engines(kiln_session *session, kiln_device *device, kiln_error *err) {
     session->cpu = session->gpu = (kiln_engine){&session->options, &session->cancelled};
     session->engine = kiln_device_is_cpu(device) ? &session->cpu : &session->gpu;
-    kiln_device *host = NULL;
+    kiln_device *cpu = NULL;
     KILN_TRY(kiln_device_check_process(device, err));
     KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
     session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
-    KILN_TRY(kiln_device_open_cpu(session->options.threads, &host, err));
-    kiln_status status = kiln_engine_start(&session->cpu, host, session->cache, NULL, err);
-    kiln_device_release(host);
+    KILN_TRY(kiln_device_open_cpu(session->options.threads, &cpu, err));
+    kiln_status status = kiln_engine_start(&session->cpu, cpu, session->cache, NULL, err);
+    kiln_device_release(cpu);
     if (!status && session->engine == &session->gpu)
         status = kiln_engine_start(&session->gpu, device, session->cache, session->cpu.loader, err);
     return status;

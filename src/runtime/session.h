@@ -9,7 +9,7 @@ typedef struct kiln_submodel {
     kiln_plan **plans; /* for each node, the plans that begin there, the latest used first */
     kiln_hash wanted;  /* the outputs' indices */
     struct kiln_submodel *older;
-    kiln_table bodies; /* the paths of its nested stages, by their attributes */
+    kiln_table bodies; /* the submodels of its nested stages, by their attributes */
     kiln_frame frame;  /* a body's own, which changes places with the session's while it runs */
 } kiln_submodel;
 
@@ -55,7 +55,7 @@ kiln_status kiln_session_check_process(const kiln_session *session, kiln_error *
  * unusable. */
 kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err);
 
-/* ---- paths.c ---- */
+/* ---- submodels.c ---- */
 
 kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel,
                                  kiln_error *err); /* takes over the reference */
@@ -66,8 +66,8 @@ void kiln_session_forget_plans(kiln_session *session);
 void kiln_submodels_free(kiln_submodel **list);
 kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *wanted, size_t count, kiln_submodel **out,
                                        kiln_error *err);
-/* The plan for the frame's tensors that begins at node `first`, made now if there is none. The path owns it, unless its
- * stage is `evaluated`. */
+/* The plan for the frame's tensors that begins at node `first`, made now if there is none. The submodel owns it, unless
+ * its stage is `evaluated`. */
 kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submodel, size_t first, kiln_plan **out,
                                    kiln_error *err);
 

@@ -85,7 +85,10 @@ kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *want
     const kiln_hash key = kiln_hash_bytes(wanted, count * sizeof *wanted);
     kiln_submodel **member = &session->parts;
     for (int passed = 1; *member && !kiln_hash_equal((*member)->wanted, key); passed++)
-        passed == PARTS_KEPT ? kiln_submodels_free(member) : (void)(member = &(*member)->older);
+        if (passed == PARTS_KEPT)
+            kiln_submodels_free(member);
+        else
+            member = &(*member)->older;
     if ((*out = *member))
         *member = (*out)->older;
     else
@@ -103,7 +106,10 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
         bool matches = false;
         KILN_TRY(kiln_stage_matches(&(*member)->stage, session->frame.tensors, &matches, err));
         if (matches) break;
-        passed == PLANS_KEPT ? destroy_plans(member) : (void)(member = &(*member)->older);
+        if (passed == PLANS_KEPT)
+            destroy_plans(member);
+        else
+            member = &(*member)->older;
     }
     if ((*out = *member))
         *member = (*out)->older;

@@ -91,6 +91,24 @@ kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, co
     return status;
 }
 
+kiln_status kiln_constant_count(kiln_loader *loader, const kiln_task *task, int input, kiln_device_constant **out,
+                                kiln_error *err) {
+    const kiln_constant_block *source = &task->constants[input];
+    const kiln_hash key = {kiln_hash_number((uintptr_t)source->data).low, source->bytes};
+    if ((*out = kiln_table_find(&loader->constants, key))) {
+        (*out)->users++;
+        return KILN_OK;
+    }
+    kiln_device_constant *constant = malloc(sizeof *constant);
+    if (!constant || !kiln_table_put(&loader->constants, key, constant)) {
+        free(constant);
+        return kiln_out_of_memory(err);
+    }
+    *(*out = constant) = (kiln_device_constant){.key = key, .users = 1, .range.size = source->bytes};
+    loader->figures.constant_bytes += source->bytes;
+    return KILN_OK;
+}
+
 void kiln_constant_release(kiln_loader *loader, kiln_device_constant *constant) {
     if (!constant || --constant->users) return;
     if (kiln_table_find(&loader->constants, constant->key) == constant)

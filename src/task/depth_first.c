@@ -55,7 +55,7 @@ static kiln_span bytes_of(const kiln_fused_step *member, const kiln_line_access 
     return (kiln_span){access->offset + first * access->pitch, access->offset + last * access->pitch + access->extent};
 }
 
-/* The link's lines that may write some of `bytes`. */
+/* The member's lines that may write some of `bytes`. */
 static kiln_span lines_writing(const kiln_fused_step *member, kiln_span bytes) {
     const kiln_line_access *output = member->accesses;
     return (kiln_span){kiln_max(kiln_floor_div(bytes.first - output->offset - output->extent, output->pitch) + 1, 0),
@@ -68,7 +68,7 @@ static kiln_span hull(kiln_span a, kiln_span b) {
     return is_empty(a) ? b : is_empty(b) ? a : (kiln_span){kiln_min(a.first, b.first), kiln_max(a.end, b.end)};
 }
 
-/* Widens the earlier links' spans to all that link `index` reads for its own. */
+/* Widens the earlier members' spans to all that member `index` reads for its own. */
 static void add_needs(const kiln_fused_group *group, int index, kiln_span *spans) {
     const kiln_fused_step *member = &group->members[index];
     for (int t = 1; t < member->access_count && !is_empty(spans[index]); t++) {
@@ -92,7 +92,7 @@ static kiln_span units_of(const kiln_fused_group *group, int64_t band) {
     return kiln_partition_span((kiln_partition){group->units, group->bands}, (size_t)band);
 }
 
-/* Each link's lines in a band. False if it needs lines of a shared block that another band writes. */
+/* Each member's lines in a band. False if it needs lines of a shared block that another band writes. */
 static bool find_band(const kiln_fused_group *group, int64_t band, kiln_span *spans) {
     kiln_span own[KILN_MAX_FUSED_STEPS];
     own_lines(group, units_of(group, band), own);
@@ -109,7 +109,7 @@ static bool find_band(const kiln_fused_group *group, int64_t band, kiln_span *sp
 typedef struct walk {
     kiln_span units;
     int64_t strip, strips;
-    kiln_span band[KILN_MAX_FUSED_STEPS], lines[KILN_MAX_FUSED_STEPS]; /* each link's, in all and in this strip */
+    kiln_span band[KILN_MAX_FUSED_STEPS], lines[KILN_MAX_FUSED_STEPS]; /* each member's, in all and in this strip */
     kiln_span bytes[KILN_MAX_FUSED_STEPS];                             /* that each window shows */
 } walk;
 
@@ -221,7 +221,7 @@ static double bytes_written(const kiln_fused_step *member) {
     return (double)kiln_view_count(output) * (double)kiln_type_size(output->type);
 }
 
-/* What it costs to hand a link's output on through memory, beyond what it would in the cache. */
+/* What it costs to hand a member's output on through memory, beyond what it would in the cache. */
 static double traffic_seconds(const kiln_fused_step *member, int64_t threads) {
     const double bytes = bytes_written(member);
     return bytes *

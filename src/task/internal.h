@@ -71,6 +71,9 @@ static inline bool kiln_constant_is_aligned(const kiln_task *task, int input) {
  * is called before any constant is released. */
 kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, int input,
                                   kiln_device_constant **out, kiln_error *err);
+/* A constant with no memory, which only counts an input that the CPU reads in place. */
+kiln_status kiln_constant_count(kiln_loader *loader, const kiln_task *task, int input, kiln_device_constant **out,
+                                kiln_error *err);
 /* Adds the pack to expected_bytes, unless it exists or is among `seen`. */
 void kiln_constant_expect(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, kiln_table *seen);
 kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err);

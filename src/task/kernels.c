@@ -1,4 +1,4 @@
-/* The runtime's kernels: found in memory, else in the cache, else compiled. */
+/* The loader's kernels: found in memory, else in the cache, else compiled. */
 #include "task/internal.h"
 
 #include <stdlib.h>

@@ -11,7 +11,7 @@ struct kiln_task_state {
     kiln_recipe recipe;
     kiln_code *codes[KILN_MAX_LAUNCHES];
     kiln_device_constant *packs[KILN_MAX_PACKS];
-    kiln_device_constant *uploads[KILN_MAX_INPUTS]; /* on a GPU, or to align them */
+    kiln_device_constant *uploads[KILN_MAX_INPUTS]; /* with no memory, where `in_place` is used */
     kiln_cpu_buffer in_place[KILN_MAX_INPUTS];      /* on the CPU */
 };
 
@@ -152,7 +152,7 @@ static kiln_status bind(kiln_loader *loader, kiln_task *task, kiln_binding bindi
         return kiln_constant_acquire(loader, task, NULL, index, &state->uploads[index], err);
     state->in_place[index].data = (void *)task->constants[index].data;
     task->constants_bound |= 1U << index;
-    return KILN_OK;
+    return kiln_constant_count(loader, task, index, &state->uploads[index], err);
 }
 
 static kiln_status gather_bindings(kiln_loader *loader, kiln_task *task, kiln_error *err) {
@@ -208,7 +208,7 @@ static kiln_range range_of(const kiln_task *task, const kiln_task_memory *memory
     case KILN_BIND_VIEW: break;
     }
     if (!is_constant(task, index)) return memory->blocks[index];
-    if (state->uploads[index]) return state->uploads[index]->range;
+    if (state->uploads[index]->range.buffer) return state->uploads[index]->range;
     return kiln_cpu_buffer_range(&state->in_place[index], task->constants[index].bytes);
 }
 

@@ -11,10 +11,10 @@ typedef struct kiln_loader kiln_loader;
 
 typedef struct kiln_loader_figures {
     uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
-    uint64_t constant_bytes; /* packed or uploaded, and still in use */
+    uint64_t constant_bytes; /* packed, uploaded or read in place, and still in use */
 } kiln_loader_figures;
 
-/* Retains `device`. `cache` and `logger` may be NULL, and outlive the runtime. `threads` may pack and compile;
+/* Retains `device`. `cache` and `logger` may be NULL, and outlive the loader. `threads` may pack and compile;
  * 0 means the cores that the process may use. */
 kiln_status kiln_loader_create(kiln_device *device, kiln_cache *cache, const kiln_logger *logger, int threads,
                                kiln_loader **out, kiln_error *err);

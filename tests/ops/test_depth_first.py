@@ -107,4 +107,4 @@ def test_random_networks(kiln, tmp_path, threads):
         case = random_network(seed)
         save(tmp_path / str(seed), case, runtime(case))
     options = "--device", "cpu", "--threads", threads, "--tune", "off", "--max-error", 1e-4, "-vv"
-    assert kiln("check", tmp_path, *options).stderr.count("are a chain") >= 6
+    assert kiln("check", tmp_path, *options).stderr.count("are fused depth-first") >= 6

@@ -49,7 +49,7 @@ TEST(outputs_follow_from_named_dimensions) {
     } rows[] = {{upscaler, "batch 3 4*height 4*width"},
                 {strided_and_cropped, "1 2 (height+1)/2 width-4"},
                 {joined, "batch old+new"},
-                {flattened, "2 ?"},
+                {flattened, "2 height*width"},
                 {at_most_100, "?"},
                 {positions, ""}};
     for (size_t i = 0; i < KILN_COUNT(rows); i++) {

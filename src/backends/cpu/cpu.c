@@ -100,7 +100,8 @@ static kiln_status open_context(int threads, kiln_capabilities *capabilities, ki
 
 static kiln_status buffer_create(kiln_context *context, size_t bytes, kiln_placement where, kiln_buffer **out,
                                  kiln_error *err) {
-    (void)context, (void)where;
+    (void)context;
+    (void)where;
     *out = NULL;
     kiln_cpu_buffer *buffer = malloc(sizeof *buffer);
     if (!buffer || !(buffer->data = kiln_allocate_aligned(bytes))) {
@@ -118,18 +119,25 @@ static void buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
 }
 
 static kiln_status map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
-    (void)context, (void)access, (void)err;
+    (void)context;
+    (void)access;
+    (void)err;
     *host = kiln_cpu_address(range);
     return KILN_OK;
 }
 
 static kiln_status unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
-    (void)context, (void)range, (void)access, (void)host, (void)err;
+    (void)context;
+    (void)range;
+    (void)access;
+    (void)host;
+    (void)err;
     return KILN_OK;
 }
 
 static kiln_status copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
-    (void)context, (void)err;
+    (void)context;
+    (void)err;
     char *source = kiln_cpu_address(from), *destination = kiln_cpu_address(to);
     if (source && destination) memmove(destination, source, from.size);
     return KILN_OK;
@@ -137,13 +145,17 @@ static kiln_status copy(kiln_context *context, kiln_range from, kiln_range to, k
 
 static kiln_status compile(kiln_context *context, const char *source, const kiln_kernel_layout *layout,
                            kiln_bytes *binary, kiln_error *err) {
-    (void)context, (void)source, (void)layout, (void)binary;
+    (void)context;
+    (void)source;
+    (void)layout;
+    (void)binary;
     return kiln_fail(err, KILN_UNSUPPORTED, "the CPU compiles no kernels");
 }
 
 static kiln_status kernel_load(kiln_context *context, const void *binary, size_t size, const kiln_kernel_layout *layout,
                                kiln_kernel **out, kiln_error *err) {
-    (void)context, (void)layout;
+    (void)context;
+    (void)layout;
     *out = NULL;
     if (size != sizeof(kiln_kernel)) return kiln_fail(err, KILN_INVALID_ARGUMENT, "not a pointer to a function");
     if (!(*out = malloc(size))) return kiln_out_of_memory(err);
@@ -222,7 +234,10 @@ static void run_task(void *user, size_t task, int worker) {
 static void review_sharing(sharing *s, double seconds) {
     const uint32_t turn = (s->replays++ + TRIAL_PERIOD - FIRST_TRIAL) % TRIAL_PERIOD;
     double *least = s->least_seconds;
-    if (!turn) least[0] = least[1] = HUGE_VAL, s->shared_seconds = 0;
+    if (!turn) {
+        least[0] = least[1] = HUGE_VAL;
+        s->shared_seconds = 0;
+    }
     if (turn == 1 && (s->shared_seconds += seconds) < WAKING_SECONDS) s->replays--;
     if (turn > 2 * TRIAL_REPLAYS) return;
     if (turn) least[s->alone] = fmin(least[s->alone], seconds);
