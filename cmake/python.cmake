@@ -9,7 +9,7 @@ if(NOT Python_FOUND OR KILN_SANITIZE)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/kiln)
-set(python_libraries kiln kiln_upscale kiln_pull)
+set(python_libraries kiln kiln_checkpoint kiln_upscale kiln_pull)
 file(GLOB python_sources CONFIGURE_DEPENDS bindings/python/core/*.c)
 add_library(kiln_python MODULE ${python_sources})
 target_compile_definitions(kiln_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)

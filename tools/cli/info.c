@@ -1,5 +1,7 @@
 #include "cli.h"
 
+#include <kiln/checkpoint.h>
+
 #include <inttypes.h>
 
 typedef const kiln_port *port_getter(const kiln_model *model, size_t index);
@@ -104,7 +106,8 @@ int cli_info(int argc, char **argv) {
     kiln_path pulled;
     kiln_status status = cli_find_model(&path, &pulled, &err);
     if (status) return cli_finish(status, &err);
-    status = kiln_model_inspect(path, &model, &err);
+    status = kiln_is_checkpoint_path(path) ? kiln_checkpoint_load(path, &model, &err)
+                                           : kiln_model_inspect(path, &model, &err);
     if (!status && json) status = cli_print_json(model_json(model), &err);
     if (!status && !json) print_model(model);
     const int result = status ? cli_finish(status, &err) : report_unsupported(model, path);

@@ -1,5 +1,7 @@
 #include "cli.h"
 
+#include <kiln/checkpoint.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,7 +10,7 @@ static kiln_status open_on(cli_job *job, const char *model, kiln_device *device,
     kiln_path pulled;
     KILN_TRY(cli_find_model(&model, &pulled, err));
     const double start = cli_milliseconds();
-    KILN_TRY(kiln_model_load(model, &job->model, err));
+    KILN_TRY(kiln_model_load_any(model, &job->model, err));
     job->engine = engine;
     job->load_ms = cli_milliseconds() - start;
     job->input_count = kiln_model_input_count(job->model);

@@ -5,12 +5,13 @@
 #include "os/file.h"
 
 #include <errno.h>
+#include <kiln/checkpoint.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Takes over `stem`. The result is released with free(). */
 static char *find_stem(const char *folder, char *stem) {
-    static const char *const endings[] = {".param", ".onnx", ".mnn", ""};
+    static const char *const endings[] = {".param", ".onnx", ".mnn", ".pth", ".safetensors", ""};
     char *path = NULL;
     for (size_t i = 0; i < KILN_COUNT(endings) && !path; i++) {
         path = cli_format("%s/%s%s", folder, stem, endings[i]);
@@ -55,7 +56,8 @@ typedef struct model_list {
 static void note_model_file(void *user, const char *name) {
     model_list *list = user;
     const char *ending = strrchr(name, '.');
-    if (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn"))
+    if (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn") ||
+        kiln_is_checkpoint_path(name))
         kiln_text_append(&list->names, "%s%s", list->count++ ? ", " : "", name);
 }
 
@@ -86,7 +88,7 @@ static char *locate_folder(const cli_model_choice *choice) {
 static kiln_status load(const char *model, kiln_model **out, kiln_error *err) {
     kiln_path pulled;
     KILN_TRY(cli_find_model(&model, &pulled, err));
-    return kiln_model_load(model, out, err);
+    return kiln_model_load_any(model, out, err);
 }
 
 kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err) {

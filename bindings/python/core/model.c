@@ -1,5 +1,6 @@
 /* Models: downloading, loading and describing them. */
 #include "core.h"
+#include <kiln/checkpoint.h>
 #include <kiln/pull.h>
 
 static void release(PyObject *capsule) { kiln_model_release(PyCapsule_GetPointer(capsule, MODEL_CAPSULE)); }
@@ -10,6 +11,11 @@ static PyObject *wrap_model(kiln_model *model) {
     return capsule;
 }
 
+static kiln_status load_memory(const void *bytes, size_t size, kiln_model **out, kiln_error *err) {
+    if (kiln_is_checkpoint(bytes, size)) return kiln_checkpoint_load_memory(bytes, size, out, err);
+    return kiln_model_load_memory(bytes, size, NULL, 0, out, err);
+}
+
 static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path, *bytes = NULL;
     Py_ssize_t size = 0;
@@ -17,8 +23,8 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_model *model;
     kiln_error err;
     kiln_status status;
-    WITHOUT_GIL(status = bytes ? kiln_model_load_memory(bytes, (size_t)size, NULL, 0, &model, &err)
-                               : kiln_model_load(path, &model, &err));
+    WITHOUT_GIL(status =
+                    bytes ? load_memory(bytes, (size_t)size, &model, &err) : kiln_model_load_any(path, &model, &err));
     return status ? py_raise(&err) : wrap_model(model);
 }
 
