@@ -1,4 +1,4 @@
-#include "import/pieces.h"
+#include "import/formula.h"
 
 void kiln_edit_fail(kiln_editor *e, kiln_status status, const char *format, ...) {
     if (e->status) return;
@@ -63,4 +63,40 @@ int kiln_edit_leaky(kiln_editor *e, int x, float slope) {
 
 int kiln_edit_clip(kiln_editor *e, int x, float low, float high) {
     return KILN_EDIT_OP(e, "Clip", x, kiln_edit_scalar(e, low), kiln_edit_scalar(e, high));
+}
+
+int kiln_edit_integer(kiln_editor *e, int64_t value) { return kiln_edit_array(e, NULL, KILN_I64, 0, NULL, &value); }
+
+int kiln_edit_size(kiln_editor *e, int x, int axis) { return kiln_edit_sizes(e, x, axis, axis == -1 ? INT32_MAX : 1); }
+
+void kiln_edit_outputs_of(kiln_editor *e, const char *op, int input_count, const int *inputs, int output_count,
+                          int *outputs) {
+    for (int i = 0; i < output_count; i++) outputs[i] = kiln_edit_value(e, NULL);
+    kiln_edit_node(e, &(kiln_node){.op = op,
+                                   .opset = e->opset,
+                                   .input_count = input_count,
+                                   .inputs = (int *)inputs,
+                                   .output_count = output_count,
+                                   .outputs = outputs});
+}
+
+int kiln_edit_atan2(kiln_editor *e, int y, int x) {
+    return KILN_FORMULA(e,
+                        "Atan(Where(Equal(y, 0.0), 0.0, y / x)) + "
+                        "Where(Less(x, 0.0), Where(Less(y, 0.0), -3.14159265, 3.14159265), 0.0)",
+                        y, x);
+}
+
+int kiln_edit_top(kiln_editor *e, int x, int64_t most, int *values) {
+    const int count = KILN_EDIT_OP(e, "Min", kiln_edit_size(e, x, -1), kiln_edit_integer(e, most));
+    int outputs[2];
+    kiln_edit_outputs_of(e, "TopK", 2, (int[]){x, count}, 2, outputs);
+    if (values) *values = outputs[0];
+    return outputs[1];
+}
+
+int kiln_edit_decode_boxes(kiln_editor *e, int deltas, int centres, int sizes) {
+    centres = KILN_FORMULA(e, "Slice(deltas, [0], [2], [-1]) * sizes + centres", deltas, centres, sizes);
+    const int halves = KILN_FORMULA(e, "Exp(Slice(deltas, [2], [4], [-1])) * sizes * 0.5", deltas, sizes);
+    return KILN_FORMULA(e, "Concat(centres - halves, centres + halves, axis=-1)", centres, halves);
 }

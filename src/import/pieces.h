@@ -23,3 +23,14 @@ int kiln_edit_sizes(kiln_editor *e, int x, int first, int count);
 int kiln_edit_times(kiln_editor *e, int x, float factor);
 int kiln_edit_leaky(kiln_editor *e, int x, float slope);
 int kiln_edit_clip(kiln_editor *e, int x, float low, float high);
+int kiln_edit_integer(kiln_editor *e, int64_t value); /* an i64 scalar */
+/* The size of one axis, which may count from the end, as a list of one. */
+int kiln_edit_size(kiln_editor *e, int x, int axis);
+/* Adds a node with several outputs, for which it makes values. */
+void kiln_edit_outputs_of(kiln_editor *e, const char *op, int input_count, const int *inputs, int output_count,
+                          int *outputs);
+int kiln_edit_atan2(kiln_editor *e, int y, int x);
+/* The positions of the `most` largest along the last axis, or of all if there are fewer, with their values. */
+int kiln_edit_top(kiln_editor *e, int x, int64_t most, int *values);
+/* Corners of boxes, from rows of (x, y, log width, log height) that are relative to the anchors' centres and sizes. */
+int kiln_edit_decode_boxes(kiln_editor *e, int deltas, int centres, int sizes);

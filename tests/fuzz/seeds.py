@@ -15,7 +15,7 @@ import numpy as np
 TESTS = Path(__file__).resolve().parent.parent
 SUITE = Path(os.environ.get("KILN_TEST_DATA") or TESTS.parent.parent / "shared") / "suites/onnx-1.21.0.tar.xz"
 MOST_BYTES = 6000
-sys.path += [str(TESTS / folder) for folder in ("ops", "differential", "ncnn", "mnn")]
+sys.path += [str(TESTS / folder) for folder in ("ops", "differential", "import/ncnn", "import/mnn")]
 
 
 def suite_files():
@@ -130,7 +130,7 @@ def mnn_seeds(stride):
 
 
 def ncnn_seeds(_):
-    from test_ncnn_import import LAYERS, write_model
+    from ncnn_cases import LAYERS, write_model
 
     with tempfile.TemporaryDirectory() as folder:
         for case in LAYERS:

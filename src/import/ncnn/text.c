@@ -1,5 +1,8 @@
-/* The .param file: a magic number, two counts, and a line for each layer. */
+/* The .param file: a magic number, two counts, and the layers. As most ncnn releases do, it is read as words, wherever
+ * its lines break, and what follows the last layer is ignored. */
 #include "import/ncnn/ncnn.h"
+
+#include "os/locale.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -7,47 +10,69 @@
 
 enum { MAGIC = 7767517, FIRST_ARRAY_ID = -23300, MOST_BLOBS = 1 << 16 };
 
-static char *next_word(char **rest) { return strtok_r(*rest, " \t", rest); }
+#define SPACES " \t\r\n\v\f"
+
+typedef struct scanner {
+    char *at;
+    const char *end;
+    int line;
+} scanner;
+
+/* Steps over a character, and makes it the end of what came before. */
+static void cut(scanner *s) {
+    if (!*s->at) return;
+    s->line += *s->at == '\n' || (*s->at == '\r' && s->at[1] != '\n');
+    *s->at++ = 0;
+}
+
+static void skip_spaces(scanner *s) {
+    while (*s->at && strchr(SPACES, *s->at)) cut(s);
+}
+
+/* Empty at the end of the file. */
+static char *next_word(scanner *s) {
+    char *word = s->at;
+    s->at += strcspn(word, SPACES);
+    skip_spaces(s);
+    return word;
+}
 
 /* -1 unless the word is a count. */
-static long count_in(const char *word) {
-    char *end;
-    const long count = word ? strtol(word, &end, 10) : -1;
-    return word && !*end && count >= 0 && count <= INT32_MAX ? count : -1;
+static long next_count(scanner *s) {
+    char *word = next_word(s), *end;
+    const long count = strtol(word, &end, 10);
+    return *word && !*end && count >= 0 && count <= INT32_MAX ? count : -1;
 }
 
-static void parse_parameter(ncnn_importer *n, ncnn_layer *layer, char *word) {
-    char *end;
-    const long key = strtol(word, &end, 10), id = key <= FIRST_ARRAY_ID && key > INT32_MIN ? FIRST_ARRAY_ID - key : key;
-    if (end == word || *end != '=' || !end[1] || id < 0 || id >= NCNN_PARAMETERS)
-        ncnn_fail(n, KILN_INVALID_FILE, "line %d: \"%.40s\" is no parameter", layer->line, word);
-    else
-        layer->parameters[id] = (struct ncnn_parameter){end + 1, key < 0};
+/* False if what comes next is no "id=value". */
+static bool parse_parameter(ncnn_importer *n, scanner *s, ncnn_layer *layer) {
+    char *value;
+    const long key = strtol(s->at, &value, 10);
+    if (value == s->at) return false;
+    const long id = key <= FIRST_ARRAY_ID && key > INT32_MIN ? FIRST_ARRAY_ID - key : key;
+    if (*value != '=' || strchr(SPACES, value[1]) || id < 0 || id >= NCNN_PARAMETERS) {
+        const int line = s->line;
+        ncnn_fail(n, KILN_INVALID_FILE, "line %d: \"%.40s\" is no parameter", line, next_word(s));
+        return false;
+    }
+    layer->parameters[id] = (struct ncnn_parameter){.text = ++value, .is_counted = key < 0};
+    s->at = *value == '"' ? value + 1 + strcspn(value + 1, "\"\r\n") : value; /* quotes may hold spaces */
+    next_word(s);
+    return true;
 }
 
-static void parse_layer(ncnn_importer *n, char *rest, ncnn_layer *layer) {
-    layer->type = next_word(&rest);
-    layer->name = next_word(&rest);
-    const long inputs = count_in(next_word(&rest)), outputs = count_in(next_word(&rest));
-    bool whole = inputs >= 0 && outputs > 0 && inputs + outputs <= kiln_min(MOST_BLOBS, (int64_t)strlen(rest));
-    if (whole && !(layer->blob_names = ncnn_allocate(n, inputs + outputs, sizeof(char *)))) return;
-    for (long i = 0; whole && i < inputs + outputs; i++) whole = (layer->blob_names[i] = next_word(&rest)) != NULL;
+static void parse_layer(ncnn_importer *n, scanner *s, ncnn_layer *layer) {
+    layer->line = s->line;
+    layer->type = next_word(s);
+    layer->name = next_word(s);
+    const long inputs = next_count(s), outputs = next_count(s);
+    bool whole = inputs >= 0 && outputs >= 0 && inputs <= kiln_min(MOST_BLOBS, s->end - s->at) - outputs;
+    if (whole && !(layer->blob_names = ncnn_allocate(n, inputs + outputs + 1, sizeof(char *)))) return;
+    for (long i = 0; whole && i < inputs + outputs; i++) whole = *(layer->blob_names[i] = next_word(s));
     if (!whole) ncnn_fail(n, KILN_INVALID_FILE, "line %d is truncated, or is no layer", layer->line);
     layer->input_count = (int)inputs;
     layer->output_count = (int)outputs;
-    for (char *word; !n->e.status && (word = next_word(&rest));) parse_parameter(n, layer, word);
-}
-
-/* The next line that is not blank, however it ends; or NULL. */
-static char *next_line(char **rest, int *number) {
-    while (**rest) {
-        char *line = *rest, *end = line + strcspn(line, "\r\n");
-        *rest = end + (end[0] == '\r' && end[1] == '\n' ? 2 : *end != 0);
-        *end = 0;
-        ++*number;
-        if (line[strspn(line, " \t")]) return line;
-    }
-    return NULL;
+    while (!n->e.status && parse_parameter(n, s, layer)) continue;
 }
 
 void ncnn_parse(ncnn_importer *n, const kiln_mapped_file *file, ncnn_layers *layers) {
@@ -60,21 +85,21 @@ void ncnn_parse(ncnn_importer *n, const kiln_mapped_file *file, ncnn_layers *lay
         ncnn_fail(n, KILN_UNSUPPORTED,
                   "the file is ncnn's binary form of a .param; use the text that it was made from");
     if (!strncmp(rest, "\xef\xbb\xbf", 3)) rest += 3;
-    int number = 0;
-    char *line = next_line(&rest, &number);
-    if (!line || count_in(next_word(&line)) != MAGIC)
+    scanner s = {.at = rest, .end = rest + strlen(rest), .line = 1};
+    skip_spaces(&s);
+    if (next_count(&s) != MAGIC)
         ncnn_fail(n, KILN_INVALID_FILE, "it does not begin with %d, as an ncnn .param file does", MAGIC);
-    line = next_line(&rest, &number);
-    const long declared = line ? count_in(next_word(&line)) : -1;
-    if (declared < 1) ncnn_fail(n, KILN_INVALID_FILE, "the number of layers is missing");
-    while (!n->e.status && (line = next_line(&rest, &number))) {
-        ncnn_layer layer = {.line = number};
-        parse_layer(n, line, &layer);
+    const long declared = next_count(&s);
+    n->spare_blobs = next_count(&s);
+    if (declared < 1 || n->spare_blobs < 0) ncnn_fail(n, KILN_INVALID_FILE, "the number of layers or blobs is missing");
+    while (!n->e.status && layers->count < (size_t)declared) {
+        if (!*s.at)
+            ncnn_fail(n, KILN_INVALID_FILE, "it declares %ld layers, but has %zu, so it may be truncated", declared,
+                      layers->count);
+        ncnn_layer layer = {0};
+        parse_layer(n, &s, &layer);
         if (!KILN_APPEND(*layers, layer)) ncnn_fail(n, KILN_OUT_OF_MEMORY, "out of memory");
     }
-    if (layers->count != (size_t)declared)
-        ncnn_fail(n, KILN_INVALID_FILE, "it declares %ld layers, but has %zu%s", declared, layers->count,
-                  layers->count < (size_t)declared ? ", so it may be truncated" : "");
 }
 
 /* ---- Parameters ---- */
@@ -85,13 +110,23 @@ static int count_commas(const char *text) {
     return count;
 }
 
+/* ncnn keeps the bits of an array as it read them, so ncnnoptimize writes some floats as integers: 1065353216 for 1. A
+ * small integer would be a subnormal number, which nobody means. */
+static double as_float(double number, const char *text) {
+    if (fabs(number) < 0x1p23 || fabs(number) > INT32_MAX || strcspn(text, ".eE") < strcspn(text, ",")) return number;
+    const int32_t bits = (int32_t)number;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 /* Converters that ran in some locales wrote "0,5" for 0.5, which shows as twice the numbers that are due. */
-static ncnn_array read_numbers(ncnn_importer *n, int id, bool is_scalar) {
+static ncnn_array read_numbers(ncnn_importer *n, int id, bool is_scalar, bool is_float_array) {
     const struct ncnn_parameter *p = &n->layer->parameters[id];
     char *text = p->text ? ncnn_allocate(n, strlen(p->text) + 1, 1) : NULL;
     if (!text) return (ncnn_array){0};
     memcpy(text, p->text, strlen(p->text));
-    if (!p->is_counted && text[strlen(text) - 1] == ',') text[strlen(text) - 1] = 0;
+    if (text[strlen(text) - 1] == ',') text[strlen(text) - 1] = 0;
     const int found = count_commas(text) + !p->is_counted;
     const long due = p->is_counted ? strtol(text, &text, 10) : is_scalar ? 1 : found;
     text += p->is_counted && *text == ',';
@@ -100,9 +135,11 @@ static ncnn_array read_numbers(ncnn_importer *n, int id, bool is_scalar) {
     while (array.at && valid && array.count < due) {
         char *end = due < found ? strchr(text, ',') : NULL;
         if (end) *end = '.';
-        array.at[array.count++] = kiln_parse_double(text, &end);
-        valid = end > text && *end == (array.count < due ? ',' : 0);
-        text = end + 1;
+        const double number = kiln_parse_double(text, &end);
+        array.at[array.count++] = is_float_array ? as_float(number, text) : number;
+        valid = end > text;
+        text = end + strcspn(end, ","); /* ncnn ignores what follows a number, as in "0.5f" */
+        text += *text == ',';
     }
     if (!valid) ncnn_fail(n, KILN_INVALID_FILE, "parameter %d is \"%.40s\", which makes no sense", id, p->text);
     return n->e.status ? (ncnn_array){0} : array;
@@ -115,16 +152,20 @@ static ncnn_array require_integers(ncnn_importer *n, int id, ncnn_array array) {
     return n->e.status ? (ncnn_array){0} : array;
 }
 
-ncnn_array ncnn_floats(ncnn_importer *n, int id) { return read_numbers(n, id, false); }
-ncnn_array ncnn_ints(ncnn_importer *n, int id) { return require_integers(n, id, read_numbers(n, id, false)); }
+ncnn_array ncnn_floats(ncnn_importer *n, int id) { return read_numbers(n, id, false, true); }
+ncnn_array ncnn_ints(ncnn_importer *n, int id) { return require_integers(n, id, read_numbers(n, id, false, false)); }
 
 float ncnn_float(ncnn_importer *n, int id, float fallback) {
-    const ncnn_array array = read_numbers(n, id, true);
+    const ncnn_array array = read_numbers(n, id, true, false);
     return array.count ? (float)array.at[0] : fallback;
 }
 
+int ncnn_scalar(ncnn_importer *n, int id, float fallback) {
+    return kiln_edit_scalar(&n->e, ncnn_float(n, id, fallback));
+}
+
 int64_t ncnn_int(ncnn_importer *n, int id, int64_t fallback) {
-    const ncnn_array array = require_integers(n, id, read_numbers(n, id, true));
+    const ncnn_array array = require_integers(n, id, read_numbers(n, id, true, false));
     return array.count ? (int64_t)array.at[0] : fallback;
 }
 
@@ -132,6 +173,13 @@ int64_t ncnn_positive(ncnn_importer *n, int id, int64_t fallback) {
     const int64_t value = ncnn_int(n, id, fallback);
     if (value < 1) ncnn_fail(n, KILN_INVALID_FILE, "parameter %d must be positive, but is %d", id, (int)value);
     return kiln_max(value, 1);
+}
+
+int ncnn_choice(ncnn_importer *n, int id, int fallback, int first, int last) {
+    const int value = (int)ncnn_int(n, id, fallback);
+    if (value < first || value > last)
+        ncnn_fail(n, KILN_UNSUPPORTED, "parameter %d is %d, which is unknown", id, value);
+    return n->e.status ? first : value;
 }
 
 const char *ncnn_string(ncnn_importer *n, int id) {

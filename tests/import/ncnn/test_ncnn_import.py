@@ -1,12 +1,25 @@
 """ncnn models give what the ncnn package gives."""
 
-import struct
-
 import ncnn
 import numpy as np
 import pytest
-
-FP16_TAG = 0x01306B47
+from ncnn_cases import (
+    ATTENTION,
+    CONV,
+    CONV_WEIGHTS,
+    LAYERS,
+    ROUNDED_LAYERS,
+    X,
+    input_arrays,
+    int8s,
+    plain,
+    projections,
+    random,
+    scales,
+    tagged,
+    write_lines,
+    write_model,
+)
 
 
 def run_ncnn(param, inputs):
@@ -40,130 +53,117 @@ def compare(kiln, param, inputs, folder, tolerance, *options):
         assert np.abs(got - wanted).max() <= tolerance * np.abs(wanted).max()
 
 
-def random(*shape):
-    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
-
-
-def tagged(count):
-    return struct.pack("<I", 0) + random(count).tobytes()
-
-
-def halves(count):
-    return struct.pack("<I", FP16_TAG) + random(count).astype(np.float16).tobytes() + bytes(count % 2 * 2)
-
-
-def tabled(count):
-    indices = np.random.default_rng(1).integers(0, 256, count, np.uint8)
-    return struct.pack("<I", 1) + random(256).tobytes() + indices.tobytes() + bytes(-count % 4)
-
-
-def plain(count):
-    return (random(count) + 1.5).tobytes()
-
-
-def write_model(folder, layer, shapes, weights=b"", outputs=1):
-    """One layer, as "Type parameters...", on inputs of these shapes."""
-    kind, _, parameters = layer.partition(" ")
-    lines = []
-    for i, shape in enumerate(shapes):
-        ids = {1: [0], 2: [1, 0], 3: [2, 1, 0], 4: [2, 11, 1, 0]}[len(shape)]
-        lines.append(f"Input in{i} 0 1 in{i} " + " ".join(f"{id}={size}" for id, size in zip(ids, shape, strict=True)))
-    blobs = [f"in{i}" for i in range(len(shapes))] + [f"out{i}" for i in range(outputs)]
-    lines.append(f"{kind} layer {len(shapes)} {outputs} {' '.join(blobs)} {parameters}")
-    (folder / "m.param").write_text(f"7767517\n{len(lines)} {len(blobs)}\n" + "\n".join(lines) + "\n")
-    (folder / "m.bin").write_bytes(weights)
-    return folder / "m.param"
-
-
-X, MATRIX, VECTOR, VOLUME = (6, 10, 11), (5, 7), (6,), (2, 3, 4, 5)
-CONV = "0=4 1=3 5=1 6=216"
-CONV_WEIGHTS = tagged(216) + plain(4)
-ACTIVATIONS = ["9=1", "9=2 -23310=1,0.2", "9=3 10=-0.5,1.0", "9=4", "9=5", "9=6 -23310=2,0.16,0.5"]
-LAYERS = [
-    *[(f"Convolution {CONV} {extra}", [X], CONV_WEIGHTS) for extra in ACTIVATIONS],
-    *[
-        (f"Convolution {CONV} {extra}", [X], CONV_WEIGHTS)
-        for extra in ("2=2 12=1 3=1 13=2", "4=1 15=2 14=0 16=1", "4=1 18=0.7", "3=2 4=-233", "3=2 4=-234")
-    ],
-    ("Convolution 0=1 1=3 11=1 5=1 6=9", [(3, 5, 5)], halves(9) + plain(1)),
-    ("Convolution 0=1 1=3 11=1 5=1 6=9 4=1", [(3, 5, 5)], tabled(9) + plain(1)),
-    ("Convolution 0=4 1=1 6=24", [VECTOR], tagged(24)),
-    ("ConvolutionDepthWise 0=6 1=3 4=1 6=54 7=6", [X], tagged(54)),
-    ("ConvolutionDepthWise 0=4 1=3 5=1 6=108 7=2", [X], tagged(108) + plain(4)),
-    *[
-        (f"Deconvolution {CONV} {extra}", [X], CONV_WEIGHTS)
-        for extra in ("3=2 4=1 18=1 19=0 9=1", "2=2 3=3 13=1", "3=2 4=-233 20=22 21=20", "3=2 4=-234 20=22 21=20")
-    ],
-    ("DeconvolutionDepthWise 0=4 1=2 3=2 6=48 7=2", [X], tagged(48)),
-    *[
-        (f"Pooling 0={kind} 1=3 2=2 3={int(mode < 2)} 5={mode} 6={counted}", [X])
-        for kind, counted in ((0, 0), (1, 0), (1, 1))
-        for mode in range(4)
-    ],
-    *[(f"Pooling {p}", [X]) for p in ("0=0 4=1", "0=1 4=1", "0=1 7=1 8=1", "0=1 7=1 8=4 18=3", "0=0 1=2 2=2")],
-    *[
-        (f"Interp 0={kind} {size}", [X])
-        for kind in (1, 2, 3)
-        for size in ("1=2.0 2=3.0", "1=0.5 2=0.5", "3=13 4=7", "1=1.5 2=1.5 6=1")
-    ],
-    ("Interp 0=2 5=1", [X, (1, 4, 23)]),
-    ('Interp 0=1 9="*(1w,2),+(0h,3)"', [X, (1, 4, 5)]),
-    ("Interp 0=1 3=3 4=2", [VECTOR]),
-    *[(f"Padding 0=1 1=2 2=3 3=0 4={kind} 5=0.5", [X]) for kind in range(3)],
-    ("Padding 0=1 1=1 7=2 8=1", [X]),
-    ("Padding 0=1 3=2 6=6", [X], plain(6)),
-    ("Crop 0=1 1=2 2=1 3=5 4=-233 5=3 7=1", [X]),
-    ("Crop -23309=2,4,1 -23310=2,-4,0 -23311=2,-2,-1", [X]),
-    ("Crop -23309=1,2 -23310=1,-233 -23311=1,0", [X]),
-    ("Crop 0=2 1=3", [X, (6, 4, 5)]),
-    ('Crop 19="1,//(0w,2)" 20="1h,-(0w,1)" 21="1,2"', [X, (6, 4, 5)]),
-    *[(f"Permute 0={order}", [X]) for order in range(1, 6)],
-    *[(f"Permute 0={order}", [VOLUME]) for order in (3, 8, 13, 18, 23)],
-    ("Permute 0=1", [MATRIX]),
-    *[(f"Reshape {p}", [X]) for p in ("0=-1", "0=0 1=-1", "0=5 1=-1 2=0", "0=11 1=5 11=2 2=-1", '6="-1,*(0c,2)"')],
-    ("Flatten", [X]),
-    ("Squeeze -23303=1,1", [(3, 1, 4)]),
-    ("Squeeze 0=1 1=1", [(3, 1, 1)]),
-    ("ExpandDims -23303=2,0,-1", [MATRIX]),
-    *[(f"Concat 0={axis}", [X, X]) for axis in (0, -1)],
-    ("Slice -23300=3,2,-233,-233 1=2", [X], b"", 3),
-    ("Slice -23302=2,1,-2", [X], b"", 3),
-    *[(f"PixelShuffle 0=2 1={mode}", [(8, 3, 5)]) for mode in (0, 1)],
-    *[(f"Reorg 0=2 1={mode}", [(3, 4, 6)]) for mode in (0, 1)],
-    *[(f"ShuffleChannel 0=2 1={reverse}", [X]) for reverse in (0, 1)],
-    *[(f"BinaryOp 0={kind}", [X, X]) for kind in (0, 1, 2, 3, 4, 5, 7, 8)],
-    *[("BinaryOp 0=1", shapes) for shapes in ([X, VECTOR], [(11,), X], [X, (6, 10)], [X, (6, 1, 1)], [MATRIX, (7,)])],
-    ("BinaryOp 0=9 1=1 2=2.5", [X]),
-    *[(f"UnaryOp 0={kind}", [X]) for kind in (0, 1, 2, 3, 4, 7, 9, 10, 11, 12, 13, 14, 15, 16, 18)],
-    *[(f"Eltwise {p}", [X, X, X]) for p in ("0=0", "0=2", "0=1 -23301=3,0.2,1.0,-2.0")],
-    ("Scale 0=6 1=1", [X], plain(6) + plain(6)),
-    ("Scale 0=-233", [X, VECTOR]),
-    ("Bias 0=6", [X], plain(6)),
-    ("BatchNorm 0=6 1=0.01", [X], plain(24)),
-    ("InstanceNorm 0=6", [X], plain(12)),
-    ("GroupNorm 0=2 1=6", [X], plain(12)),
-    ("LayerNorm 0=11", [X], plain(22)),
-    ("LayerNorm 0=110 2=0", [X]),
-    ("LRN 1=3", [X]),
-    ("PReLU 0=6", [X], plain(6)),
-    ("PReLU 0=1", [MATRIX], plain(1)),
-    *[(layer, [X]) for layer in ("AbsVal", "Clip 0=-0.2 1=0.3", "Dropout 0=0.5", "ELU", "Erf", "GELU", "GELU 0=1")],
-    *[(layer, [X]) for layer in ("HardSigmoid", "HardSwish 0=0.9", "Mish", "Noop", "Power 0=2.0 1=0.5 2=1.0", "ReLU")],
-    *[(layer, [X]) for layer in ("ReLU 0=0.1", "SELU", "Sigmoid", "Softplus", "Swish", "TanH")],
-    *[(f"Softmax 0={axis} 1=1", [X]) for axis in (0, 1, -1)],
-    *[(f"Reduction 0={kind} 1=0 -23303=2,1,2 4={kind % 2} 5=1", [X]) for kind in (0, 1, 2, 3, 4, 5, 8, 10)],
-    ("Reduction 0=4 2=0.5", [X]),
-    ("InnerProduct 0=2 1=1 2=1320 9=1", [X], tagged(1320) + plain(2)),
-    ("InnerProduct 0=3 2=21", [MATRIX], tagged(21)),
-    ("MatMul 0=1", [X, X]),
-    ("Gemm 0=0.5 1=2.0 3=1 5=1 6=1 8=3 9=7 10=4", [MATRIX], tagged(21) + tagged(3)),
-]
+# With no sizes on its Input lines, a convolution is taken to read a picture.
+def implies_other_rank(case):
+    return case[0].startswith("Convolution ") and len(input_arrays(case[1])[0].shape) == 1
 
 
 @pytest.mark.parametrize("case", LAYERS, ids=lambda case: case[0])
 def test_layer(kiln, tmp_path, case):
-    inputs = [np.roll(random(*shape), i) for i, shape in enumerate(case[1])]
-    compare(kiln, write_model(tmp_path, *case), inputs, tmp_path, 1e-4)
+    for sized in (True,) if implies_other_rank(case) else (True, False):
+        compare(kiln, write_model(tmp_path, *case, sized=sized), input_arrays(case[1]), tmp_path, 1e-4)
+
+
+@pytest.mark.parametrize("case", ROUNDED_LAYERS, ids=lambda case: case[0])
+def test_layer_that_ncnn_rounds_within(kiln, tmp_path, case):
+    compare(kiln, write_model(tmp_path, *case), input_arrays(case[1]), tmp_path, 3e-2)
+
+
+def test_int8_layers_pass_int8_on(kiln, device, tmp_path):
+    lines = [
+        "Input x 0 1 x",
+        f"Convolution first 1 1 x a {CONV} 4=1 8=102 9=1",
+        "Split split 1 2 a b c",
+        "ConvolutionDepthWise second 1 1 b d 0=4 1=3 4=1 6=36 7=4 8=1",
+        "Convolution third 1 1 c e 0=4 1=1 6=16 8=2",
+        "BinaryOp sum 2 1 d e y",
+    ]
+    first = int8s(216) + plain(4) + scales(4) + scales(1) + np.float32([16]).tobytes()
+    others = b"".join(int8s(count) + scales(4) + np.float32([16]).tobytes() for count in (36, 16))
+    compare(kiln, write_lines(tmp_path, lines, first + others), [random(*X)], tmp_path, 1e-2, "--device", device)
+
+
+@pytest.mark.parametrize("shape", [(7,), (5, 7), (2, 5, 7), (2, 3, 5, 7)])
+def test_one_file_takes_inputs_of_any_rank(kiln, tmp_path, shape):
+    lines = [
+        "Input x 0 1 x",
+        "Split split 1 2 x a b",
+        "Softmax softmax 1 1 a c 0=-1 1=1",
+        "BinaryOp product 2 1 b c d 0=2",
+        "Reduction sum 1 1 d y 1=0 -23303=1,0 5=1",
+    ]
+    compare(kiln, write_lines(tmp_path, lines), [random(*shape)], tmp_path, 1e-4)
+
+
+def test_a_rank_that_a_layer_cannot_take_is_named(kiln, tmp_path):
+    param = write_model(tmp_path, "Permute 0=5", [X], sized=False)
+    assert (
+        "layer, which takes no input with this many axes" in kiln("bench", param, "--shape", "1x5x7", status=1).stderr
+    )
+
+
+def test_the_layers_that_read_an_input_give_its_shape(kiln, tmp_path):
+    lines = ["Input x 0 1 x", "BinaryOp scale 1 1 x a 0=2 1=1 2=0.5", f"Convolution conv 1 1 a y {CONV}"]
+    assert "batch, channels, height, width" in kiln("info", write_lines(tmp_path, lines, CONV_WEIGHTS)).stdout
+
+
+def test_stored_positions_are_embedded(kiln, tmp_path):
+    lines = [
+        "Input x 0 1 x",
+        "MemoryData positions 0 1 p 0=5",
+        "Embed embed 1 1 p e 0=7 1=9 3=63",
+        "BinaryOp sum 2 1 x e y",
+    ]
+    weights = np.int32([4, 0, 8, 1, 1]).tobytes() + tagged(63)
+    compare(kiln, write_lines(tmp_path, lines, weights), [random(5, 7)], tmp_path, 1e-6)
+
+
+def test_a_detector_may_find_nothing(kiln, tmp_path):
+    case = next(case for case in LAYERS if case[0].startswith("DetectionOutput"))
+    param = write_model(tmp_path, case[0] + " 4=1.0", case[1])
+    assert run_kiln(kiln, param, input_arrays(case[1]), tmp_path)[0].shape == (0, 6)
+
+
+def test_attention_caches_continue_a_sequence(kiln, tmp_path):
+    q, k, v = input_arrays([(4, 1, 8), (2, 7, 8), (2, 7, 8)])
+    wanted = [*run_ncnn(write_model(tmp_path, "SDPA", [q, k, v]), [q, k, v]), k, v]
+    for past in (0, 6):
+        inputs = [q, k[:, past:], v[:, past:], k[:, :past], v[:, :past]]
+        got = run_kiln(kiln, write_model(tmp_path, "SDPA 7=1", inputs, b"", 3, sized=False), inputs, tmp_path)
+        for a, b in zip(got, wanted, strict=True):
+            np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_multi_head_attention_caches_continue_a_sequence(kiln, tmp_path):
+    x, weights = random(5, 8), projections(tagged)
+    (wanted,) = run_ncnn(write_model(tmp_path, ATTENTION, [x], weights), [x])
+    param = write_model(tmp_path, f"{ATTENTION} 7=1", [x, x, x], weights, 3, sized=False)
+    caches = [np.zeros((8, 0), np.float32)] * 2
+    for part in (x[:3], x[3:]):
+        got, *caches = run_kiln(kiln, param, [part, *caches], tmp_path)
+    np.testing.assert_allclose(got, wanted[3:], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7767517\n2 2\nInput x 0 1 x\nReLU relu 1 1 x y 0=0.5\nSigmoid unlisted 1 1 y z\n# a remark",
+        "7767517\n4 3\nInput x 0 1 x\nMemoryData m 0 1 m\nNoop silence 1 0 m\nReLU relu 1 1 x y",
+        '7767517\n2 2\nInput x 0 1 x 0=11 1=10 2=6 11=-233\nReshape r 1 1 x y 6="-1,0c" 31=0 -23330=4,2,110,6,1',
+        "7767517\n2 2\nInput x 0 1 x\nClip clip 1 1 x y 0=0 1=1",
+    ],
+    ids=["trailing text", "no outputs", "hints", "integers for floats"],
+)
+def test_text_is_read_as_ncnn_reads_it(kiln, tmp_path, text):
+    param = write_lines(tmp_path, [])
+    param.write_text(text)
+    compare(kiln, param, [random(*X)], tmp_path, 1e-6)
+
+
+def test_a_blob_that_no_layer_gives_is_an_input(kiln, tmp_path):
+    param = write_lines(tmp_path, [])
+    param.write_text("7767517\n1 2\nAbsVal abs 1 1 x y\n")
+    np.testing.assert_array_equal(run_kiln(kiln, param, [random(*X)], tmp_path)[0], np.abs(random(*X)))
 
 
 REAL_MODELS = {
@@ -199,8 +199,10 @@ def model(tmp_path):
         lambda text: "\ufeff" + text,
         lambda text: text.replace(" ", " \t ").replace("\n", " \n\n").rstrip(),
         lambda text: text.replace(".", ","),
+        lambda text: text.replace(" ", "\n"),
+        lambda text: text.replace("0.75", "0.75f"),
     ],
-    ids=["CRLF", "CR", "byte-order mark", "spacing", "decimal commas"],
+    ids=["CRLF", "CR", "byte-order mark", "spacing", "decimal commas", "line breaks", "suffix"],
 )
 def test_file_as_people_save_it(kiln, model, tmp_path, resave):
     wanted = run_ncnn(model, [random(*X)])
@@ -217,7 +219,6 @@ def test_file_as_people_save_it(kiln, model, tmp_path, resave):
         (lambda text: text.replace("1 in0 out0", "1 other out0"), None, 'blob "other"'),
         (lambda text: text.replace("6=216", "6=215"), None, "does not fit"),
         (lambda text: text.replace("1=3", "1=x"), None, 'parameter 1 is "x"'),
-        (lambda text: text.replace("4=1", "8=1"), None, "int8"),
         (lambda text: text.replace("Convolution", "Odd").replace("Input", "Even"), None, 'Even (layer "in0"), Odd'),
         (None, lambda data: data[:-8], "truncated"),
         (None, lambda data: data + data, "another model's"),
