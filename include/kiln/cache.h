@@ -18,6 +18,9 @@ typedef enum kiln_cache_kind {
     KILN_CACHE_CHOICE,   /**< the kernel for a problem */
     KILN_CACHE_WRONG,    /**< a kernel that gave wrong output */
     KILN_CACHE_ATTEMPT,  /**< a trial that has not ended; after two of these, the kernel is not tried again */
+    KILN_CACHE_CHECK,    /**< a kernel whose output matched the CPU's */
+    KILN_CACHE_USAGE,    /**< how often a problem has run, while a search for it may still pay */
+    KILN_CACHE_FAILED,   /**< a kernel family that made the device fail */
 } kiln_cache_kind;
 
 typedef struct kiln_cache_item {

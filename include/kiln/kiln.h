@@ -370,14 +370,18 @@ typedef struct kiln_session_options {
     void (*tuning_progress)(void *user, double done);
     void *tuning_progress_user;
     kiln_logger logger;
+    /** If a GPU that "auto" chose fails, the run fails too. Otherwise the session moves to the next best device. */
+    bool keep_device;
 } kiln_session_options;
 
 /** A NULL `device` opens "auto", and NULL `options` are the defaults. Kernels are chosen and compiled when the input
  *  shapes are known: by kiln_session_prepare(), or else by the first run. */
 KILN_API kiln_status kiln_session_create(const kiln_model *model, kiln_device *device,
                                          const kiln_session_options *options, kiln_session **out, kiln_error *err);
+/** May take some seconds now and then, when the runs of all processes together have paid for a search for faster
+ *  kernels. It never does under KILN_TUNE_OFF, or after a cancelled run. */
 KILN_API void kiln_session_release(kiln_session *session);
-/** The session's device, borrowed. */
+/** The device that the session runs on now, borrowed. */
 KILN_API kiln_device *kiln_session_device(const kiln_session *session);
 
 /** Writes what has been tuned and compiled to the cache file, as also happens after planning and on release. A cache's
@@ -441,7 +445,7 @@ KILN_API kiln_status kiln_session_run_bound(kiln_session *session, kiln_error *e
  *  cancelled or released, and the attached tensors are not the caller's to touch. */
 KILN_API kiln_status kiln_session_start(kiln_session *session, kiln_error *err);
 KILN_API kiln_status kiln_session_wait(kiln_session *session, kiln_error *err);
-/** From any thread: the run that is under way, of either kind, ends soon with KILN_CANCELLED. */
+/** From any thread: the run or preparation that is under way, tuning included, ends soon with KILN_CANCELLED. */
 KILN_API void kiln_session_cancel(kiln_session *session);
 
 /* ---- Looking inside ---- */
@@ -480,6 +484,7 @@ typedef struct kiln_session_figures {
     uint64_t tuning_trials;
     uint64_t cache_hits;
     uint64_t cache_misses;
+    uint64_t kernels_checked; /**< against the CPU, before their first use */
 } kiln_session_figures;
 
 KILN_API kiln_session_figures kiln_session_get_figures(const kiln_session *session);

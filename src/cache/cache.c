@@ -185,6 +185,8 @@ void kiln_cache_save(kiln_cache *cache) {
         cache->has_unsaved = kiln_store_run(&cache->unsaved, NULL, NULL, "DELETE FROM " KILN_STORE_TABLE) != KILN_OK;
 }
 
+bool kiln_cache_is_writable(const kiln_cache *cache) { return cache && cache->writable; }
+
 void kiln_cache_close(kiln_cache *cache) {
     if (!cache) return;
     kiln_cache_save(cache);
@@ -241,7 +243,7 @@ bool kiln_cache_find_code(kiln_cache *cache, const kiln_capabilities *device, ki
     code_search search = {.key = wanted.key, .out = out, .any_version = device->cache_only};
     kiln_cache_visit(cache, wanted.topic, take_code, &search);
     if (!search.found && out)
-        kiln_log(&cache->logger, KILN_LOG_INFO, "cache miss for kernel %08x: %s", (unsigned)source.low,
+        kiln_log(&cache->logger, KILN_LOG_DEBUG, "cache miss for kernel %08x: %s", (unsigned)source.low,
                  reason_for_miss(cache, &search));
     return search.found;
 }

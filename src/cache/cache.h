@@ -13,6 +13,8 @@ typedef struct kiln_cache kiln_cache;
 kiln_status kiln_cache_open(const kiln_session_options *options, kiln_cache **out, kiln_error *err);
 /* Writes out what is new. */
 void kiln_cache_save(kiln_cache *cache);
+/* As far as is known: a file may turn out to be read-only when it is first saved. */
+bool kiln_cache_is_writable(const kiln_cache *cache);
 /* Saves, too. */
 void kiln_cache_close(kiln_cache *cache);
 

@@ -121,8 +121,8 @@ static kiln_status repair(kiln_store *store, kiln_error *err) {
     return status;
 }
 
-/* Through memory, so that no lock is held on one file while waiting for the other, which may be the same. An attempt
- * names a process, which means nothing elsewhere. */
+/* Through memory, so that no lock is held on one file while waiting for the other, which may be the same. Attempts
+ * and counts of use mean nothing on another machine. */
 static kiln_status read_for_merge(const char *path, kiln_store *entries, kiln_error *err) {
     named_store file;
     uint64_t items;
@@ -130,8 +130,8 @@ static kiln_status read_for_merge(const char *path, kiln_store *entries, kiln_er
     kiln_status status = verify(&file.store, &items, err);
     if (!status) status = add_all(&file.store, entries, err);
     if (!status)
-        status =
-            kiln_store_run(entries, NULL, err, "DELETE FROM " KILN_STORE_TABLE " WHERE kind = %d", KILN_CACHE_ATTEMPT);
+        status = kiln_store_run(entries, NULL, err, "DELETE FROM " KILN_STORE_TABLE " WHERE kind IN (%d, %d)",
+                                KILN_CACHE_ATTEMPT, KILN_CACHE_USAGE);
     return close_named(&file, status, err);
 }
 

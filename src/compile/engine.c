@@ -16,6 +16,8 @@ kiln_status kiln_engine_start(kiln_engine *engine, kiln_device *device, kiln_cac
     KILN_TRY(
         kiln_loader_create(device, cache, &engine->options->logger, engine->options->threads, &engine->loader, err));
     engine->cpu_loader = cpu_loader ? cpu_loader : engine->loader;
+    kiln_loader_watch(engine->loader, engine->cancelled);
+    engine->tuner = (kiln_tuner){.loader = engine->loader, .options = engine->options};
     return KILN_OK;
 }
 
@@ -23,6 +25,7 @@ void kiln_engine_stop(kiln_engine *engine) {
     if (!engine->device) return;
     kiln_engine_release_memory(engine);
     kiln_device_free(engine->device, &engine->fault);
+    kiln_tuner_finish(&engine->tuner);
     kiln_loader_destroy(engine->loader);
     kiln_device_release(engine->device);
     kiln_table_free(&engine->tasks);
@@ -124,5 +127,5 @@ kiln_status kiln_engine_check_fault(kiln_engine *engine, kiln_error *err) {
 }
 
 kiln_status kiln_engine_check_cancelled(const kiln_engine *engine, kiln_error *err) {
-    return atomic_load(engine->cancelled) ? kiln_fail(err, KILN_CANCELLED, "the run was cancelled") : KILN_OK;
+    return kiln_loader_check_cancelled(engine->loader, err);
 }

@@ -4,7 +4,7 @@
 
 #include "compile/output_pool.h"
 #include "ops/lowering.h"
-#include "task/loader.h"
+#include "tune/tune.h"
 
 typedef struct kiln_engine {
     const kiln_session_options *options;
@@ -12,6 +12,7 @@ typedef struct kiln_engine {
     kiln_device *device;
     kiln_loader *loader;
     kiln_loader *cpu_loader; /* borrowed: for folding, and for steps that the device cannot run */
+    kiln_tuner tuner;
     kiln_table tasks;
     kiln_preparations preparations;
     uint64_t steps_planned;

@@ -2,7 +2,6 @@
 #include "compile/engine.h"
 #include "compile/passes/fold.h"
 #include "compile/passes/passes.h"
-#include "tune/tune.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -92,12 +91,13 @@ static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_
     kiln_task *tasks = calloc(count, sizeof *tasks);
     if (!tasks) return kiln_out_of_memory(err);
     for (size_t i = 0; i < count; i++) tasks[i] = fresh[i]->task;
-    kiln_status status = kiln_tune(engine->loader, engine->options, tasks, count, err);
+    kiln_status status = kiln_tune(&engine->tuner, tasks, count, err);
     if (!status) kiln_tasks_load(engine->loader, tasks, count);
     kiln_tasks_expect(engine->loader, tasks, count);
     for (size_t done = 0; done < count && !status;) {
         const size_t end = end_of_group(tasks, done, count);
-        status = kiln_tasks_prepare(engine->loader, tasks + done, end - done, err);
+        status = kiln_engine_check_cancelled(engine, err);
+        if (!status) status = kiln_tasks_prepare(engine->loader, tasks + done, end - done, err);
         for (; done < end; done++) release_constants(fresh[done], tasks[done].constants_bound);
     }
     kiln_tasks_expect(engine->loader, NULL, 0);

@@ -26,6 +26,10 @@ struct kiln_device {
     const kiln_backend *backend;
     kiln_context *context;
     kiln_capabilities capabilities;
+    kiln_device_address address; /* of a GPU */
+    bool automatic;
+    _Atomic(char *) passed_over; /* by "auto", and why; until that is reported */
+    atomic_bool failed;
 };
 
 static const kiln_backend *lock(kiln_device *device) {
@@ -39,6 +43,8 @@ static kiln_status in_context(const kiln_device *device, kiln_status status, con
 
 static kiln_status unlock(kiln_device *device, kiln_status status, const char *action, kiln_error *err) {
     kiln_mutex_unlock(&device->lock);
+    if (status == KILN_DEVICE_ERROR && device->address.backend && !atomic_exchange(&device->failed, true))
+        kiln_registry_note_failure(&device->address);
     return in_context(device, status, action, err);
 }
 
@@ -68,16 +74,39 @@ kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err
 
 kiln_status kiln_device_open_at(const kiln_device_address *address, kiln_device **out, kiln_error *err) {
     KILN_TRY(open_backend(address->backend, address->index, out, err));
+    (*out)->address = *address;
     kiln_registry_complete(address, &(*out)->capabilities);
     return KILN_OK;
+}
+
+static kiln_status open_automatic(kiln_device **out, kiln_error *err) {
+    kiln_text passed_over = {0};
+    const bool found = kiln_system_may_have_gpu() && kiln_registry_open_best(out, &passed_over);
+    const kiln_status status = found ? KILN_OK : kiln_device_open_cpu(0, out, err);
+    if (status) {
+        free(passed_over.data);
+        return status;
+    }
+    (*out)->automatic = true;
+    (*out)->passed_over = passed_over.data;
+    return KILN_OK;
+}
+
+bool kiln_device_is_automatic(const kiln_device *device) { return device->automatic; }
+bool kiln_device_has_failed(const kiln_device *device) { return device->failed; }
+
+void kiln_device_report_choice(kiln_device *device, const kiln_logger *logger) {
+    char *passed_over = atomic_exchange(&device->passed_over, NULL);
+    if (passed_over)
+        kiln_log(logger, KILN_LOG_WARNING, "using %s, and not %s", device->capabilities.info.id, passed_over);
+    free(passed_over);
 }
 
 kiln_status kiln_device_open(const char *id, kiln_device **out, kiln_error *err) {
     if (!out) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is nowhere to return the device");
     *out = NULL;
-    const bool automatic = !id || !strcmp(id, "auto");
-    if (automatic && kiln_system_may_have_gpu() && kiln_registry_open_best(out)) return KILN_OK;
-    if (automatic || !strcmp(id, "cpu") || !strcmp(id, "cpu:0")) return kiln_device_open_cpu(0, out, err);
+    if (!id || !strcmp(id, "auto")) return open_automatic(out, err);
+    if (!strcmp(id, "cpu") || !strcmp(id, "cpu:0")) return kiln_device_open_cpu(0, out, err);
     kiln_device_address address;
     kiln_status status = kiln_registry_find(id, &address, err);
     if (!status) status = kiln_device_open_at(&address, out, err);
@@ -104,6 +133,7 @@ kiln_device *kiln_device_retain(kiln_device *device) {
 void kiln_device_release(kiln_device *device) {
     if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
     if (!kiln_device_check_process(device, NULL)) device->backend->close(device->context);
+    free(device->passed_over);
     free(device);
 }
 
@@ -235,8 +265,9 @@ kiln_status kiln_device_load(kiln_device *device, const void *binary, size_t siz
                              kiln_kernel **out, kiln_error *err) {
     *out = NULL;
     KILN_TRY(check_layout(device, layout, err));
-    return unlock(device, lock(device)->kernel_load(device->context, binary, size, layout, out, err),
-                  "loading a kernel", err);
+    const kiln_status status = lock(device)->kernel_load(device->context, binary, size, layout, out, err);
+    kiln_mutex_unlock(&device->lock); /* a driver that refuses one kernel has not failed */
+    return in_context(device, status, "loading a kernel", err);
 }
 
 void kiln_device_unload(kiln_device *device, kiln_kernel *kernel) {

@@ -15,6 +15,13 @@ static inline bool kiln_device_is_cpu(const kiln_device *device) {
 /* Fails for a GPU in a forked child, which lacks the driver's threads. Memory calls then fail or do nothing, too. */
 kiln_status kiln_device_check_process(const kiln_device *device, kiln_error *err);
 
+/* Whether "auto" chose it. */
+bool kiln_device_is_automatic(const kiln_device *device);
+/* Warns of the GPUs that "auto" passed over for this device, the first time that it is called. */
+void kiln_device_report_choice(kiln_device *device, const kiln_logger *logger);
+/* Whether a GPU's driver has given an error for anything but a kernel's code or a lack of memory. */
+bool kiln_device_has_failed(const kiln_device *device);
+
 /* A CPU device with its own `threads` workers; 0 means the cores that the process may use. */
 kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err);
 

@@ -11,7 +11,14 @@
 #include <string.h>
 
 enum { MAX_BACKENDS = 32, NAME_BYTES = sizeof((kiln_device_address){0}.backend_name) };
-enum rank { SOFTWARE, INTEGRATED, DISCRETE };
+enum rank {
+    UNUSABLE,
+    SOFTWARE,
+    NON_CONFORMANT, /* such as Dozen, which runs Vulkan on Direct3D */
+    MOBILE_VULKAN,  /* on Adreno and Mali, OpenCL has the better compiler, and images */
+    INTEGRATED,
+    DISCRETE,
+};
 
 typedef const kiln_backend *backend_entry(const kiln_core *);
 /* What kiln_backend_entry() is called in back ends that are linked in. */
@@ -174,19 +181,24 @@ static kiln_status describe(const kiln_device_address *address, kiln_capabilitie
     return status;
 }
 
-/* -1 for a device that kiln cannot use. */
-static int rank_of(const kiln_device_address *address) {
-    kiln_capabilities device;
-    if (describe(address, &device, NULL)) return -1;
-    if (device.info.software) return SOFTWARE;
-    return device.discrete ? DISCRETE : INTEGRATED;
+static enum rank rank_of(const kiln_device_address *address, kiln_capabilities *device, kiln_error *err) {
+    if (describe(address, device, err)) return UNUSABLE;
+    if (device->info.software) return SOFTWARE;
+    if (device->non_conformant) return NON_CONFORMANT;
+    if (device->discrete) return DISCRETE;
+    const bool mobile = device->vendor == KILN_VENDOR_QUALCOMM || device->vendor == KILN_VENDOR_ARM;
+    return mobile && !strcmp(address->backend_name, "vulkan") ? MOBILE_VULKAN : INTEGRATED;
 }
 
 static int best_index(kiln_device_address address, int count) {
-    int best = 0, best_rank = -1;
+    int best = 0;
+    enum rank best_rank = UNUSABLE;
     for (address.index = 0; address.index < count; address.index++) {
-        const int rank = rank_of(&address);
-        if (rank > best_rank) best = address.index, best_rank = rank;
+        kiln_capabilities device;
+        const enum rank rank = rank_of(&address, &device, NULL);
+        if (rank <= best_rank) continue;
+        best = address.index;
+        best_rank = rank;
     }
     return best;
 }
@@ -204,17 +216,47 @@ kiln_status kiln_registry_find(const char *id, kiln_device_address *out, kiln_er
     return kiln_fail(err, KILN_UNAVAILABLE, "there is no such device; the last is %s:%d", out->backend_name, count - 1);
 }
 
-bool kiln_registry_open_best(kiln_device **out) {
-    for (int rank = DISCRETE; rank > SOFTWARE; rank--) {
-        for (size_t row = 0; row < KILN_COUNT(known); row++) {
-            kiln_device_address address = {0};
-            snprintf(address.backend_name, NAME_BYTES, "%s", known[row].name);
-            int count = 0;
-            if (load_backend(&address, &count, NULL)) continue;
-            for (; address.index < count; address.index++)
-                if (rank_of(&address) == rank && !kiln_device_open_at(&address, out, NULL)) return true;
-        }
+/* For each known back end, a bit for each device that has failed. */
+static atomic_uint_fast64_t failed_devices[KILN_COUNT(known)];
+
+static uint64_t device_bit(const kiln_device_address *address) { return UINT64_C(1) << kiln_min(address->index, 63); }
+
+void kiln_registry_note_failure(const kiln_device_address *address) {
+    const int row = known_index(address->backend_name);
+    if (row >= 0) failed_devices[row] |= strcmp(address->backend_name, "cuda") ? device_bit(address) : UINT64_MAX;
+}
+
+static void pass_over(kiln_text *list, const char *id, const char *name, const char *reason) {
+    kiln_text_append(list, "%s%s%s%s: %s", list->length ? "; nor " : "", id, *name ? ", " : "", name, reason);
+}
+
+/* Each back end is loaded only when its turn comes. The turn for DISCRETE is the first, and reports what is unusable.
+ */
+static bool open_of_rank(size_t row, enum rank wanted, kiln_device **out, kiln_text *passed_over) {
+    kiln_device_address address = {0};
+    snprintf(address.backend_name, NAME_BYTES, "%s", known[row].name);
+    kiln_error err;
+    int count = 0;
+    const kiln_status status = load_backend(&address, &count, &err);
+    if (status && status != KILN_UNAVAILABLE && wanted == DISCRETE)
+        pass_over(passed_over, known[row].name, "", err.message);
+    for (; !status && address.index < count; address.index++) {
+        kiln_capabilities device;
+        const enum rank rank = rank_of(&address, &device, &err);
+        if (rank == UNUSABLE ? wanted != DISCRETE || device.info.software : rank != wanted) continue;
+        if (failed_devices[row] & device_bit(&address))
+            kiln_error_set(&err, KILN_DEVICE_ERROR, "it failed earlier in this process");
+        else if (rank != UNUSABLE && !kiln_device_open_at(&address, out, &err))
+            return true;
+        pass_over(passed_over, device.info.id, device.info.name, err.message);
     }
+    return false;
+}
+
+bool kiln_registry_open_best(kiln_device **out, kiln_text *passed_over) {
+    for (enum rank rank = DISCRETE; rank > SOFTWARE; rank--)
+        for (size_t row = 0; row < KILN_COUNT(known); row++)
+            if (open_of_rank(row, rank, out, passed_over)) return true;
     return false;
 }
 

@@ -1,22 +1,35 @@
 #include "kernels/kernel.h"
 
 #include "configuration.h"
+#include "os/system.h"
 
 #include <stdio.h>
 #include <string.h>
+
+/* Whether `name` is an item of a list with commas or spaces between its items. */
+static bool is_listed(const char *list, const char *name) {
+    for (size_t length; *list; list += length + strspn(list + length, ", ")) {
+        length = strcspn(list, ", ");
+        if (length == strlen(name) && !strncmp(list, name, length)) return true;
+    }
+    return false;
+}
 
 void kiln_candidates_find(const kiln_step *step, const kiln_capabilities *device, kiln_candidates *out) {
     out->count = 0;
     const kiln_family *const *families =
         !KILN_GPU_KERNELS || device->language == KILN_LANGUAGE_HOST ? kiln_cpu_families() : kiln_gpu_families();
-    for (; *families; families++)
-        if ((*families)->primitive == step->primitive) (*families)->propose(*families, step, device, out);
+    const char *disabled = kiln_setting("KILN_DISABLE_KERNELS");
+    for (; *families; families++) {
+        const kiln_family *family = *families;
+        if (family->primitive != step->primitive || (disabled && !family->plain && is_listed(disabled, family->name)))
+            continue;
+        family->propose(family, step, device, out);
+    }
 }
 
 const kiln_candidate *kiln_candidates_best(const kiln_candidates *candidates) {
-    for (int i = 0; i < candidates->count; i++)
-        if (!candidates->items[i].family->needs_check) return &candidates->items[i];
-    return NULL;
+    return candidates->count ? candidates->items : NULL;
 }
 
 const kiln_candidate *kiln_candidates_named(const kiln_candidates *candidates, const char *text) {

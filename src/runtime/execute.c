@@ -143,6 +143,7 @@ static kiln_status run_step_by_step(const kiln_plan *plan, const kiln_profiler *
 }
 
 kiln_status kiln_plan_execute(kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
+    kiln_tuner_count_run(&plan->engine->tuner, plan->task_of_step, plan->stage.program.steps.count);
     if (profiler) return run_step_by_step(plan, profiler, err);
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < plan->segments.count && !status; i++) {

@@ -162,14 +162,25 @@ static kiln_status compute(kiln_session *session, const kiln_request *request, k
     return kiln_model_check_files(request->submodel->model, err);
 }
 
-kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
+/* `*written` tells whether an output has reached the caller's tensors, which may be the inputs too. */
+static kiln_status serve_once(kiln_session *session, const kiln_request *request, bool *written, kiln_error *err) {
     const kiln_model *model = request->submodel->model;
     kiln_status status = with_inputs(session, request, compute, err);
-    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++)
+    for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++) {
         if ((status = deliver(session, request, i, err)))
             kiln_error_prefix(err, "output \"%s\"", kiln_port_of(model, model->network.main.outputs.items[i])->name);
+        *written |= !status && !session->made[i];
+    }
     const kiln_status finished = kiln_device_finish(session->engine->device, status ? NULL : err);
     return end_run(session, request, status ? status : finished);
+}
+
+kiln_status kiln_session_serve(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    kiln_error own, *cause = err ? err : &own;
+    for (bool written = false;;) {
+        const kiln_status status = serve_once(session, request, &written, cause);
+        if (!kiln_session_fail_over(session, status, cause) || written) return status;
+    }
 }
 
 static kiln_status size_outputs(kiln_session *session, const kiln_request *request, const kiln_stage *stage,
@@ -212,7 +223,13 @@ static kiln_status plan_and_allocate(kiln_session *session, const kiln_request *
 kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
                                     kiln_error *err) {
     atomic_store(&session->cancelled, false);
-    return end_run(session, request, with_inputs(session, request, allocate ? plan_and_allocate : plan_only, err));
+    kiln_error own, *cause = err ? err : &own;
+    kiln_status status;
+    do {
+        status =
+            end_run(session, request, with_inputs(session, request, allocate ? plan_and_allocate : plan_only, cause));
+    } while (kiln_session_fail_over(session, status, cause));
+    return status;
 }
 
 /* A cancellation that came between runs is not meant for this one. */

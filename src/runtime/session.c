@@ -26,6 +26,7 @@ static kiln_status start_engines(kiln_session *session, kiln_device *device, kil
     session->engine = kiln_device_is_cpu(device) ? &session->cpu : &session->gpu;
     kiln_device *cpu = NULL;
     KILN_TRY(kiln_device_check_process(device, err));
+    kiln_device_report_choice(device, &session->options.logger);
     KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
     session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
     KILN_TRY(kiln_device_open_cpu(session->options.threads, &cpu, err));
@@ -95,6 +96,8 @@ void kiln_session_release(kiln_session *session) {
     kiln_submodel_free(&session->whole);
     kiln_engine_stop(&session->gpu);
     kiln_engine_stop(&session->cpu);
+    for (size_t i = 0; i < session->failed_devices.count; i++) kiln_device_release(session->failed_devices.items[i]);
+    free(session->failed_devices.items);
     kiln_cache_close(session->cache);
     kiln_frame_free(&session->frame);
     free(session->bound.owned);
@@ -121,6 +124,7 @@ static void add_engine_figures(const kiln_engine *engine, kiln_session_figures *
     figures->memory_bytes += own->constant_bytes;
     figures->steps_planned += engine->steps_planned;
     figures->kernels_compiled += own->kernels_compiled;
+    figures->kernels_checked += own->kernels_checked;
     figures->tuning_trials += own->tuning_trials;
     figures->cache_hits += own->cache_hits;
     figures->cache_misses += own->cache_misses;

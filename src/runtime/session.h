@@ -26,8 +26,9 @@ typedef struct kiln_request {
 struct kiln_session {
     kiln_session_options options;
     kiln_cache *cache;
-    kiln_engine cpu, gpu; /* `gpu` is started only for a GPU */
-    kiln_engine *engine;  /* the one for the session's device */
+    kiln_engine cpu, gpu;                        /* `gpu` is started only for a GPU */
+    kiln_engine *engine;                         /* the one for the session's device */
+    KILN_ARRAY_OF(kiln_device *) failed_devices; /* that it has moved from; the caller may have borrowed them */
     kiln_submodel whole, *parts;
     kiln_frame frame;
     kiln_tensor **made;           /* for each output, the new tensor that the caller gets if the run succeeds */
@@ -76,6 +77,11 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
 /* Lowers and builds a plan, on the device that the options call for. */
 kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first, kiln_plan **out,
                                    kiln_error *err);
+
+/* ---- failover.c ---- */
+
+/* After work that ended with `status`: whether the session has moved to another device, where it may be done again. */
+bool kiln_session_fail_over(kiln_session *session, kiln_status status, const kiln_error *cause);
 
 /* ---- run.c ---- */
 

@@ -42,6 +42,7 @@ struct kiln_loader {
     const kiln_logger *logger;
     kiln_thread_pool *pool; /* packs and compiles */
     kiln_loader_figures figures;
+    const atomic_bool *cancelled; /* may be NULL */
 
     kiln_table codes;
     KILN_ARRAY_OF(kiln_code *) unloaded;

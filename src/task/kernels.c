@@ -61,7 +61,7 @@ static bool load_from_cache(kiln_loader *loader, kiln_code *code) {
     if (!kiln_cache_find_code(loader->cache, loader->capabilities, code->key, &binary)) return false;
     kiln_error err;
     const kiln_status status = load(loader, code, binary, &err);
-    if (status) kiln_log(loader->logger, KILN_LOG_INFO, "cache miss: the driver refuses the code: %s", err.message);
+    if (status) kiln_log(loader->logger, KILN_LOG_DEBUG, "cache miss: the driver refuses the code: %s", err.message);
     free(binary.data);
     return !status;
 }
@@ -71,7 +71,8 @@ static void compile_one(void *user, size_t index, int worker) {
     const kiln_loader *loader = user;
     kiln_code *code = loader->unloaded.items[index];
     kiln_error err;
-    if (!kiln_device_compile(loader->device, code->source, &code->layout, &code->binary, &err) &&
+    if (!kiln_loader_check_cancelled(loader, &err) &&
+        !kiln_device_compile(loader->device, code->source, &code->layout, &code->binary, &err) &&
         !load(loader, code, code->binary, &err))
         return;
     code->failure = malloc(sizeof err);

@@ -48,6 +48,13 @@ kiln_device *kiln_loader_device(const kiln_loader *loader) { return loader->devi
 kiln_cache *kiln_loader_cache(const kiln_loader *loader) { return loader->cache; }
 kiln_loader_figures *kiln_loader_get_figures(kiln_loader *loader) { return &loader->figures; }
 
+void kiln_loader_watch(kiln_loader *loader, const atomic_bool *cancelled) { loader->cancelled = cancelled; }
+
+kiln_status kiln_loader_check_cancelled(const kiln_loader *loader, kiln_error *err) {
+    if (!loader->cancelled || !atomic_load(loader->cancelled)) return KILN_OK;
+    return kiln_fail(err, KILN_CANCELLED, "the run was cancelled");
+}
+
 kiln_status kiln_task_estimate(const kiln_loader *loader, kiln_task *task, kiln_error *err) {
     kiln_candidates candidates;
     kiln_candidates_find(task->step, loader->capabilities, &candidates);
@@ -109,6 +116,19 @@ bool kiln_task_is_loaded(const kiln_task *task) {
     for (int i = 0; task->state && i < task->launch_count; i++)
         if (!task->state->codes[i] || !task->state->codes[i]->kernel) return false;
     return task->state;
+}
+
+kiln_hash kiln_task_source_hash(const kiln_task *task) {
+    kiln_hash hash = {0};
+    for (int i = 0; i < task->launch_count; i++) kiln_hash_add(&hash, &task->state->codes[i]->key, sizeof(kiln_hash));
+    return hash;
+}
+
+uint32_t kiln_task_spills(const kiln_loader *loader, const kiln_task *task) {
+    int64_t most = 0;
+    for (int i = 0; i < task->launch_count; i++)
+        most = kiln_max(most, kiln_device_spills(loader->device, task->state->codes[i]->kernel));
+    return (uint32_t)most;
 }
 
 void kiln_tasks_load(kiln_loader *loader, kiln_task *tasks, size_t count) {

@@ -10,7 +10,7 @@
 typedef struct kiln_loader kiln_loader;
 
 typedef struct kiln_loader_figures {
-    uint64_t kernels_compiled, tuning_trials, cache_hits, cache_misses;
+    uint64_t kernels_compiled, kernels_checked, tuning_trials, cache_hits, cache_misses;
     uint64_t constant_bytes; /* packed, uploaded or read in place, and still in use */
 } kiln_loader_figures;
 
@@ -22,6 +22,9 @@ void kiln_loader_destroy(kiln_loader *loader); /* after its tasks */
 kiln_device *kiln_loader_device(const kiln_loader *loader);
 kiln_cache *kiln_loader_cache(const kiln_loader *loader);
 kiln_loader_figures *kiln_loader_get_figures(kiln_loader *loader);
+/* Once `*cancelled` is set, no more kernels are compiled, and the tuner stops. */
+void kiln_loader_watch(kiln_loader *loader, const atomic_bool *cancelled);
+kiln_status kiln_loader_check_cancelled(const kiln_loader *loader, kiln_error *err);
 
 /* The block behind one of a step's constant_inputs. On the CPU it is bound in place, so `data` outlives the task. */
 typedef struct kiln_constant_block {
@@ -31,6 +34,9 @@ typedef struct kiln_constant_block {
     const kiln_mapped_file
         *file; /* that `data` lies in, if any: it is then evicted once copied, and may be misaligned */
 } kiln_constant_block;
+
+/* The tuner's count of how often a step has run. */
+typedef struct kiln_step_usage kiln_step_usage;
 
 /* A step with its kernel. The caller fills in the first three fields, and zeroes the rest. */
 typedef struct kiln_task {
@@ -44,9 +50,10 @@ typedef struct kiln_task {
     bool may_fault;           /* it binds the fault word */
     uint32_t constants_bound; /* bit i: constants[i].data is still needed after kiln_tasks_prepare() */
     struct kiln_task_state *state;
+    kiln_step_usage *usage; /* may be NULL */
 } kiln_task;
 
-/* Sets `choice` to the candidate with the lowest estimate that may run unchecked. */
+/* Sets `choice` to the candidate with the lowest estimate. */
 kiln_status kiln_task_estimate(const kiln_loader *loader, kiln_task *task, kiln_error *err);
 
 /* Hashes of the sources that a candidate needs compiled, of which there are at most KILN_MAX_LAUNCHES. */
@@ -64,6 +71,9 @@ void kiln_tasks_load(kiln_loader *loader, kiln_task *tasks, size_t count);
  * pages. It holds until the next call. */
 void kiln_tasks_expect(kiln_loader *loader, const kiln_task *tasks, size_t count);
 bool kiln_task_is_loaded(const kiln_task *task);
+/* Of a loaded task: a hash of all its sources, and the most bytes that a thread of its kernels spills. */
+kiln_hash kiln_task_source_hash(const kiln_task *task);
+uint32_t kiln_task_spills(const kiln_loader *loader, const kiln_task *task);
 /* Leaves the task as it was before it was prepared. Accepts one that never was. */
 void kiln_task_release(kiln_loader *loader, kiln_task *task);
 

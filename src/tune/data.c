@@ -1,12 +1,10 @@
 #include "tune/data.h"
 
 #include "base/math.h"
+#include "tune/resize.h"
 
 #include <math.h>
 #include <string.h>
-
-/* Values repeat with this period, a prime that no stride is likely to share. */
-enum { PERIOD = 4093 };
 
 /* Whether the expression turns small errors only into small errors. */
 static bool is_smooth(const kiln_step *step) {
@@ -44,7 +42,8 @@ typedef struct interval {
 static interval range_of(const kiln_step *step, int index) {
     const kiln_view *view = kiln_step_view(step, index);
     const kiln_primitive primitive = step->primitive;
-    if (index == 1 && primitive == KILN_GATHER) return (interval){0, (double)step->indexing.limit};
+    if (index == 1 && (primitive == KILN_GATHER || primitive == KILN_SCATTER))
+        return (interval){0, (double)step->indexing.limit};
     if (index == 1 && primitive == KILN_RESAMPLE)
         return (interval){0, (double)step->inputs->shape[step->resample.axis]};
     if (!kiln_type_is_float(view->type)) return (interval){0, view->type == KILN_BOOL ? 2 : 100};
@@ -56,55 +55,82 @@ static interval range_of(const kiln_step *step, int index) {
     return (interval){-2 / sqrt(terms + 1), 2 / sqrt(terms + 1)};
 }
 
+bool kiln_data_is_periodic(const kiln_step *step, int index) {
+    return !(step->constant_inputs >> index & 1) || kiln_type_is_float(kiln_step_view(step, index)->type);
+}
+
 void kiln_data_fill(const kiln_task *task, int index, kiln_type type, void *block, int64_t count) {
     const kiln_step *step = task->step;
     const kiln_type stored = kiln_step_view(step, index)->type;
     const size_t size = kiln_type_size(type);
-    if (step->constant_inputs >> index & 1 && !kiln_type_is_float(stored)) {
+    if (!kiln_data_is_periodic(step, index)) {
         if (count) memcpy(block, task->constants[index].data, (size_t)count * size);
         return;
     }
     const interval range = range_of(step, index);
     uint64_t seed = (uint64_t)index;
-    for (int64_t i = 0; i < kiln_min(count, PERIOD); i++) {
+    for (int64_t i = 0; i < kiln_min(count, KILN_DATA_PERIOD); i++) {
         double value = range.low + (range.high - range.low) * kiln_random_unit(&seed);
         if (!kiln_type_is_float(stored) || (step->exact && index < step->operand_count)) value = floor(value);
         if (stored == KILN_F16) value = kiln_half_to_float(kiln_float_to_half((float)value));
         kiln_store_double(block, type, i, value);
     }
-    for (int64_t at = PERIOD; at < count; at += PERIOD)
-        memcpy((char *)block + (size_t)at * size, block, (size_t)kiln_min(count - at, PERIOD) * size);
+    for (int64_t at = KILN_DATA_PERIOD; at < count; at += KILN_DATA_PERIOD)
+        memcpy((char *)block + (size_t)at * size, block, (size_t)kiln_min(count - at, KILN_DATA_PERIOD) * size);
 }
 
-/* Also gives the step a dense output of its own. */
+static int64_t modulo_period(int64_t x) { return x - kiln_floor_div(x, KILN_DATA_PERIOD) * KILN_DATA_PERIOD; }
+
+void kiln_data_fold(kiln_view *view) {
+    kiln_view folded = *view;
+    folded.offset = modulo_period(view->offset);
+    for (int axis = 0; axis < view->rank; axis++) folded.stride[axis] = modulo_period(view->stride[axis]);
+    if (kiln_view_end(&folded) < kiln_view_end(view) / 2) *view = folded;
+}
+
 static void widen_halves(kiln_step *step) {
     for (int i = 0; i < step->input_count; i++) step->inputs[i].type = kiln_reference_type(step->inputs[i].type);
     for (int i = 0; i < step->instruction_count; i++)
         step->instructions[i].type = kiln_reference_type(step->instructions[i].type);
-    step->output =
-        kiln_view_dense(INT32_MAX, kiln_reference_type(step->output.type), step->output.rank, step->output.shape);
+    step->output.type = kiln_reference_type(step->output.type);
 }
 
-kiln_status kiln_sample_compute(kiln_loader *host, const kiln_step *step, void *const *inputs, double share,
-                                bool from_end, kiln_sample *out, kiln_error *err) {
-    kiln_step_part slice;
-    kiln_step_part_whole(&slice, step);
-    kiln_slice_thin(&slice, share, from_end);
-    out->places = slice.step.output;
-    widen_halves(&slice.step);
-    slice.step.constant_inputs = 0;
-    out->values = kiln_allocate_aligned((size_t)kiln_view_count(&out->places) * kiln_type_size(slice.step.output.type));
+kiln_status kiln_sample_compute(kiln_loader *host, const kiln_step *step, void *const *blocks, kiln_sampling sampling,
+                                kiln_sample *out, kiln_error *err) {
+    const bool scatters = step->primitive == KILN_SCATTER;
+    kiln_step_part part;
+    kiln_step_part_whole(&part, step);
+    kiln_view *output = &part.step.output;
+    if (scatters) {
+        out->places = kiln_view_dense(1, output->type, 1, &(int64_t){kiln_step_reach(step, step->input_count)});
+    } else {
+        kiln_part_thin(&part, sampling.share, sampling.from_end);
+        out->places = *output;
+        *output = kiln_view_dense(INT32_MAX, output->type, output->rank, out->places.shape);
+    }
+    widen_halves(&part.step);
+    part.step.constant_inputs = 0;
+    const size_t bytes = (size_t)kiln_view_count(&out->places) * kiln_type_size(output->type);
+    out->values = kiln_allocate_aligned(bytes);
     if (!out->values) return kiln_out_of_memory(err);
+    if (scatters) memcpy(out->values, blocks[step->input_count], bytes);
 
     kiln_candidates candidates;
-    kiln_candidates_find(&slice.step, kiln_device_capabilities(kiln_loader_device(host)), &candidates);
-    kiln_task task = {.step = &slice.step};
-    for (int i = 0; i < candidates.count; i++)
+    kiln_candidates_find(&part.step, kiln_device_capabilities(kiln_loader_device(host)), &candidates);
+    kiln_task task = {.step = &part.step};
+    for (int i = 0; i < candidates.count && sampling.plain; i++)
         if (candidates.items[i].family->plain) task.choice = candidates.items[i];
-    void *blocks[KILN_MAX_INPUTS + 1];
-    memcpy(blocks, inputs, (size_t)step->input_count * sizeof *blocks);
-    blocks[step->input_count] = out->values;
-    return kiln_task_run_once(host, &task, blocks, err);
+    void *bound[KILN_MAX_INPUTS + 1];
+    memcpy(bound, blocks, (size_t)step->input_count * sizeof *bound);
+    bound[step->input_count] = out->values;
+    return kiln_task_run_once(host, &task, bound, err);
+}
+
+void kiln_sample_replace(kiln_sample *sample, const kiln_step *step, const void *output) {
+    const kiln_type type = step->output.type;
+    for (int64_t i = 0, count = kiln_view_count(&sample->places); i < count; i++)
+        kiln_store_double(sample->values, kiln_reference_type(type), i,
+                          kiln_load_double(output, type, kiln_view_locate(&sample->places, i)));
 }
 
 static bool holds_short_floats(const kiln_step *step) {
@@ -119,13 +145,13 @@ static bool holds_short_floats(const kiln_step *step) {
 bool kiln_sample_matches(const kiln_sample *sample, const kiln_step *step, const void *output) {
     const kiln_type type = step->output.type, reference = kiln_reference_type(type);
     const int64_t count = kiln_view_count(&sample->places);
-    const bool smooth = is_smooth(step), fp16_accumulation = holds_short_floats(step);
+    const bool smooth = is_smooth(step), low_precision = holds_short_floats(step);
     double typical = 0;
     for (int64_t i = 0; i < count; i++) {
         const double value = kiln_load_double(sample->values, reference, i);
         if (isfinite(value)) typical += fabs(value) / (double)count;
     }
-    const double tolerance = !kiln_type_is_float(type) ? 0 : fp16_accumulation ? 2e-2 : 1e-3;
+    const double tolerance = !kiln_type_is_float(type) ? 0 : low_precision ? 2e-2 : 1e-3;
     const double rounding = kiln_type_is_integer(type) && !smooth ? 1 : 1e-6;
     int64_t wrong = 0;
     for (int64_t i = 0; i < count; i++) {

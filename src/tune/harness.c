@@ -2,19 +2,14 @@
 
 #include "base/math.h"
 #include "tune/data.h"
+#include "tune/proxy.h"
 #include "tune/signature.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    USUAL_BYTES = 64 << 20, /* of all the blocks; more than most caches hold */
-    MOST_BYTES = 1 << 30,
-    MOST_REPEATS = 16,
-    SAMPLES = 2,
-};
-/* A quicker kernel is repeated, so that timers can resolve it. */
-#define SHORTEST_SECONDS 2e-4
+enum { MOST_REPEATS = 16, SAMPLES = 2 };
+#define SHORTEST_SECONDS 2e-4 /* that timers resolve */
 
 /* One block, which several of the step's views may share. */
 typedef struct block {
@@ -27,14 +22,14 @@ typedef struct block {
 struct kiln_harness {
     kiln_loader *loader;
     kiln_device *device;
-    kiln_step_part slice;
-    kiln_task real; /* the slice, with the real constants */
-    double share;   /* of the whole step's work */
+    kiln_step_part proxy;
+    kiln_task real; /* the proxy, with the real constants */
+    double share;   /* of the real step's work */
     kiln_candidates candidates;
     block blocks[KILN_MAX_INPUTS + 1]; /* each at the index of its first view */
     kiln_constant_block constants[KILN_MAX_INPUTS];
     kiln_task_memory memory;
-    bool sampled;
+    bool output_written, sampled;
     kiln_sample samples[SAMPLES];
 };
 
@@ -44,49 +39,37 @@ static int first_view(const kiln_step *step, int index) {
     return first;
 }
 
-static double total_bytes(const kiln_step *step) {
-    double bytes = 0;
-    for (int i = 0; i <= step->input_count; i++)
-        bytes += (double)kiln_step_reach(step, i) * (double)kiln_type_size(kiln_step_view(step, i)->type);
-    return bytes;
-}
-
-static void cut_down(kiln_harness *harness, const kiln_task *task, double seconds) {
-    const kiln_capabilities *device = kiln_device_capabilities(harness->device);
-    const kiln_candidate_string name = kiln_candidate_text(&task->choice);
-    kiln_step_part_whole(&harness->slice, task->step);
-    harness->share = 1;
-    while (seconds * harness->share > 2 * KILN_HARNESS_SECONDS || total_bytes(&harness->slice.step) > USUAL_BYTES) {
-        kiln_step_part half;
-        kiln_step_part_whole(&half, &harness->slice.step);
-        if (!kiln_slice_halve(&half)) break;
-        const double share = kiln_step_work(&half.step) / kiln_step_work(task->step);
-        const bool helps = seconds * harness->share > 2 * KILN_HARNESS_SECONDS ||
-                           total_bytes(&half.step) < 0.9 * total_bytes(&harness->slice.step);
-        kiln_candidates_find(&half.step, device, &harness->candidates);
-        if (!helps || !kiln_candidates_named(&harness->candidates, name.text)) break;
-        kiln_step_part_whole(&harness->slice, &half.step);
-        harness->share = share;
-    }
-    kiln_candidates_find(&harness->slice.step, device, &harness->candidates);
-}
-
 static size_t block_bytes(const kiln_harness *harness, int first) {
-    return (size_t)harness->blocks[first].count * kiln_type_size(kiln_step_view(&harness->slice.step, first)->type);
+    return (size_t)harness->blocks[first].count * kiln_type_size(kiln_step_view(&harness->proxy.step, first)->type);
 }
 
+/* The data is periodic, so on a GPU the host writes only the start of a block, and the device copies that on. */
 static kiln_status fill_block(kiln_harness *harness, int first, kiln_error *err) {
     const block *b = &harness->blocks[first];
-    void *memory = b->host;
-    if (!b->host) KILN_TRY(kiln_device_map(harness->device, b->range, KILN_WRITE, &memory, err));
-    kiln_data_fill(&harness->real, first, kiln_step_view(&harness->slice.step, first)->type, memory, b->count);
-    return b->host ? KILN_OK : kiln_device_unmap(harness->device, b->range, KILN_WRITE, memory, err);
+    const kiln_type type = kiln_step_view(&harness->proxy.step, first)->type;
+    if (b->host) {
+        kiln_data_fill(&harness->real, first, type, b->host, b->count);
+        return KILN_OK;
+    }
+    const size_t size = kiln_type_size(type);
+    kiln_range filled = b->range;
+    filled.size = (size_t)kiln_min((int64_t)filled.size, (int64_t)size * 64 * KILN_DATA_PERIOD);
+    void *memory;
+    KILN_TRY(kiln_device_map(harness->device, filled, KILN_WRITE, &memory, err));
+    kiln_data_fill(&harness->real, first, type, memory, (int64_t)(filled.size / size));
+    KILN_TRY(kiln_device_unmap(harness->device, filled, KILN_WRITE, memory, err));
+    for (size_t done = filled.size; done < b->range.size; done += filled.size) {
+        filled.size = (size_t)kiln_min((int64_t)done, (int64_t)(b->range.size - done));
+        KILN_TRY(kiln_device_copy(harness->device, filled,
+                                  (kiln_range){filled.buffer, filled.offset + done, filled.size}, err));
+    }
+    return KILN_OK;
 }
 
 static kiln_status create_block(kiln_harness *harness, int first, kiln_error *err) {
     block *b = &harness->blocks[first];
     const size_t bytes = block_bytes(harness, first);
-    if (kiln_device_is_cpu(harness->device) || harness->slice.step.constant_inputs >> first & 1) {
+    if (kiln_device_is_cpu(harness->device) || harness->proxy.step.constant_inputs >> first & 1) {
         b->in_place.data = b->host = kiln_allocate_aligned(bytes);
         if (!b->host) return kiln_out_of_memory(err);
         b->range = kiln_cpu_buffer_range(&b->in_place, bytes);
@@ -102,13 +85,13 @@ static kiln_status create_block(kiln_harness *harness, int first, kiln_error *er
 }
 
 static kiln_status create_blocks(kiln_harness *harness, kiln_error *err) {
-    const kiln_step *step = &harness->slice.step;
-    if (step->primitive == KILN_SCATTER || total_bytes(step) > MOST_BYTES)
+    const kiln_step *step = &harness->proxy.step;
+    if (kiln_step_span_bytes(step) > KILN_HARNESS_MOST_BYTES)
         return kiln_fail(err, KILN_UNSUPPORTED, "the step cannot be cut down");
     for (int i = 0; i <= step->input_count; i++) {
         const int first = first_view(step, i);
-        if (kiln_step_view(step, i)->type != kiln_step_view(step, first)->type ||
-            (step->primitive == KILN_GATHER && i == 1 && first == 0))
+        const bool indexed = step->primitive == KILN_GATHER || step->primitive == KILN_SCATTER;
+        if (kiln_step_view(step, i)->type != kiln_step_view(step, first)->type || (indexed && i == 1 && first == 0))
             return kiln_fail(err, KILN_UNSUPPORTED, "the step reads one block in two ways");
         harness->blocks[first].count = kiln_max(harness->blocks[first].count, kiln_step_reach(step, i));
     }
@@ -124,15 +107,17 @@ static kiln_status create_blocks(kiln_harness *harness, kiln_error *err) {
     return kiln_device_allocate(harness->device, sizeof(uint32_t), KILN_PLACE_FOR_DEVICE, &harness->memory.fault, err);
 }
 
-kiln_status kiln_harness_create(kiln_loader *loader, const kiln_task *task, double seconds, kiln_harness **out,
+kiln_status kiln_harness_create(kiln_loader *loader, const kiln_task *task, const kiln_step *proxy, kiln_harness **out,
                                 kiln_error *err) {
     kiln_harness *harness = *out = calloc(1, sizeof *harness);
     if (!harness) return kiln_out_of_memory(err);
     harness->loader = loader;
     harness->device = kiln_loader_device(loader);
-    cut_down(harness, task, seconds);
+    kiln_step_part_whole(&harness->proxy, proxy);
+    harness->share = kiln_step_work(proxy) / kiln_step_work(task->step);
+    kiln_candidates_find(&harness->proxy.step, kiln_device_capabilities(harness->device), &harness->candidates);
     harness->real = *task;
-    harness->real.step = &harness->slice.step;
+    harness->real.step = &harness->proxy.step;
     const kiln_status status = create_blocks(harness, err);
     if (!status) return KILN_OK;
     kiln_harness_destroy(harness);
@@ -151,9 +136,9 @@ void kiln_harness_destroy(kiln_harness *harness) {
     free(harness);
 }
 
-kiln_status kiln_harness_enter(kiln_harness *harness, const kiln_candidate *candidate, kiln_harness_candidate *out,
-                               kiln_error *err) {
-    *out = (kiln_harness_candidate){.task = {.step = &harness->slice.step, .trial = true}};
+kiln_status kiln_harness_add(kiln_harness *harness, const kiln_candidate *candidate, bool timed,
+                             kiln_harness_candidate *out, kiln_error *err) {
+    *out = (kiln_harness_candidate){.task = {.step = &harness->proxy.step, .trial = true}};
     const kiln_candidate *own = kiln_candidates_named(&harness->candidates, kiln_candidate_text(candidate).text);
     if (!own) return kiln_fail(err, KILN_UNSUPPORTED, "it is no candidate for a part of the step");
     kiln_task *task = &out->task;
@@ -166,77 +151,128 @@ kiln_status kiln_harness_enter(kiln_harness *harness, const kiln_candidate *cand
     kiln_task_memory memory = harness->memory;
     memory.scratch = out->scratch;
     kiln_launch launches[MOST_REPEATS * KILN_MAX_LAUNCHES];
-    out->repeats = (int)fmin(ceil(SHORTEST_SECONDS / (own->seconds + 1e-9)), MOST_REPEATS);
+    out->repeats = timed ? (int)fmin(ceil(SHORTEST_SECONDS / (own->seconds + 1e-9)), MOST_REPEATS) : 1;
     for (int i = 0; i < out->repeats; i++) kiln_task_launches(task, &memory, &launches[i * task->launch_count]);
     return kiln_device_record(harness->device, launches, (size_t)out->repeats * task->launch_count, &out->recording,
                               err);
 }
 
-void kiln_harness_withdraw(kiln_harness *harness, kiln_harness_candidate *entrant) {
-    kiln_device_forget(harness->device, entrant->recording);
-    kiln_device_free(harness->device, &entrant->scratch);
-    kiln_task_release(harness->loader, &entrant->task);
-    *entrant = (kiln_harness_candidate){0};
+void kiln_harness_remove(kiln_harness *harness, kiln_harness_candidate *candidate) {
+    kiln_device_forget(harness->device, candidate->recording);
+    kiln_device_free(harness->device, &candidate->scratch);
+    kiln_task_release(harness->loader, &candidate->task);
+    *candidate = (kiln_harness_candidate){0};
 }
 
-kiln_status kiln_harness_time(kiln_harness *harness, const kiln_harness_candidate *entrant, double *seconds,
+kiln_status kiln_harness_time(kiln_harness *harness, const kiln_harness_candidate *candidate, double *seconds,
                               kiln_error *err) {
-    KILN_TRY(kiln_device_time(harness->device, entrant->recording, seconds, err));
-    *seconds = fmax(*seconds, 1e-9) / entrant->repeats / harness->share;
+    harness->output_written = true;
+    KILN_TRY(kiln_device_time(harness->device, candidate->recording, seconds, err));
+    *seconds = fmax(*seconds, 1e-9) / candidate->repeats / harness->share;
     return KILN_OK;
 }
 
-/* The CPU's blocks serve as they are; a GPU's are made again on the host. */
-static kiln_status sample_on(kiln_harness *harness, kiln_loader *host, kiln_error *err) {
-    const kiln_step *step = &harness->slice.step;
-    void *inputs[KILN_MAX_INPUTS] = {0}, *owned[KILN_MAX_INPUTS] = {0};
+/* ---- Checking ---- */
+
+/* Makes each input again on the host, folded onto a few periods of the data so that a large one costs little. */
+static kiln_status sample_on(kiln_harness *harness, kiln_loader *host, bool plain, kiln_error *err) {
+    kiln_step_part folded;
+    kiln_step_part_whole(&folded, &harness->proxy.step);
+    const kiln_step *step = &folded.step;
+    const int filled = step->input_count + (step->primitive == KILN_SCATTER); /* which updates its output */
+    void *blocks[KILN_MAX_INPUTS + 1] = {0};
     kiln_status status = KILN_OK;
-    for (int i = 0; i < step->input_count && !status; i++) {
-        const int first = first_view(step, i);
-        const kiln_type type = kiln_reference_type(step->inputs[i].type);
-        inputs[i] = first < i ? inputs[first] : type == step->inputs[i].type ? harness->blocks[i].host : NULL;
-        if (inputs[i]) continue;
-        inputs[i] = owned[i] = kiln_allocate_aligned((size_t)harness->blocks[i].count * kiln_type_size(type));
-        if (owned[i])
-            kiln_data_fill(&harness->real, i, type, owned[i], harness->blocks[i].count);
+    for (int i = 0; i < filled && !status; i++) {
+        const kiln_type type = kiln_reference_type(kiln_step_view(step, i)->type);
+        if (i < step->input_count && kiln_data_is_periodic(step, i)) kiln_data_fold(&folded.inputs[i]);
+        const int64_t count = kiln_step_reach(step, i);
+        blocks[i] = kiln_allocate_aligned((size_t)count * kiln_type_size(type));
+        if (blocks[i])
+            kiln_data_fill(&harness->real, first_view(step, i), type, blocks[i], count);
         else
             status = kiln_out_of_memory(err);
     }
-    /* Some milliseconds of the plain kernel; more for a GPU, whose compiler is not ours. */
-    const double share = (host == harness->loader ? 4e6 : 1.2e7) / kiln_step_work(step);
-    for (int i = 0; i < (share < 1 ? SAMPLES : 1) && !status; i++) {
+    /* A few milliseconds for each sample. */
+    const double share = fmin((plain ? 4e6 : 6e7) / kiln_step_work(&harness->proxy.step),
+                              16384 / (double)kiln_view_count(&step->output));
+    for (int i = 0; i < (share < 1 && step->primitive != KILN_SCATTER ? SAMPLES : 1) && !status; i++) {
         free(harness->samples[i].values);
-        status = kiln_sample_compute(host, step, inputs, share, i, &harness->samples[i], err);
+        status = kiln_sample_compute(host, step, blocks, (kiln_sampling){share, .from_end = i, .plain = plain},
+                                     &harness->samples[i], err);
     }
-    for (int i = 0; i < step->input_count; i++) free(owned[i]);
+    for (int i = 0; i < filled; i++) free(blocks[i]);
     harness->sampled = !status;
     return status;
 }
 
+/* The CPU's kernels are checked against its plain ones. A GPU's get a larger sample, from the CPU's fastest. */
 static kiln_status take_samples(kiln_harness *harness, kiln_error *err) {
-    if (kiln_device_is_cpu(harness->device)) return sample_on(harness, harness->loader, err);
+    if (kiln_device_is_cpu(harness->device)) return sample_on(harness, harness->loader, true, err);
     kiln_device *cpu;
     kiln_loader *host;
     KILN_TRY(kiln_device_open_cpu(1, &cpu, err));
     kiln_status status = kiln_loader_create(cpu, NULL, NULL, 1, &host, err);
-    if (!status) status = sample_on(harness, host, err);
+    if (!status) status = sample_on(harness, host, false, err);
     kiln_loader_destroy(host);
     kiln_device_release(cpu);
     return status;
 }
 
-kiln_status kiln_harness_check(kiln_harness *harness, const kiln_harness_candidate *entrant, bool *right,
-                               kiln_error *err) {
-    const kiln_step *step = &harness->slice.step;
-    const int first = first_view(step, step->input_count);
-    const block *output = &harness->blocks[first];
-    KILN_TRY(fill_block(harness, first, err)); /* so that another candidate's output is not taken for this one's */
-    if (!harness->sampled) KILN_TRY(take_samples(harness, err));
-    KILN_TRY(kiln_device_replay(harness->device, entrant->recording, err));
+static kiln_status run_alone(kiln_harness *harness, const kiln_candidate *candidate, kiln_check_result *result,
+                             kiln_error *err) {
+    const kiln_step *step = &harness->proxy.step;
+    /* Another candidate's output must not be taken for this one's. */
+    if (harness->output_written) KILN_TRY(fill_block(harness, first_view(step, step->input_count), err));
+    harness->output_written = true;
+    kiln_harness_candidate ready;
+    kiln_status status = kiln_harness_add(harness, candidate, false, &ready, err);
+    if (!status) status = kiln_device_finish(harness->device, err); /* errors arrive late */
+    if (!status) {
+        status = kiln_device_replay(harness->device, ready.recording, err);
+        if (!status) status = kiln_device_finish(harness->device, err);
+        if (status == KILN_DEVICE_ERROR) *result = KILN_CHECK_DEVICE_FAILED;
+    }
+    kiln_harness_remove(harness, &ready);
+    return status;
+}
+
+/* Compares the output with the samples. With `replace`, an output that differs becomes the reference. */
+static kiln_status compare(kiln_harness *harness, bool replace, bool *matches, kiln_error *err) {
+    const kiln_step *step = &harness->proxy.step;
+    const kiln_range output = harness->blocks[first_view(step, step->input_count)].range;
     void *values;
-    KILN_TRY(kiln_device_map(harness->device, output->range, KILN_READ, &values, err));
-    *right = true;
+    KILN_TRY(kiln_device_map(harness->device, output, KILN_READ, &values, err));
+    *matches = true;
     for (int i = 0; i < SAMPLES && harness->samples[i].values; i++)
-        *right &= kiln_sample_matches(&harness->samples[i], step, values);
-    return kiln_device_unmap(harness->device, output->range, KILN_READ, values, err);
+        *matches &= kiln_sample_matches(&harness->samples[i], step, values);
+    for (int i = 0; replace && !*matches && i < SAMPLES && harness->samples[i].values; i++)
+        kiln_sample_replace(&harness->samples[i], step, values);
+    return kiln_device_unmap(harness->device, output, KILN_READ, values, err);
+}
+
+/* A fused expression may magnify rounding on random data. Then the device's plain kernel differs from the CPU as well,
+ * and it is the better reference. */
+static bool plain_kernel_differs_too(kiln_harness *harness) {
+    const kiln_candidate *plain = harness->candidates.items, *end = plain + harness->candidates.count;
+    while (plain < end && !plain->family->plain) plain++;
+    kiln_check_result ignored;
+    bool matches = true;
+    return plain < end && !run_alone(harness, plain, &ignored, NULL) && !compare(harness, true, &matches, NULL) &&
+           !matches;
+}
+
+kiln_status kiln_harness_check(kiln_harness *harness, const kiln_candidate *candidate, kiln_check_result *result,
+                               kiln_error *err) {
+    *result = KILN_CHECK_UNFINISHED;
+    bool matches;
+    if (!harness->sampled) KILN_TRY(take_samples(harness, err));
+    KILN_TRY(run_alone(harness, candidate, result, err));
+    KILN_TRY(compare(harness, false, &matches, err));
+    if (!matches && !candidate->family->plain && harness->proxy.step.instruction_count &&
+        plain_kernel_differs_too(harness)) {
+        KILN_TRY(run_alone(harness, candidate, result, err));
+        KILN_TRY(compare(harness, false, &matches, err));
+    }
+    *result = matches ? KILN_CHECK_RIGHT : KILN_CHECK_WRONG;
+    return KILN_OK;
 }

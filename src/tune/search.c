@@ -4,7 +4,7 @@
 #include "tune/search.h"
 
 #include "base/math.h"
-#include "tune/harness.h"
+#include "tune/proxy.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -17,7 +17,6 @@
 #define SHARE_OF_JOB 0.2 /* at most */
 #define SHARE_OF_LONG_JOB 0.01 /* of one whose length is known, it may take this much, up to LONG_SECONDS */
 #define LONG_SECONDS 60.0
-#define CHECK_SECONDS 2.0 /* over the limit, for checking the kernels that will be used */
 
 static bool on_cpu(const kiln_search *search) { return search->records.device->language == KILN_LANGUAGE_HOST; }
 
@@ -53,21 +52,27 @@ static double plan_seconds(const kiln_search *search) {
     return seconds;
 }
 
-static double seconds_left(const kiln_search *search, double grace) {
-    if (search->broken || !search->may_time) return -1;
+bool kiln_search_stopped(kiln_search *search) {
+    if (!search->status) search->status = kiln_loader_check_cancelled(search->loader, search->err);
+    return search->stopped |= search->status != KILN_OK;
+}
+
+static double seconds_left(kiln_search *search) {
+    if (kiln_search_stopped(search) || !search->may_time) return -1;
     if (search->full) return INFINITY;
     const double plan = plan_seconds(search), job = plan * search->runs;
-    double limit = on_cpu(search) ? fmin(plan, CPU_SECONDS) : GPU_SECONDS + grace;
-    if (search->options->expected_runs) limit = fmax(limit, fmin(SHARE_OF_LONG_JOB * job, LONG_SECONDS));
+    double limit = on_cpu(search) ? fmin(plan, CPU_SECONDS) : GPU_SECONDS;
+    if (search->options->expected_runs && !search->deferred)
+        limit = fmax(limit, fmin(SHARE_OF_LONG_JOB * job, LONG_SECONDS));
     return fmin(search->start + limit - kiln_seconds(), SHARE_OF_JOB * job - search->trial_seconds);
 }
 
-/* Setting up a rig, and some runs of the leader and of an option that takes `rival` for the whole step. */
+/* Setting up a harness, and some runs of the leader and of an option that takes `rival` for the whole step. */
 static double trial_seconds(const kiln_problem *problem, double seconds, double rival) {
     const kiln_step *step = problem->task->step;
     double elements = 0;
     for (int i = 0; i <= step->input_count; i++) elements += fmin((double)kiln_step_reach(step, i), 1e7);
-    return 0.004 + elements * 4e-9 + 4 * (seconds + rival) * fmin(1, 2 * KILN_HARNESS_SECONDS / seconds);
+    return 0.004 + elements * 4e-9 + 4 * (seconds + rival) * fmin(1, 2 * KILN_PROXY_SECONDS / seconds);
 }
 
 static bool is_usable(const kiln_search *search, const kiln_option *option) {
@@ -89,23 +94,43 @@ void kiln_search_store(const kiln_search *search, kiln_problem *problem) {
 
 /* ---- First guesses ---- */
 
-/* The cache's guess; else the best estimate, where each new source counts for its share of compiling, or at least for
- * half a percent of the plan, since every start has to load it. */
+/* The cache's guess; else the lowest estimate. Sources that are compiled anyway are preferred, but only among options
+ * that are nearly as fast: the choice outlives this job. */
 static kiln_option *guess(kiln_search *search, kiln_problem *problem, double plan) {
-    const double penalty = fmax(compile_seconds(search) / search->runs, 0.005 * plan);
+    const double negligible = 0.005 * plan; /* also what each new source counts for, as every start has to load it */
+    const double penalty = fmax(compile_seconds(search) / search->runs, negligible);
+    const kiln_candidate *fastest = NULL;
     kiln_option *best = NULL;
     double least = INFINITY;
     FOR_EACH_OPTION (option, problem) {
-        if (!is_usable(search, option) && (option->failed || !option->candidate.family->plain)) continue;
-        const bool named = !strcmp(kiln_candidate_text(&option->candidate).text, problem->choice.kernel.text);
-        if (option->candidate.family->needs_check && !(named && problem->choice.same_driver)) continue;
-        if (named) return option;
+        const kiln_candidate *candidate = &option->candidate;
+        if (option->spills || (!is_usable(search, option) && (option->failed || !candidate->family->plain))) continue;
+        if (!strcmp(kiln_candidate_text(candidate).text, problem->choice.kernel.text)) return option;
+        if (!fastest) fastest = candidate;
+        const bool near = candidate->family == fastest->family && candidate->seconds <= 1.1 * fastest->seconds;
+        if (!near && problem->count * (candidate->seconds - fastest->seconds) > negligible) continue;
         const double cost =
-            problem->count * option->candidate.seconds + penalty * kiln_trials_missing_sources(search, option, NULL);
+            problem->count * candidate->seconds + penalty * kiln_trials_missing_sources(search, option, NULL);
         if (cost < least) best = option;
         least = fmin(least, cost);
     }
     return best;
+}
+
+enum { MOST_SPILLED_GUESSES = 4 };
+
+/* A first guess whose registers spill gives way to the next, unless a few more spill too, or the rest are far slower.
+ */
+static kiln_option *guess_despite_spills(kiln_search *search, kiln_problem *problem, double plan) {
+    kiln_option *next = guess(search, problem, plan), *first = NULL;
+    FOR_EACH_OPTION (option, problem)
+        if (option->spills && !first) first = option;
+    if (!first ||
+        (next && problem->spilled < MOST_SPILLED_GUESSES && next->candidate.seconds < 2 * first->candidate.seconds))
+        return next;
+    problem->spilled = MOST_SPILLED_GUESSES;
+    FOR_EACH_OPTION (option, problem) option->spills = false;
+    return first;
 }
 
 static bool replace_lost_leaders(kiln_search *search) {
@@ -113,13 +138,15 @@ static bool replace_lost_leaders(kiln_search *search) {
     bool replaced = false;
     for (size_t i = 0; i < search->problems.count; i++) {
         kiln_problem *problem = search->problems.items[i];
-        if (!problem->open || (problem->leader && is_usable(search, problem->leader))) continue;
-        kiln_option *leader = guess(search, problem, plan);
-        if (leader == problem->leader) continue;
+        const bool spills = problem->leader && problem->leader->spills;
+        if (!problem->open || (problem->leader && !spills && is_usable(search, problem->leader))) continue;
+        problem->spilled += spills;
+        kiln_option *leader = guess_despite_spills(search, problem, plan);
+        if (leader == problem->leader && !spills) continue;
         replaced = true;
         problem->leader = leader;
         problem->loaded = false;
-        problem->checked = on_cpu(search) && !search->full; /* its kernels are the very ones that the tests ran */
+        problem->settled = on_cpu(search) && !search->full; /* its kernels are the very ones that the tests ran */
         if (leader) kiln_trials_expect_sources(search, leader);
     }
     return replaced;
@@ -131,25 +158,30 @@ static void run_trials(kiln_search *search, kiln_problem *problem, double scale)
     search->trial_seconds += kiln_seconds() - start;
 }
 
-static bool same_code_is_checked(const kiln_search *search, const kiln_option *option) {
+static bool same_code_is_timed(const kiln_search *search, const kiln_option *option) {
     for (size_t i = 0; i < search->problems.count && option->source_count; i++) {
-        const kiln_problem *other = search->problems.items[i];
-        if (other->checked && other->leader && !memcmp(other->leader->sources, option->sources, sizeof option->sources))
-            return true;
+        const kiln_option *other = search->problems.items[i]->leader;
+        if (other && other->seconds && !memcmp(other->sources, option->sources, sizeof option->sources)) return true;
     }
     return false;
 }
 
-/* Ends with a leader for each problem that compiles and, if there is time to check it, is right. */
+/* Ends with a leader for each problem that compiles and is right. Where there is time, it is timed too, which
+ * calibrates the estimates. */
 static void settle(kiln_search *search) {
-    while (replace_lost_leaders(search)) {
+    while (!kiln_search_stopped(search) && replace_lost_leaders(search)) {
         kiln_trials_compile(search, true);
-        for (size_t i = 0; i < search->problems.count; i++) {
+        for (size_t i = 0; i < search->problems.count && !kiln_search_stopped(search); i++) {
             kiln_problem *problem = search->problems.items[i];
-            if (!may_be_timed(search, problem) || problem->checked || problem->option_count < 2) continue;
-            if (same_code_is_checked(search, problem->leader)) continue;
+            if (!problem->leader || problem->settled || !is_usable(search, problem->leader)) continue;
+            problem->settled = true;
+            const bool stored =
+                !strcmp(kiln_candidate_text(&problem->leader->candidate).text, problem->choice.kernel.text);
+            kiln_check_option(search, problem, problem->leader, stored || problem->spilled >= MOST_SPILLED_GUESSES);
+            if (problem->leader->spills || !may_be_timed(search, problem) || problem->option_count < 2) continue;
             const double scale = calibration(search);
-            if (trial_seconds(problem, step_seconds(problem, scale), 0) < seconds_left(search, CHECK_SECONDS))
+            if (!same_code_is_timed(search, problem->leader) &&
+                trial_seconds(problem, step_seconds(problem, scale), 0) < seconds_left(search))
                 run_trials(search, problem, scale);
         }
     }
@@ -245,9 +277,9 @@ static void run_picked(kiln_search *search) {
         kiln_problem *problem = search->problems.items[i];
         bool any = false;
         FOR_EACH_OPTION (option, problem) any |= option->picked && !option->failed;
-        if (any && is_usable(search, problem->leader) && seconds_left(search, 0) > 0) {
+        if (any && is_usable(search, problem->leader) && seconds_left(search) > 0) {
             run_trials(search, problem, calibration(search));
-            if (search->full && !problem->leader->failed) store_progress(search, problem);
+            if (search->full) store_progress(search, problem);
         }
         FOR_EACH_OPTION (option, problem) option->picked = false;
     }
@@ -256,7 +288,7 @@ static void run_picked(kiln_search *search) {
 /* Gives the number of options that were worth trying, or 0 if it tried none. */
 static size_t run_round(kiln_search *search, size_t most_seen) {
     prospect_list list = {0};
-    double left = seconds_left(search, 0);
+    double left = seconds_left(search);
     if (left > 0) list_prospects(search, left, &list);
     const double spent = search->trial_seconds;
     const double done = fmax(1 - (double)list.count / fmax((double)most_seen, 1), spent / (spent + left));

@@ -1,6 +1,7 @@
-/* Compiles, times and checks options. Each such attempt is marked in the cache first, in case it ends the process. */
+/* Compiles and times options. Each such attempt is marked in the cache first, in case it ends the process. */
 #include "base/math.h"
 #include "tune/harness.h"
+#include "tune/proxy.h"
 #include "tune/search.h"
 
 #include <math.h>
@@ -36,7 +37,7 @@ void kiln_trials_expect_sources(kiln_search *search, const kiln_option *option) 
 }
 
 void kiln_trials_report(kiln_search *search, double done) {
-    if (!search->options->tuning_progress || (!search->reporting && done >= 1)) return;
+    if (!search->options->tuning_progress || search->deferred || (!search->reporting && done >= 1)) return;
     search->reporting = true;
     search->progress = fmax(search->progress, done);
     search->options->tuning_progress(search->options->tuning_progress_user, search->progress);
@@ -49,6 +50,7 @@ typedef struct batch {
 } batch;
 
 static void compile_batch(kiln_search *search, batch *b) {
+    if (kiln_search_stopped(search)) b->count = b->source_count = 0;
     if (!b->count) return;
     kiln_hash attempts[MAX_BATCH];
     for (int i = 0; i < b->count; i++)
@@ -80,7 +82,7 @@ static void spread_failure(kiln_search *search, const kiln_problem *problem, kil
     for (int i = 0; i < option->source_count; i++)
         option->failed |= !kiln_loader_has_code(search->loader, option->sources[i]);
     if (option->failed)
-        kiln_log(&search->options->logger, KILN_LOG_INFO, "%s: \"%s\" does not compile",
+        kiln_log(&search->options->logger, KILN_LOG_DEBUG, "%s: \"%s\" does not compile",
                  kiln_step_label(problem->task->step).text, kiln_candidate_text(&option->candidate).text);
 }
 
@@ -106,7 +108,7 @@ void kiln_trials_compile(kiln_search *search, bool leaders) {
         }
     }
     compile_batch(search, &b);
-    for (size_t p = 0; p < search->problems.count; p++) {
+    for (size_t p = 0; p < search->problems.count && !kiln_search_stopped(search); p++) {
         kiln_problem *problem = search->problems.items[p];
         FOR_EACH_OPTION (option, problem)
             if (is_wanted(problem, option, leaders)) spread_failure(search, problem, option);
@@ -118,48 +120,29 @@ typedef struct contest {
     kiln_search *search;
     kiln_problem *problem;
     kiln_harness *harness;
-    kiln_harness_candidate entrants[2];
+    kiln_harness_candidate slots[2];
     kiln_harness_candidate *leader, *challenger;
+    const kiln_option *running; /* the latest to be launched */
     kiln_error err;
 } contest;
 
-static kiln_status time_again(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
+static kiln_status time_again(contest *c, const kiln_harness_candidate *candidate, kiln_option *option) {
     double seconds;
-    KILN_TRY(kiln_harness_time(c->harness, entrant, &seconds, &c->err));
+    if (kiln_search_stopped(c->search)) return kiln_fail(&c->err, KILN_CANCELLED, "the search has stopped");
+    c->running = option;
+    KILN_TRY(kiln_harness_time(c->harness, candidate, &seconds, &c->err));
     if (!option->seconds || seconds < option->seconds) option->seconds = seconds;
     return KILN_OK;
 }
 
 /* Some drivers finish compiling at a kernel's first launch, so that one's excess counts as compilation. */
-static kiln_status warm_up(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
+static kiln_status warm_up(contest *c, const kiln_harness_candidate *candidate, kiln_option *option) {
     option->seconds = 0;
     const double start = kiln_seconds();
-    KILN_TRY(time_again(c, entrant, option));
+    KILN_TRY(time_again(c, candidate, option));
     const double middle = kiln_seconds();
-    KILN_TRY(time_again(c, entrant, option));
+    KILN_TRY(time_again(c, candidate, option));
     c->search->compile_seconds += fmax(0, (middle - start) - 2 * (kiln_seconds() - middle));
-    return KILN_OK;
-}
-
-static kiln_status check(contest *c, const kiln_harness_candidate *entrant, kiln_option *option) {
-    bool right = true;
-    if (!option->candidate.family->plain) KILN_TRY(kiln_harness_check(c->harness, entrant, &right, &c->err));
-    if (right) return KILN_OK;
-    const kiln_step *step = c->problem->task->step;
-    option->failed = true;
-    kiln_faults_add_wrong(&c->search->records, step, &option->candidate);
-    kiln_log(&c->search->options->logger, KILN_LOG_WARNING,
-             "kernel \"%s\" gives wrong output on %s for %s; not using it",
-             kiln_candidate_text(&option->candidate).text, c->search->records.name, kiln_step_label(step).text);
-    return KILN_OK;
-}
-
-static kiln_status start_leader(contest *c) {
-    kiln_problem *problem = c->problem;
-    KILN_TRY(warm_up(c, c->leader, problem->leader));
-    if (problem->checked) return KILN_OK;
-    KILN_TRY(check(c, c->leader, problem->leader));
-    problem->checked = !problem->leader->failed;
     return KILN_OK;
 }
 
@@ -179,18 +162,17 @@ static kiln_status challenge(contest *c, kiln_option *option) {
         KILN_TRY(time_again(c, c->leader, problem->leader));
         if (option->seconds > (turn < turns ? bars[turn] : winning) * problem->leader->seconds) return KILN_OK;
     }
-    KILN_TRY(check(c, c->challenger, option));
-    if (option->failed) return KILN_OK;
+    kiln_check_option(c->search, problem, option, true);
+    if (option->failed || c->search->stopped) return KILN_OK;
     problem->gain *= problem->leader->seconds / option->seconds;
     problem->leader = option;
-    problem->checked = true;
     kiln_harness_candidate *loser = c->leader;
     c->leader = c->challenger;
     c->challenger = loser;
     return KILN_OK;
 }
 
-/* False if the option could not be run. A failure of the device counts as a crash. */
+/* False if the option could not be run. */
 static bool attempt(contest *c, kiln_option *option) {
     kiln_search *search = c->search;
     const kiln_step *step = c->problem->task->step;
@@ -198,23 +180,25 @@ static bool attempt(contest *c, kiln_option *option) {
     const kiln_hash mark = kiln_attempt_begin(&search->records, step, &option->candidate);
     kiln_loader_get_figures(search->loader)->tuning_trials += !option->tried;
     option->tried = true;
-    kiln_status status = kiln_harness_enter(c->harness, &option->candidate, leads ? c->leader : c->challenger, &c->err);
+    kiln_status status =
+        kiln_harness_add(c->harness, &option->candidate, true, leads ? c->leader : c->challenger, &c->err);
     if (!status) {
-        status = leads ? start_leader(c) : challenge(c, option);
-        search->broken = status == KILN_DEVICE_ERROR;
+        status = leads ? warm_up(c, c->leader, option) : challenge(c, option);
+        if (status == KILN_DEVICE_ERROR) {
+            search->stopped = true;
+            kiln_check_blame(search, step, &c->running->candidate);
+        }
     }
-    kiln_harness_withdraw(c->harness, c->challenger);
-    if (search->broken)
-        kiln_attempt_fail(&search->records, step, &option->candidate, mark);
-    else
-        kiln_attempt_end(&search->records, mark);
+    if (status == KILN_CANCELLED) option->tried = false;
+    kiln_harness_remove(c->harness, c->challenger);
+    kiln_attempt_end(&search->records, mark);
     if (!status) kiln_faults_forgive(&search->records, &option->candidate);
 
     const kiln_logger *logger = &search->options->logger;
     const kiln_candidate_string name = kiln_candidate_text(&option->candidate);
     if (status)
-        kiln_log(logger, search->broken ? KILN_LOG_WARNING : KILN_LOG_INFO, "%s: \"%s\" was not timed: %s",
-                 kiln_step_label(step).text, name.text, c->err.message);
+        kiln_log(logger, KILN_LOG_DEBUG, "%s: \"%s\" was not timed: %s", kiln_step_label(step).text, name.text,
+                 c->err.message);
     else
         kiln_log(logger, KILN_LOG_DEBUG, "%s: \"%s\" takes %.4f ms (estimate %.4f)%s", kiln_step_label(step).text,
                  name.text, option->seconds * 1e3, option->candidate.seconds * 1e3,
@@ -224,17 +208,18 @@ static bool attempt(contest *c, kiln_option *option) {
 
 void kiln_trials_run(kiln_search *search, kiln_problem *problem, double seconds) {
     contest c = {.search = search, .problem = problem};
-    c.leader = &c.entrants[0];
-    c.challenger = &c.entrants[1];
+    c.leader = &c.slots[0];
+    c.challenger = &c.slots[1];
     kiln_task task = *problem->task;
     task.choice = problem->leader->candidate;
+    kiln_step_part proxy;
+    kiln_proxy_for_timing(search->loader, &task, seconds, &proxy);
     problem->untimed =
-        kiln_harness_create(search->loader, &task, seconds, &c.harness, &c.err) || !attempt(&c, problem->leader);
+        kiln_harness_create(search->loader, &task, &proxy.step, &c.harness, &c.err) || !attempt(&c, problem->leader);
     FOR_EACH_OPTION (option, problem) {
-        if (!option->picked || option->failed || problem->untimed || problem->leader->failed || search->broken)
-            continue;
+        if (!option->picked || option->failed || problem->untimed || kiln_search_stopped(search)) continue;
         if (!kiln_faults_bar(&search->records, &option->candidate)) attempt(&c, option);
     }
-    if (c.harness) kiln_harness_withdraw(c.harness, c.leader);
+    if (c.harness) kiln_harness_remove(c.harness, c.leader);
     kiln_harness_destroy(c.harness);
 }

@@ -13,7 +13,6 @@
 /* A choice's effort is the number of runs that its search was worth. */
 enum {
     UNTIMED_EFFORT = 32, /* at most, if nothing was to be timed */
-    MANY_RUNS = 10000,
     FULL_EFFORT = INT32_MAX,
     RETUNE_FACTOR = 8, /* a job this much longer searches again */
     NEAR = 2,          /* doublings, within which sizes count as alike */
@@ -24,7 +23,7 @@ enum {
 
 static int64_t effort_of(const kiln_search *search) {
     if (search->full) return FULL_EFFORT;
-    return (int64_t)fmin(search->runs, search->may_time ? MANY_RUNS : UNTIMED_EFFORT);
+    return (int64_t)fmin(search->runs, search->may_time ? KILN_MANY_RUNS : UNTIMED_EFFORT);
 }
 
 static int by_cost(const void *first, const void *second) {
@@ -33,7 +32,9 @@ static int by_cost(const void *first, const void *second) {
     return x != y ? (x < y) - (x > y) : (a->task > b->task) - (a->task < b->task);
 }
 
-static bool group_tasks(kiln_search *search, const kiln_task *tasks, size_t count, kiln_problem **problem_of) {
+/* Each task stands for `weights[i]` steps, or for one if that is NULL. */
+static bool group_tasks(kiln_search *search, const kiln_task *tasks, const double *weights, size_t count,
+                        kiln_problem **problem_of) {
     kiln_table known = {0};
     size_t i = 0;
     for (; i < count; i++) {
@@ -46,7 +47,8 @@ static bool group_tasks(kiln_search *search, const kiln_task *tasks, size_t coun
                 break;
             *problem = (kiln_problem){.task = &tasks[i], .work = kiln_step_work(tasks[i].step), .gain = 1};
         }
-        problem->count += kiln_step_work(tasks[i].step) / problem->work;
+        problem->count += (weights ? weights[i] : 1) * kiln_step_work(tasks[i].step) / problem->work;
+        problem->steps++;
         problem_of[i] = problem;
     }
     kiln_table_free(&known);
@@ -94,8 +96,10 @@ static bool borrow(kiln_search *search, kiln_problem *problem, const kiln_candid
     const kiln_candidate *lent = kiln_candidates_named(candidates, choice->kernel.text);
     const bool near = kiln_size_distance(choice->size, size) <= NEAR, preferred = choice->first_cost > choice->cost;
     const bool on_gpu = search->records.device->language != KILN_LANGUAGE_HOST;
-    *choice = (kiln_choice){choice->kernel, choice->size, kiln_min(choice->effort, MANY_RUNS)};
-    if (lent && (near ? preferred || on_gpu : preferred && lent->seconds < 2 * problem->task->choice.seconds)) {
+    const bool outdated = choice->outdated;
+    *choice = (kiln_choice){choice->kernel, choice->size, kiln_min(choice->effort, KILN_MANY_RUNS)};
+    if (lent && !outdated &&
+        (near ? preferred || on_gpu : preferred && lent->seconds < 2 * problem->task->choice.seconds)) {
         kiln_choice_store(&search->records, problem->task->step, choice);
         return true;
     }
@@ -112,12 +116,21 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
     kiln_loader_figures *figures = kiln_loader_get_figures(search->loader);
     kiln_choice *choice = &problem->choice;
     kiln_choice_find(&search->records, signature, choice);
-    const bool enough = search->full ? choice->effort == FULL_EFFORT
-                                     : choice->effort > effort / RETUNE_FACTOR || (choice->cost && !search->may_time);
-    if (choice->same_problem && enough) return ++figures->cache_hits;
+    const bool suffices = choice->effort > effort / RETUNE_FACTOR || (choice->cost && !search->may_time);
+    const bool enough = search->full ? choice->effort == FULL_EFFORT : suffices && !search->deferred;
+    if (choice->same_problem && enough && !choice->outdated) {
+        figures->cache_hits++;
+        return true;
+    }
 
     kiln_candidates candidates;
     kiln_candidates_find(step, search->records.device, &candidates);
+    if (choice->same_problem && enough) { /* today's estimates replace the old guess, with no trial */
+        figures->cache_hits++;
+        *choice = (kiln_choice){.size = signature.size, .effort = choice->effort};
+        problem->untimed = true;
+        return open_problem(search, problem, &candidates);
+    }
     if (candidates.count < 2) {
         *choice = (kiln_choice){0};
         return open_problem(search, problem, &candidates);
@@ -127,7 +140,7 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
         return borrow(search, problem, &candidates, signature.size);
     }
     figures->cache_misses++;
-    kiln_log(&search->options->logger, KILN_LOG_INFO, "cache miss for %s: %s", kiln_step_label(step).text,
+    kiln_log(&search->options->logger, KILN_LOG_DEBUG, "cache miss for %s: %s", kiln_step_label(step).text,
              reason_for_miss(choice));
     /* A guess is worth more than the estimates if it was timed, and is either near or about to be timed again. */
     if (!choice->cost || !(search->may_time || kiln_size_distance(choice->size, signature.size) <= NEAR))
@@ -148,11 +161,26 @@ static void conclude(kiln_search *search) {
         kiln_problem *problem = search->problems.items[i];
         if (!problem->leader) continue;
         problem->choice.kernel = kiln_candidate_text(&problem->leader->candidate);
-        if (search->broken || problem->option_count < 2 || (needless && !search->full)) continue;
-        problem->choice.effort = effort_of(search);
+        if (search->stopped || problem->option_count < 2) continue;
+        problem->choice.effort = kiln_max(problem->choice.effort, effort_of(search));
+        if (needless && !search->full) continue;
         if (search->full) *problem->choice.tried = '\0';
         kiln_search_store(search, problem);
     }
+}
+
+/* The lowest estimate after `passed` that is not barred, or NULL. A plain kernel is the last resort. */
+static const kiln_candidate *next_best(const kiln_records *records, const kiln_candidates *candidates,
+                                       const kiln_candidate *passed) {
+    for (const kiln_candidate *c = passed ? passed + 1 : candidates->items; c < candidates->items + candidates->count;
+         c++)
+        if (c->family->plain ? !kiln_faults_wrong(records, c) : !kiln_faults_bar(records, c)) return c;
+    return NULL;
+}
+
+static kiln_status fail_for_want_of_kernel(const kiln_search *search, const kiln_task *task, kiln_error *err) {
+    return kiln_fail(err, KILN_DEVICE_ERROR, "every kernel for %s gives wrong output on %s",
+                     kiln_step_label(task->step).text, search->records.name);
 }
 
 /* A choice is used only if it is proposed for this very step. */
@@ -164,50 +192,90 @@ static kiln_status apply(const kiln_search *search, const kiln_choice *choice, k
     kiln_candidates candidates;
     kiln_candidates_find(task->step, records->device, &candidates);
     const kiln_candidate *best = kiln_candidates_named(&candidates, choice->kernel.text);
-    if (best && kiln_faults_bar(records, best)) best = NULL;
-    for (const kiln_candidate *c = candidates.items; !best && c < candidates.items + candidates.count; c++)
-        if (!c->family->needs_check && (c->family->plain || !kiln_faults_bar(records, c))) best = c;
-    if (best) task->choice = *best;
-    if (!kiln_faults_wrong(records, &task->choice)) return KILN_OK;
-    return kiln_fail(err, KILN_DEVICE_ERROR, "every kernel for %s gives wrong output on %s",
-                     kiln_step_label(task->step).text, records->name);
-}
-
-static kiln_status choose(kiln_search *search, kiln_task *tasks, size_t count, kiln_error *err) {
-    kiln_problem **problem_of = kiln_arena_allocate(&search->arena, count, sizeof(kiln_problem *));
-    if (!problem_of || !group_tasks(search, tasks, count, problem_of)) return kiln_out_of_memory(err);
-    for (size_t i = 0; i < search->problems.count; i++)
-        if (!consult_cache(search, search->problems.items[i])) return kiln_out_of_memory(err);
-    kiln_search_run(search);
-    conclude(search);
-    for (size_t i = 0; i < count; i++) KILN_TRY(apply(search, &problem_of[i]->choice, &tasks[i], err));
+    if (!best || kiln_faults_bar(records, best)) best = next_best(records, &candidates, NULL);
+    if (!best) return fail_for_want_of_kernel(search, task, err);
+    task->choice = *best;
     return KILN_OK;
 }
 
-kiln_status kiln_tune(kiln_loader *loader, const kiln_session_options *options, kiln_task *tasks, size_t count,
-                      kiln_error *err) {
-    double work = 0;
-    for (size_t i = 0; i < count; i++) {
-        KILN_TRY(kiln_task_estimate(loader, &tasks[i], err));
-        const double own = kiln_step_work(tasks[i].step);
-        if (own >= KILN_TINY_STEP) work += own;
+/* Steps of one problem may differ in their sources, so each GPU task is held to its own verdict. A kernel that does not
+ * compile or fails its check gives way to the next. If the last does not compile, preparing it gives the reason. */
+static kiln_status verify(kiln_search *search, kiln_task *task, kiln_error *err) {
+    kiln_candidates candidates;
+    for (const kiln_candidate *next = NULL;;) {
+        bool usable = false;
+        KILN_TRY(kiln_loader_check_cancelled(search->loader, err));
+        const bool loaded = kiln_task_is_loaded(task);
+        if (loaded && (task->choice.family->plain || !kiln_faults_bar(&search->records, &task->choice)))
+            KILN_TRY(kiln_check_task(search, task, &usable, err));
+        if (usable) return KILN_OK;
+        if (!next) kiln_candidates_find(task->step, search->records.device, &candidates);
+        next = next_best(&search->records, &candidates, next);
+        if (!next) return loaded ? fail_for_want_of_kernel(search, task, err) : KILN_OK;
+        kiln_task_release(search->loader, task);
+        task->choice = *next;
+        kiln_tasks_load(search->loader, task, 1);
     }
-    const bool cache_only = kiln_device_capabilities(kiln_loader_device(loader))->cache_only;
-    const kiln_tuning tuning = cache_only ? KILN_TUNE_OFF : options->tuning;
-    const bool full = tuning == KILN_TUNE_FULL, tiny = work < KILN_TINY_PLAN && !full;
-    if (!count || (tiny && kiln_device_is_cpu(kiln_loader_device(loader)))) return KILN_OK;
+}
 
-    kiln_search search = {.loader = loader,
-                          .options = options,
-                          .runs = options->expected_runs && !full ? (double)options->expected_runs : MANY_RUNS,
-                          .threads = options->threads > 0 ? options->threads : kiln_core_count(),
-                          .full = full,
-                          .may_time = !tiny && tuning != KILN_TUNE_OFF};
-    kiln_records_open(&search.records, loader);
-    const kiln_status status = choose(&search, tasks, count, err);
+static kiln_status choose(kiln_search *search, kiln_task *tasks, const double *weights, size_t count, kiln_error *err) {
+    kiln_problem **problem_of = kiln_arena_allocate(&search->arena, count, sizeof(kiln_problem *));
+    if (!problem_of || !group_tasks(search, tasks, weights, count, problem_of)) return kiln_out_of_memory(err);
+    for (size_t i = 0; i < search->problems.count; i++) {
+        KILN_TRY(kiln_loader_check_cancelled(search->loader, err));
+        if (!consult_cache(search, search->problems.items[i])) return kiln_out_of_memory(err);
+    }
+    kiln_search_run(search);
+    KILN_TRY(search->status);
+    conclude(search);
+    for (size_t i = 0; i < count; i++) {
+        KILN_TRY(apply(search, &problem_of[i]->choice, &tasks[i], err));
+        const kiln_task *first = problem_of[i]->task;
+        tasks[i].usage = first == &tasks[i] ? kiln_usage_watch(search, problem_of[i]) : first->usage;
+    }
+    if (search->records.device->language == KILN_LANGUAGE_HOST) return KILN_OK;
+    kiln_tasks_load(search->loader, tasks, count);
+    for (size_t i = 0; i < count; i++) KILN_TRY(verify(search, &tasks[i], err));
+    return KILN_OK;
+}
+
+/* `search` has its `tuner`, `runs`, `full`, `may_time` and `deferred`. */
+static kiln_status run(kiln_search search, kiln_task *tasks, const double *weights, size_t count, kiln_error *err) {
+    search.loader = search.tuner->loader;
+    search.options = search.tuner->options;
+    search.threads = search.options->threads > 0 ? search.options->threads : kiln_core_count();
+    search.err = err;
+    kiln_records_open(&search.records, search.loader);
+    const kiln_status status = choose(&search, tasks, weights, count, err);
     kiln_records_close(&search.records);
     kiln_table_free(&search.sources);
     free(search.problems.items);
     kiln_arena_free(&search.arena);
     return status;
+}
+
+kiln_status kiln_tune(kiln_tuner *tuner, kiln_task *tasks, size_t count, kiln_error *err) {
+    const kiln_device *device = kiln_loader_device(tuner->loader);
+    const kiln_session_options *options = tuner->options;
+    double work = 0;
+    for (size_t i = 0; i < count; i++) {
+        KILN_TRY(kiln_task_estimate(tuner->loader, &tasks[i], err));
+        const double own = kiln_step_work(tasks[i].step);
+        if (own >= KILN_TINY_STEP) work += own;
+    }
+    const kiln_tuning tuning = kiln_device_capabilities(device)->cache_only ? KILN_TUNE_OFF : options->tuning;
+    const bool full = tuning == KILN_TUNE_FULL, tiny = work < KILN_TINY_PLAN && !full;
+    if (!count || (tiny && kiln_device_is_cpu(device))) return KILN_OK;
+    const kiln_search search = {.tuner = tuner,
+                                .runs =
+                                    options->expected_runs && !full ? (double)options->expected_runs : KILN_MANY_RUNS,
+                                .full = full,
+                                .may_time = !tiny && tuning != KILN_TUNE_OFF};
+    return run(search, tasks, NULL, count, err);
+}
+
+void kiln_tune_deferred(kiln_tuner *tuner, kiln_task *tasks, const double *weights, size_t count, double runs) {
+    for (size_t i = 0; i < count; i++)
+        if (kiln_task_estimate(tuner->loader, &tasks[i], NULL)) return;
+    run((kiln_search){.tuner = tuner, .runs = runs, .may_time = true, .deferred = true}, tasks, weights, count, NULL);
 }

@@ -49,6 +49,7 @@ static void add_figures(kiln_session_figures *sum, const up_worker *worker) {
         if (!worker->sessions[i / 2][i % 2]) continue;
         const kiln_session_figures own = kiln_session_get_figures(worker->sessions[i / 2][i % 2]);
         sum->kernels_compiled += own.kernels_compiled;
+        sum->kernels_checked += own.kernels_checked;
         sum->tuning_trials += own.tuning_trials;
         sum->cache_hits += own.cache_hits;
         sum->cache_misses += own.cache_misses;
@@ -177,6 +178,7 @@ kiln_status up_lane_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, cons
                         const kiln_pixels *output, kiln_error *err) {
     const bool wide = input->type == KILN_U16;
     kiln_session_options options = u->options.session;
+    options.keep_device = true; /* smaller tiles come first */
     if (!options.expected_runs) options.expected_runs = u->expected_pictures * (uint64_t)tiles;
     /* fp16 has 11 bits, so 16-bit pictures get it only on request. */
     for (int fp16 = worker->fp16 && (!wide || options.precision == KILN_PRECISION_FP16); fp16 >= 0; fp16--) {
@@ -198,7 +200,16 @@ static bool next_generation(kiln_upscaler *u, up_worker *worker, double pixels, 
     const bool shrink = pixels > SMALLEST_RETRY && u->geometry.multiple && (!u->tile_limit || pixels <= u->tile_limit);
     if (!shrink && (!u->may_fall_back || is_cpu(worker))) return false;
     kiln_device *device = NULL;
-    if (!kiln_device_open(shrink ? info.id : "cpu", &device, NULL)) {
+    /* "auto" passes over a device that has failed, and takes the next back end. */
+    if (!kiln_device_open(shrink                               ? info.id
+                          : cause->status == KILN_DEVICE_ERROR ? "auto"
+                                                               : "cpu",
+                          &device, NULL) &&
+        !shrink && !strcmp(kiln_device_describe(device)->id, info.id)) {
+        kiln_device_release(device);
+        kiln_device_open("cpu", &device, NULL);
+    }
+    if (device) {
         kiln_device_release(worker->device);
         take_device(u, worker, device);
     }
@@ -207,7 +218,9 @@ static bool next_generation(kiln_upscaler *u, up_worker *worker, double pixels, 
     u->generation++;
     kiln_log(&u->options.session.logger, KILN_LOG_WARNING, "%s %s; going on with %s", info.id,
              cause->status == KILN_OUT_OF_MEMORY ? "ran out of memory" : "stopped working",
-             shrink ? "smaller tiles" : "the CPU");
+             shrink           ? "smaller tiles"
+             : is_cpu(worker) ? "the CPU"
+                              : kiln_device_describe(device)->id);
     kiln_log(&u->options.session.logger, KILN_LOG_DEBUG, "%s", cause->message);
     return true;
 }

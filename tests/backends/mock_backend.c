@@ -1,5 +1,6 @@
 /* A module whose devices are only described. The variable MOCK_<name> gives a letter for each: (s)oftware,
- * (i)ntegrated, (d)iscrete, or (b)roken, which is discrete and does not open. With "old", its ABI is another. */
+ * (i)ntegrated, (d)iscrete, (a)dreno, (n)on-conformant and discrete, (u)nusable, or (b)roken, which is discrete and
+ * does not open. With "old", its ABI is another. */
 #include <kiln/backend.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,13 +19,14 @@ static kiln_status count_devices(int *count, kiln_error *err) {
 }
 
 static kiln_status describe(int index, kiln_capabilities *out, kiln_error *err) {
-    (void)err;
     const char kind = kinds()[index];
     snprintf(out->info.name, sizeof out->info.name, "mock %c", kind);
     out->info.software = kind == 's';
-    out->discrete = kind == 'd' || kind == 'b';
+    out->discrete = kind == 'd' || kind == 'b' || kind == 'n';
+    out->non_conformant = kind == 'n';
+    out->vendor = kind == 'a' ? KILN_VENDOR_QUALCOMM : 0;
     out->language = KILN_LANGUAGE_OTHER;
-    return KILN_OK;
+    return kind == 'u' ? core->fail(err, KILN_UNAVAILABLE, "the mock has no compiler") : KILN_OK;
 }
 
 static kiln_status open_device(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {

@@ -94,14 +94,28 @@ static void a_back_end_gives_its_best_device(void **state) {
 
 static void auto_takes_the_best_real_gpu(void **state) {
     (void)state;
-    static const char *const rows[][4] = {
-        {"d", "d", "d", "cuda:0"},    {"", "id", "d", "vulkan:1"}, {"i", "i", "sd", "opencl:1"},
-        {"b", "si", "i", "vulkan:1"}, {"s", "s", "s", "none"},     {"", "b", "", "none"},
+    static const struct {
+        const char *cuda, *vulkan, *opencl, *chosen, *passed_over;
+    } rows[] = {
+        {"d", "d", "d", "cuda:0", ""},
+        {"", "id", "d", "vulkan:1", ""},
+        {"i", "i", "sd", "opencl:1", ""},
+        {"s", "s", "s", "none", ""},
+        {"", "a", "a", "opencl:0", ""},
+        {"", "a", "", "vulkan:0", ""},
+        {"", "n", "i", "opencl:0", ""},
+        {"", "n", "s", "vulkan:0", ""},
+        {"b", "si", "i", "vulkan:1", "cuda:0, mock b: the mock is broken"},
+        {"u", "b", "", "none", "cuda:0, mock u: the mock has no compiler; nor vulkan:0, mock b: the mock is broken"},
     };
     for (size_t i = 0; i < KILN_COUNT(rows); i++) {
-        use_mocks(rows[i][0], rows[i][1], rows[i][2], "d");
+        use_mocks(rows[i].cuda, rows[i].vulkan, rows[i].opencl, "d");
         kiln_device *device = NULL;
-        assert_string_equal(kiln_registry_open_best(&device) ? kiln_device_describe(device)->id : "none", rows[i][3]);
+        kiln_text passed_over = {0};
+        const bool found = kiln_registry_open_best(&device, &passed_over);
+        assert_string_equal(found ? kiln_device_describe(device)->id : "none", rows[i].chosen);
+        assert_string_equal(passed_over.data ? passed_over.data : "", rows[i].passed_over);
+        free(passed_over.data);
         kiln_device_release(device);
     }
 }

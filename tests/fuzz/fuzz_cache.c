@@ -91,12 +91,14 @@ static void plan_with(kiln_cache *cache, uint64_t expected_runs) {
     kiln_loader *loader;
     kiln_error err;
     fuzz_require(!kiln_loader_create(cpu, cache, NULL, 1, &loader, NULL));
-    fuzz_require(!kiln_tune(loader, &options, tasks, STEPS, &err) || strstr(err.message, "gives wrong output"));
+    kiln_tuner tuner = {loader, &options};
+    fuzz_require(!kiln_tune(&tuner, tasks, STEPS, &err) || strstr(err.message, "gives wrong output"));
     for (int i = 0; i < STEPS; i++) {
         kiln_candidates offered;
         kiln_candidates_find(tasks[i].step, kiln_device_capabilities(cpu), &offered);
         fuzz_require(kiln_candidates_named(&offered, kiln_candidate_text(&tasks[i].choice).text));
     }
+    kiln_tuner_finish(&tuner);
     kiln_loader_destroy(loader);
 }
 

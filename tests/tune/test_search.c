@@ -5,6 +5,7 @@
 #include "tune/world.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +19,9 @@ static int remove_cache(void **state) {
     (void)state;
     cache = test_temporary("cache.db");
     remove(cache.text);
+    test_process_id = test_runs = 0;
+    test_device_fails_later = false;
+    unsetenv("KILN_TRUST_KERNELS");
     return 0;
 }
 
@@ -32,6 +36,7 @@ static void expect_warm(test_outcome outcome, int chosen) {
     assert_int_equal(outcome.chosen, chosen);
     assert_int_equal(outcome.figures.tuning_trials, 0);
     assert_int_equal(outcome.figures.kernels_compiled, 0);
+    assert_int_equal(outcome.figures.kernels_checked, 0);
     assert_int_equal(outcome.figures.cache_misses, 0);
     assert_int_equal(outcome.warnings, 0);
 }
@@ -88,6 +93,111 @@ static void a_kernel_that_does_not_compile_gives_way(void **state) {
     expect_warm(start_on(test_device(), KILN_TUNE_OFF, variants), 1);
 }
 
+/* ---- On GPUs ---- */
+
+static test_outcome start_short_job(kiln_tuning tuning, const test_variant *variants) {
+    const kiln_session_options options = {.cache = cache.text, .tuning = tuning, .expected_runs = 1};
+    return test_start(test_device(), options, variants, SIDE);
+}
+
+static void the_first_guess_is_checked_once_whatever_the_job(void **state) {
+    if (kiln_device_is_cpu(test_device())) skip();
+    const test_variant variants[] = {{1 * MS, 1 * MS, TEST_WRONG}, {2 * MS, 2 * MS}, {0}};
+    for (kiln_tuning tuning = KILN_TUNE_FAST; tuning <= KILN_TUNE_OFF; tuning++) {
+        remove_cache(state);
+        const test_outcome cold = start_short_job(tuning, variants);
+        assert_int_equal(cold.chosen, 1);
+        assert_int_equal(cold.warnings, 1);
+        assert_int_equal(cold.figures.kernels_checked, 2);
+        expect_warm(start_short_job(tuning, variants), 1);
+    }
+}
+
+static void trust_stores_no_verdict(void **state) {
+    (void)state;
+    if (kiln_device_is_cpu(test_device())) skip();
+    const test_variant variants[] = {{1 * MS, 1 * MS, TEST_WRONG}, {2 * MS, 2 * MS}, {0}};
+    test_runs = 1; /* so that the result is not compared */
+    setenv("KILN_TRUST_KERNELS", "1", 1);
+    const test_outcome trusting = start_short_job(KILN_TUNE_OFF, variants);
+    assert_int_equal(trusting.chosen, 0);
+    assert_int_equal(trusting.figures.kernels_checked, 0);
+    unsetenv("KILN_TRUST_KERNELS");
+    assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 1);
+    expect_warm(start_short_job(KILN_TUNE_OFF, variants), 1);
+}
+
+static void a_first_guess_that_spills_gives_way(void **state) {
+    if (kiln_device_is_cpu(test_device())) skip();
+    test_variant variants[] = {{1 * MS, 1 * MS, TEST_SPILLS}, {1.5 * MS, 1 * MS}, {0}};
+    assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 1);
+    expect_warm(start_short_job(KILN_TUNE_OFF, variants), 1);
+    remove_cache(state);
+    variants[1].flaw = TEST_SPILLS;
+    assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 0);
+    expect_warm(start_short_job(KILN_TUNE_OFF, variants), 0);
+}
+
+static void a_failed_check_bars_the_family(void **state) {
+    (void)state;
+    if (kiln_device_is_cpu(test_device())) skip();
+    const test_variant variants[] = {
+        {1 * MS, 1 * MS, TEST_LOSES_DEVICE}, {2 * MS, 2 * MS}, {3 * MS, 3 * MS, .other_family = true}, {0}};
+    const test_outcome first = start_short_job(KILN_TUNE_OFF, variants);
+    assert_int_equal(first.status, KILN_DEVICE_ERROR);
+    test_expect_words(first.log, "no made_up kernel will be used");
+    assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 2);
+}
+
+static void after_a_failed_run_each_kernel_runs_alone_before_it_is_blamed(void **state) {
+    (void)state;
+    if (kiln_device_is_cpu(test_device())) skip();
+    test_variant variants[] = {{1 * MS, 1 * MS}, {3 * MS, 3 * MS, .other_family = true}, {0}};
+    for (int guilty = 0; guilty < 2; guilty++) {
+        test_device_fails_later = true;
+        assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 0);
+        test_device_fails_later = false;
+        if (guilty) variants[0].flaw = TEST_LOSES_DEVICE;
+        const test_outcome next = start_short_job(KILN_TUNE_OFF, variants);
+        assert_int_equal(next.status, guilty ? KILN_DEVICE_ERROR : KILN_OK);
+        if (guilty) continue;
+        assert_int_equal(next.figures.kernels_checked, 1);
+        expect_warm(start_short_job(KILN_TUNE_OFF, variants), 0);
+    }
+    assert_int_equal(start_short_job(KILN_TUNE_OFF, variants).chosen, 1);
+}
+
+/* Gives the number of the first process that searches, or 0 if none of `processes` does. */
+static int first_to_search(kiln_session_options options, int processes) {
+    options.expected_runs = 1;
+    for (int process = 1; process <= processes; process++) {
+        test_process_id = INT32_MAX - process;
+        const test_outcome outcome = test_start(test_device(), options, second_is_faster, SIDE);
+        assert_int_equal(outcome.chosen, 0);
+        assert_int_equal(outcome.figures.tuning_trials, 0);
+        if (outcome.later_trials > 1) return process;
+    }
+    return 0;
+}
+
+static void use_adds_up(void **state) {
+    const bool on_cpu = kiln_device_is_cpu(test_device());
+    test_runs = 1000;
+    assert_int_equal(first_to_search((kiln_session_options){.cache = cache.text}, 12), 11);
+    expect_warm(start_short_job(KILN_TUNE_FAST, second_is_faster), 1);
+    assert_int_equal(start_short_job(KILN_TUNE_FAST, second_is_faster).later_trials, 0);
+    if (on_cpu) return;
+
+    remove_cache(state);
+    test_runs = 1000;
+    assert_int_equal(first_to_search((kiln_session_options){.cache = cache.text, .tuning = KILN_TUNE_OFF}, 12), 0);
+    assert_int_equal(first_to_search((kiln_session_options){.cache = "none", .shipped_cache = cache.text}, 12), 0);
+    /* With a run each, it takes longer to pay for half a second of compiling. */
+    remove_cache(state);
+    test_runs = 1;
+    assert_in_range(first_to_search((kiln_session_options){.cache = cache.text}, 200), 30, 200);
+}
+
 /* ---- On the CPU alone, since the search is the same ---- */
 
 static void a_slight_gain_does_not_count(void **state) {
@@ -106,12 +216,14 @@ static void a_clear_loser_is_dropped_early(void **state) {
     assert_int_equal(outcome.timed[1], 2);
 }
 
-static void an_unproven_kernel_needs_a_check(void **state) {
+static void cancelling_ends_a_search_and_stores_nothing(void **state) {
     (void)state;
-    const test_variant variants[] = {{2 * MS, 2 * MS}, {1 * MS, 1 * MS, TEST_UNPROVEN}, {0}};
-    assert_int_equal(start_on(cpu, KILN_TUNE_OFF, variants).chosen, 0);
+    test_variant variants[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, TEST_IS_CANCELLED}, {0}};
+    const test_outcome outcome = test_start(cpu, (kiln_session_options){.cache = cache.text}, variants, SIDE);
+    assert_int_equal(outcome.status, KILN_CANCELLED);
+    assert_int_equal(outcome.timed[1], 1);
+    variants[1].flaw = TEST_SOUND;
     assert_int_equal(start_on(cpu, KILN_TUNE_FAST, variants).chosen, 1);
-    expect_warm(start_on(cpu, KILN_TUNE_OFF, variants), 1);
 }
 
 static void small_jobs_cost_no_trial_and_no_file(void **state) {
@@ -207,11 +319,11 @@ static void attempts_by_other_sessions_are_no_crashes(void **state) {
     kiln_cache_close(shared);
 }
 
-static void a_kernel_that_twice_loses_the_device_is_not_tried_again(void **state) {
+static void a_kernel_that_loses_the_device_is_not_tried_again(void **state) {
     (void)state;
     const test_variant variants[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, TEST_LOSES_DEVICE}, {0}};
-    for (int attempt = 0; attempt < 3; attempt++)
-        assert_int_equal(start_on(cpu, KILN_TUNE_FAST, variants).timed[1], attempt < 2);
+    for (int attempt = 0; attempt < 2; attempt++)
+        assert_int_equal(start_on(cpu, KILN_TUNE_FAST, variants).timed[1], attempt < 1);
 }
 
 static void a_shipped_cache_serves_and_the_faster_choice_wins_a_merge(void **state) {
@@ -232,18 +344,24 @@ static void a_shipped_cache_serves_and_the_faster_choice_wins_a_merge(void **sta
 int main(void) {
     const struct CMUnitTest on_cpu[] = {TEST(a_slight_gain_does_not_count),
                                         TEST(a_clear_loser_is_dropped_early),
-                                        TEST(an_unproven_kernel_needs_a_check),
+                                        TEST(cancelling_ends_a_search_and_stores_nothing),
                                         TEST(small_jobs_cost_no_trial_and_no_file),
                                         TEST(a_full_search_improves_on_one_that_ran_out_of_time),
                                         TEST(other_sizes_need_no_trial),
                                         TEST(a_kernel_that_twice_ends_the_process_is_not_tried_again),
                                         TEST(one_crash_is_forgiven),
                                         TEST(attempts_by_other_sessions_are_no_crashes),
-                                        TEST(a_kernel_that_twice_loses_the_device_is_not_tried_again),
+                                        TEST(a_kernel_that_loses_the_device_is_not_tried_again),
                                         TEST(a_shipped_cache_serves_and_the_faster_choice_wins_a_merge)};
     const struct CMUnitTest everywhere[] = {TEST(the_fastest_wins_and_a_new_driver_starts_from_it),
                                             TEST(a_wrong_kernel_is_rejected_and_remembered),
-                                            TEST(a_kernel_that_does_not_compile_gives_way)};
+                                            TEST(a_kernel_that_does_not_compile_gives_way),
+                                            TEST(the_first_guess_is_checked_once_whatever_the_job),
+                                            TEST(trust_stores_no_verdict),
+                                            TEST(a_first_guess_that_spills_gives_way),
+                                            TEST(a_failed_check_bars_the_family),
+                                            TEST(after_a_failed_run_each_kernel_runs_alone_before_it_is_blamed),
+                                            TEST(use_adds_up)};
     if (kiln_device_open_cpu(2, &cpu, NULL)) return 1;
     const int failed = cmocka_run_group_tests(on_cpu, NULL, NULL);
     kiln_device_release(cpu);

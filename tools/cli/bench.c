@@ -134,6 +134,7 @@ static json_t *results_json(const benchmark *b) {
                   {"steps", b->figures.steps},
                   {"host_steps", b->figures.host_steps},
                   {"kernels_compiled", b->figures.kernels_compiled},
+                  {"kernels_checked", b->figures.kernels_checked},
                   {"tuning_trials", b->figures.tuning_trials},
                   {"cache_hits", b->figures.cache_hits},
                   {"cache_misses", b->figures.cache_misses}};
@@ -170,9 +171,9 @@ static void print_results(const benchmark *b) {
     printf("memory        %.1f MiB planned, %.1f MiB resident at the peak\n", (double)f->memory_bytes / (1 << 20),
            (double)peak_resident_bytes() / (1 << 20));
     printf("steps         %" PRIu64 ", of which %" PRIu64 " fell back to the host\n", f->steps, f->host_steps);
-    printf("kernels       %" PRIu64 " compiled, %" PRIu64 " tuning trials, %" PRIu64 " cache hits, %" PRIu64
-           " misses\n",
-           f->kernels_compiled, f->tuning_trials, f->cache_hits, f->cache_misses);
+    printf("kernels       %" PRIu64 " compiled, %" PRIu64 " checked, %" PRIu64 " tuning trials, %" PRIu64
+           " cache hits, %" PRIu64 " misses\n",
+           f->kernels_compiled, f->kernels_checked, f->tuning_trials, f->cache_hits, f->cache_misses);
 }
 
 int cli_bench(int argc, char **argv) {

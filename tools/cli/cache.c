@@ -1,11 +1,11 @@
 #include "cli.h"
+#include "os/file.h"
 
 #include <inttypes.h>
 #include <kiln/cache.h>
 #include <limits.h>
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { DEFAULT_IDLE_DAYS = 30 };
 
@@ -19,8 +19,8 @@ typedef struct request {
 } request;
 
 static json_int_t file_bytes(const char *path) {
-    struct stat facts;
-    return stat(path, &facts) ? 0 : facts.st_size;
+    kiln_file_info info;
+    return kiln_path_info(path, &info) ? (json_int_t)info.size : 0;
 }
 
 static void add_to(json_t *object, const char *key, json_int_t amount) {
@@ -29,8 +29,9 @@ static void add_to(json_t *object, const char *key, json_int_t amount) {
 }
 
 static json_t *device_for(json_t *devices, const kiln_cache_item *item) {
-    json_t *next = json_pack("{so so si si s[] s[]}", "device", cli_json_text(item->device), "driver",
-                             cli_json_text(item->driver), "kernels", 0, "code_bytes", 0, "choices", "faults");
+    json_t *next =
+        json_pack("{so so si si si s[] s[]}", "device", cli_json_text(item->device), "driver",
+                  cli_json_text(item->driver), "kernels", 0, "code_bytes", 0, "checks", 0, "choices", "faults");
     json_t *last = json_array_get(devices, json_array_size(devices) - 1);
     if (json_equal(json_object_get(last, "device"), json_object_get(next, "device")) &&
         json_equal(json_object_get(last, "driver"), json_object_get(next, "driver"))) {
@@ -47,12 +48,17 @@ static void add_item(void *devices, const kiln_cache_item *item) {
         add_to(device, "code_bytes", (json_int_t)item->bytes);
         return;
     }
+    if (item->kind == KILN_CACHE_CHECK && *item->kernel) add_to(device, "checks", 1);
+    if (item->kind == KILN_CACHE_CHECK || item->kind == KILN_CACHE_USAGE) return;
     const bool chosen = item->kind == KILN_CACHE_CHOICE;
     json_t *row = json_pack("{so so}", "problem", cli_json_text(item->problem), "kernel", cli_json_text(item->kernel));
     if (chosen)
         json_object_set_new(row, "gain", item->gain > 0 ? json_real(item->gain) : json_null());
     else
-        json_object_set_new(row, "fault", json_string(item->kind == KILN_CACHE_WRONG ? "wrong" : "unfinished"));
+        json_object_set_new(row, "fault",
+                            json_string(item->kind == KILN_CACHE_WRONG    ? "wrong"
+                                        : item->kind == KILN_CACHE_FAILED ? "failed"
+                                                                          : "unfinished"));
     json_array_append_new(json_object_get(device, chosen ? "choices" : "faults"), row);
 }
 
@@ -71,9 +77,11 @@ static void print_devices(const request *r, const json_t *devices) {
     printf("%s: %.1f KiB\n", r->path, (double)file_bytes(r->path) / 1024);
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i), *choices = json_object_get(device, "choices");
-        printf("\n%s (%s)\n  %lld compiled kernels in %.1f KiB, %zu choices\n", cli_text_field(device, "device"),
-               cli_text_field(device, "driver"), json_integer_value(json_object_get(device, "kernels")),
-               (double)json_integer_value(json_object_get(device, "code_bytes")) / 1024, json_array_size(choices));
+        printf("\n%s (%s)\n  %lld compiled kernels in %.1f KiB, %lld checks passed, %zu choices\n",
+               cli_text_field(device, "device"), cli_text_field(device, "driver"),
+               json_integer_value(json_object_get(device, "kernels")),
+               (double)json_integer_value(json_object_get(device, "code_bytes")) / 1024,
+               json_integer_value(json_object_get(device, "checks")), json_array_size(choices));
         print_rows(choices);
         print_rows(json_object_get(device, "faults"));
     }
