@@ -314,8 +314,7 @@ PRIORS_AND_VARIANCES = np.stack([PRIORS.ravel(), np.tile(np.float32([0.1, 0.1, 0
 SCORES = softmax(random(60, 4) * 3, 1)
 SIZES = f"{array(0, 3.0, 5.0)} {array(2, 2.0, 3.0)}"
 ANCHORS = array(4, 10.0, 14.0, 23.0, 27.0, 37.0, 58.0, 81.0, 82.0)
-# No bin ends on a whole pixel, where ncnn's approximate division may fall to either side.
-BOXES = [np.float32([2.2, 3.1, 15.5, 12.9]), np.float32([-4.0, 9.0, 13.5, 21.0])]
+BOXES = [np.float32([2.2, 3.1, 15.5, 12.9]), np.float32([-4.0, 9.0, 13.5, 19.0])]
 LAYERS += [
     (f"PriorBox {SIZES} {array(1, 6.0, 9.0)} 9=-233 10=-233 13=0.5", [X, (3, 40, 50)]),
     (f"PriorBox {SIZES} 3=0.3 7=0 8=1 9=30 10=20 11=4.0 13=0.5 14=1 15=1", [X, (3, 40, 50)]),
@@ -332,7 +331,8 @@ LAYERS += [
         for mask in (array(5, 2.0, 3.0, 0.0, 1.0), array(5, *np.float32([2, 3, 0, 1]).view(np.int32)))
     ],
     ("Proposal 2=200 3=20 5=60", [(18, 6, 7), random(36, 6, 7) / 2, np.float32([300, 400, 1.5])], b"", 2),
-    *[("ROIPooling 0=3 1=2 2=0.5", [X, box]) for box in BOXES],
+    # No bin ends on a whole pixel, where ncnn's approximate division may fall to either side.
+    *[("ROIPooling 0=3 1=2 2=0.5", [X, box]) for box in (BOXES[0], np.float32([-4, 9, 13.5, 21]))],
     *[("PSROIPooling 0=3 1=2 2=0.5 3=2", [(12, 10, 11), box]) for box in BOXES],
     *[
         (f"ROIAlign 0=3 1=2 2=0.5 3={samples} 4={samples // 2} 5={version}", [X, box])
