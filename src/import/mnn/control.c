@@ -26,7 +26,7 @@ static void feed(struct mnn_slot *slot, mnn_tensor tensor) {
 
 /* Points the editor at a new subgraph of the latest node, and yields the graph to go back to. */
 static kiln_graph *enter(mnn_importer *m, const char *attribute) {
-    kiln_graph *outer = m->e.graph, *inner = kiln_edit_subgraph(E, attribute);
+    kiln_graph *outer = m->e.graph, *inner = kiln_edit_subgraph(&m->e, attribute);
     if (inner) m->e.graph = inner;
     m->depth++;
     return outer;
@@ -42,13 +42,15 @@ static mnn_tensor output_at(mnn_importer *m, const subgraph *s, size_t index) {
 }
 
 static void give(mnn_importer *m, mnn_tensor result, mnn_tensor *output) {
-    kiln_edit_output(E, OP("Identity", result.value));
+    kiln_edit_output(&m->e, MNN_OP(m, "Identity", result.value));
     output->type = result.type;
     output->layout = result.layout;
     output->rank = MNN_UNKNOWN_RANK;
 }
 
-static int is_positive(mnn_importer *m, mnn_tensor x) { return OP("Greater", x.value, mnn_number(m, 0, x.type)); }
+static int is_positive(mnn_importer *m, mnn_tensor x) {
+    return MNN_OP(m, "Greater", x.value, mnn_number(m, 0, x.type));
+}
 static mnn_vector names_at(mnn_importer *m, mnn_vector lists, size_t index) {
     return mnn_vector_of(m, mnn_table_at(m, lists, index), 0, KILN_U32);
 }
@@ -61,7 +63,8 @@ static void import_branch(mnn_importer *m, int which, const char *attribute) {
     const mnn_vector outputs = mnn_vector_of(m, m->op.parameters, OUTPUT_NAMES, KILN_U32);
     for (size_t i = 0; i < inputs.count && i < (size_t)m->op.input_count; i++) {
         const mnn_vector names = names_at(m, inputs, i);
-        for (size_t j = 0; j < names.count; j++) feed(mnn_slot_called(m, &s.graph, mnn_string_at(m, names, j)), IN(i));
+        for (size_t j = 0; j < names.count; j++)
+            feed(mnn_slot_called(m, &s.graph, mnn_string_at(m, names, j)), m->op.inputs[i]);
     }
     kiln_graph *outer = enter(m, attribute);
     mnn_import_graph(m, &s.graph);
@@ -74,7 +77,7 @@ static void import_branch(mnn_importer *m, int which, const char *attribute) {
 
 static void import_if(mnn_importer *m) {
     enum { THEN, ELSE };
-    mnn_node(m, NULL, "If", 1, (int[]){is_positive(m, IN(0))});
+    mnn_node(m, NULL, "If", 1, (int[]){is_positive(m, m->op.inputs[0])});
     import_branch(m, THEN, "then_branch");
     import_branch(m, ELSE, "else_branch");
 }
@@ -89,19 +92,23 @@ static void import_loop(mnn_importer *m) {
     const subgraph s = open_subgraph(m, mnn_string(m, m->op.parameters, BODY));
     int *inputs = mnn_input_values(m);
     if (m->e.status) return;
-    inputs[0] = kiln_edit_cast(E, X, KILN_I64);
-    inputs[1] = is_positive(m, IN(1));
+    inputs[0] = kiln_edit_cast(&m->e, mnn_input(m, 0), KILN_I64);
+    inputs[1] = is_positive(m, m->op.inputs[1]);
     mnn_node(m, NULL, "Loop", m->op.input_count, inputs);
     kiln_graph *outer = enter(m, "body");
     for (int i = 0; i < m->op.input_count; i++) {
-        mnn_tensor x = IN(i);
-        x.value = kiln_edit_input(E, NULL, i >= LEADING ? x.type : i ? KILN_BOOL : KILN_I64, MNN_UNKNOWN_RANK, NULL);
+        mnn_tensor x = m->op.inputs[i];
+        x.value = kiln_edit_input(&m->e, NULL,
+                                  i >= LEADING ? x.type
+                                  : i          ? KILN_BOOL
+                                               : KILN_I64,
+                                  MNN_UNKNOWN_RANK, NULL);
         x.rank = MNN_UNKNOWN_RANK;
-        if (i < LEADING) x.value = kiln_edit_cast(E, x.value, x.type = KILN_I32);
+        if (i < LEADING) x.value = kiln_edit_cast(&m->e, x.value, x.type = KILN_I32);
         feed(mnn_slot_at(m, &s.graph, mnn_number_at(m, s.inputs, (size_t)i)), x);
     }
     mnn_import_graph(m, &s.graph);
-    kiln_edit_output(E, is_positive(m, output_at(m, &s, 0)));
+    kiln_edit_output(&m->e, is_positive(m, output_at(m, &s, 0)));
     for (int i = 0; i < m->op.output_count; i++) give(m, output_at(m, &s, (size_t)i + 1), &m->op.outputs[i]);
     leave(m, outer);
 }

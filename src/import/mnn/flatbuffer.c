@@ -11,7 +11,8 @@ static bool holds(mnn_importer *m, uint64_t at, uint64_t size) {
         mnn_damaged(m, "the file is truncated or damaged, or is no MNN model: it points past its %zu bytes",
                     m->file.size);
     if ((m->bytes_read += 16 + size) > KILN_LIMIT(1 << 30, 1 << 20) + 256 * (uint64_t)m->file.size)
-        kiln_edit_fail(E, KILN_UNSUPPORTED, "its tables refer to each other more often than a file of its size may");
+        kiln_edit_fail(&m->e, KILN_UNSUPPORTED,
+                       "its tables refer to each other more often than a file of its size may");
     return !m->e.status;
 }
 
@@ -116,3 +117,12 @@ mnn_table mnn_table_at(mnn_importer *m, mnn_vector vector, size_t index) {
 const char *mnn_string_at(mnn_importer *m, mnn_vector vector, size_t index) {
     return string_from(m, mnn_table_at(m, vector, index));
 }
+
+int32_t mnn_op_int(mnn_importer *m, int field, int32_t fallback) {
+    return mnn_int(m, m->op.parameters, field, fallback);
+}
+int mnn_op_byte(mnn_importer *m, int field, int fallback) { return mnn_byte(m, m->op.parameters, field, fallback); }
+float mnn_op_float(mnn_importer *m, int field, float fallback) {
+    return mnn_float(m, m->op.parameters, field, fallback);
+}
+mnn_list mnn_op_list(mnn_importer *m, int field) { return mnn_list_of(m, m->op.parameters, field); }

@@ -57,6 +57,7 @@ typedef struct mnn_importer {
     size_t op_count;
     uint64_t bytes_read;
     int depth;
+    enum { MNN_FROM_TFLITE = 2, MNN_FROM_ONNX } source;
     /* Of the operator at hand: */
     struct mnn_op {
         const struct mnn_op_type *type;
@@ -64,6 +65,7 @@ typedef struct mnn_importer {
         int input_count, output_count;
         mnn_tensor *inputs, *outputs;
         const char *refusal;
+        bool omits_bias; /* see repairs.c */
     } op;
 } mnn_importer;
 
@@ -81,6 +83,11 @@ const char *mnn_string(mnn_importer *m, mnn_table table, int field); /* "" if ab
 /* A vector of tables or strings has the type KILN_U32. */
 mnn_vector mnn_vector_of(mnn_importer *m, mnn_table table, int field, kiln_type type);
 mnn_list mnn_list_of(mnn_importer *m, mnn_table table, int field);
+/* The same, from the parameters of the operator at hand. */
+int32_t mnn_op_int(mnn_importer *m, int field, int32_t fallback);
+int mnn_op_byte(mnn_importer *m, int field, int fallback);
+float mnn_op_float(mnn_importer *m, int field, float fallback);
+mnn_list mnn_op_list(mnn_importer *m, int field);
 /* An index past the end is a failure. */
 double mnn_number_at(mnn_importer *m, mnn_vector vector, size_t index);
 mnn_table mnn_table_at(mnn_importer *m, mnn_vector vector, size_t index);
@@ -131,17 +138,10 @@ int mnn_dequantise(mnn_importer *m, int x, mnn_scale scale);
 
 /* ---- The operators ---- */
 
-/* For an importer called `m`. */
-#define E (&m->e)
-#define OP(...) KILN_EDIT_OP(E, __VA_ARGS__)
-#define INTS(...) kiln_edit_list(E, KILN_LIST(__VA_ARGS__))
-#define IN(i) (m->op.inputs[i])
-#define OUT (m->op.outputs[0])
-#define X (IN(0).value)
-#define INT(field, fallback) mnn_int(m, m->op.parameters, field, fallback)
-#define BYTE(field, fallback) mnn_byte(m, m->op.parameters, field, fallback)
-#define FLOAT(field, fallback) mnn_float(m, m->op.parameters, field, fallback)
-#define LIST(field) mnn_list_of(m, m->op.parameters, field)
+#define MNN_OP(m, ...) KILN_EDIT_OP(&(m)->e, __VA_ARGS__)
+#define MNN_INTS(m, ...) kiln_edit_list(&(m)->e, KILN_LIST(__VA_ARGS__))
+
+static inline int mnn_input(const mnn_importer *m, int index) { return m->op.inputs[index].value; }
 
 enum {
     MNN_CHANNELS_FIRST = 1, /* an NHWC first input is transposed for it, and the output back */
@@ -174,7 +174,8 @@ typedef struct mnn_graph {
     struct mnn_slot {
         mnn_tensor tensor;
         mnn_scale declared;
-        bool is_set, is_spare; /* a spare one was computed, and nothing has read it */
+        bool is_set, is_spare;         /* a spare one was computed, and nothing has read it */
+        const kiln_tensor *moved_bias; /* see repairs.c */
     } * slots;
 } mnn_graph;
 
@@ -185,3 +186,8 @@ struct mnn_slot *mnn_slot_called(mnn_importer *m, const mnn_graph *graph, const 
 mnn_table mnn_subgraph_called(const mnn_importer *m, const char *name);                      /* 0 if there is none */
 mnn_tensor mnn_read_slot(mnn_importer *m, struct mnn_slot *slot);
 void mnn_import_graph(mnn_importer *m, const mnn_graph *graph);
+
+/* ---- repairs.c: around the import of each operator ---- */
+
+void mnn_repair_before(mnn_importer *m, const mnn_graph *graph);
+void mnn_repair_after(mnn_importer *m, const mnn_graph *graph);

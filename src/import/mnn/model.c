@@ -24,7 +24,7 @@ static void *find_name(const mnn_importer *m, const void *owner, const char *nam
 /* The first item of a name keeps it. */
 static void list_name(mnn_importer *m, const void *owner, const char *name, void *item) {
     if (!m->e.status && !find_name(m, owner, name) && !kiln_table_put(&m->names, key_of(owner, name), item))
-        kiln_edit_fail(E, KILN_OUT_OF_MEMORY, "out of memory");
+        kiln_edit_fail(&m->e, KILN_OUT_OF_MEMORY, "out of memory");
 }
 
 struct mnn_slot *mnn_slot_called(mnn_importer *m, const mnn_graph *graph, const char *name) {
@@ -74,40 +74,43 @@ static void import_input(mnn_importer *m, const mnn_graph *graph, struct mnn_slo
     enum { SHAPE, TYPE, LAYOUT };
     if (!slot || slot->is_set) return;
     if (m->depth) mnn_damaged(m, "nothing feeds this input of a subgraph");
-    mnn_list shape = LIST(SHAPE);
+    mnn_list shape = mnn_op_list(m, SHAPE);
     for (size_t i = 0; i < shape.count; i++) shape.at[i] = kiln_max(shape.at[i], -1);
     mnn_tensor x = no_tensor;
     x.rank = shape.count ? (int)shape.count : MNN_UNKNOWN_RANK; /* a scalar looks the same */
-    x.type = mnn_type(m, INT(TYPE, 1));
+    x.type = mnn_type(m, mnn_op_int(m, TYPE, 1));
     x.layout = mnn_layout_in(m, m->op.parameters, LAYOUT, MNN_NC4HW4);
     x.quantised = slot->declared;
-    x.value = kiln_edit_input(E, name_of(m, graph, slot), x.type, x.rank, shape.at);
+    x.value = kiln_edit_input(&m->e, name_of(m, graph, slot), x.type, x.rank, shape.at);
     *slot = (struct mnn_slot){x, slot->declared, .is_set = true};
 }
 
 static bool runs_in_int8(mnn_importer *m) {
-    bool all = m->op.type->flags & MNN_ROUNDS && OUT.quantised.scale;
-    for (int i = 0; i < m->op.input_count; i++) all &= IN(i).quantised.scale && IN(i).type == KILN_F32;
+    bool all = m->op.type->flags & MNN_ROUNDS && m->op.outputs[0].quantised.scale;
+    for (int i = 0; i < m->op.input_count; i++)
+        all &= m->op.inputs[i].quantised.scale && m->op.inputs[i].type == KILN_F32;
     return all && (strncmp(m->op.type->name, "Conv", 4) != 0 || mnn_has_integer_weights(m));
 }
 
-static void import_known(mnn_importer *m) {
+static void import_known(mnn_importer *m, const mnn_graph *graph) {
     const int flags = m->op.type->flags;
     if (m->op.input_count < m->op.type->least_inputs) mnn_damaged(m, "it has too few inputs");
+    mnn_repair_before(m, graph);
     if (m->e.status) return;
-    const bool rounds = runs_in_int8(m), transposes = flags & MNN_CHANNELS_FIRST && IN(0).layout == MNN_NHWC;
-    for (int i = 0; rounds && i < m->op.input_count; i++) mnn_round_to_scale(m, &IN(i));
-    if (transposes) IN(0) = mnn_in_layout(m, IN(0), MNN_NCHW);
-    for (mnn_tensor *y = &OUT; y < &OUT + m->op.output_count; y++) {
-        y->rank = IN(0).rank;
-        y->type = IN(0).type;
-        y->layout = IN(0).layout;
-        if (flags & MNN_KEEPS_SCALE && !y->quantised.scale) y->quantised = IN(0).quantised;
+    const bool rounds = runs_in_int8(m), transposes = flags & MNN_CHANNELS_FIRST && m->op.inputs[0].layout == MNN_NHWC;
+    for (int i = 0; rounds && i < m->op.input_count; i++) mnn_round_to_scale(m, &m->op.inputs[i]);
+    if (transposes) m->op.inputs[0] = mnn_in_layout(m, m->op.inputs[0], MNN_NCHW);
+    for (mnn_tensor *y = m->op.outputs; y < m->op.outputs + m->op.output_count; y++) {
+        y->rank = m->op.inputs[0].rank;
+        y->type = m->op.inputs[0].type;
+        y->layout = m->op.inputs[0].layout;
+        if (flags & MNN_KEEPS_SCALE && !y->quantised.scale) y->quantised = m->op.inputs[0].quantised;
     }
     m->op.type->import(m);
-    if (rounds) mnn_round_to_scale(m, &OUT);
-    if (transposes) OUT = mnn_in_layout(m, OUT, MNN_NHWC);
-    for (mnn_tensor *y = &OUT; y < &OUT + m->op.output_count; y++) {
+    mnn_repair_after(m, graph);
+    if (rounds) mnn_round_to_scale(m, m->op.outputs);
+    if (transposes) m->op.outputs[0] = mnn_in_layout(m, m->op.outputs[0], MNN_NHWC);
+    for (mnn_tensor *y = m->op.outputs; y < m->op.outputs + m->op.output_count; y++) {
         if (y->value == KILN_NO_VALUE) mnn_refuse(m, "with further outputs");
         if (y->rank > KILN_MAX_RANK) mnn_refuse(m, "with too many axes");
     }
@@ -121,7 +124,7 @@ static void import_unknown(mnn_importer *m, const char *type, const int *inputs)
                          : strcmp(type, "Extra") ? ""
                                                  : mnn_string(m, m->op.parameters, EXTRA_TYPE);
     const char *op = kiln_arena_format(&m->scratch, "%s%s%s", type, *detail ? " " : "", detail);
-    if (!op) kiln_edit_fail(E, KILN_OUT_OF_MEMORY, "out of memory");
+    if (!op) kiln_edit_fail(&m->e, KILN_OUT_OF_MEMORY, "out of memory");
     for (int i = 0; i < m->op.output_count; i++) m->op.outputs[i] = no_tensor;
     mnn_node(m, "mnn", op, m->op.input_count, inputs);
 }
@@ -141,16 +144,16 @@ static void import_op(mnn_importer *m, const mnn_graph *graph, const char *type)
     if (m->e.status || !outputs.count) return;
     m->op.input_count = (int)inputs.count;
     m->op.output_count = (int)outputs.count;
-    IN(0) = no_tensor;
+    m->op.inputs[0] = no_tensor;
     for (size_t i = 0; i < inputs.count; i++)
-        IN(i) = mnn_read_slot(m, mnn_slot_at(m, graph, mnn_number_at(m, inputs, i)));
+        m->op.inputs[i] = mnn_read_slot(m, mnn_slot_at(m, graph, mnn_number_at(m, inputs, i)));
     for (size_t i = 0; i < outputs.count; i++) {
         const struct mnn_slot *slot = mnn_slot_at(m, graph, mnn_number_at(m, outputs, i));
         m->op.outputs[i] = no_tensor;
         if (slot) m->op.outputs[i].quantised = slot->declared;
     }
     const int *values = mnn_input_values(m);
-    if ((m->op.type = mnn_op_type_called(type))) import_known(m);
+    if ((m->op.type = mnn_op_type_called(type))) import_known(m, graph);
     if (!m->op.type || m->op.refusal) import_unknown(m, type, values);
     for (size_t i = 0; i < outputs.count; i++) {
         struct mnn_slot *slot = mnn_slot_at(m, graph, mnn_number_at(m, outputs, i));
@@ -167,7 +170,7 @@ void mnn_import_graph(mnn_importer *m, const mnn_graph *graph) {
         if (m->e.status) break;
         const size_t first_node = m->e.graph->nodes.count;
         import_op(m, graph, type);
-        kiln_edit_name_nodes(E, first_node, *name ? name : type);
+        kiln_edit_name_nodes(&m->e, first_node, *name ? name : type);
         if (m->e.status) kiln_error_prefix(m->e.err, "operator \"%s\" (%s)", name, type);
     }
     m->op = outer;
@@ -175,7 +178,7 @@ void mnn_import_graph(mnn_importer *m, const mnn_graph *graph) {
 
 static void add_output(mnn_importer *m, const mnn_graph *graph, struct mnn_slot *slot) {
     const int value = mnn_read_slot(m, slot).value;
-    if (!m->e.status) kiln_edit_output(E, kiln_edit_op(E, name_of(m, graph, slot), "Identity", 1, &value));
+    if (!m->e.status) kiln_edit_output(&m->e, kiln_edit_op(&m->e, name_of(m, graph, slot), "Identity", 1, &value));
 }
 
 static void list_subgraphs(mnn_importer *m, mnn_vector subgraphs) {
@@ -187,11 +190,12 @@ static void list_subgraphs(mnn_importer *m, mnn_vector subgraphs) {
 }
 
 static void import_net(mnn_importer *m) {
-    enum { DESCRIPTIONS = 1, OPS = 3, OUTPUTS, NAMES = 7, TENSOR_COUNT, SUBGRAPHS = 10 };
+    enum { DESCRIPTIONS = 1, OPS = 3, OUTPUTS, SOURCE = 6, NAMES, TENSOR_COUNT, SUBGRAPHS = 10 };
     const mnn_table net = mnn_root(m);
     mnn_graph graph = {mnn_vector_of(m, net, OPS, KILN_U32), mnn_vector_of(m, net, NAMES, KILN_U32),
                        mnn_vector_of(m, net, DESCRIPTIONS, KILN_U32)};
     const mnn_vector outputs = mnn_vector_of(m, net, OUTPUTS, KILN_U32);
+    m->source = mnn_byte(m, net, SOURCE, 0);
     list_subgraphs(m, mnn_vector_of(m, net, SUBGRAPHS, KILN_U32));
     if (!graph.ops.count) mnn_damaged(m, "the file is damaged, or is no MNN model: it has no operators");
     mnn_open_graph(m, &graph, (size_t)kiln_max((int64_t)graph.names.count, mnn_int(m, net, TENSOR_COUNT, 0)));

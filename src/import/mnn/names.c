@@ -42,7 +42,7 @@ const char *mnn_op_name(mnn_importer *m, int32_t number) {
     }
     const char *name = *found ? kiln_arena_format(&m->scratch, "%.*s", (int)strcspn(found, " "), found)
                               : kiln_arena_format(&m->scratch, "Operator%d", (int)number);
-    if (!name) kiln_edit_fail(E, KILN_OUT_OF_MEMORY, "out of memory");
+    if (!name) kiln_edit_fail(&m->e, KILN_OUT_OF_MEMORY, "out of memory");
     return name ? name : "";
 }
 

@@ -26,7 +26,7 @@ enum { MOST_WEIGHTS = 1 << 30 };
 static void open_weights(mnn_importer *m) {
     if (m->weights.data || m->e.status) return;
     if (!m->weights_path)
-        kiln_edit_fail(E, KILN_INVALID_ARGUMENT, "the model needs its .weight file, as the one external file");
+        kiln_edit_fail(&m->e, KILN_INVALID_ARGUMENT, "the model needs its .weight file, as the one external file");
     else if ((m->e.status = kiln_mapping_open(m->weights_path, &m->weights_mapping, m->e.err)))
         kiln_error_prefix(m->e.err, "the weights \"%s\"", m->weights_path);
     else
@@ -76,7 +76,7 @@ static kiln_tensor *new_array(mnn_importer *m, kiln_type type, size_t count, siz
     if (count > MOST_WEIGHTS) mnn_refuse(m, "with over 2^30 packed weights");
     if (fit_shape(m, count, rank, shape, fitted))
         m->e.status = kiln_tensor_allocate(type, (int)rank, fitted, &tensor, m->e.err);
-    *value = kiln_edit_constant(E, NULL, tensor); /* which may refuse its size, before any of it is touched */
+    *value = kiln_edit_constant(&m->e, NULL, tensor); /* which may refuse its size, before any of it is touched */
     if (m->e.status) return NULL;
     kiln_tensor_clear(tensor);
     return tensor;
@@ -95,11 +95,11 @@ int mnn_constant(mnn_importer *m, mnn_vector vector, size_t rank, const int64_t 
     kiln_tensor *tensor = NULL;
     if (vector.type == KILN_F16 || vector.type == KILN_BF16) return as_floats(m, vector, rank, shape, &tensor);
     if (!fit_shape(m, vector.count, rank, shape, fitted)) return KILN_NO_VALUE;
-    if (!vector.count) return kiln_edit_array(E, NULL, vector.type, (int)rank, fitted, NULL);
+    if (!vector.count) return kiln_edit_array(&m->e, NULL, vector.type, (int)rank, fitted, NULL);
     const bool is_inside = (uintptr_t)vector.data - (uintptr_t)m->file.data < m->file.size;
     m->e.status = kiln_mapping_tensor(is_inside ? m->mapping : m->weights_mapping, vector.data, vector.type, (int)rank,
                                       fitted, &tensor, m->e.err);
-    return kiln_edit_constant(E, NULL, tensor);
+    return kiln_edit_constant(&m->e, NULL, tensor);
 }
 
 /* ---- Packed weights: a shape, a palette of int8 levels, and for each weight its place in the palette ---- */
@@ -236,9 +236,9 @@ static int dequantise_levels(packed *p, mnn_table packing, float factor, const i
             new_array(m, KILN_I8, take_count(p, mnn_byte(m, packing, HAS_WIDE_SHAPE, 0)), 4, shape, &levels);
         if (tensor) unpack_dense(p, tensor);
     }
-    const int scales = OP("Mul", mnn_constant(m, p->alpha, KILN_LIST(-1)), kiln_edit_scalar(E, factor));
-    const int weights = OP("DequantizeLinear", levels, scales);
-    kiln_edit_int(E, "axis", 0);
+    const int scales = MNN_OP(m, "Mul", mnn_constant(m, p->alpha, KILN_LIST(-1)), kiln_edit_scalar(&m->e, factor));
+    const int weights = MNN_OP(m, "DequantizeLinear", levels, scales);
+    kiln_edit_int(&m->e, "axis", 0);
     return weights;
 }
 
@@ -271,8 +271,8 @@ int mnn_convolution_weights(mnn_importer *m, const int64_t shape[4]) {
     if (indices.count) return scatter_floats(m, packing, indices, p.alpha, shape);
     if (form != DENSE && form != SPARSE && form != BYTES) mnn_refuse(m, "with weights packed in this way");
     const scaling how = scaling_of(m, packing);
-    if ((IN(0).is_rounded || IN(0).type == KILN_I8) && form != SPARSE && !how.is_asymmetric && shape[0] > 0 &&
-        (int64_t)p.alpha.count == shape[0])
+    if ((m->op.inputs[0].is_rounded || m->op.inputs[0].type == KILN_I8) && form != SPARSE && !how.is_asymmetric &&
+        shape[0] > 0 && (int64_t)p.alpha.count == shape[0])
         return dequantise_levels(&p, packing, how.factor, shape);
 
     int value;

@@ -47,36 +47,39 @@ static convolution read_convolution(mnn_importer *m) {
     }
     if (c.groups < 1) mnn_damaged(m, "it has no groups");
     c.groups = kiln_max(c.groups, 1);
-    OUT.rank = 4;
+    m->op.outputs[0].rank = 4;
     return c;
 }
 
 static void add_padding(mnn_importer *m, int padding, size_t count, const int64_t *pads) {
     if (padding == SAME)
-        kiln_edit_string(E, "auto_pad", "SAME_UPPER");
+        kiln_edit_string(&m->e, "auto_pad", "SAME_UPPER");
     else
-        kiln_edit_ints(E, "pads", count, pads);
+        kiln_edit_ints(&m->e, "pads", count, pads);
 }
 
 static void add_window(mnn_importer *m, const convolution *c) {
-    kiln_edit_ints(E, "strides", 2, c->strides);
-    kiln_edit_ints(E, "dilations", 2, c->dilations);
-    kiln_edit_int(E, "group", c->groups);
+    kiln_edit_ints(&m->e, "strides", 2, c->strides);
+    kiln_edit_ints(&m->e, "dilations", 2, c->dilations);
+    kiln_edit_int(&m->e, "group", c->groups);
     add_padding(m, c->padding, 4, c->pads);
 }
 
 static int activate(mnn_importer *m, int y, bool has_relu, bool has_relu6) {
-    return has_relu6 ? kiln_edit_clip(E, y, 0, 6) : has_relu ? OP("Relu", y) : y;
+    return has_relu6 ? kiln_edit_clip(&m->e, y, 0, 6) : has_relu ? MNN_OP(m, "Relu", y) : y;
 }
 
 /* Weights and bias are stored, or are the inputs after the first. */
 static int convolve(mnn_importer *m, const char *op, const convolution *c, int x, const int64_t shape[4]) {
     const int given = m->op.input_count - c->has_output_shape;
-    int weights = given > 1 ? IN(1).value : mnn_convolution_weights(m, shape);
+    int weights = given > 1 ? mnn_input(m, 1) : mnn_convolution_weights(m, shape);
     /* TensorFlow's depthwise weights may have their channels second. */
-    if (given > 1 && strstr(m->op.type->name, "Depthwise")) weights = OP("Reshape", weights, INTS(-1, 1, 0, 0));
-    const int bias = given > 2 ? IN(2).value : given > 1 ? KILN_NO_VALUE : mnn_convolution_bias(m);
-    x = OP(op, x, weights, bias);
+    if (given > 1 && strstr(m->op.type->name, "Depthwise"))
+        weights = MNN_OP(m, "Reshape", weights, MNN_INTS(m, -1, 1, 0, 0));
+    const int bias = given > 2                       ? mnn_input(m, 2)
+                     : given > 1 || m->op.omits_bias ? KILN_NO_VALUE
+                                                     : mnn_convolution_bias(m);
+    x = MNN_OP(m, op, x, weights, bias);
     add_window(m, c);
     return x;
 }
@@ -97,25 +100,30 @@ static mnn_scale int8_scale(mnn_importer *m, bool of_output) {
 static void convolve_integers(mnn_importer *m, const convolution *c, mnn_table q, const int64_t shape[4]) {
     if (mnn_byte(m, q, INPUT_ZERO, 0) || mnn_byte(m, q, OUTPUT_ZERO, 0))
         mnn_refuse(m, "with integer biases and zero points");
-    if (IN(0).type != KILN_I8) mnn_refuse(m, "on floats, whose weights' scales the converter has lost");
-    const int one = kiln_edit_scalar(E, 1), zero = mnn_number(m, 0, KILN_I8);
+    if (m->op.inputs[0].type != KILN_I8) mnn_refuse(m, "on floats, whose weights' scales the converter has lost");
+    const int one = kiln_edit_scalar(&m->e, 1), zero = mnn_number(m, 0, KILN_I8);
     const int weights = mnn_constant(m, mnn_vector_of(m, q, INT8_WEIGHTS, KILN_I8), 4, shape);
     const int scales = mnn_constant(m, mnn_vector_of(m, q, INT8_SCALES, KILN_F32), KILN_LIST(c->outputs));
     const int bias = mnn_constant(m, mnn_vector_of(m, q, INT8_BIAS, KILN_I32), KILN_LIST(c->outputs));
-    const int y = OP("QLinearConv", X, one, zero, weights, scales, zero, one, zero, bias);
+    const int y = MNN_OP(m, "QLinearConv", mnn_input(m, 0), one, zero, weights, scales, zero, one, zero, bias);
     add_window(m, c);
     const int low = c->has_relu || c->has_relu6 ? 0 : mnn_byte(m, q, LOW, INT8_MIN);
-    OUT.value = OP("Clip", y, mnn_number(m, low, KILN_I8), mnn_number(m, mnn_byte(m, q, HIGH, INT8_MAX), KILN_I8));
+    m->op.outputs[0].value =
+        MNN_OP(m, "Clip", y, mnn_number(m, low, KILN_I8), mnn_number(m, mnn_byte(m, q, HIGH, INT8_MAX), KILN_I8));
 }
 
 /* MNN takes a missing height or width for 1. These add the axes to the first input, and take them from a result. */
 static int with_four_axes(mnn_importer *m, int x) {
-    const int sizes = kiln_edit_concat(E, 2, (int[]){OP("Shape", X), INTS(1, 1)}, 0);
-    return OP("Reshape", x, OP("Slice", sizes, INTS(0), OP("Max", OP("Shape", OP("Shape", X)), INTS(4))));
+    const int sizes = kiln_edit_concat(&m->e, 2, (int[]){MNN_OP(m, "Shape", mnn_input(m, 0)), MNN_INTS(m, 1, 1)}, 0);
+    return MNN_OP(m, "Reshape", x,
+                  MNN_OP(m, "Slice", sizes, MNN_INTS(m, 0),
+                         MNN_OP(m, "Max", MNN_OP(m, "Shape", MNN_OP(m, "Shape", mnn_input(m, 0))), MNN_INTS(m, 4))));
 }
 
 static int with_axes_of_input(mnn_importer *m, int y) {
-    return OP("Reshape", y, OP("Slice", OP("Shape", y), INTS(0), OP("Shape", OP("Shape", X))));
+    return MNN_OP(m, "Reshape", y,
+                  MNN_OP(m, "Slice", MNN_OP(m, "Shape", y), MNN_INTS(m, 0),
+                         MNN_OP(m, "Shape", MNN_OP(m, "Shape", mnn_input(m, 0)))));
 }
 
 static void import_convolution(mnn_importer *m) {
@@ -126,15 +134,15 @@ static void import_convolution(mnn_importer *m) {
         convolve_integers(m, &c, q, shape);
         return;
     }
-    const bool is_int8 = IN(0).type == KILN_I8;
-    const bool may_lack_width = IN(0).rank != 4 && c.kernel[1] == 1 && !c.pads[1] && !c.pads[3];
-    int x = may_lack_width ? with_four_axes(m, X) : X;
+    const bool is_int8 = m->op.inputs[0].type == KILN_I8;
+    const bool may_lack_width = m->op.inputs[0].rank != 4 && c.kernel[1] == 1 && !c.pads[1] && !c.pads[3];
+    int x = may_lack_width ? with_four_axes(m, mnn_input(m, 0)) : mnn_input(m, 0);
     if (is_int8) x = mnn_dequantise(m, x, int8_scale(m, false));
-    OUT.value = activate(m, convolve(m, "Conv", &c, x, shape), c.has_relu, c.has_relu6);
-    if (is_int8) OUT.value = mnn_quantise(m, OUT.value, int8_scale(m, true));
+    m->op.outputs[0].value = activate(m, convolve(m, "Conv", &c, x, shape), c.has_relu, c.has_relu6);
+    if (is_int8) m->op.outputs[0].value = mnn_quantise(m, m->op.outputs[0].value, int8_scale(m, true));
     if (!may_lack_width) return;
-    OUT.value = with_axes_of_input(m, OUT.value);
-    OUT.rank = IN(0).rank;
+    m->op.outputs[0].value = with_axes_of_input(m, m->op.outputs[0].value);
+    m->op.outputs[0].rank = m->op.inputs[0].rank;
 }
 
 /* As from TensorFlow: the last input is the result's shape, in NHWC order. */
@@ -142,27 +150,29 @@ static int deconvolve_to_shape(mnn_importer *m, const convolution *c, const int6
     convolution whole = *c;
     whole.padding = VALID;
     memset(whole.pads, 0, sizeof whole.pads);
-    const int y = convolve(m, "ConvTranspose", &whole, X, shape);
+    const int y = convolve(m, "ConvTranspose", &whole, mnn_input(m, 0), shape);
     const int64_t spare[] = {c->strides[0] - 1, c->strides[1] - 1};
-    kiln_edit_ints(E, "output_padding", 2, spare);
-    const int wanted = OP("Slice", mnn_indices(m, m->op.input_count - 1), INTS(1), INTS(3));
-    const int excess = OP("Sub", OP("Sub", kiln_edit_sizes(E, y, 2, 2), kiln_edit_list(E, 2, spare)), wanted);
-    const int start =
-        c->padding == SAME ? OP("Div", OP("Max", excess, INTS(0)), INTS(2)) : kiln_edit_list(E, 2, c->pads);
-    return OP("Slice", y, start, OP("Add", start, wanted), INTS(2, 3));
+    kiln_edit_ints(&m->e, "output_padding", 2, spare);
+    const int wanted = MNN_OP(m, "Slice", mnn_indices(m, m->op.input_count - 1), MNN_INTS(m, 1), MNN_INTS(m, 3));
+    const int excess =
+        MNN_OP(m, "Sub", MNN_OP(m, "Sub", kiln_edit_sizes(&m->e, y, 2, 2), kiln_edit_list(&m->e, 2, spare)), wanted);
+    const int start = c->padding == SAME ? MNN_OP(m, "Div", MNN_OP(m, "Max", excess, MNN_INTS(m, 0)), MNN_INTS(m, 2))
+                                         : kiln_edit_list(&m->e, 2, c->pads);
+    return MNN_OP(m, "Slice", y, start, MNN_OP(m, "Add", start, wanted), MNN_INTS(m, 2, 3));
 }
 
 static void import_deconvolution(mnn_importer *m) {
     const convolution c = read_convolution(m);
     const int64_t shape[] = {-1, c.outputs / c.groups, c.kernel[0], c.kernel[1]};
     if (c.has_output_shape && m->op.input_count < 2) mnn_damaged(m, "it has too few inputs");
-    const int y = c.has_output_shape ? deconvolve_to_shape(m, &c, shape) : convolve(m, "ConvTranspose", &c, X, shape);
-    if (!c.has_output_shape && c.padding != SAME) kiln_edit_ints(E, "output_padding", 2, c.output_pads.at);
-    OUT.value = activate(m, y, c.has_relu, c.has_relu6);
+    const int y = c.has_output_shape ? deconvolve_to_shape(m, &c, shape)
+                                     : convolve(m, "ConvTranspose", &c, mnn_input(m, 0), shape);
+    if (!c.has_output_shape && c.padding != SAME) kiln_edit_ints(&m->e, "output_padding", 2, c.output_pads.at);
+    m->op.outputs[0].value = activate(m, y, c.has_relu, c.has_relu6);
 }
 
 static void add_list(mnn_importer *m, const char *name, mnn_list list) {
-    if (list.count) kiln_edit_ints(E, name, list.count, list.at);
+    if (list.count) kiln_edit_ints(&m->e, name, list.count, list.at);
 }
 
 /* Three pads stand for both ends. */
@@ -182,47 +192,49 @@ static void import_convolution_3d(mnn_importer *m) {
     const int weights = mnn_constant(m, mnn_stored(m, WEIGHTS, KILN_F32, EXTERNAL, 1),
                                      KILN_LIST(is_transposed ? -1 : outputs, is_transposed ? outputs / groups : -1,
                                                kernel.at[0], kernel.at[1], kernel.at[2]));
-    const int y =
-        OP(m->op.type->op, X, weights, mnn_constant(m, mnn_stored(m, BIAS, KILN_F32, EXTERNAL, 2), KILN_LIST(-1)));
+    const int y = MNN_OP(m, m->op.type->op, mnn_input(m, 0), weights,
+                         mnn_constant(m, mnn_stored(m, BIAS, KILN_F32, EXTERNAL, 2), KILN_LIST(-1)));
     add_list(m, "dilations", mnn_list_of(m, common, DILATIONS));
     add_list(m, "strides", mnn_list_of(m, common, STRIDES));
-    if (is_transposed) kiln_edit_ints(E, "output_padding", 3, mnn_list_of(m, common, OUTPUT_PADS).at);
+    if (is_transposed) kiln_edit_ints(&m->e, "output_padding", 3, mnn_list_of(m, common, OUTPUT_PADS).at);
     add_padding_3d(m, mnn_byte(m, common, PADDING, EXPLICIT), mnn_list_of(m, common, PADS));
-    kiln_edit_int(E, "group", groups);
-    OUT.value = activate(m, y, mnn_byte(m, common, RELU, 0), mnn_byte(m, common, RELU6, 0));
+    kiln_edit_int(&m->e, "group", groups);
+    m->op.outputs[0].value = activate(m, y, mnn_byte(m, common, RELU, 0), mnn_byte(m, common, RELU6, 0));
 }
 
 static int range_to(mnn_importer *m, int end, int64_t step) {
-    return OP("Range", mnn_number(m, 0, KILN_I64), OP("Squeeze", end), mnn_number(m, (double)step, KILN_I64));
+    return MNN_OP(m, "Range", mnn_number(m, 0, KILN_I64), MNN_OP(m, "Squeeze", end),
+                  mnn_number(m, (double)step, KILN_I64));
 }
 
 /* A row for each channel and tap, and a column for each picture and place. */
 static void import_to_columns(mnn_importer *m) {
     const convolution c = read_convolution(m);
     if (c.padding == SAME) mnn_refuse(m, "with padding that is not explicit");
-    int x = OP("Pad", X, kiln_edit_list(E, 4, c.pads), KILN_NO_VALUE, INTS(2, 3));
+    int x = MNN_OP(m, "Pad", mnn_input(m, 0), kiln_edit_list(&m->e, 4, c.pads), KILN_NO_VALUE, MNN_INTS(m, 2, 3));
     for (int i = 1; i >= 0; i--) {
         const int64_t reach = (c.kernel[i] - 1) * c.dilations[i];
-        const int places = range_to(m, OP("Sub", mnn_size_of(m, x, 2 + i), INTS(reach)), c.strides[i]);
-        const int taps = OP("Unsqueeze", range_to(m, INTS(reach + 1), c.dilations[i]), INTS(1));
-        x = OP("Gather", x, OP("Add", taps, places));
-        kiln_edit_int(E, "axis", 2 + i);
+        const int places = range_to(m, MNN_OP(m, "Sub", mnn_size_of(m, x, 2 + i), MNN_INTS(m, reach)), c.strides[i]);
+        const int taps = MNN_OP(m, "Unsqueeze", range_to(m, MNN_INTS(m, reach + 1), c.dilations[i]), MNN_INTS(m, 1));
+        x = MNN_OP(m, "Gather", x, MNN_OP(m, "Add", taps, places));
+        kiln_edit_int(&m->e, "axis", 2 + i);
     }
-    OUT.value = OP("Flatten", kiln_edit_transpose(E, x, KILN_LIST(1, 2, 4, 0, 3, 5)));
-    kiln_edit_int(E, "axis", 3);
-    OUT.rank = 2;
+    m->op.outputs[0].value = MNN_OP(m, "Flatten", kiln_edit_transpose(&m->e, x, KILN_LIST(1, 2, 4, 0, 3, 5)));
+    kiln_edit_int(&m->e, "axis", 3);
+    m->op.outputs[0].rank = 2;
 }
 
 static void import_from_columns(mnn_importer *m) {
     const convolution c = read_convolution(m);
-    OUT.value = OP("Col2Im", OP("Expand", X, INTS(1, 1, 1)), mnn_indices(m, 1), kiln_edit_list(E, 2, c.kernel));
-    kiln_edit_ints(E, "strides", 2, c.strides);
-    kiln_edit_ints(E, "dilations", 2, c.dilations);
-    kiln_edit_ints(E, "pads", 4, c.pads);
+    m->op.outputs[0].value = MNN_OP(m, "Col2Im", MNN_OP(m, "Expand", mnn_input(m, 0), MNN_INTS(m, 1, 1, 1)),
+                                    mnn_indices(m, 1), kiln_edit_list(&m->e, 2, c.kernel));
+    kiln_edit_ints(&m->e, "strides", 2, c.strides);
+    kiln_edit_ints(&m->e, "dilations", 2, c.dilations);
+    kiln_edit_ints(&m->e, "pads", 4, c.pads);
 }
 
 static void pool_globally(mnn_importer *m, bool is_average) {
-    OUT.value = OP(is_average ? "GlobalAveragePool" : "GlobalMaxPool", X);
+    m->op.outputs[0].value = MNN_OP(m, is_average ? "GlobalAveragePool" : "GlobalMaxPool", mnn_input(m, 0));
 }
 
 static void import_pooling(mnn_importer *m) {
@@ -241,42 +253,45 @@ static void import_pooling(mnn_importer *m) {
         COUNTING
     };
     enum { BY_DEFAULT, WITH_PADDING };
-    const bool is_average = BYTE(IS_AVERAGE, 0);
-    if (is_average && IN(0).type != KILN_F32) mnn_refuse(m, "that averages integers");
-    if (BYTE(IS_GLOBAL, 0)) {
+    const bool is_average = mnn_op_byte(m, IS_AVERAGE, 0);
+    if (is_average && m->op.inputs[0].type != KILN_F32) mnn_refuse(m, "that averages integers");
+    if (mnn_op_byte(m, IS_GLOBAL, 0)) {
         pool_globally(m, is_average);
         return;
     }
-    const int padding = BYTE(PADDING, EXPLICIT), counting = BYTE(COUNTING, BY_DEFAULT);
-    mnn_list pads = LIST(PADS);
+    const int padding = mnn_op_byte(m, PADDING, EXPLICIT), counting = mnn_op_byte(m, COUNTING, BY_DEFAULT);
+    mnn_list pads = mnn_op_list(m, PADS);
     const bool counts_padding =
         counting == WITH_PADDING || (counting == BY_DEFAULT && padding == EXPLICIT && !pads.count);
-    if (!pads.count) pads = (mnn_list){4, {INT(PAD_Y, 0), INT(PAD_X, 0), INT(PAD_Y, 0), INT(PAD_X, 0)}};
+    if (!pads.count)
+        pads = (mnn_list){
+            4, {mnn_op_int(m, PAD_Y, 0), mnn_op_int(m, PAD_X, 0), mnn_op_int(m, PAD_Y, 0), mnn_op_int(m, PAD_X, 0)}};
     if (pads.count == 2) pads = (mnn_list){4, {pads.at[0], 0, pads.at[1], 0}};
-    const bool may_lack_width =
-        IN(0).rank != 4 && INT(KERNEL_X, 0) == 1 && INT(STRIDE_X, 0) < 2 && !pads.at[1] && !pads.at[3];
-    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", may_lack_width ? with_four_axes(m, X) : X);
-    kiln_edit_ints(E, "kernel_shape", KILN_LIST(INT(KERNEL_Y, 0), INT(KERNEL_X, 0)));
-    kiln_edit_ints(E, "strides", KILN_LIST(INT(STRIDE_Y, 1), INT(STRIDE_X, 1)));
-    kiln_edit_int(E, "ceil_mode", padding == EXPLICIT && BYTE(CEILS, 1));
+    const bool may_lack_width = m->op.inputs[0].rank != 4 && mnn_op_int(m, KERNEL_X, 0) == 1 &&
+                                mnn_op_int(m, STRIDE_X, 0) < 2 && !pads.at[1] && !pads.at[3];
+    m->op.outputs[0].value = MNN_OP(m, is_average ? "AveragePool" : "MaxPool",
+                                    may_lack_width ? with_four_axes(m, mnn_input(m, 0)) : mnn_input(m, 0));
+    kiln_edit_ints(&m->e, "kernel_shape", KILN_LIST(mnn_op_int(m, KERNEL_Y, 0), mnn_op_int(m, KERNEL_X, 0)));
+    kiln_edit_ints(&m->e, "strides", KILN_LIST(mnn_op_int(m, STRIDE_Y, 1), mnn_op_int(m, STRIDE_X, 1)));
+    kiln_edit_int(&m->e, "ceil_mode", padding == EXPLICIT && mnn_op_byte(m, CEILS, 1));
     add_padding(m, padding, pads.count, pads.at);
-    if (is_average) kiln_edit_int(E, "count_include_pad", counts_padding);
-    if (may_lack_width) OUT.value = with_axes_of_input(m, OUT.value);
+    if (is_average) kiln_edit_int(&m->e, "count_include_pad", counts_padding);
+    if (may_lack_width) m->op.outputs[0].value = with_axes_of_input(m, m->op.outputs[0].value);
 }
 
 static void import_pooling_3d(mnn_importer *m) {
     enum { STRIDES, KERNEL, PADS, IS_AVERAGE, PADDING, IS_GLOBAL };
-    const bool is_average = BYTE(IS_AVERAGE, 0);
-    if (BYTE(IS_GLOBAL, 0)) {
+    const bool is_average = mnn_op_byte(m, IS_AVERAGE, 0);
+    if (mnn_op_byte(m, IS_GLOBAL, 0)) {
         pool_globally(m, is_average);
         return;
     }
-    const mnn_list kernel = LIST(KERNEL);
+    const mnn_list kernel = mnn_op_list(m, KERNEL);
     if (kernel.count != 3) mnn_refuse(m, "on other than three axes");
-    OUT.value = OP(is_average ? "AveragePool" : "MaxPool", X);
-    kiln_edit_ints(E, "kernel_shape", 3, kernel.at);
-    add_list(m, "strides", LIST(STRIDES));
-    add_padding_3d(m, BYTE(PADDING, EXPLICIT), LIST(PADS));
+    m->op.outputs[0].value = MNN_OP(m, is_average ? "AveragePool" : "MaxPool", mnn_input(m, 0));
+    kiln_edit_ints(&m->e, "kernel_shape", 3, kernel.at);
+    add_list(m, "strides", mnn_op_list(m, STRIDES));
+    add_padding_3d(m, mnn_op_byte(m, PADDING, EXPLICIT), mnn_op_list(m, PADS));
 }
 
 const mnn_op_type mnn_window_ops[] = {

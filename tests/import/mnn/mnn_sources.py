@@ -104,8 +104,8 @@ class TFLite:
     def __init__(self):
         self.tensors, self.buffers, self.codes, self.operators = [], [{}], [], []
 
-    def tensor(self, shape, kind="float32", scale=None, zero=0, data=None):
-        tensor = {0: np.int32(shape), 1: np.int8(self.TYPES.index(kind)), 3: f"t{len(self.tensors)}"}
+    def tensor(self, shape, kind="float32", scale=None, zero=0, data=None, name=None):
+        tensor = {0: np.int32(shape), 1: np.int8(self.TYPES.index(kind)), 3: name or f"t{len(self.tensors)}"}
         if scale is not None:
             tensor[4] = {2: np.float32([scale]), 3: np.full(np.size(scale), zero, np.int64)}
         if data is not None:

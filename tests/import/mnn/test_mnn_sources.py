@@ -99,6 +99,7 @@ ADD, AVERAGE_POOL, CONV, DEPTHWISE, DEQUANTIZE, DENSE, LOGISTIC, RESHAPE, SOFTMA
     25,
     32,
 )
+TRANSPOSE_CONV, RESIZE_NEAREST, MIRROR_PAD = 67, 97, 100
 SAME, VALID, RELU6 = np.int8(0), np.int8(1), np.int8(3)
 
 
@@ -161,6 +162,29 @@ def test_tflite_detector(kiln, tmp_path, least_score):
         assert agrees(got[name][:, :count], wanted[name][:, :count], 1e-5)
         assert got[name].shape == wanted[name].shape
         assert not got[name][:, count:].any()
+
+
+@pytest.mark.parametrize(("corners", "half_pixel"), [(0, 0), (0, 1), (1, 0)])
+def test_tflite_nearest_rounds_as_tflite_does(kiln, tmp_path, corners, half_pixel):
+    g, x, sizes = TFLite(), picture(*NHWC), (17, 7)
+    options = {0: np.int8(corners), 1: np.int8(half_pixel)}
+    y = g(RESIZE_NEAREST, [g.tensor(NHWC), g.constant(np.int32(sizes))], g.tensor((1, *sizes, 8)), 74, options)
+    wanted = x
+    for axis, size in enumerate(sizes, 1):
+        places = (np.arange(size) + half_pixel / 2) * (x.shape[axis] - corners) / (size - corners)
+        wanted = wanted.take(np.floor(places + corners / 2).astype(int), axis)
+    assert agrees(*run_kiln(kiln, g.convert(tmp_path, y), {"t0": x}, tmp_path), wanted, 0)
+
+
+def test_tflite_operators_that_the_converter_spoils_are_refused(kiln, tmp_path):
+    g = TFLite()
+    inputs = [g.tensor((1, 4, 4, 2)), g.constant(np.int32([[0, 0], [1, 1], [1, 1], [0, 0]]))]
+    x = g(MIRROR_PAD, inputs, g.tensor((1, 6, 6, 2), name="net/pad/MirrorPad"), 77, {0: np.int8(0)})
+    inputs = [g.constant(np.int32([1, 12, 12, 2])), g.constant(weights(2, 2, 2, 2)), x, g.constant(weights(2))]
+    y = g(TRANSPOSE_CONV, inputs, g.tensor((1, 12, 12, 2), name="net/up/BiasAdd"), 49, {0: SAME, 1: 2, 2: 2})
+    message = run_kiln(kiln, g.convert(tmp_path, y), {"t0": picture(1, 4, 4, 2)}, tmp_path, status=1)
+    assert "whose mode the converter has lost" in message
+    assert "a bias that the converter has lost" in message
 
 
 # ---- Caffe ----
@@ -281,6 +305,12 @@ ONNX = {
         "ConvTranspose",
         VOLUME,
         [weights(4, 3, 3, 2, 2)],
+        {"kernel_shape": [3, 2, 2], "strides": [2, 1, 2]},
+    ),
+    "transposed_3d_with_bias": (
+        "ConvTranspose",
+        VOLUME,
+        [weights(4, 3, 3, 2, 2), weights(3) + 1],
         {"kernel_shape": [3, 2, 2], "strides": [2, 1, 2]},
     ),
     "pool_3d": ("AveragePool", VOLUME, [], {"kernel_shape": [2, 3, 2], "strides": [2, 2, 1]}),

@@ -232,7 +232,9 @@ def test_bad_file_is_named(kiln, model, param, weights, words):
         model.write_text(param(model.read_text()))
     if weights:
         changed = weights(binary.read_bytes())
-        binary.write_bytes(changed) if changed else binary.unlink()
+        binary.unlink()
+        if changed:
+            binary.write_bytes(changed)
     message = kiln("info", model, status=1).stderr
     assert words in message
     assert ("m.bin" if weights else "m.param") in message
