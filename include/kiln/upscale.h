@@ -62,7 +62,7 @@ typedef enum kiln_upscale_event_kind {
     KILN_UPSCALE_PROGRESS,
     KILN_UPSCALE_DONE,
     KILN_UPSCALE_UP_TO_DATE, /**< the output is there, made from the same input, model and options */
-    KILN_UPSCALE_IGNORED,    /**< a file in a folder is no picture */
+    KILN_UPSCALE_IGNORED,    /**< a file in a folder is no picture, or is a video that was not asked for */
     KILN_UPSCALE_FAILED,
 } kiln_upscale_event_kind;
 
@@ -71,13 +71,17 @@ typedef struct kiln_upscale_event {
     const char *input, *output, *message; /**< NULL where there is none */
     size_t finished, total;               /**< pictures or frames; the total is 0 if it is unknown */
     double share;                         /**< of the whole job that is done, from 0 to 1 */
+    const char *detail;                   /**< for people, once a file is done: "640x480 JPEG to 2560x1920 PNG" */
+    bool is_video;
+    size_t frames, total_frames; /**< of a video file or an animation; the total may be an estimate, or 0 */
 } kiln_upscale_event;
 
 typedef struct kiln_upscale_job {
     const char *input, *output; /**< a file and a file or folder, or two folders */
-    /** "png", "jpg", "webp" or "tiff". An output file's own ending comes first; the default is PNG. */
+    /** "png", "jpg", "webp", "tiff", "avif", "jxl", or "same" for each picture's own where kiln writes that. An output
+     * file's own ending comes first; the default is PNG. */
     const char *format;
-    int compression;      /**< 1 to 100: JPEG and WebP lose that much quality, and PNG tries harder; 0: the default */
+    int compression;      /**< 1 to 100: that much loss, or effort for PNG and TIFF; 0: the default */
     bool resume;          /**< skips a single file that is up to date, as is done in folders */
     bool overwrite;       /**< skips nothing */
     int shard, shards;    /**< takes only the pictures whose position modulo `shards` is that of `shard` */
@@ -85,6 +89,12 @@ typedef struct kiln_upscale_job {
     /** Called from any thread, but one at a time. */
     void (*report)(void *user, const kiln_upscale_event *event);
     void *user;
+    bool force;       /**< where kiln chooses an output's name, replaces even a file that it did not write */
+    bool strip;       /**< drops all metadata, GPS positions included, but for what the colours need */
+    bool videos;      /**< takes a folder's videos too */
+    bool deinterlace; /**< makes a frame of each field of an interlaced video, which is otherwise refused */
+    /** For ffmpeg's output, such as "-c:v libx265 -crf 20". Split at spaces, except within quotes. May be NULL. */
+    const char *encoder_options;
 } kiln_upscale_job;
 
 /** An output appears under its name only when it is complete. In a folder, a bad file is reported and the rest go on;
@@ -95,7 +105,7 @@ KILN_API kiln_status kiln_upscale_list(const kiln_upscale_job *job,
                                        void (*visit)(void *user, const char *input, const char *output), void *user,
                                        kiln_error *err);
 
-/* ---- Video ---- */
+/* ---- Video between streams. Video files go through kiln_upscale_files(). ---- */
 
 typedef struct kiln_upscale_stream {
     FILE *input, *output;

@@ -1,5 +1,6 @@
 #include "upscale/support.h"
 
+#include "base/strings.h"
 #include "os/thread.h"
 
 #include <inttypes.h>
@@ -21,6 +22,13 @@ kiln_status up_allocate(kiln_pixels *p, kiln_error *err) {
     return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory for %" PRId64 "x%" PRId64 " pixels", p->width, p->height);
 }
 
+kiln_status up_check_memory(double bytes, kiln_error *err) {
+    const double small = 1 << 26, usable = bytes > small ? (double)kiln_usable_memory() : small;
+    if (bytes <= usable) return KILN_OK;
+    return kiln_fail(err, KILN_OUT_OF_MEMORY, "it needs about %.0f MB of memory, and there are %.0f MB", bytes / 1e6,
+                     usable / 1e6);
+}
+
 void up_copy(const kiln_pixels *from, const kiln_pixels *to) {
     for (int64_t y = 0; y < from->height; y++)
         memcpy(up_row(to, y), up_row(from, y), (size_t)(from->width * up_pixel_bytes(from)));
@@ -36,6 +44,21 @@ void up_store_floats(const float *from, int64_t count, kiln_type type, void *row
         const float rounded = from[i] + 0.5F, positive = rounded > 0 ? rounded : 0;
         up_put(row, i, type, (int)(positive < white ? positive : white));
     }
+}
+
+bool up_is_among(const char *word, const char *words) {
+    for (size_t length; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        if (length == strlen(word) && kiln_starts_with_any_case(words, word)) return true;
+    }
+    return false;
+}
+
+const char *up_name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
+const char *up_ending_of(const char *path) {
+    const char *name = up_name_of(path), *dot = strrchr(name, '.');
+    return dot && dot > name ? dot + 1 : name + strlen(name);
 }
 
 typedef struct shared_loop {

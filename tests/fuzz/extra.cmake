@@ -45,7 +45,8 @@ target_sources(fuzz_npy PRIVATE ${cli}/npy.c ${cli}/compare.c ${cli}/report.c)
 target_include_directories(fuzz_npy PRIVATE ${cli})
 target_link_libraries(fuzz_npy PRIVATE PkgConfig::JANSSON)
 
-target_sources(fuzz_y4m PRIVATE ${PROJECT_SOURCE_DIR}/src/upscale/video/y4m.c ${PROJECT_SOURCE_DIR}/src/upscale/support.c)
+target_sources(fuzz_y4m PRIVATE ${PROJECT_SOURCE_DIR}/src/upscale/video/y4m.c ${PROJECT_SOURCE_DIR}/src/upscale/video/planes.c
+                                ${PROJECT_SOURCE_DIR}/src/upscale/support.c)
 
 target_sources(fuzz_cache PRIVATE kernels/cases.c kernels/rows.c)
 target_link_options(fuzz_cache PRIVATE -Wl,--wrap=kill)

@@ -5,13 +5,14 @@
 #include <stdlib.h>
 
 static bool convert_frame(FILE *file, const up_y4m *y4m, kiln_error *err) {
-    const size_t size = up_y4m_frame_bytes(y4m);
-    kiln_pixels pixels = y4m->frame;
+    const size_t size = up_frame_bytes(&y4m->form);
+    kiln_pixels pixels = y4m->form.frame;
     void *planes = malloc(size);
     fuzz_require(planes && !up_allocate(&pixels, err));
     const bool whole = fuzz_ok(up_y4m_read_marker(file, err), err) && fread(planes, 1, size, file) == size;
     if (whole)
-        fuzz_require(!up_y4m_to_pixels(y4m, planes, &pixels, err) && !up_y4m_from_pixels(y4m, &pixels, planes, err));
+        fuzz_require(!up_planes_to_pixels(&y4m->form, planes, &pixels, err) &&
+                     !up_planes_from_pixels(&y4m->form, &pixels, planes, err));
     free(planes);
     free(pixels.data);
     return whole;
@@ -23,8 +24,8 @@ static void check_header(const up_y4m *y4m, kiln_error *err) {
     up_y4m again;
     fuzz_require(file && !up_y4m_write_header(file, y4m, err));
     rewind(file);
-    fuzz_require(!up_y4m_read_header(file, &again, err) && up_y4m_frame_bytes(&again) == up_y4m_frame_bytes(y4m));
-    fuzz_require(again.bits == y4m->bits && again.is_full_range == y4m->is_full_range);
+    fuzz_require(!up_y4m_read_header(file, &again, err) && up_frame_bytes(&again.form) == up_frame_bytes(&y4m->form));
+    fuzz_require(again.form.bits == y4m->form.bits && again.form.is_full_range == y4m->form.is_full_range);
     fclose(file);
 }
 
@@ -35,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     kiln_error err = {0};
     if (fuzz_ok(up_y4m_read_header(file, &y4m, &err), &err)) {
         check_header(&y4m, &err);
-        while (up_y4m_frame_bytes(&y4m) <= size && convert_frame(file, &y4m, &err)) continue;
+        while (up_frame_bytes(&y4m.form) <= size && convert_frame(file, &y4m, &err)) continue;
     }
     fclose(file);
     return 0;

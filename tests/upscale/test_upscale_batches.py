@@ -12,23 +12,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from upscaling import Net, distance, load, nearest_model, noise, psnr, repeat, save, upscale
-
-
-@pytest.fixture
-def batch(kiln, tmp_path):
-    model = nearest_model(tmp_path)
-
-    def run(*options, source="in", target="out", **settings):
-        options += () if "-m" in options else ("-m", model)
-        result = upscale(kiln, tmp_path / source, tmp_path / target, "--json", *options, **settings)
-        return {**json.loads(result.stdout), "said": result.stderr}
-
-    return run
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+from upscaling import Net, distance, files_in, load, nearest_model, noise, psnr, repeat, save, upscale
 
 
 def fill(folder, count, size=8):
@@ -72,7 +56,7 @@ def test_resume_needs_the_same_input_model_and_options(batch, tmp_path, ending):
     assert batch("-f", ending)["up_to_date"] == 4
     save(noise(8, 8, seed=9), sources[0])
     os.truncate(tmp_path / f"out/01.{ending}", (tmp_path / f"out/01.{ending}").stat().st_size - 1)
-    save(noise(16, 16), tmp_path / f"out/02.{ending}")
+    shutil.copy(tmp_path / f"out/03.{ending}", tmp_path / f"out/02.{ending}")
     assert batch("-f", ending)["done"] == 3
     net = Net()
     other = net.save(net.enlarge(mode="linear"), tmp_path / "other.onnx")
@@ -186,6 +170,7 @@ def test_bar_on_a_terminal(program, tmp_path):
             shown += chunk.decode()
     os.close(ours)
     assert process.wait() == 0
+    assert shown.count("-m realesr-general-x4v3") == 1
     assert re.search(r"\[#*-+\] +\d+% +\d/4 +[\d.]+ pictures/s +0:\d\d:\d\d left", shown)
 
 
@@ -292,3 +277,10 @@ def test_y4m_of_odd_size(program, tmp_path):
     video = b"YUV4MPEG2 W5 H3 F25:1 C420mpeg2\nFRAME\n" + luma.tobytes() + b"\x70" * 6 + b"\x90" * 6
     wanted = b"YUV4MPEG2 W15 H9 F25:1 C420mpeg2\nFRAME\n" + repeat(luma, 3).tobytes() + b"\x70" * 40 + b"\x90" * 40
     assert subprocess.check_output(command, input=video) == wanted
+
+
+@pytest.mark.parametrize(("options", "aspect"), [(("-s", "1.5"), b"A32:27"), (("-r", "32x18"), b"A1:1")])
+def test_y4m_keeps_its_shape(program, tmp_path, options, aspect):
+    video = b"YUV4MPEG2 W18 H12 F25:1 A32:27 Cmono\nFRAME\n" + bytes(18 * 12)
+    result = subprocess.check_output(video_command(program, nearest_model(tmp_path), *options), input=video)
+    assert result.split()[4:6] == [aspect, b"Cmono"]

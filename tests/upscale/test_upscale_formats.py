@@ -8,20 +8,9 @@ import zlib
 import numpy as np
 import pytest
 from PIL import Image, ImageCms, ImageOps
-from upscaling import distance, load, nearest_model, noise, psnr, repeat, save, upscale, upscaled
+from upscaling import distance, load, noise, png_chunk, psnr, repeat, save, upscaled
 
 ENDINGS = ["png", "jpg", "webp", "tiff"]
-
-
-@pytest.fixture
-def convert(kiln, tmp_path):
-    model = nearest_model(tmp_path)
-
-    def run(source, name="out.png", *options, **settings):
-        run.said = upscale(kiln, source, tmp_path / name, "-m", model, *options, **settings).stderr
-        return tmp_path / name
-
-    return run
 
 
 def as_seen(path):
@@ -70,10 +59,6 @@ def test_collection(convert, data, folder):
 def test_lossless_round_trip(convert, tmp_path, ending, channels):
     source = save(noise(300, 301, channels) | 128, tmp_path / f"in.{ending}", lossless=True)
     assert_same_look(source, convert(source, f"out.{ending}", "-t", 100))
-
-
-def png_chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
 def png_16(pixels):
@@ -193,8 +178,7 @@ def test_damaged_picture(convert, tmp_path, ending):
 
 def test_what_cannot_be_read_is_named(convert, tmp_path):
     frames = [Image.fromarray(noise(8, 8, seed=i)) for i in range(2)]
-    for ending in ("png", "webp", "tiff", "gif"):
-        frames[0].save(tmp_path / f"many.{ending}", save_all=True, append_images=frames[1:])
+    frames[0].save(tmp_path / "many.tiff", save_all=True, append_images=frames[1:])
     (tmp_path / "empty.png").touch()
     (tmp_path / "text.png").write_text("hello")
     whole = save(noise(1, 1), tmp_path / "huge.png").read_bytes()
@@ -202,10 +186,7 @@ def test_what_cannot_be_read_is_named(convert, tmp_path):
         whole[:8] + png_chunk(b"IHDR", struct.pack(">II", 10**5, 10**5) + whole[24:29]) + whole[33:]
     )
     causes = {
-        "many.png": "animated",
-        "many.webp": "animated",
         "many.tiff": "several pages",
-        "many.gif": "GIF",
         "empty.png": "empty",
         "text.png": "not a picture",
         "huge.png": "the limit is",

@@ -1,8 +1,14 @@
 """Small picture models, their results by ONNX Runtime, and pictures, for the upscaler's tests."""
 
+import shutil
+import struct
+import subprocess
+import zlib
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
 
@@ -102,3 +108,31 @@ def upscaled(kiln, folder, pixels, *options, **settings):
     """The result for pixels in memory, and what was said on the way."""
     said = upscale(kiln, save(pixels, folder / "in.png"), folder / "out.png", "-v", *options, **settings).stderr
     return load(folder / "out.png"), said
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def tool(name, *arguments, **options):
+    """The output of another program. Skips the test if that is not installed."""
+    if not shutil.which(name):
+        pytest.skip(f"for want of {name}")
+    return subprocess.run([name, *map(str, arguments)], stdout=subprocess.PIPE, check=True, **options).stdout
+
+
+def smooth(height=32, width=48):
+    """A picture that lossy formats keep well, and that no flip or turn maps to itself."""
+    y, x = np.mgrid[:height, :width]
+    return np.dstack([40 + 160 * x // width, 200 - 150 * y // height, 60 + 2 * (x + y) % 256]).astype(np.uint8)
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def add_chunk(path, kind, body):
+    """Puts it after a PNG file's header."""
+    whole = path.read_bytes()
+    path.write_bytes(whole[:33] + png_chunk(kind, body) + whole[33:])
+    return path

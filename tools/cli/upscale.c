@@ -56,12 +56,15 @@ static void read_size(const char *option, const char *text, int64_t *width, int6
 /* -g counts Vulkan's devices, as realesrgan-ncnn-vulkan does. */
 static void read_devices(request *r, const char *gpus) {
     size_t count = 0;
-    for (const char *rest = r->engine.device; rest && count < MOST_DEVICES; count++) {
+    for (const char *rest = r->engine.device; rest; count++) {
+        if (count == MOST_DEVICES) cli_usage_error("upscale", "--device takes at most %d devices", MOST_DEVICES);
         const int length = (int)strcspn(rest, ",");
         snprintf(r->device_names[count], sizeof r->device_names[0], "%.*s", length, rest);
         rest = rest[length] ? rest + length + 1 : NULL;
     }
-    if (!count && gpus && *gpus && strcmp(gpus, "auto") != 0) {
+    const bool has_gpus = gpus && *gpus && strcmp(gpus, "auto") != 0;
+    if (count && has_gpus) fprintf(stderr, "kiln: warning: --device %s replaces -g %s\n", r->engine.device, gpus);
+    if (!count && has_gpus) {
         long ids[MOST_DEVICES];
         count = read_numbers("-g", "GPU numbers, or -1 for the CPU", gpus, ",", -1, MOST_DEVICES, ids);
         for (size_t i = 0; i < count; i++)
@@ -95,6 +98,7 @@ static void read_texts(request *r, const texts *t) {
                                             {.channels = 4, KILN_U16}, {.channels = 1, KILN_U16}};
     read_devices(r, t->gpus);
     read_lists(r, t);
+    if (t->width && t->resize) cli_usage_error("upscale", "-w and -r both give the output's width");
     r->options.width = t->width;
     if (t->resize) read_size("-r", t->resize, &r->options.width, &r->options.height);
     r->stream.raw = raw_forms[t->pixel_format];
@@ -111,16 +115,17 @@ static void read_texts(request *r, const texts *t) {
 static void parse(request *r, int argc, char **argv) {
     texts t = {0};
     const cli_option options[] = {
-        {"input", 'i', "PATH", "a picture, a folder, or - for video", .text = &r->job.input},
-        {"output", 'o', "PATH", "a picture, a folder, or - for video", .text = &r->job.output},
+        {"input", 'i', "PATH", "a picture, a video, a folder, or - for piped frames", .text = &r->job.input},
+        {"output", 'o', "PATH", "a picture, a video, a folder, or - for piped frames", .text = &r->job.output},
         {"model", 'm', "PATH", "a model, or a folder of them; by default the built-in one", .text = &r->model.path},
         {"name", 'n', "NAME", "a model in that folder", .text = &r->model.name},
         {"scale", 's', "X", "of the output; by default the model's own", .real = &r->options.scale},
         {"width", 'w', "N", "of the output, in place of a scale", .number = &t.width, .least = 1},
         {"resize", 'r', "WxH", "the output's exact size", .text = &t.resize},
         {"model-scale", 'z', "N", "picks NAME-xN, if that is not the output's scale", .number = &r->model.scale},
-        {"format", 'f', "png|jpg|webp|tiff", "of the outputs in a folder", .text = &r->job.format},
-        {"compression", 'c', "0..100", "JPEG and WebP lose this much quality; PNG tries harder",
+        {"format", 'f', "FORMAT", "in a folder: png (the default), jpg, webp, tiff, avif, jxl or same",
+         .text = &r->job.format},
+        {"compression", 'c', "0..100", "lossy formats and video lose this much quality; PNG tries harder",
          .real = &t.compression},
         {"tile", 't', "N", "a tile's size without its overlap; by default, what fits", .text = &t.tiles},
         {"tta", 'x', NULL, "average eight flips and turns", .flag = &r->options.augment},
@@ -128,14 +133,19 @@ static void parse(request *r, int argc, char **argv) {
         {"jobs", 'j', "LOAD:PROC:SAVE", "their sum is how many pictures are under way", .text = &t.jobs},
         {"shard", 0, "I/N", "do one of N parts of the folder; I counts from 0 or from 1", .text = &t.shard},
         {"overwrite", 0, NULL, "redo a folder's outputs that are up to date", .flag = &r->job.overwrite},
-        {"size", 0, "WxH", "video is raw frames of this size, and not y4m", .text = &t.frame_size},
+        {"force", 0, NULL, "replace files in the output folder that kiln did not write", .flag = &r->job.force},
+        {"strip", 0, NULL, "drop the metadata, which is otherwise kept, GPS positions included", .flag = &r->job.strip},
+        {"videos", 0, NULL, "take a folder's videos too", .flag = &r->job.videos},
+        {"deinterlace", 0, NULL, "make a frame of each field of an interlaced video", .flag = &r->job.deinterlace},
+        {"encoder-options", 0, "TEXT", "for ffmpeg, such as \"-c:v libx265 -crf 20\"", .text = &r->job.encoder_options},
+        {"size", 0, "WxH", "piped frames are raw and of this size, and not y4m", .text = &t.frame_size},
         {"pix-fmt", 0, "rgb24|rgba|gray|rgb48le|rgba64le|gray16le", "of raw frames", .choice = &t.pixel_format},
         {"progress", 0, "auto|bar|lines|json|none", "json gives JSON lines", .choice = &r->progress.style,
          .is_setting = true},
         {"json", 0, NULL, "print a summary as JSON", .flag = &r->json},
         {0}};
     const cli_syntax syntax = {"upscale -i IN -o OUT [-m MODEL]",
-                               "Upscales a picture, a folder with all below it, or video between pipes.",
+                               "Upscales a picture, a video, a folder with all below it, or frames between pipes.",
                                options,
                                &r->engine,
                                0,
@@ -147,7 +157,7 @@ static void parse(request *r, int argc, char **argv) {
     if (!strcmp(r->job.input, "-")) r->stream.input = stdin;
     if (!strcmp(r->job.output, "-")) r->stream.output = stdout;
     if (!r->stream.input != !r->stream.output || (t.frame_size && !r->stream.input) || (r->json && r->stream.input))
-        cli_usage_error(argv[0], "video takes both -i - and -o -, and no --json");
+        cli_usage_error(argv[0], "piped frames take both -i - and -o -, and no --json");
     read_texts(r, &t);
 }
 
@@ -180,8 +190,10 @@ static void summarize(const request *r, kiln_upscaler *upscaler) {
                 "kiln: first result: %.0f ms after the start (%" PRIu64 " kernels compiled, %" PRIu64
                 " tuning trials)\n",
                 p->first_result_ms, f.kernels_compiled, f.tuning_trials);
-    if ((p->verbose || p->style == CLI_PROGRESS_BAR) && done + skipped)
-        fprintf(stderr, "kiln: %lld upscaled and %lld up to date, in %.2f s\n", done, skipped, total_ms / 1000);
+    const bool has_run = done || skipped || (p->is_folder && p->counts[KILN_UPSCALE_FAILED]);
+    const bool is_for_people = p->style != CLI_PROGRESS_JSON || p->json_file != stderr;
+    if (has_run && is_for_people && (p->is_folder || p->verbose || p->style == CLI_PROGRESS_BAR))
+        cli_progress_summarize(p);
     if (!r->json) return;
     cli_print_json_line(json_pack("{sI sI sI sI sf sf sI sI sI}", "done", done, "up_to_date", skipped, "ignored",
                                   (json_int_t)p->counts[KILN_UPSCALE_IGNORED], "failed",
@@ -201,6 +213,7 @@ static int upscale(int argc, char **argv, const char *program) {
     p->json_file = r.json || r.stream.output ? stderr : stdout;
     p->verbose = r.engine.verbosity;
     p->is_folder = kiln_path_is(r.job.input, KILN_FOLDER);
+    p->as_link = program;
     p->as_upscayl = program && !strncmp(name_of(program), "upscayl", strlen("upscayl"));
 
     kiln_error err = {0};
@@ -209,12 +222,17 @@ static int upscale(int argc, char **argv, const char *program) {
     kiln_status status = cli_load_upscaling_model(&r.model, &model, &err);
     if (!status) status = kiln_upscaler_create(model, &r.options, &upscaler, &err);
     if (status == KILN_UNSUPPORTED && model && r.model.path) kiln_error_prefix(&err, "\"%s\"", r.model.path);
+    if (!status && !model && kiln_stream_is_terminal(stderr))
+        fputs("kiln: using the small built-in model; -m realesr-general-x4v3 downloads Real-ESRGAN's sharper one\n",
+              stderr);
     kiln_model_release(model);
     if (!status) status = run(&r, upscaler, &err);
     if (upscaler) summarize(&r, upscaler);
     kiln_upscaler_release(upscaler);
-    if (status && program) kiln_error_prefix(&err, "Error: upscaling failed"); /* the words that front ends watch for */
-    const int exit_status = cli_finish(status, &err);
+    free(p->ignored_names.data);
+    if (status && program) kiln_error_prefix(&err, CLI_FAILURE_WORDS);
+    const bool is_told = p->is_folder && p->counts[KILN_UPSCALE_FAILED] && status != KILN_CANCELLED; /* file by file */
+    const int exit_status = is_told ? CLI_FAILURE : cli_finish(status, &err);
     kiln_end_if_interrupted();
     return exit_status;
 }

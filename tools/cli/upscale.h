@@ -1,6 +1,7 @@
 /* The parts of `kiln upscale`. */
 #pragma once
 
+#include "base/memory.h"
 #include "cli.h"
 
 #include <kiln/upscale.h>
@@ -20,17 +21,26 @@ kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model 
 
 enum { CLI_PROGRESS_AUTO, CLI_PROGRESS_BAR, CLI_PROGRESS_LINES, CLI_PROGRESS_JSON, CLI_PROGRESS_NONE };
 
+/* Front ends watch for these. */
+#define CLI_FAILURE_WORDS "Error: upscaling failed"
+
 typedef struct cli_progress {
     int style;
     FILE *json_file;
-    bool verbose, is_folder, as_upscayl;
+    bool verbose, is_folder;
+    bool as_link, as_upscayl; /* a front end reads the text, and takes some words for a failure */
     double start_ms, work_start_ms, first_result_ms, drawn_ms;
     size_t counts[KILN_UPSCALE_FAILED + 1]; /* by kind of event */
-    char line[16];                          /* the latest percentage */
+    size_t videos_ignored;
+    kiln_text ignored_names; /* of the first few other files; released with free() */
+    double video_start_ms;   /* of the one under way */
+    char line[16];           /* the latest percentage */
 } cli_progress;
 
 /* `user` is a cli_progress. */
 void cli_progress_report(void *user, const kiln_upscale_event *event);
+/* Prints a line that says what became of a folder's files. */
+void cli_progress_summarize(const cli_progress *progress);
 /* Makes way for other text. */
 void cli_progress_clear(const cli_progress *progress);
 /* Prints a value on one line, and releases it. */

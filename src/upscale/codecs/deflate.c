@@ -12,7 +12,7 @@ static size_t deflate_with_zlib(const uint8_t *bytes, size_t size, int level, ui
     return done ? z.total_out : 0;
 }
 
-#ifdef UP_HAVE_ISAL
+#if UP_WITH_ISAL
 #include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 

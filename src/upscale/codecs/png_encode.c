@@ -1,5 +1,5 @@
-/* A PNG writer that filters and compresses strips of rows on several threads. libpng can do neither that nor use a
- * faster compressor. */
+/* A PNG and APNG writer that filters and compresses strips of rows on several threads. libpng can do neither that nor
+ * use a faster compressor. */
 #include "upscale/codecs/codec.h"
 #include "upscale/codecs/deflate.h"
 
@@ -20,23 +20,41 @@ typedef struct png_writer {
     uint8_t *above; /* the row before those in hand; zeros at first */
     uint32_t adler;
     int level;
+    uint32_t frames, sequence; /* of an animation: the frames begun, and the numbered chunks written */
     kiln_pixels rows;
     int64_t strip_rows;
     strip strips[STRIPS_AT_ONCE];
 } png_writer;
 
-static void put_32(uint8_t *to, uint32_t value) {
-    for (int i = 0; i < 4; i++) to[i] = (uint8_t)(value >> (24 - 8 * i));
+static void put_32(uint8_t *to, uint32_t value) { up_put_number(to, 4, true, value); }
+
+/* Its data is in two parts. */
+static kiln_status write_joined(FILE *file, const char *type, const void *first, size_t first_size, const void *rest,
+                                size_t rest_size, kiln_error *err) {
+    uint8_t head[8], tail[4];
+    put_32(head, (uint32_t)(first_size + rest_size));
+    memcpy(head + 4, type, 4);
+    put_32(tail, up_crc32(up_crc32(up_crc32(0, head + 4, 4), first, first_size), rest, rest_size));
+    KILN_TRY(up_write(file, head, sizeof head, err));
+    KILN_TRY(up_write(file, first, first_size, err));
+    KILN_TRY(up_write(file, rest, rest_size, err));
+    return up_write(file, tail, sizeof tail, err);
 }
 
 static kiln_status write_chunk(FILE *file, const char *type, const void *data, size_t size, kiln_error *err) {
-    uint8_t head[8], tail[4];
-    put_32(head, (uint32_t)size);
-    memcpy(head + 4, type, 4);
-    put_32(tail, up_crc32(up_crc32(0, head + 4, 4), data, size));
-    KILN_TRY(up_write(file, head, sizeof head, err));
-    KILN_TRY(up_write(file, data, size, err));
-    return up_write(file, tail, sizeof tail, err);
+    return write_joined(file, type, "", 0, data, size, err);
+}
+
+static kiln_status write_numbered(const up_encoder *e, const char *type, const void *data, size_t size,
+                                  kiln_error *err) {
+    uint8_t number[4];
+    put_32(number, ((png_writer *)e->state)->sequence++);
+    return write_joined(e->file, type, number, sizeof number, data, size, err);
+}
+
+static kiln_status write_compressed(const up_encoder *e, const void *data, size_t size, kiln_error *err) {
+    if (((png_writer *)e->state)->frames > 1) return write_numbered(e, "fdAT", data, size, err);
+    return write_chunk(e->file, "IDAT", data, size, err);
 }
 
 static inline uint8_t distance(uint8_t a, uint8_t b) { return (uint8_t)((a > b ? a : b) - (a < b ? a : b)); }
@@ -99,8 +117,7 @@ static kiln_status add_rows(void *encoder, const kiln_pixels *rows, kiln_error *
         const size_t count = (size_t)kiln_ceil_div(w->rows.height, w->strip_rows);
         up_parallel(count, e->threads, compress_strip, w);
         for (const strip *s = w->strips; s < w->strips + count; s++) {
-            if (!status)
-                status = s->size ? write_chunk(e->file, "IDAT", s->compressed, s->size, err) : kiln_out_of_memory(err);
+            if (!status) status = s->size ? write_compressed(e, s->compressed, s->size, err) : kiln_out_of_memory(err);
             w->adler = adler32_combine(w->adler, s->adler, (z_off_t)s->raw_size);
             free(s->compressed);
         }
@@ -127,11 +144,71 @@ static kiln_status write_fractions(FILE *file, const char *type, const double *v
     return values[0] ? write_chunk(file, type, data, 4 * count, err) : KILN_OK;
 }
 
+/* Without a language, it is a Latin-1 text chunk. */
+static kiln_status write_text(FILE *file, const up_text *text, kiln_error *err) {
+    if (!text->language)
+        return write_joined(file, "tEXt", text->key, strlen(text->key) + 1, text->text, strlen(text->text), err);
+    kiln_text head = {0}; /* two zeros in it say that the text is not compressed */
+    kiln_text_append(&head, "%s%c%c%c%s%c%s%c", text->key, 0, 0, 0, text->language, 0, text->translated_key, 0);
+    const kiln_status status =
+        head.failed ? kiln_out_of_memory(err)
+                    : write_joined(file, "iTXt", head.data, head.length, text->text, strlen(text->text), err);
+    free(head.data);
+    return status;
+}
+
+/* PNG has no chunk for IPTC. ImageMagick, ExifTool and Exiv2 agree on this text. */
+static kiln_status write_iptc(FILE *file, const up_metadata *metadata, kiln_error *err) {
+    size_t size;
+    uint8_t *resource = up_metadata_make_resource(metadata, &size);
+    kiln_text text = {.failed = !resource};
+    kiln_text_append(&text, "\niptc\n%8zu", size);
+    for (size_t i = 0; resource && i < size; i++) kiln_text_append(&text, "%s%02x", i % 36 ? "" : "\n", resource[i]);
+    kiln_text_append(&text, "\n");
+    const kiln_status status =
+        text.failed ? kiln_out_of_memory(err) : write_text(file, &(up_text){"Raw profile type iptc", text.data}, err);
+    free(text.data);
+    free(resource);
+    return status;
+}
+
+static kiln_status write_resolution(FILE *file, const up_metadata *metadata, kiln_error *err) {
+    const double factor = metadata->is_ratio_only ? 1 : 100 / UP_CENTIMETRES_IN_INCH;
+    uint8_t data[9] = {[8] = !metadata->is_ratio_only};
+    for (size_t i = 0; i < 2; i++)
+        put_32(data + 4 * i, (uint32_t)fmin(round(metadata->resolution[i] * factor), INT32_MAX));
+    return write_chunk(file, "pHYs", data, sizeof data, err);
+}
+
+static kiln_status write_metadata(FILE *file, const up_metadata *metadata, kiln_error *err) {
+    if (metadata->resolution[0]) KILN_TRY(write_resolution(file, metadata, err));
+    for (size_t i = 0; i < metadata->texts.count; i++) KILN_TRY(write_text(file, &metadata->texts.items[i], err));
+    if (metadata->xmp) KILN_TRY(write_text(file, &(up_text){"XML:com.adobe.xmp", metadata->xmp, "", ""}, err));
+    if (metadata->iptc) KILN_TRY(write_iptc(file, metadata, err));
+    up_exif_block exif;
+    KILN_TRY(up_exif_write(&metadata->exif, false, INT32_MAX, &exif, err));
+    const kiln_status status = exif.size ? write_chunk(file, "eXIf", exif.bytes, exif.size, err) : KILN_OK;
+    free(exif.bytes);
+    return status;
+}
+
+static kiln_status begin_pixels(const up_encoder *e, kiln_error *err) {
+    png_writer *w = e->state;
+    w->adler = 1;
+    memset(w->above, 0, (size_t)(e->shape.width * up_pixel_bytes(&e->shape)));
+    return write_compressed(e, "\x78\x01", 2, err); /* zlib's header */
+}
+
+static kiln_status end_pixels(const up_encoder *e, kiln_error *err) {
+    uint8_t end[6] = {3, 0}; /* an empty last block */
+    put_32(end + 2, ((png_writer *)e->state)->adler);
+    return write_compressed(e, end, sizeof end, err);
+}
+
 static kiln_status begin(up_encoder *e, kiln_error *err) {
     static const uint8_t kinds[] = {[1] = 0, 4, 2, 6};
     png_writer *w = e->state;
     const int64_t row_bytes = e->shape.width * up_pixel_bytes(&e->shape);
-    w->adler = 1;
     w->level = (int)kiln_min(kiln_ceil_div(e->compression, 10), Z_BEST_COMPRESSION);
     w->strip_rows = kiln_ceil_div(STRIP_BYTES, row_bytes);
     if (!(w->above = calloc((size_t)row_bytes, 1))) return kiln_out_of_memory(err);
@@ -143,32 +220,54 @@ static kiln_status begin(up_encoder *e, kiln_error *err) {
     if (e->source->profile) KILN_TRY(write_profile(e->file, e->source, err));
     KILN_TRY(write_fractions(e->file, "gAMA", &e->source->gamma, 1, err));
     KILN_TRY(write_fractions(e->file, "cHRM", e->source->chromaticities, 8, err));
-    return write_chunk(e->file, "IDAT", "\x78\x01", 2, err); /* zlib's header */
+    if (e->source->cicp.primaries) KILN_TRY(write_chunk(e->file, "cICP", &e->source->cicp, 4, err));
+    KILN_TRY(write_metadata(e->file, &e->source->metadata, err));
+    if (!e->animation) return begin_pixels(e, err);
+    uint8_t control[8];
+    put_32(control, (uint32_t)e->animation->frames);
+    put_32(control + 4, (uint32_t)e->animation->plays);
+    return write_chunk(e->file, "acTL", control, sizeof control, err);
+}
+
+/* Each frame is whole, and replaces the one before. */
+static kiln_status add_frame(up_encoder *e, const kiln_pixels *frame, int64_t start_ms, int64_t end_ms,
+                             kiln_error *err) {
+    const int64_t ms = kiln_max(end_ms - start_ms, 0), ms_per_tick = ms > UINT16_MAX ? 100 : 1;
+    uint8_t control[22] = {0};
+    put_32(control, (uint32_t)frame->width);
+    put_32(control + 4, (uint32_t)frame->height);
+    up_put_number(control + 16, 2, true, (uint64_t)kiln_min(ms / ms_per_tick, UINT16_MAX));
+    up_put_number(control + 18, 2, true, (uint64_t)(1000 / ms_per_tick));
+    ((png_writer *)e->state)->frames++;
+    KILN_TRY(write_numbered(e, "fcTL", control, sizeof control, err));
+    KILN_TRY(begin_pixels(e, err));
+    KILN_TRY(add_rows(e, frame, err));
+    return end_pixels(e, err);
 }
 
 static kiln_status finish(up_encoder *e, kiln_error *err) {
-    uint8_t end[6] = {3, 0}; /* an empty last block */
-    put_32(end + 2, ((png_writer *)e->state)->adler);
-    KILN_TRY(write_chunk(e->file, "IDAT", end, sizeof end, err));
-    char text[128];
-    const int length = snprintf(text, sizeof text, "Software%c%s", 0, e->stamp);
-    KILN_TRY(write_chunk(e->file, "tEXt", text, (size_t)length, err));
+    const up_metadata *metadata = &e->source->metadata;
+    up_text stamp = {"Software", (char *)e->stamp};
+    for (size_t i = 0; i < metadata->texts.count; i++)
+        if (!strcmp(metadata->texts.items[i].key, "Software")) stamp.key = "kiln"; /* so as not to hide that one */
+    if (!e->animation) KILN_TRY(end_pixels(e, err));
+    KILN_TRY(write_text(e->file, &stamp, err));
     return write_chunk(e->file, "IEND", "", 0, err);
 }
 
 static void release(up_encoder *e) { free(((png_writer *)e->state)->above); }
 
-const up_codec up_png = {.name = "PNG",
-                         .endings = {"png"},
-                         .largest = 1 << 27, /* a row then fits a chunk */
+const up_codec up_png = {.largest = 1 << 27, /* a row then fits a chunk */
                          .has_alpha = true,
                          .has_gray = true,
                          .has_16_bits = true,
                          .has_gamma = true,
-                         .bytes_after_stamp = 16,
+                         .has_cicp = true,
+                         .has_resolution = true,
                          .state_size = sizeof(png_writer),
                          .decode = up_png_decode,
                          .begin = begin,
                          .add_rows = add_rows,
+                         .add_frame = add_frame,
                          .finish = finish,
                          .release = release};

@@ -1,14 +1,14 @@
 /* A job's pictures, a few at a time. Each has a thread that decodes it, queues for a device, and encodes it, so the
  * three overlap, and memory is bounded by the number of threads. */
 #include "upscale/files/convert.h"
-#include "upscale/files/listing.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 typedef struct batch {
     kiln_upscaler *u;
     const kiln_upscale_job *job;
     up_listing listing;
+    kiln_mutex one_video;
     kiln_mutex lock; /* for what follows, and for reports */
     size_t total, finished, failed;
     double under_way; /* the sum of the unfinished pictures' shares */
@@ -17,7 +17,7 @@ typedef struct batch {
 
 typedef struct task {
     batch *batch;
-    const up_item *item;
+    up_conversion conversion;
     double share;
 } task;
 
@@ -29,8 +29,18 @@ static void report(task *t, kiln_upscale_event_kind kind, double share, const ki
     b->finished += kind != KILN_UPSCALE_PROGRESS && kind != KILN_UPSCALE_IGNORED;
     if (failure && !b->failed++) b->first_failure = *failure;
     const double done = b->finished < b->total ? ((double)b->finished + b->under_way) / (double)b->total : 1;
-    const kiln_upscale_event event = {
-        kind, t->item->input, t->item->output, failure ? failure->message : NULL, b->finished, b->total, done};
+    const up_conversion *c = &t->conversion;
+    const kiln_upscale_event event = {kind,
+                                      c->item->input,
+                                      c->item->output,
+                                      failure ? failure->message : NULL,
+                                      b->finished,
+                                      b->total,
+                                      done,
+                                      .detail = kind == KILN_UPSCALE_DONE ? c->detail : NULL,
+                                      .is_video = c->is_video || c->item->kind == UP_UNASKED_VIDEO,
+                                      .frames = c->frames,
+                                      .total_frames = c->total_frames};
     if (b->job->report) b->job->report(b->job->user, &event);
     kiln_mutex_unlock(&b->lock);
 }
@@ -42,34 +52,44 @@ static void report_tiles(void *user, double share) {
 
 static void work(void *user, size_t index) {
     batch *b = user;
-    const up_item *item = &b->listing.items[index];
-    task t = {b, item};
+    const up_item *item = &b->listing.items.items[index];
+    const bool may_skip = !b->job->overwrite && (b->job->resume || b->listing.is_folder);
+    task t = {b, {b->u, b->job, item, may_skip, {report_tiles, &t}, &b->one_video}};
     if (b->u->cancelled) return;
-    if (!item->output && !item->error) {
+    if (item->kind != UP_WORK) {
         report(&t, KILN_UPSCALE_IGNORED, 0, NULL);
         return;
     }
-    const bool may_skip = !b->job->overwrite && (b->job->resume || b->listing.is_folder);
-    up_conversion c = {item->input, item->output, b->listing.codec, b->job->compression, may_skip, {report_tiles, &t}};
     kiln_error err = {0};
-    const kiln_status status =
-        item->error ? kiln_fail(&err, KILN_IO_ERROR, "%s", strerror(item->error)) : up_convert(b->u, &c, &err);
+    const kiln_status status = up_convert(&t.conversion, &err);
     if (status == KILN_CANCELLED) return;
-    if (status) (void)kiln_error_wrap(&err, status, "\"%s\"", item->input);
-    report(&t,
-           status      ? KILN_UPSCALE_FAILED
-           : c.skipped ? KILN_UPSCALE_UP_TO_DATE
-                       : KILN_UPSCALE_DONE,
-           0, status ? &err : NULL);
+    if (status) {
+        kiln_error_prefix(&err, "\"%s\"", item->input);
+        report(&t, KILN_UPSCALE_FAILED, 0, &err);
+    } else {
+        report(&t, t.conversion.skipped ? KILN_UPSCALE_UP_TO_DATE : KILN_UPSCALE_DONE, 0, NULL);
+    }
+}
+
+/* Before any work, so that its failure is told once and not for each picture. */
+static kiln_status make_output_folder(const char *folder, kiln_error *err) {
+    char *inside = kiln_format("%s/", folder);
+    const bool made = inside && kiln_make_parent_folders(inside, false) && kiln_path_exists(inside);
+    const kiln_status status =
+        made ? KILN_OK : kiln_fail(err, KILN_IO_ERROR, "making the folder \"%s\": %s", folder, strerror(errno));
+    free(inside);
+    return status;
 }
 
 static kiln_status run(batch *b, kiln_error *err) {
     KILN_TRY(up_list(b->job, &b->listing, err));
-    for (size_t i = 0; i < b->listing.count; i++) b->total += b->listing.items[i].output || b->listing.items[i].error;
+    for (size_t i = 0; i < b->listing.items.count; i++) b->total += b->listing.items.items[i].kind == UP_WORK;
+    if (b->listing.is_folder) KILN_TRY(make_output_folder(b->job->output, err));
     b->u->expected_pictures = b->total ? b->total : 1;
     if (b->job->report) b->job->report(b->job->user, &(kiln_upscale_event){KILN_UPSCALE_PROGRESS, .total = b->total});
     const int threads = b->job->pictures_at_once > 0 ? b->job->pictures_at_once : up_pictures_at_once(b->u);
-    up_parallel(b->listing.count, threads, work, b);
+    up_parallel(b->listing.items.count, threads, work, b);
+    if (b->finished < b->total && !b->listing.is_folder) return kiln_fail(err, KILN_CANCELLED, "interrupted");
     if (b->finished < b->total)
         return kiln_fail(err, KILN_CANCELLED, "interrupted after %zu of %zu pictures", b->finished, b->total);
     if (!b->failed) return KILN_OK;

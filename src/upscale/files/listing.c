@@ -1,183 +1,178 @@
 #include "upscale/files/listing.h"
 
+#include "base/file.h"
+#include "os/folder.h"
+#include "upscale/codecs/formats.h"
 #include "upscale/files/output.h"
+#include "upscale/video/containers.h"
 
-#include <errno.h>
-#include <fts.h>
-#include <search.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
-static const char *name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+static bool wants_same(const kiln_upscale_job *job) { return job->format && !strcmp(job->format, "same"); }
 
-/* What follows the last dot of a file's name; else the empty string at its end. */
-static const char *ending_of(const char *path) {
-    const char *name = name_of(path), *dot = strrchr(name, '.');
-    return dot && dot > name ? dot + 1 : name + strlen(name);
+/* ---- What a file is, and what its output will be ---- */
+
+static const char *usual_ending(up_listing *l, const up_format *format) {
+    return kiln_arena_format(&l->strings, "%.*s", (int)strcspn(format->endings, " "), format->endings);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+static bool is_animated(const char *path, const up_format *format) {
+    kiln_mapped_file file;
+    if (!up_is_among(format->name, "GIF PNG WebP") || kiln_file_map(path, &file, NULL)) return false;
+    const size_t frames = up_scan_animation(file.data, file.size).frames;
+    kiln_file_unmap(&file);
+    return frames > 1;
 }
 
-static kiln_status add_item(up_listing *l, const char *input, up_item item, kiln_error *err) {
-    if (l->count == l->capacity) {
-        up_item *grown = reallocarray(l->items, 2 * l->capacity + 16, sizeof *grown);
-        if (!grown) return kiln_out_of_memory(err);
-        l->items = grown;
-        l->capacity = 2 * l->capacity + 16;
-    }
-    if (!(item.input = strdup(input))) return kiln_out_of_memory(err);
-    l->items[l->count++] = item;
-    return KILN_OK;
+/* An animation keeps its format, unless another that can hold it is asked for. */
+static const char *choose_picture_ending(const kiln_upscale_job *job, up_listing *l, const char *path,
+                                         const up_format *format) {
+    const char *asked = wants_same(job) ? NULL : job->format, *own = up_ending_of(path);
+    if (!format) return asked ? asked : "png";
+    const bool can_write = up_can_write(format) || format == up_format_for("gif");
+    bool keeps_format = wants_same(job) && can_write;
+    if (!keeps_format && !(asked && up_format_for(asked)->codec->add_frame)) keeps_format = is_animated(path, format);
+    if (!keeps_format) return asked ? asked : "png";
+    return up_format_for(own) == format ? own : usual_ending(l, format);
 }
 
-/* ---- Finding the pictures ---- */
+/* TypeScript has the endings of MPEG transport streams. */
+static bool is_video(const char *ending, const uint8_t *head, size_t size) {
+    if (!up_is_among(ending, "ts mts")) return up_is_video_ending(ending);
+    for (size_t i = 0; size > 4 && i < size; i++)
+        if (!head[i] || head[i] == 0xFF) return true; /* bytes that no text has */
+    return false;
+}
+
+static bool read_head(const char *path, uint8_t *head, size_t *size) {
+    const int descriptor = kiln_file_open(path, KILN_OPEN_READ);
+    if (descriptor < 0) return false;
+    const int64_t count = kiln_file_read_at(descriptor, head, UP_SIGNATURE_BYTES, 0);
+    kiln_file_close(descriptor);
+    *size = (size_t)kiln_max(count, 0);
+    return count >= 0;
+}
 
 /* A damaged picture is known by its name, except in hidden files such as macOS's "._photo.jpg". */
-static bool is_picture(const char *path) {
-    if (up_codec_for(ending_of(path)) && *name_of(path) != '.') return true;
-    uint8_t bytes[UP_SIGNATURE_BYTES];
-    FILE *file = fopen(path, "rbe");
-    if (!file) return false;
-    const size_t size = fread(bytes, 1, sizeof bytes, file);
-    fclose(file);
-    return up_format_of(bytes, size);
+static void classify(const kiln_upscale_job *job, up_listing *l, up_item *item) {
+    const char *ending = *up_name_of(item->input) == '.' && l->is_folder ? "" : up_ending_of(item->input);
+    uint8_t head[UP_SIGNATURE_BYTES];
+    size_t size = 0;
+    const bool is_regular = !item->error && item->info.kind == KILN_REGULAR_FILE;
+    if (is_regular && !read_head(item->input, head, &size)) item->error = errno;
+    const up_format *format = size ? up_format_of(head, size, ending) : NULL;
+    if (!format && is_video(ending, head, size)) {
+        item->kind = job->videos || !l->is_folder ? UP_WORK : UP_UNASKED_VIDEO;
+        if (item->kind == UP_WORK && !item->error) item->ending = up_container_for(ending) ? ending : "mkv";
+    } else if (format || !l->is_folder || (up_format_for(ending) && (is_regular || item->error))) {
+        item->kind = UP_WORK;
+        if (!item->error && (!format || format->codec))
+            item->ending = choose_picture_ending(job, l, item->input, format);
+    } else if (item->error && item->error != ENOENT && (!is_regular || !*ending)) {
+        item->kind = UP_WORK; /* it may be a picture, or a folder of them */
+    }
 }
 
-static bool is_draft(const char *name) { return !strncmp(name, ".kiln-", 6) && !strcmp(ending_of(name), "part"); }
-
-static bool is_earlier_output(const char *path) {
-    const up_codec *codec = up_codec_for(ending_of(path));
-    return codec && *up_read_stamp(path, codec).text;
+static kiln_status add_item(const kiln_upscale_job *job, up_listing *l, const kiln_walk_entry *entry, kiln_error *err) {
+    up_item item = {.input = kiln_arena_string(&l->strings, entry->path), .error = entry->error, .info = entry->info};
+    if (!item.input) return kiln_out_of_memory(err);
+    item.below = item.input + (entry->below - entry->path);
+    if (!entry->error && entry->info.kind == KILN_FOLDER)
+        item.kind = UP_FOLDER;
+    else
+        classify(job, l, &item);
+    return KILN_APPEND(l->items, item) ? KILN_OK : kiln_out_of_memory(err);
 }
 
-static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
+/* ---- A folder ---- */
 
-/* An output folder within the input is left out. If the two are one, earlier outputs are. */
-static kiln_status walk(const kiln_upscale_job *job, const struct stat *input, up_listing *l, kiln_error *err) {
-    struct stat output = {0};
-    const bool has_output = !stat(job->output, &output), is_shared = has_output && is_same_file(input, &output);
-    if (has_output && !S_ISDIR(output.st_mode))
+typedef struct walker {
+    const kiln_upscale_job *job;
+    up_listing *listing;
+    char *input, *output; /* without links; the output is NULL if it does not exist yet */
+    kiln_file_info output_info;
+    kiln_error error;
+} walker;
+
+static bool is_within(const char *path, const char *folder) {
+    const size_t length = strlen(folder);
+    return !strncmp(path, folder, length) && (!path[length] || path[length] == '/' || length == 1);
+}
+
+/* Where the output folder is the input folder, or holds it, the input's own files are inputs all the same. */
+static bool is_in_output(const walker *w, const kiln_walk_entry *entry) {
+    if (!w->output || !*entry->below || entry->error) return false;
+    if (kiln_is_same_file(&entry->info, &w->output_info)) return true;
+    if (!strcmp(w->input, w->output))
+        return entry->info.kind == KILN_REGULAR_FILE && up_read_stamp(entry->path, &(up_stamp){0});
+    char *real = entry->is_link ? kiln_path_resolve(entry->path) : NULL;
+    const bool found =
+        real && is_within(real, w->output) && !(is_within(w->input, w->output) && is_within(real, w->input));
+    free(real);
+    return found;
+}
+
+static kiln_walk_step visit_entry(void *user, const kiln_walk_entry *entry) {
+    walker *w = user;
+    if (is_in_output(w, entry) || up_is_draft(up_name_of(entry->path))) return KILN_WALK_SKIP_FOLDER;
+    return add_item(w->job, w->listing, entry, &w->error) ? KILN_WALK_STOP : KILN_WALK_ON;
+}
+
+static kiln_status list_folder(const kiln_upscale_job *job, up_listing *l, kiln_error *err) {
+    walker w = {job, l};
+    const bool has_output = kiln_path_info(job->output, &w.output_info);
+    if (has_output && w.output_info.kind != KILN_FOLDER)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "the input is a folder, but the output \"%s\" is not",
                          job->output);
-    FTS *tree = fts_open((char *[]){(char *)job->input, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_name);
-    if (!tree) return kiln_system_error(err);
-    kiln_status status = KILN_OK;
-    size_t name_at = 0;
-    for (FTSENT *entry; !status && (entry = fts_read(tree));) {
-        const int kind = entry->fts_info;
-        if (entry->fts_level == 1) name_at = entry->fts_pathlen - entry->fts_namelen;
-        if (kind == FTS_D && entry->fts_level && has_output && is_same_file(entry->fts_statp, &output))
-            fts_set(tree, entry, FTS_SKIP);
-        if (kind == FTS_D || kind == FTS_DP || kind == FTS_DC || is_draft(entry->fts_name)) continue;
-        if (kind == FTS_F && is_shared && is_earlier_output(entry->fts_path)) continue;
-        up_item item = {.name_at = name_at, .error = entry->fts_errno};
-        if (kind == FTS_SLNONE && up_codec_for(ending_of(entry->fts_name))) item.error = ENOENT;
-        if (kind == FTS_F) {
-            item.device = entry->fts_statp->st_dev;
-            item.inode = entry->fts_statp->st_ino;
-        }
-        item.is_picture = kind == FTS_F && is_picture(entry->fts_path);
-        status = add_item(l, entry->fts_path, item, err);
+    if (!(w.input = kiln_path_resolve(job->input)) || (has_output && !(w.output = kiln_path_resolve(job->output))) ||
+        !kiln_walk_folder(job->input, visit_entry, &w))
+        kiln_error_set(&w.error, KILN_IO_ERROR, "\"%s\": %s", job->input, strerror(errno));
+    free(w.input);
+    free(w.output);
+    if (w.error.status) return kiln_fail(err, w.error.status, "%s", w.error.message);
+    bool has_work = false, has_videos = false;
+    for (size_t i = 0; i < l->items.count; i++) {
+        has_work |= l->items.items[i].kind == UP_WORK;
+        has_videos |= l->items.items[i].kind == UP_UNASKED_VIDEO;
     }
-    fts_close(tree);
-    return status;
+    if (has_work) return up_name_outputs(l, job->output, err);
+    return kiln_fail(err, KILN_INVALID_ARGUMENT, "there are no pictures in \"%s\"%s", job->input,
+                     has_videos ? "; --videos takes its videos" : "");
 }
 
-/* ---- Naming the outputs ---- */
+/* ---- The job ---- */
 
-typedef struct namer {
-    const char *folder, *ending;
-    void *names, *inputs; /* search trees, of the outputs' paths and of items */
-} namer;
-
-static int compare_names(const void *a, const void *b) { return strcmp(a, b); }
-
-static int compare_files(const void *a, const void *b) {
-    const up_item *x = a, *y = b;
-    return x->inode != y->inode ? (x->inode > y->inode) - (x->inode < y->inode)
-                                : (x->device > y->device) - (x->device < y->device);
-}
-
-static bool is_taken(const namer *n, const char *path) {
-    struct stat file;
-    return tfind(path, &n->names, compare_names) ||
-           (!stat(path, &file) &&
-            tfind(&(up_item){.device = file.st_dev, .inode = file.st_ino}, &n->inputs, compare_files));
-}
-
-/* The first choice is <stem>.<format>, the next <name>.<format>, and then <name>-2.<format> and so on. */
-static kiln_status try_name(namer *n, up_item *item, int choice, kiln_error *err) {
-    const char *name = item->input + item->name_at, *ending = ending_of(name);
-    const int length = !choice && *ending ? (int)(ending - 1 - name) : (int)strlen(name);
-    const char *slash = n->folder[strlen(n->folder) - 1] == '/' ? "" : "/";
-    char *path = choice < 2 ? kiln_format("%s%s%.*s.%s", n->folder, slash, length, name, n->ending)
-                            : kiln_format("%s%s%s-%d.%s", n->folder, slash, name, choice, n->ending);
-    if (!path) return kiln_out_of_memory(err);
-    if (is_taken(n, path)) {
-        free(path);
+static kiln_status list_file(const kiln_upscale_job *job, const kiln_file_info *info, up_listing *l, kiln_error *err) {
+    KILN_TRY(add_item(job, l, &(kiln_walk_entry){job->input, up_name_of(job->input), .info = *info}, err));
+    if (!*up_name_of(job->output) || kiln_path_is(job->output, KILN_FOLDER))
+        return up_name_outputs(l, job->output, err);
+    up_item *item = &l->items.items[0];
+    const char *own = up_ending_of(job->output);
+    const up_format *format = up_format_for(own);
+    item->output = job->output;
+    if (up_can_write(format) || up_container_for(own)) {
+        item->ending = own;
         return KILN_OK;
     }
-    item->output = path;
-    return tsearch(path, &n->names, compare_names) ? KILN_OK : kiln_out_of_memory(err);
+    if (job->format) return KILN_OK;
+    if (format && format->library && !format->codec) return up_refuse_format(format, err);
+    return kiln_fail(
+        err, KILN_INVALID_ARGUMENT,
+        "the output \"%s\" ends in no format that kiln writes (png, jpg, webp, tiff, avif, jxl; for video, "
+        "mkv, mp4, mov, webm, gif), nor in / for a folder",
+        job->output);
 }
 
-static void keep(void *node) { (void)node; }
-
-/* Of a.jpg and a.png, the one that already has the output's ending keeps the plain name. */
-static kiln_status name_outputs(up_listing *l, const char *folder, const char *ending, kiln_error *err) {
-    namer n = {folder, ending};
-    kiln_status status = KILN_OK;
-    for (size_t i = 0; i < l->count && !status; i++)
-        if (!tsearch(&l->items[i], &n.inputs, compare_files)) status = kiln_out_of_memory(err);
-    bool unnamed = true;
-    for (int round = 0; unnamed && !status; round++) {
-        unnamed = false;
-        for (up_item *item = l->items; item < l->items + l->count && !status; item++) {
-            if (!item->is_picture || item->output) continue;
-            if (round || !strcmp(ending_of(item->input), ending))
-                status = try_name(&n, item, round ? round - 1 : 0, err);
-            unnamed |= !item->output;
-        }
-    }
-    tdestroy(n.names, keep);
-    tdestroy(n.inputs, keep);
-    return status;
-}
-
+/* Leaves out the folders too. */
 static void keep_shard(const kiln_upscale_job *job, up_listing *l) {
+    const size_t shards = job->shards ? (size_t)job->shards : 1;
     size_t kept = 0, position = 0;
-    for (size_t i = 0; i < l->count; i++) {
-        const up_item item = l->items[i];
-        if ((int)(position % (size_t)job->shards) == job->shard % job->shards) {
-            l->items[kept++] = item;
-        } else {
-            free(item.input);
-            free(item.output);
-        }
-        position += item.is_picture;
+    for (size_t i = 0; i < l->items.count; i++) {
+        const up_item item = l->items.items[i];
+        if (item.kind != UP_FOLDER && position % shards == (size_t)job->shard % shards) l->items.items[kept++] = item;
+        position += item.kind == UP_WORK;
     }
-    l->count = kept;
-}
-
-static kiln_status list_file(const kiln_upscale_job *job, const struct stat *input, const char *ending, up_listing *l,
-                             kiln_error *err) {
-    const size_t name_at = (size_t)(name_of(job->input) - job->input);
-    KILN_TRY(add_item(l, job->input, (up_item){NULL, NULL, name_at, true, 0, input->st_dev, input->st_ino}, err));
-    struct stat output;
-    if (!*name_of(job->output) || (!stat(job->output, &output) && S_ISDIR(output.st_mode)))
-        return name_outputs(l, job->output, ending, err);
-    const char *own = ending_of(job->output);
-    if (up_codec_for(own))
-        l->codec = up_codec_for(own);
-    else if (!job->format)
-        return kiln_fail(
-            err, KILN_INVALID_ARGUMENT,
-            "the output \"%s\" ends in no format that kiln writes (png, jpg, webp, tiff), nor in / for a folder",
-            job->output);
-    return (l->items[0].output = strdup(job->output)) ? KILN_OK : kiln_out_of_memory(err);
+    l->items.count = kept;
 }
 
 kiln_status up_list(const kiln_upscale_job *job, up_listing *l, kiln_error *err) {
@@ -185,27 +180,25 @@ kiln_status up_list(const kiln_upscale_job *job, up_listing *l, kiln_error *err)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "a job needs an input and an output");
     if (job->shard < 0 || job->shard > job->shards || job->compression < 0 || job->compression > 100)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "the shard or the compression is out of range");
-    const char *ending = job->format ? job->format : "png";
-    if (!(l->codec = up_codec_for(ending)))
-        return kiln_fail(err, KILN_UNSUPPORTED, "this build of kiln does not write the format \"%s\"", ending);
-    struct stat input;
-    if (stat(job->input, &input)) return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", job->input, strerror(errno));
-    l->is_folder = S_ISDIR(input.st_mode);
-    KILN_TRY(l->is_folder ? walk(job, &input, l, err) : list_file(job, &input, ending, l, err));
-    if (l->is_folder) KILN_TRY(name_outputs(l, job->output, ending, err));
-    bool has_work = false;
-    for (size_t i = 0; i < l->count; i++) has_work |= l->items[i].is_picture || l->items[i].error;
-    if (!has_work) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there are no pictures in \"%s\"", job->input);
-    if (job->shards) keep_shard(job, l);
+    if (job->format && !wants_same(job)) {
+        const up_format *format = up_format_for(job->format);
+        if (format && format->library && !format->codec) return up_refuse_format(format, err);
+        if (!up_can_write(format))
+            return kiln_fail(err, KILN_UNSUPPORTED, "the format \"%s\" is not png, jpg, webp, tiff, avif, jxl or same",
+                             job->format);
+    }
+    kiln_file_info input;
+    if (!kiln_path_info(job->input, &input))
+        return kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", job->input, strerror(errno));
+    l->is_folder = input.kind == KILN_FOLDER;
+    KILN_TRY(l->is_folder ? list_folder(job, l, err) : list_file(job, &input, l, err));
+    keep_shard(job, l);
     return KILN_OK;
 }
 
 void up_listing_free(up_listing *l) {
-    for (size_t i = 0; i < l->count; i++) {
-        free(l->items[i].input);
-        free(l->items[i].output);
-    }
-    free(l->items);
+    free(l->items.items);
+    kiln_arena_free(&l->strings);
 }
 
 kiln_status kiln_upscale_list(const kiln_upscale_job *job,
@@ -213,10 +206,11 @@ kiln_status kiln_upscale_list(const kiln_upscale_job *job,
                               kiln_error *err) {
     up_listing l = {0};
     kiln_status status = up_list(job, &l, err);
-    for (size_t i = 0; !status && i < l.count; i++) {
-        const up_item *item = &l.items[i];
-        if (item->error) status = kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", item->input, strerror(item->error));
-        if (item->output) visit(user, item->input, item->output);
+    for (size_t i = 0; !status && i < l.items.count; i++) {
+        const up_item *item = &l.items.items[i];
+        if (item->kind == UP_WORK && item->error)
+            status = kiln_fail(err, KILN_IO_ERROR, "\"%s\": %s", item->input, strerror(item->error));
+        if (!status && item->output) visit(user, item->input, item->output);
     }
     up_listing_free(&l);
     return status;

@@ -1,90 +1,128 @@
 #include "upscale/files/output.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include "os/stream.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <xxhash.h>
 
-static kiln_status read_rest(FILE *file, uint8_t **bytes, size_t *size, kiln_error *err) {
-    for (size_t capacity = 1 << 16; !feof(file); capacity *= 2) {
-        uint8_t *grown = realloc(*bytes, capacity);
-        if (!grown) return kiln_out_of_memory(err);
-        *bytes = grown;
-        *size += fread(grown + *size, 1, capacity - *size, file);
-        if (ferror(file)) return kiln_system_error(err);
-        if (!up_format_of(grown, *size)) break; /* it may be huge, and its beginning says enough */
+/* ---- Whose file it is ---- */
+
+/* The format's own ending follows the stamp. */
+static size_t bytes_after_stamp(const char *head) {
+    if (!memcmp(head, "\x89PNG", 4)) return 16;
+    return !memcmp(head, "\xff\xd8", 2) || !memcmp(head, "GIF", 3) ? 2 : 0;
+}
+
+bool up_read_stamp(const char *path, up_stamp *whole) {
+    enum { LENGTH = sizeof whole->text - 1, PREFIX = sizeof UP_STAMP_PREFIX - 1 };
+    char head[4] = {0}, tail[LENGTH + 16] = {0};
+    kiln_file_info info;
+    *whole = (up_stamp){0};
+    const int descriptor = kiln_file_open(path, KILN_OPEN_READ);
+    if (descriptor < 0) return false;
+    kiln_file_read_at(descriptor, head, sizeof head, 0);
+    const size_t size = LENGTH + bytes_after_stamp(head);
+    if (kiln_file_get_info(descriptor, &info) && info.size >= size)
+        kiln_file_read_at(descriptor, tail, size, info.size - size);
+    kiln_file_close(descriptor);
+    if (!memcmp(tail, UP_STAMP_PREFIX, PREFIX)) memcpy(whole->text, tail, LENGTH);
+    for (size_t at = 0; at + PREFIX <= size; at++)
+        if (!memcmp(tail + at, UP_STAMP_PREFIX, PREFIX)) return true;
+    return false;
+}
+
+static kiln_status check_folders(const up_target *target, kiln_error *err) {
+    for (const char *slash = target->chosen; (slash = strchr(slash, '/')); slash++) {
+        const int length = (int)(slash - target->path);
+        char *folder = kiln_format("%.*s", length, target->path);
+        if (!folder) return kiln_out_of_memory(err);
+        kiln_file_info info;
+        const bool exists = kiln_link_info(folder, &info);
+        free(folder);
+        if (!exists || info.kind == KILN_FOLDER) continue;
+        return kiln_fail(err, KILN_IO_ERROR, "its output belongs in \"%.*s\", which is %s", length, target->path,
+                         info.kind == KILN_SYMBOLIC_LINK ? "a link that kiln does not follow" : "not a folder");
     }
     return KILN_OK;
 }
 
-kiln_status up_read_file(const char *path, uint8_t **bytes, size_t *size, kiln_error *err) {
-    *bytes = NULL;
-    *size = 0;
-    FILE *file = fopen(path, "rbe");
-    if (!file) return kiln_system_error(err);
-    const kiln_status status = read_rest(file, bytes, size, err);
-    fclose(file);
-    return status;
+kiln_status up_target_check(const up_target *target, kiln_error *err) {
+    const char *path = target->path;
+    kiln_file_info info;
+    if (target->chosen) KILN_TRY(check_folders(target, err));
+    if (!(target->chosen ? kiln_link_info(path, &info) : kiln_path_info(path, &info))) return KILN_OK;
+    if (info.kind == KILN_FOLDER || info.kind == KILN_SPECIAL_FILE)
+        return kiln_fail(err, KILN_IO_ERROR, "\"%s\" exists, and is not a plain file", path);
+    if (!target->chosen || target->force) return KILN_OK;
+    if (info.kind == KILN_SYMBOLIC_LINK)
+        return kiln_fail(err, KILN_IO_ERROR, "\"%s\" is a link, so it stays; --force replaces it", path);
+    if (up_read_stamp(path, &(up_stamp){0})) return KILN_OK;
+    return kiln_fail(err, KILN_IO_ERROR, "\"%s\" was not made by kiln, so it stays; --force replaces it", path);
 }
 
-/* A folder that cannot be made shows when the file is opened; but only its own error says why. */
-static kiln_status make_folders(char *path, kiln_error *err) {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = 0;
-        const bool exists = !access(path, F_OK) || !mkdir(path, ACCESSPERMS) || errno == EEXIST;
-        *slash = '/';
-        if (!exists) return kiln_system_error(err);
-    }
-    return KILN_OK;
+/* ---- Drafts ---- */
+
+bool up_is_draft(const char *name) { return !strncmp(name, ".kiln-", 6) && !strcmp(up_ending_of(name), "part"); }
+
+/* Waits for the file's lock, and yields whether it still has that name. Where files cannot be locked, it goes without.
+ */
+static bool lock_as(int descriptor, const char *path) {
+    kiln_file_info held, named;
+    kiln_file_lock(descriptor, true);
+    return kiln_file_get_info(descriptor, &held) && kiln_link_info(path, &named) && kiln_is_same_file(&held, &named);
 }
 
-/* The lock keeps two processes off one draft. The one that waited may find it renamed, and starts again. Where files
- * cannot be locked, the draft is used without. */
+/* What has a draft's name is never written to, since it may be a link to another file. If another process is at work
+ * on it, this waits for that. */
+static bool clear_away(const char *draft) {
+    const int descriptor = kiln_file_open(draft, KILN_OPEN_WRITE | KILN_OPEN_NO_LINK);
+    const bool is_left_over = descriptor < 0 ? errno != ENOENT && errno != EISDIR : lock_as(descriptor, draft);
+    const bool is_folder = descriptor < 0 && errno == EISDIR;
+    const bool cleared = !is_folder && (!is_left_over || kiln_path_remove(draft) || errno == ENOENT);
+    if (descriptor >= 0) kiln_file_close(descriptor);
+    return cleared;
+}
+
 static kiln_status open_draft(up_output *output, kiln_error *err) {
     for (;;) {
-        const int descriptor = open(output->draft, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, DEFFILEMODE);
-        if (descriptor < 0) return kiln_system_error(err);
-        struct stat held, named;
-        while (flock(descriptor, LOCK_EX) && errno == EINTR) continue;
-        const bool is_current =
-            !fstat(descriptor, &held) && !stat(output->draft, &named) && held.st_ino == named.st_ino;
-        if (is_current && (!held.st_size || !ftruncate(descriptor, 0)) && (output->file = fdopen(descriptor, "w+")))
-            return KILN_OK;
-        const kiln_status status = is_current ? kiln_system_error(err) : KILN_OK;
-        close(descriptor);
-        KILN_TRY(status);
+        const int descriptor = kiln_file_open(output->draft, KILN_OPEN_WRITE | KILN_OPEN_CREATE | KILN_OPEN_EXCLUSIVE);
+        if (descriptor < 0) {
+            if (errno == EEXIST && clear_away(output->draft)) continue;
+            return kiln_system_error(err);
+        }
+        const bool is_ours = lock_as(descriptor, output->draft);
+        if (is_ours && (output->file = kiln_stream_from_descriptor(descriptor))) return KILN_OK;
+        kiln_file_close(descriptor);
+        if (is_ours) return kiln_out_of_memory(err);
     }
 }
 
-kiln_status up_output_open(up_output *output, const char *path, kiln_error *err) {
-    struct stat existing;
-    const bool exists = !stat(path, &existing);
-    if (exists && !S_ISREG(existing.st_mode))
-        return kiln_fail(err, KILN_IO_ERROR, "it exists, and is not a plain file");
-    if (!(output->path = exists ? realpath(path, NULL) : strdup(path))) return kiln_system_error(err);
-    KILN_TRY(make_folders(output->path, err));
-    const char *slash = strrchr(output->path, '/'), *name = slash ? slash + 1 : output->path;
+kiln_status up_output_open(up_output *output, const up_target *target, kiln_error *err) {
+    const bool follows_link = !target->chosen && kiln_path_exists(target->path);
+    output->target = target;
+    output->path = follows_link ? kiln_path_resolve(target->path) : kiln_format("%s", target->path);
+    if (!output->path || !kiln_make_parent_folders(output->path, false)) return kiln_system_error(err);
+    const char *name = up_name_of(output->path);
     output->draft = kiln_format("%.*s.kiln-%016" PRIx64 ".part", (int)(name - output->path), output->path,
                                 (uint64_t)XXH3_64bits(name, strlen(name)));
     if (!output->draft) return kiln_out_of_memory(err);
     KILN_TRY(open_draft(output, err));
-    if (exists) fchmod(fileno(output->file), (existing.st_mode & ACCESSPERMS) | S_IRUSR | S_IWUSR);
+    kiln_file_info old;
+    const unsigned owner_may_write = 0600;
+    if (kiln_link_info(output->path, &old) && old.kind == KILN_REGULAR_FILE)
+        kiln_path_set_permissions(output->draft, old.permissions | owner_may_write);
     return KILN_OK;
 }
 
-kiln_status up_output_commit(up_output *output, kiln_error *err) {
-    /* What is replaced may be the only copy, so its successor reaches the disk first. Closing a duplicate brings out
-     * the errors that network file systems report late, and keeps the lock. */
-    const int descriptor = fileno(output->file);
-    const bool replaces = !access(output->path, F_OK);
-    if (fflush(output->file) || (replaces && fsync(descriptor)) || close(dup(descriptor)) ||
-        rename(output->draft, output->path))
+kiln_status up_output_commit(up_output *output, const int64_t *modified, kiln_error *err) {
+    if (!kiln_stream_flush(output->file)) return kiln_system_error(err);
+    if (modified) kiln_stream_set_modified(output->file, *modified); /* some network file systems refuse */
+    /* What is replaced may be the only copy, so its successor reaches the disk first. */
+    if (kiln_path_exists(output->path) && !kiln_file_sync(kiln_stream_descriptor(output->file)))
         return kiln_system_error(err);
+    KILN_TRY(up_target_check(output->target, err)); /* again: hours may have passed */
+    if (!kiln_path_rename(output->draft, output->path)) return kiln_system_error(err);
     fclose(output->file);
     output->file = NULL;
     return KILN_OK;
@@ -92,21 +130,10 @@ kiln_status up_output_commit(up_output *output, kiln_error *err) {
 
 void up_output_close(up_output *output) {
     if (output->file) {
-        unlink(output->draft);
+        kiln_path_remove(output->draft);
         fclose(output->file);
     }
     free(output->path);
     free(output->draft);
     *output = (up_output){0};
-}
-
-up_stamp up_read_stamp(const char *path, const up_codec *codec) {
-    up_stamp stamp = {0};
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return stamp;
-    const off_t length = sizeof stamp.text - 1, at = lseek(descriptor, 0, SEEK_END) - codec->bytes_after_stamp - length;
-    const bool found = pread(descriptor, stamp.text, (size_t)length, at) == length &&
-                       !strncmp(stamp.text, UP_STAMP_PREFIX, strlen(UP_STAMP_PREFIX));
-    close(descriptor);
-    return found ? stamp : (up_stamp){0};
 }

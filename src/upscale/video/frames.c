@@ -1,135 +1,143 @@
-/* Frames through pipes. A few threads each read a frame, upscale it, and wait for its turn to be written. */
-#include "upscale/codecs/codec.h"
-#include "upscale/upscaler.h"
-#include "upscale/video/y4m.h"
+/* A few threads each read a frame, upscale it, and wait for its turn to be written. */
+#include "upscale/video/frames.h"
 
-#include <errno.h>
+#include "base/hash.h"
+
 #include <stdlib.h>
-#include <string.h>
 
-enum { EXPECTED_FRAMES = 1000 };
+enum { USUAL_FRAMES = 1000 };
 
-typedef struct video {
+typedef struct pipeline {
     kiln_upscaler *u;
-    const kiln_upscale_stream *stream;
-    bool is_raw;
-    up_y4m from, to; /* of raw frames, only the form */
-    kiln_mutex reading, writing;
-    kiln_condition turn;
-    size_t read, written;
+    const up_frame_source *source;
+    const up_frame_sink *sink;
+    up_frame_progress progress;
     atomic_bool stopped;
-    kiln_error error; /* of the first frame that failed */
-} video;
+    kiln_mutex reading;
+    size_t read;
+    kiln_hash latest_input;
+    kiln_mutex writing;
+    kiln_condition turn;
+    size_t written, repeated;
+    void *latest_output; /* as the sink takes it */
+    kiln_error error;    /* of the first frame that failed */
+} pipeline;
 
-/* A thread's frame: as it is in the streams, and as pixels. For raw frames the two are one. */
+/* A thread's frame. */
 typedef struct frame {
-    kiln_pixels input, output;
-    void *input_planes, *output_planes;
+    void *stored_input, *stored_output;
+    kiln_pixels input, output; /* have data of their own only where the stored form is planar */
     size_t index;
+    up_interval shown;
+    bool is_repeat;
 } frame;
 
-static size_t frame_bytes(const video *v, const up_y4m *y) {
-    return v->is_raw ? (size_t)(y->frame.width * y->frame.height * up_pixel_bytes(&y->frame)) : up_y4m_frame_bytes(y);
+static kiln_status allocate(const up_frame_form *form, void **stored, kiln_pixels *pixels, kiln_error *err) {
+    if (!*stored && !(*stored = malloc(up_frame_bytes(form)))) return kiln_out_of_memory(err);
+    if (!form->is_planar || pixels->data) return KILN_OK;
+    *pixels = form->frame;
+    return up_allocate(pixels, err);
 }
 
-static kiln_status allocate_frame(const video *v, frame *f, kiln_error *err) {
-    f->input = v->from.frame;
-    f->output = v->to.frame;
-    KILN_TRY(up_allocate(&f->input, err));
-    KILN_TRY(up_allocate(&f->output, err));
-    if (v->is_raw) return KILN_OK;
-    f->input_planes = malloc(frame_bytes(v, &v->from));
-    f->output_planes = malloc(frame_bytes(v, &v->to));
-    return f->input_planes && f->output_planes ? KILN_OK : kiln_out_of_memory(err);
-}
-
-static kiln_status read_frame(const video *v, frame *f, kiln_error *err) {
-    FILE *file = v->stream->input;
-    if (ferror(file)) return kiln_system_error(err);
-    if (!f->input.data) KILN_TRY(allocate_frame(v, f, err));
-    if (!v->is_raw) KILN_TRY(up_y4m_read_marker(file, err));
-    const size_t size = frame_bytes(v, &v->from),
-                 got = fread(v->is_raw ? f->input.data : f->input_planes, 1, size, file);
-    if (ferror(file)) return kiln_system_error(err);
-    return got == size ? KILN_OK : kiln_fail(err, KILN_INVALID_FILE, "it is truncated: %zu of %zu bytes", got, size);
-}
-
-/* False at the end of the input. */
-static bool take_frame(video *v, frame *f, kiln_error *err) {
-    kiln_mutex_lock(&v->reading);
-    FILE *file = v->stream->input;
-    const bool found = !v->stopped && (ungetc(getc(file), file) != EOF || ferror(file));
-    if (found) {
-        f->index = v->read++;
-        if ((err->status = read_frame(v, f, err))) v->stopped = true;
-    }
-    kiln_mutex_unlock(&v->reading);
-    return found;
-}
-
-static kiln_status upscale_frame(const video *v, const frame *f, kiln_error *err) {
-    if (!v->is_raw) KILN_TRY(up_y4m_to_pixels(&v->from, f->input_planes, &f->input, err));
-    KILN_TRY(kiln_upscale_pixels(v->u, &f->input, &f->output, err));
-    return v->is_raw ? KILN_OK : up_y4m_from_pixels(&v->to, &f->output, f->output_planes, err);
-}
-
-static kiln_status write_frame(const video *v, const frame *f, kiln_error *err) {
-    const kiln_upscale_stream *s = v->stream;
-    if (!v->is_raw) KILN_TRY(up_write(s->output, UP_Y4M_MARKER, strlen(UP_Y4M_MARKER), err));
-    KILN_TRY(up_write(s->output, v->is_raw ? f->output.data : f->output_planes, frame_bytes(v, &v->to), err));
-    if (fflush(s->output)) return kiln_system_error(err);
-    if (s->report) s->report(s->user, &(kiln_upscale_event){KILN_UPSCALE_DONE, .finished = f->index + 1});
+static kiln_status read_frame(pipeline *p, frame *f, bool *found, kiln_error *err) {
+    const up_frame_source *source = p->source;
+    if (p->u->cancelled) return kiln_fail(err, KILN_CANCELLED, "interrupted");
+    KILN_TRY(allocate(&source->form, &f->stored_input, &f->input, err));
+    KILN_TRY(source->read(source->user, f->stored_input, &f->shown, found, err));
+    if (!*found) return KILN_OK;
+    const kiln_hash hash = kiln_hash_bytes(f->stored_input, up_frame_bytes(&source->form));
+    f->is_repeat = f->index && kiln_hash_equal(hash, p->latest_input);
+    p->latest_input = hash;
     return KILN_OK;
 }
 
-/* The frames before a failed one are still written. */
-static void deliver(video *v, const frame *f, kiln_error *err) {
-    kiln_mutex_lock(&v->writing);
-    while (v->written != f->index) kiln_condition_wait(&v->turn, &v->writing);
-    if (!v->error.status && (err->status || write_frame(v, f, err))) {
-        v->error = *err;
-        (void)kiln_error_wrap(&v->error, err->status, "frame %zu", f->index + 1);
-        v->stopped = true;
+/* False at the end of the input. A frame that cannot be read is taken too, with its error. */
+static bool take_frame(pipeline *p, frame *f, kiln_error *err) {
+    kiln_mutex_lock(&p->reading);
+    bool found = !p->stopped;
+    f->index = p->read;
+    if (found) err->status = read_frame(p, f, &found, err);
+    if (err->status || !found) p->stopped = true;
+    found |= err->status != KILN_OK;
+    p->read += found;
+    kiln_mutex_unlock(&p->reading);
+    return found;
+}
+
+static kiln_pixels pixels_of(const up_frame_form *form, void *stored, const kiln_pixels *converted) {
+    kiln_pixels packed = form->frame;
+    packed.data = stored;
+    packed.row_bytes = packed.width * up_pixel_bytes(&packed);
+    return form->is_planar ? *converted : packed;
+}
+
+static kiln_status upscale_frame(const pipeline *p, frame *f, kiln_error *err) {
+    const up_frame_form *from = &p->source->form, *to = &p->sink->form;
+    KILN_TRY(allocate(to, &f->stored_output, &f->output, err));
+    kiln_pixels input = pixels_of(from, f->stored_input, &f->input),
+                output = pixels_of(to, f->stored_output, &f->output);
+    if (from->is_planar) KILN_TRY(up_planes_to_pixels(from, f->stored_input, &input, err));
+    if (input.channels > output.channels) up_flatten(&input);
+    KILN_TRY(kiln_upscale_pixels(p->u, &input, &output, err));
+    return to->is_planar ? up_planes_from_pixels(to, &output, f->stored_output, err) : KILN_OK;
+}
+
+/* The latest output is kept for its repeats, by trading buffers with it. */
+static kiln_status write_frame(pipeline *p, frame *f, kiln_error *err) {
+    if (!f->is_repeat) {
+        void *spare = p->latest_output;
+        p->latest_output = f->stored_output;
+        f->stored_output = spare;
     }
-    v->written++;
-    kiln_condition_broadcast(&v->turn);
-    kiln_mutex_unlock(&v->writing);
+    p->repeated += f->is_repeat;
+    KILN_TRY(p->sink->write(p->sink->user, p->latest_output, f->shown, err));
+    if (p->progress.report) p->progress.report(p->progress.user, f->index + 1, p->repeated, f->shown);
+    return KILN_OK;
+}
+
+static void write_in_turn(pipeline *p, frame *f, kiln_error *err) {
+    kiln_mutex_lock(&p->writing);
+    while (p->written != f->index) kiln_condition_wait(&p->turn, &p->writing);
+    if (!p->error.status) {
+        if (err->status) kiln_error_prefix(err, "frame %zu", f->index + 1);
+        if (err->status || write_frame(p, f, err)) {
+            p->error = *err;
+            p->stopped = true;
+        }
+    }
+    p->written++;
+    kiln_condition_broadcast(&p->turn);
+    kiln_mutex_unlock(&p->writing);
 }
 
 static void work(void *user, size_t index) {
     (void)index;
-    video *v = user;
+    pipeline *p = user;
     frame f = {0};
-    for (kiln_error err = {0}; take_frame(v, &f, &err);) {
-        if (!err.status) err.status = upscale_frame(v, &f, &err);
-        deliver(v, &f, &err);
+    for (kiln_error err = {0}; !err.status && take_frame(p, &f, &err);) {
+        if (!err.status && !f.is_repeat) err.status = upscale_frame(p, &f, &err);
+        write_in_turn(p, &f, &err);
     }
     free(f.input.data);
     free(f.output.data);
-    free(f.input_planes);
-    free(f.output_planes);
+    free(f.stored_input);
+    free(f.stored_output);
 }
 
-kiln_status kiln_upscale_video(kiln_upscaler *u, const kiln_upscale_stream *stream, kiln_error *err) {
-    if (!u || !stream || !stream->input || !stream->output)
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "video needs an upscaler, an input and an output");
-    const kiln_pixels *raw = &stream->raw;
-    if (raw->width && (raw->channels < 1 || raw->channels > 4 || (raw->type != KILN_U8 && raw->type != KILN_U16)))
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "raw frames have 1 to 4 channels of uint8 or uint16");
-    video v = {
-        u,
-        stream,
-        raw->width,
-        .from.frame = *raw,
-    };
-    v.from.frame.data = NULL;
-    if (!v.is_raw) KILN_TRY(up_y4m_read_header(stream->input, &v.from, err));
-    v.to = v.from;
-    KILN_TRY(kiln_upscaler_output_size(u, &v.to.frame.width, &v.to.frame.height, err));
-    if (!v.is_raw) KILN_TRY(up_y4m_write_header(stream->output, &v.to, err));
-    u->expected_pictures = EXPECTED_FRAMES;
+kiln_status up_run_frames(kiln_upscaler *u, const up_frame_source *source, const up_frame_sink *sink, size_t expected,
+                          up_frame_progress progress, kiln_error *err) {
+    pipeline p = {u, source, sink, progress};
+    if (!expected) expected = USUAL_FRAMES;
+    if (u->expected_pictures < expected) u->expected_pictures = expected;
     const int threads = up_pictures_at_once(u);
-    up_parallel((size_t)threads, threads, work, &v);
-    if (v.error.status && err) *err = v.error;
-    return v.error.status;
+    up_parallel((size_t)threads, threads, work, &p);
+    free(p.latest_output);
+    if (p.error.status && err) *err = p.error;
+    return p.error.status;
+}
+
+kiln_status up_check_frame_sizes(const kiln_pixels *input, const kiln_pixels *output, kiln_error *err) {
+    enum { LEAST_COPIES = 3 };
+    const double pixels = (double)input->width * (double)input->height + (double)output->width * (double)output->height;
+    return up_check_memory(LEAST_COPIES * pixels * up_pixel_bytes(input), err);
 }
