@@ -108,7 +108,7 @@ add_dependencies(kiln_internal kiln_backends)
 
 include(cmake/install.cmake)
 if(KILN_TOOLS)
-  foreach(part checkpoint upscale pull cli python package)
+  foreach(part checkpoint upscale pull cli onnxruntime python package)
     include(cmake/${part}.cmake)
   endforeach()
 endif()

@@ -12,7 +12,6 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from PIL import Image
 
@@ -205,19 +204,6 @@ def test_another_thread_runs_meanwhile_and_can_cancel():
     with pytest.raises(kiln.CancelledError):
         session.run({"n": 10**5, "go": True, "x": [1]})
     ended.set()
-
-
-def test_inference_session_agrees_with_onnx_runtime():
-    given = feeds()
-    answers = []
-    for runtime in (kiln, onnxruntime):
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = runtime.InferenceSession(SUMS, sess_options=options, providers=["CPUExecutionProvider"])
-        ports = [(port.name, port.type, port.shape) for port in session.get_inputs() + session.get_outputs()]
-        runs = [[a.tolist() for a in session.run(names, given)] for names in (None, [], ["next", "y"], ["y", "y"])]
-        answers.append((ports, runs, session.get_providers(), session.get_modelmeta().custom_metadata_map))
-    assert answers[0] == answers[1]
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])

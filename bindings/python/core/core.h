@@ -39,6 +39,9 @@ bool py_call_back(PyObject *function, const char *format, ...);
 int py_to_options(PyObject *tuple, void *options);
 PyObject *py_figures(kiln_session_figures figures);
 
+/** A row for each port, as make_port() takes them. */
+PyObject *py_ports(const kiln_model *model, const kiln_port *(*port_at)(const kiln_model *, size_t));
+
 int py_add_tensor_type(PyObject *module);
 /** The converter for "O&" from a Tensor to a borrowed `kiln_tensor *`. */
 int py_to_tensor(PyObject *object, void *tensor);
@@ -48,7 +51,7 @@ kiln_tensor **py_to_tensors(PyObject *list, size_t spare);
  * host's, and is shared. */
 PyObject *py_from_tensor(kiln_tensor *tensor, bool copy);
 
-extern PyMethodDef py_tensor_functions[], py_model_functions[], py_session_functions[], py_upscale_functions[],
-    py_cache_functions[];
+extern PyMethodDef py_tensor_functions[], py_model_functions[], py_description_functions[], py_session_functions[],
+    py_upscale_functions[], py_cache_functions[];
 
 #endif

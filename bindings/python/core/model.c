@@ -28,7 +28,7 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *args) {
     return status ? py_raise(&err) : wrap_model(model);
 }
 
-static PyObject * override(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *override_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule, *tuple;
     if (!PyArg_ParseTuple(args, "OO!", &capsule, &PyTuple_Type, &tuple)) return NULL;
     const kiln_model *parent = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
@@ -41,7 +41,7 @@ static PyObject * override(PyObject *Py_UNUSED(module), PyObject *args) {
     return status ? py_raise(&err) : wrap_model(model);
 }
 
-static PyObject *ports(const kiln_model *model, const kiln_port *(*port_at)(const kiln_model *, size_t)) {
+PyObject *py_ports(const kiln_model *model, const kiln_port *(*port_at)(const kiln_model *, size_t)) {
     PyObject *list = PyList_New(0);
     const kiln_port *port;
     for (size_t i = 0; list && (port = port_at(model, i)); i++) {
@@ -64,17 +64,17 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *capsule) {
     for (size_t i = 0; names && (key = kiln_model_output_name(model, i)); i++) py_append(&names, py_text(key));
     for (size_t i = 0; metadata && kiln_model_metadata(model, i, &key, &value); i++)
         py_append(&metadata, Py_BuildValue("NN", py_text(key), py_text(value)));
-    return Py_BuildValue("NNN", ports(model, kiln_model_input), names, metadata);
+    return Py_BuildValue("NNN", py_ports(model, kiln_model_input), names, metadata);
 }
 
 static PyObject *describe_outputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const kiln_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
-    return model ? ports(model, kiln_model_output) : NULL;
+    return model ? py_ports(model, kiln_model_output) : NULL;
 }
 
 static PyObject *describe_defaults(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const kiln_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
-    return model ? ports(model, kiln_model_default) : NULL;
+    return model ? py_ports(model, kiln_model_default) : NULL;
 }
 
 /* It runs on the caller's thread, so an exception, or Ctrl-C, stays set until the pull has ended. */
@@ -112,6 +112,6 @@ PyMethodDef py_model_functions[] = {
     {"describe", describe, METH_O},
     {"describe_outputs", describe_outputs, METH_O},
     {"describe_defaults", describe_defaults, METH_O},
-    {"override", override, METH_VARARGS},
+    {"override", override_defaults, METH_VARARGS},
     {0},
 };

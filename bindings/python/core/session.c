@@ -53,9 +53,20 @@ static PyObject *name_results(PyObject *names, kiln_tensor *const *results, size
     return dict;
 }
 
-/* Takes the session, the inputs, a tuple of the outputs' names, and their indices as native size_t or None for all. */
+/* Retains the tensors of a list in which None stands for an output that kiln makes. */
+static bool take_destinations(PyObject *list, kiln_tensor **outputs, size_t count) {
+    for (size_t i = 0; list != Py_None && i < count; i++) {
+        PyObject *item = PyList_GetItem(list, (Py_ssize_t)i);
+        if (!item || (item != Py_None && !py_to_tensor(item, &outputs[i]))) return false;
+    }
+    for (size_t i = 0; i < count; i++) kiln_tensor_retain(outputs[i]);
+    return true;
+}
+
+/* Takes the session; the inputs; a tuple of the outputs' names; their indices as native size_t, or None for all; and
+ * their destinations, or None. */
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 4 || !PyTuple_CheckExact(args[2])) return PyErr_Format(PyExc_TypeError, "bad arguments for a run");
+    if (arg_count != 5 || !PyTuple_CheckExact(args[2])) return PyErr_Format(PyExc_TypeError, "bad arguments for a run");
     PyObject *capsule = args[0], *list = args[1], *names = args[2];
     const char *wanted = NULL;
     if (args[3] != Py_None && !(wanted = PyBytes_AsString(args[3]))) return NULL;
@@ -65,6 +76,10 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssiz
     if (!inputs) return NULL;
     const size_t given = (size_t)PyList_Size(list);
     kiln_tensor **outputs = inputs + given;
+    if (!take_destinations(args[4], outputs, count)) {
+        PyMem_Free(inputs);
+        return NULL;
+    }
     kiln_error err;
     kiln_status status;
     WHILE_BUSY(capsule, status = wanted ? kiln_session_run_some(session, inputs, given, (const size_t *)wanted, outputs,

@@ -1,6 +1,6 @@
 """kiln: a small, fast inference engine and picture upscaler."""
 
-from . import _core, cache
+from . import _core, _onnxruntime, cache
 from ._errors import (
     CancelledError,
     DeviceError,
@@ -13,17 +13,8 @@ from ._errors import (
     UnsupportedError,
 )
 from ._model import Device, Model, Port, devices, pull
-from ._onnxruntime import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    InferenceSession,
-    NodeArg,
-    SessionOptions,
-    disable_telemetry_events,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
+from ._onnxruntime import *  # noqa: F403
+from ._onnxruntime.modules import capi, replace_onnxruntime
 from ._options import Options
 from ._session import Figures, Operator, Session, Step
 from ._upscaler import Event, Upscaler
@@ -35,30 +26,24 @@ __all__ = [
     "DeviceError",
     "Error",
     "Event",
-    "ExecutionMode",
     "Figures",
     "FileError",
-    "GraphOptimizationLevel",
-    "InferenceSession",
     "InvalidArgumentError",
     "InvalidFileError",
     "Model",
-    "NodeArg",
     "Operator",
     "Options",
     "OutOfMemoryError",
     "Port",
     "Session",
-    "SessionOptions",
     "Step",
     "UnavailableError",
     "UnsupportedError",
     "Upscaler",
     "cache",
+    "capi",
     "devices",
-    "disable_telemetry_events",
-    "get_available_providers",
-    "get_device",
     "pull",
-    "set_default_logger_severity",
+    "replace_onnxruntime",
 ]
+__all__ += _onnxruntime.__all__

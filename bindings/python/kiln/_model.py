@@ -37,7 +37,7 @@ class Port(NamedTuple):
     optional: bool
 
 
-def _port(name: str, number: int, shape: Any, sequence: bool, optional: bool) -> Port:
+def make_port(name: str, number: int, shape: Any, sequence: bool, optional: bool) -> Port:
     return Port(name, TYPE_NAMES.get(number, ""), None if shape is None else tuple(shape), sequence, optional)
 
 
@@ -61,23 +61,28 @@ class Model:
     def __init__(self, source: StrPath | bytes) -> None:
         if isinstance(source, str) and _core.is_source(os.fsencode(source)):
             source = pull(source)
+        self._source = source if isinstance(source, bytes) else Path(source).absolute()
         self._adopt(_core.load(None, source) if isinstance(source, bytes) else _core.load(os.fsencode(source)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's bytes, or the absolute path of its file."""
+        return type(self), (self._source,)
 
     def _adopt(self, handle: object) -> None:
         self._handle = handle
         inputs, self._output_names, metadata = _core.describe(self._handle)
-        self.inputs = tuple(_port(*row) for row in inputs)
+        self.inputs = tuple(make_port(*row) for row in inputs)
         self.metadata = dict(metadata)
 
     @functools.cached_property
     def outputs(self) -> tuple[Port, ...]:
         """Their dimensions take milliseconds to work out, which most programs are spared."""
-        return tuple(_port(*row) for row in _core.describe_outputs(self._handle))
+        return tuple(make_port(*row) for row in _core.describe_outputs(self._handle))
 
     @functools.cached_property
     def defaults(self) -> tuple[Port, ...]:
         """The inputs that have a default. They are constants, except in a run that feeds them."""
-        return tuple(_port(*row) for row in _core.describe_defaults(self._handle))
+        return tuple(make_port(*row) for row in _core.describe_defaults(self._handle))
 
     def _override(self, names: tuple[str, ...]) -> "Model":
         model = Model.__new__(Model)

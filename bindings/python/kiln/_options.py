@@ -1,9 +1,10 @@
 """The options that sessions and upscalers share."""
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ._errors import InvalidArgumentError
 
@@ -60,3 +61,9 @@ def pack(options: Options, debug: bool = False) -> tuple[object, ...]:
         _write_log,
         sum(map(_LOG.isEnabledFor, _LEVELS[1:])),
     )
+
+
+def recipe(kind: type, *arguments: object, **keywords: object) -> tuple[Any, ...]:
+    """What pickle needs to make an object anew from its arguments. A function that reports progress stays behind."""
+    keywords.pop("tuning_progress", None)
+    return functools.partial(kind, **keywords), arguments

@@ -10,7 +10,7 @@ from . import _core
 from ._arrays import to_sequence, to_shared_tensor, to_tensor
 from ._errors import CancelledError, Error, InvalidArgumentError
 from ._model import ModelSource, Port, as_model
-from ._options import Options, pack
+from ._options import Options, pack, recipe
 
 Feeds = Mapping[str, Any]
 
@@ -84,6 +84,7 @@ class Session:
         self._handle, self.device = _core.create_session(self.model._handle, device, packed)
         self._options = packed
         self._keywords = (debug, options)
+        self._asked_device = device
         self._overriding: dict[tuple[str, ...], Session] = {}  # a session for each set of defaults that has been fed
         self._latest: Session | None = None  # the one of those that took the latest call
         self._bound_to: Session | None = None  # and the one that the arrays are bound to
@@ -95,6 +96,11 @@ class Session:
         self._bound: dict[tuple[bool, int], _core.Tensor] = {}  # keeps the arrays alive
         self._bound_outputs: dict[str, Any] | None = None  # all of them, with None for those that kiln makes
         self._unbound_outputs: list[str] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model and the options, but no bound arrays."""
+        debug, options = self._keywords
+        return recipe(type(self), self.model, self._asked_device, debug=debug, **options)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
@@ -118,18 +124,27 @@ class Session:
             _check_names("input", feeds, self._input_index)
         return [_input_tensor(port, feeds.get(port.name), bound) for port in self.inputs]
 
-    def run(self, feeds: Feeds, outputs: Sequence[str] | None = None) -> dict[str, Any]:
-        """New arrays for all outputs in the model's order, or for the named ones, which alone are then computed."""
+    def run(self, feeds: Feeds, outputs: Sequence[str] | None = None, *, into: Feeds | None = None) -> dict[str, Any]:
+        """All outputs in the model's order, or the named ones, which alone are then computed.
+
+        Each is a new array, unless `into` has an array for it to be written into.
+        """
         tensors = _core.wrap_feeds(feeds, self._array_names)
         if (not tensors or self._latest) and (other := self._delegate(feeds)):
-            return other.run(feeds, outputs)
+            return other.run(feeds, outputs, into=into)
         tensors = tensors or self._tensors(feeds)
         names, wanted = self._output_names, None
         if outputs is not None and (chosen := tuple(outputs)) != names:
             _check_names("output", chosen, self._output_index)
             names, wanted = chosen, struct.pack(f"{len(chosen)}N", *map(self._output_index.get, chosen))
+        if not into:
+            with self._lock:
+                return _core.run(self._handle, tensors, names, wanted, None)
+        _check_names("output", into, self._output_index)
+        destinations = [to_shared_tensor(into[name], True) if name in into else None for name in names]
         with self._lock:
-            return _core.run(self._handle, tensors, names, wanted)
+            results = _core.run(self._handle, tensors, names, wanted, destinations)
+        return {name: into.get(name, result) for name, result in results.items()}
 
     def prepare(self, feeds: Feeds) -> None:
         """Plans, tunes and compiles for inputs of these shapes, as the first run would."""

@@ -13,7 +13,7 @@ from . import _core
 from ._arrays import as_array, to_tensor
 from ._errors import InvalidArgumentError
 from ._model import ModelSource, as_model
-from ._options import Options, StrPath, pack
+from ._options import Options, StrPath, pack, recipe
 from ._session import Figures
 
 _KINDS = ("progress", "done", "up_to_date", "ignored", "failed")
@@ -46,12 +46,18 @@ class Upscaler:
     ) -> None:
         packed = pack(options)
         ids = () if device == "auto" else device.split(",") if isinstance(device, str) else device
-        handle = None if model is None else as_model(model)._handle
+        loaded = None if model is None else as_model(model)
+        handle = loaded._handle if loaded else None
         force_fp32 = options.get("precision") == "fp32"
         self._handle = _core.create_upscaler(
             handle, tuple(map(str.encode, ids)), packed, force_fp32, tile, scale, width, height, augment
         )
         self._options = packed
+        keywords = {"scale": scale, "width": width, "height": height, "tile": tile, "augment": augment}
+        self._recipe = recipe(type(self), loaded, device, **keywords, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
 
     def __call__(self, pixels: Any) -> NDArray[Any]:
         """Takes and gives height x width x channels, or height x width, of uint8 or uint16."""
