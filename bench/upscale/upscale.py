@@ -1,17 +1,20 @@
 """Measures the upscaler on the CPU, beside its peers.
 
-    apt-get install time; pip install numpy pillow ncnn
-    python bench/upscale/upscale.py [folder] [png] [large] [many]
+    apt-get install time ffmpeg; pip install numpy pillow ncnn
+    python bench/upscale/upscale.py [folder] [png] [large] [many] [film] [mixed]
 
 folder  50 photos of mixed sizes through Real-ESRGAN's Compact, against upscale_peer.py, in alternating rounds
 png     the whole pipeline with a trivial model, against libpng's defaults on the same outputs, in processor time
 large   peak memory for a 24-megapixel photo to x4 PNG, with the built-in model
 many    peak memory for 500 files and for 5,000
+film    a film with the built-in model, against the model's time plus FFmpeg's; and peak memory for ten times the frames
+mixed   a folder of many formats, against the model's time plus that of a run with a trivial model
 """
 
 import argparse
 import ctypes
 import ctypes.util
+import json
 import os
 import shutil
 import statistics
@@ -29,6 +32,8 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("KILN_TEST_DATA", ROOT.parent / "shared"))
 PROGRAM = Path(os.environ.get("KILN_PROGRAM", ROOT / "build/kiln"))
 COMPACT = DATA / "models/upscalers/realesr-animevideov3-x4.param"
+BUILT_IN = ROOT / "models/builtin-x4.onnx"
+FFMPEG = ("ffmpeg", "-v", "error", "-y")
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 2
 
@@ -151,8 +156,51 @@ def many_files(work: Path) -> None:
         print(f"many: {count} files in {cost.megabytes:.1f} MB and {cost.seconds:.1f} s")
 
 
+def model_seconds(work: Path, width: int, height: int) -> float:
+    """Of the built-in model's graph alone."""
+    options = ("--shape", f"1x3x{height}x{width}", "--device", "cpu", "--cache", work / "cache", "--runs", 20, "--json")
+    report = subprocess.check_output([str(word) for word in (PROGRAM, "bench", BUILT_IN, *options)])
+    return float(json.loads(report)["median_ms"]) / 1000
+
+
+def write_film(path: Path, width: int, height: int, frames: int) -> Path:
+    """A pan across a photo, with sound."""
+    photo = ("-loop", 1, "-i", DATA / "images/photos/coffee.png", "-f", "lavfi", "-i", "sine", "-shortest")
+    measure(*FFMPEG, *photo, "-vf", f"crop={width}:{height}:mod(n\\,200):n/9,format=yuv420p", "-frames:v", frames, path)
+    return path
+
+
+def film(work: Path) -> None:
+    width, height, frames = 320, 180, 100
+    source = write_film(work / "in.mkv", width, height, frames)
+    model = frames * model_seconds(work, width, height)
+    whole = kiln(source, work / "out.mkv").seconds
+    measure(*FFMPEG, "-i", work / "out.mkv", work / "out.y4m")
+    codec = measure(*FFMPEG, "-i", source, "-f", "null", "-").seconds
+    codec += measure(*FFMPEG, "-i", work / "out.y4m", "-crf", 17, "-preset", "fast", work / "again.mkv").seconds
+    print(f"film: {whole:.2f} s; the model {model:.2f} s and the codec {codec:.2f} s: {whole / (model + codec):.2f}x")
+    for count in (200, 2000):
+        cost = kiln(write_film(work / "small.mkv", 64, 48, count), work / "out.mkv")
+        print(f"film: {count} frames of 64x48 in {cost.megabytes:.1f} MB, the most of any one process")
+
+
+def mixed_folder(work: Path) -> None:
+    width, height, endings = 400, 300, ("png", "jpg", "webp", "tiff", "avif", "bmp", "gif", "tga", "dds", "ppm", "qoi")
+    (work / "in").mkdir()
+    for i, photo in enumerate(photos()):
+        for ending in endings:
+            photo.crop((0, 0, width, height)).save(work / f"in/{i}-{ending}.{ending}")
+    sources = list((work / "in").iterdir())
+    model = len(sources) * model_seconds(work, width, height)
+    whole = kiln(work / "in", work / "out").seconds
+    (work / "trivial.param").write_text("7767517\n2 2\nInput x 0 1 x\nInterp y 1 1 x y 0=2 1=4.0 2=4.0\n")
+    codec = kiln(work / "in", work / "out", "-m", work / "trivial.param").seconds
+    print(f"mixed: {whole:.2f} s; the model {model:.2f} s and the codecs {codec:.2f} s: {whole / (model + codec):.2f}x")
+
+
 def main() -> None:
     parts = {"folder": folder_to_folder, "png": png_rate, "large": large_photo, "many": many_files}
+    parts |= {"film": film, "mixed": mixed_folder}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="by default, all")
     chosen = parser.parse_args().parts or list(parts)

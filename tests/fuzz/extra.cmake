@@ -31,7 +31,7 @@ target_link_libraries(fuzz_model PUBLIC test_support)
 target_link_options(fuzz_support INTERFACE -Wl,--wrap=__ubsan_handle_pointer_overflow)
 target_link_options(fuzz_model INTERFACE -Wl,--wrap=kiln_plan_execute,--wrap=kiln_task_run_once)
 
-foreach(name onnx ncnn mnn npy y4m cache)
+foreach(name onnx ncnn mnn npy y4m metadata cache)
   add_executable(fuzz_${name} fuzz/fuzz_${name}.c)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
@@ -47,6 +47,10 @@ target_link_libraries(fuzz_npy PRIVATE PkgConfig::JANSSON)
 
 target_sources(fuzz_y4m PRIVATE ${PROJECT_SOURCE_DIR}/src/upscale/video/y4m.c ${PROJECT_SOURCE_DIR}/src/upscale/video/planes.c
                                 ${PROJECT_SOURCE_DIR}/src/upscale/support.c)
+
+set(upscale ${PROJECT_SOURCE_DIR}/src/upscale)
+target_sources(fuzz_metadata PRIVATE ${upscale}/metadata/exif.c ${upscale}/metadata/xmp.c ${upscale}/metadata/metadata.c
+                                     ${upscale}/codecs/animation.c)
 
 target_sources(fuzz_cache PRIVATE kernels/cases.c kernels/rows.c)
 target_link_options(fuzz_cache PRIVATE -Wl,--wrap=kill)

@@ -11,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 TESTS = Path(__file__).resolve().parent.parent
 SUITE = Path(os.environ.get("KILN_TEST_DATA") or TESTS.parent.parent / "shared") / "suites/onnx-1.21.0.tar.xz"
@@ -148,6 +149,21 @@ def npy_seeds(_):
 def y4m_seeds(_):
     for colours in ("420jpeg", "420mpeg2", "420p10", "422", "444p16", "mono", "mono12 XCOLORRANGE=FULL"):
         yield f"YUV4MPEG2 W3 H3 F25:1 Ip A1:1 C{colours}\nFRAME\n".encode() + bytes(range(0, 240, 4))
+
+
+def metadata_seeds(_):
+    exif = Image.Exif()
+    exif.update({0x112: 6, 0x11A: 300, 0x11B: 150, 0x10F: "Maker", 0x8825: {1: "N"}})
+    exif[0x8769] = {0xA002: 48, 0x927C: bytes(30), 0xA005: {1: "R98"}}
+    yield exif.tobytes()
+    yield b"\nexif\n 99\n" + exif.tobytes().hex().encode()
+    yield b'<a tiff:Orientation="6"><xmp:Thumbnails>b</xmp:Thumbnails><tiff:ImageWidth>4</tiff:ImageWidth></a>'
+    yield b"8BIM\4\14\1a\0\0\0\1b\0" + b"8BIM\4\4\0\0\0\0\0\2cd"
+    frames = [Image.new("L", (2, 2), gray) for gray in (0, 255)]
+    for kind in ("gif", "png", "webp", "tiff"):
+        file = io.BytesIO()
+        frames[0].save(file, kind, save_all=True, append_images=frames[1:], duration=50, loop=2, big_tiff=True)
+        yield file.getvalue()
 
 
 def cache_seeds(_):

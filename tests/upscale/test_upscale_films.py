@@ -43,7 +43,9 @@ def probe(path):
     found["video"] = next(stream for stream in found["streams"] if stream["codec_type"] == "video")
     for kind in ("video", "audio"):
         found[f"{kind} times"] = [
-            Fraction(frame["best_effort_timestamp_time"]) for frame in found["frames"] if frame["media_type"] == kind
+            Fraction(frame.get("best_effort_timestamp_time", 0))
+            for frame in found["frames"]
+            if frame["media_type"] == kind
         ]
     return found
 
@@ -118,7 +120,7 @@ def test_variable_rate_with_all_streams(convert, tmp_path, first, second):
         ";FFMETADATA1\ntitle=Trip\ncreation_time=2019-07-14T10:20:30Z\n[CHAPTER]\nTIMEBASE=1/10\nSTART=0\nEND=5\ntitle=One\n"
     )
     options = f"-f lavfi -i sine=duration=1 -i {tmp_path}/a.srt -i {tmp_path}/a.txt -map 1 -map 0 -map 2 -c:a ac3 "
-    options += "-vf settb=1/1000,setpts=N*N*7+N*11+40 -vsync passthrough -enc_time_base:v 1:1000 "
+    options += "-vf settb=1/1000,setpts=N*N*7+N*11+40 -fps_mode passthrough -enc_time_base:v 1:1000 "
     options += "-map_metadata 3 -pix_fmt yuv420p -metadata:s:a language=fra"
     source = make(tmp_path / f"in.{first}", MOVING, options + (" -c:s mov_text" if first == "mp4" else ""))
     result = convert(source, f"out.{second}")
@@ -133,6 +135,20 @@ def test_variable_rate_with_all_streams(convert, tmp_path, first, second):
     assert b"hello" in ffmpeg("-i", result, "-f", "srt", "-")
     assert "warning" not in convert.said
     assert b"Trip" not in convert(source, f"bare.{second}", "--strip").read_bytes()
+
+
+def test_opus_fonts_and_covers(convert, tmp_path):
+    Image.fromarray(noise(4, 4)).save(tmp_path / "cover.png")
+    options = f"-f lavfi -i sine=duration=1 -c:a libopus -attach {__file__} -metadata:s:2 mimetype=font/ttf "
+    source = make(
+        tmp_path / "in.mkv", MOVING, f"{options} -attach {tmp_path}/cover.png -metadata:s:3 mimetype=image/png"
+    )
+    result = convert(source, "out/a.mkv")
+    before, after = probe(source), probe(result)
+    assert (after["video times"], after["audio times"]) == (before["video times"], before["audio times"])
+    assert [stream["tags"] for stream in after["streams"][2:]] == [stream["tags"] for stream in before["streams"][2:]]
+    assert (tmp_path / "cover.png").read_bytes() in result.read_bytes()
+    assert files_in(result.parent) == ["a.mkv"]
 
 
 @pytest.mark.parametrize("ending", ["mp4", "mkv"])

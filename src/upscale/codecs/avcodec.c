@@ -6,13 +6,12 @@
 #include <libavutil/pixdesc.h>
 #include <stdlib.h>
 
-#define CODEC_FUNCTIONS(X)                                                                                             \
-    X(avcodec_find_decoder_by_name)                                                                                    \
-    X(avcodec_alloc_context3)                                                                                          \
-    X(avcodec_free_context)                                                                                            \
-    X(avcodec_open2)                                                                                                   \
-    X(avcodec_default_get_buffer2)                                                                                     \
-    X(avcodec_send_packet) X(avcodec_receive_frame) X(av_packet_alloc) X(av_new_packet) X(av_packet_free)
+/* clang-format off */
+#define CODEC_FUNCTIONS(X) \
+    X(avcodec_find_decoder_by_name) X(avcodec_alloc_context3) X(avcodec_free_context) X(avcodec_open2) \
+    X(avcodec_default_get_buffer2) X(avcodec_send_packet) X(avcodec_receive_frame) X(av_packet_alloc) \
+    X(av_new_packet) X(av_packet_free)
+/* clang-format on */
 #define UTILITY_FUNCTIONS(X) X(av_frame_alloc) X(av_frame_free) X(av_pix_fmt_desc_get) X(av_read_image_line2)
 
 static struct { CODEC_FUNCTIONS(UP_FUNCTION_POINTER) } codec_api;

@@ -54,7 +54,10 @@ static kiln_status convert_to_srgb(up_picture *picture, kiln_error *err) {
     kiln_pixels rgb = picture->pixels;
     rgb.channels = 3 + (rgb.channels == 2);
     KILN_TRY(up_allocate(&rgb, err));
-    if (!convert_by_profile(picture, &rgb)) convert_plainly(picture, &rgb);
+    if (convert_by_profile(picture, &rgb))
+        picture->cicp = (up_cicp){0};
+    else
+        convert_plainly(picture, &rgb);
     free(picture->pixels.data);
     picture->pixels = rgb;
     picture->is_cmyk = false;

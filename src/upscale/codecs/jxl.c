@@ -8,24 +8,20 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#define FUNCTIONS(X)                                                                                                   \
-    X(JxlDecoderCreate)                                                                                                \
-    X(JxlDecoderDestroy)                                                                                               \
-    X(JxlDecoderSetParallelRunner)                                                                                     \
-    X(JxlDecoderSubscribeEvents)                                                                                       \
-    X(JxlDecoderSetKeepOrientation)                                                                                    \
-    X(JxlDecoderSetUnpremultiplyAlpha) X(JxlDecoderSetDecompressBoxes) X(JxlDecoderSetInput) X(JxlDecoderCloseInput)   \
-        X(JxlDecoderProcessInput) X(JxlDecoderGetBasicInfo) X(JxlDecoderGetExtraChannelInfo)                           \
-            X(JxlDecoderGetColorAsEncodedProfile) X(JxlDecoderGetICCProfileSize) X(JxlDecoderGetColorAsICCProfile)     \
-                X(JxlDecoderSetImageOutBuffer) X(JxlDecoderGetBoxType) X(JxlDecoderSetBoxBuffer)                       \
-                    X(JxlDecoderReleaseBoxBuffer) X(JxlEncoderCreate) X(JxlEncoderDestroy)                             \
-                        X(JxlEncoderSetParallelRunner) X(JxlEncoderUseBoxes) X(JxlEncoderUseContainer)                 \
-                            X(JxlEncoderAddBox) X(JxlEncoderInitBasicInfo) X(JxlEncoderSetBasicInfo)                   \
-                                X(JxlColorEncodingSetToSRGB) X(JxlEncoderSetColorEncoding) X(JxlEncoderSetICCProfile)  \
-                                    X(JxlEncoderFrameSettingsCreate) X(JxlEncoderFrameSettingsSetOption)               \
-                                        X(JxlEncoderSetFrameLossless) X(JxlEncoderSetFrameDistance)                    \
-                                            X(JxlEncoderAddImageFrame) X(JxlEncoderCloseInput)                         \
-                                                X(JxlEncoderProcessOutput) X(JxlEncoderGetError)
+/* clang-format off */
+#define FUNCTIONS(X) \
+    X(JxlDecoderCreate) X(JxlDecoderDestroy) X(JxlDecoderSetParallelRunner) X(JxlDecoderSubscribeEvents) \
+    X(JxlDecoderSetKeepOrientation) X(JxlDecoderSetUnpremultiplyAlpha) X(JxlDecoderSetDecompressBoxes) \
+    X(JxlDecoderSetInput) X(JxlDecoderCloseInput) X(JxlDecoderProcessInput) X(JxlDecoderGetBasicInfo) \
+    X(JxlDecoderGetExtraChannelInfo) X(JxlDecoderGetColorAsEncodedProfile) X(JxlDecoderGetICCProfileSize) \
+    X(JxlDecoderGetColorAsICCProfile) X(JxlDecoderSetImageOutBuffer) X(JxlDecoderGetBoxType) \
+    X(JxlDecoderSetBoxBuffer) X(JxlDecoderReleaseBoxBuffer) X(JxlEncoderCreate) X(JxlEncoderDestroy) \
+    X(JxlEncoderSetParallelRunner) X(JxlEncoderUseBoxes) X(JxlEncoderUseContainer) X(JxlEncoderAddBox) \
+    X(JxlEncoderInitBasicInfo) X(JxlEncoderSetBasicInfo) X(JxlColorEncodingSetToSRGB) X(JxlEncoderSetColorEncoding) \
+    X(JxlEncoderSetICCProfile) X(JxlEncoderFrameSettingsCreate) X(JxlEncoderFrameSettingsSetOption) \
+    X(JxlEncoderSetFrameLossless) X(JxlEncoderSetFrameDistance) X(JxlEncoderAddImageFrame) X(JxlEncoderCloseInput) \
+    X(JxlEncoderProcessOutput) X(JxlEncoderGetError)
+/* clang-format on */
 
 /* Until 0.9, the functions for colours took a pixel format that they did not use. */
 #if JPEGXL_MAJOR_VERSION == 0 && JPEGXL_MINOR_VERSION < 9

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 typedef struct film {
     up_conversion *c;
@@ -97,16 +98,45 @@ static kiln_status open_input(film *f, const up_format *format, up_source file, 
 
 /* ---- The output ---- */
 
+enum { MOST_COVERS = 32 };
+
+/* Drafts beside the output's, which are never committed. */
+typedef struct cover_files {
+    up_output files[MOST_COVERS];
+    const char *paths[MOST_COVERS];
+    int count;
+} cover_files;
+
+static kiln_status extract_covers(const film *f, const char *draft, cover_files *covers, kiln_error *err) {
+    for (size_t i = 0; i < json_array_size(f->probe.streams); i++) {
+        const json_t *stream = json_array_get(f->probe.streams, i);
+        if (!up_attaches_cover(f->container, stream)) continue;
+        if (covers->count == MOST_COVERS)
+            return kiln_fail(err, KILN_UNSUPPORTED, "the video has over %d attached pictures", MOST_COVERS);
+        up_output *file = &covers->files[covers->count];
+        char *name = kiln_format("%s-%d", draft, covers->count);
+        const kiln_status status = name ? up_output_open(file, &(up_target){name, name}, err) : kiln_out_of_memory(err);
+        free(name);
+        covers->paths[covers->count++] = file->draft;
+        KILN_TRY(status);
+        KILN_TRY(up_extract_cover(f->c->u, f->decoder.path, stream, file->draft, err));
+    }
+    return KILN_OK;
+}
+
 static kiln_status write_with_ffmpeg(film *f, kiln_error *err) {
     const up_conversion *c = f->c;
-    up_video_encoder encoder = {&f->decoder, f->container, c->job};
+    cover_files covers = {0};
+    up_video_encoder encoder = {&f->decoder, f->container, c->job, covers.paths};
     KILN_TRY(up_video_encoder_plan(&encoder, &f->size, err));
     up_output output = {0};
     kiln_status status = up_output_open(&output, &c->target, err);
+    if (!status) status = extract_covers(f, output.draft, &covers, err);
     if (!status) status = up_video_encoder_start(&encoder, output.draft, err);
     if (!status) status = run(f, &encoder.sink, err);
     if (!status) status = up_video_encoder_finish(&encoder, err);
     kiln_child_close(&encoder.child);
+    for (int i = 0; i < covers.count; i++) up_output_close(&covers.files[i]);
     if (!status && f->probe.is_turned && keeps_rotation(f))
         status = up_set_rotation(output.file, (const int32_t(*)[2])f->probe.turn, err);
     if (!status) status = up_stamp_container(f->container, output.file, c->stamp.text, err);

@@ -61,7 +61,7 @@ static kiln_status choose_encoder(const up_stream_copy *copy, const json_t *stre
     if (up_is_cover(stream) && container->kind == UP_MP4) *encoder = "copy";
     /* The muxer makes the tracks of chapters and timecodes anew, and a DVD's navigation is of no use. */
     const bool is_remade = up_is_among(tag, "text tmcd") || !strcmp(codec, "dvd_nav_packet");
-    if (!*encoder && !is_remade)
+    if (!*encoder && !is_remade && !up_attaches_cover(container, stream))
         kiln_log(copy->logger, KILN_LOG_WARNING, "\"%s\": stream %d (%s, %s) cannot be copied to %s, and is left out",
                  copy->path, (int)up_probed_number(stream, "index"), up_is_cover(stream) ? "cover" : type,
                  *codec ? codec : tag, container->muxer);
@@ -92,10 +92,51 @@ static bool has_vendor_tags(const up_probe *probe) {
     return false;
 }
 
+kiln_status up_extract_cover(const kiln_upscaler *u, const char *path, const json_t *stream, const char *to,
+                             kiln_error *err) {
+    up_command command = {0};
+    up_command_add_words(&command, "ffmpeg -nostdin -v error -y");
+    up_command_add_input(&command, path);
+    up_command_add_words(&command, "-map 0:%d -c copy -frames:v 1 -f rawvideo", (int)up_probed_number(stream, "index"));
+    up_command_add(&command, "file:%s", to);
+    kiln_child child = {0};
+    KILN_TRY(up_command_start(&command, &child, 0, err));
+    const kiln_status status = up_command_finish(u, &child, KILN_IO_ERROR, &(up_messages){0}, err);
+    kiln_child_close(&child);
+    return status;
+}
+
+/* `number` is the first one's among the output's streams. */
+static void attach_covers(const up_stream_copy *copy, up_command *command, int number) {
+    const char *const *file = copy->covers;
+    for (size_t i = 0; i < json_array_size(copy->probe->streams); i++) {
+        const json_t *stream = json_array_get(copy->probe->streams, i);
+        if (!up_attaches_cover(copy->container, stream)) continue;
+        const char *codec = up_probed_text(stream, "codec_name"), *kind = strcmp(codec, "mjpeg") ? codec : "jpeg";
+        const char *name = up_probed_text(json_object_get(stream, "tags"), "filename");
+        up_command_add(command, "-attach");
+        up_command_add(command, "file:%s", *file++);
+        up_command_add(command, "-metadata:s:%d", number);
+        up_command_add(command, "mimetype=image/%s", kind);
+        up_command_add(command, "-metadata:s:%d", number++);
+        up_command_add(command, "filename=%s%s", *name ? name : "cover.", *name ? "" : kind);
+    }
+}
+
+/* Opus begins before time zero, by a delay that Matroska stores apart. Before version 6, ffmpeg subtracts it when it
+ * reads and does not add it when it writes, and then moves all streams to make up for that. */
+static void restore_opus_delay(const up_stream_copy *copy, const json_t *stream, up_command *command, int number) {
+    const double start = up_probed_number(stream, "start_pts");
+    if (copy->probe->is_before_ffmpeg_6 && !is_mp4(copy->container) && start < 0 &&
+        !strcmp(up_probed_text(stream, "codec_name"), "opus") && !strcmp(up_probed_text(stream, "time_base"), "1/1000"))
+        up_command_add_words(command, "-bsf:%d setts=ts=TS+%.0f", number, -start);
+}
+
 kiln_status up_map_streams(const up_stream_copy *copy, up_command *command, int *video_number, kiln_error *err) {
     const up_probe *probe = copy->probe;
     bool has_subtitles = false;
-    for (int index = 0, number = 0; (size_t)index < json_array_size(probe->streams); index++) {
+    int number = 0;
+    for (int index = 0; (size_t)index < json_array_size(probe->streams); index++) {
         const json_t *stream = json_array_get(probe->streams, (size_t)index);
         const char *encoder;
         if (stream == probe->video) {
@@ -107,10 +148,12 @@ kiln_status up_map_streams(const up_stream_copy *copy, up_command *command, int 
             up_command_add_words(command, "-map 1:%d -c:%d %s", index, number, encoder);
             if (up_is_among(encoder, "aac libopus"))
                 up_command_add_words(command, "-b:%d %dk", number, 96 * (int)up_probed_number(stream, "channels"));
+            restore_opus_delay(copy, stream, command, number);
             has_subtitles |= !strcmp(up_probed_text(stream, "codec_type"), "subtitle");
         }
         up_command_add_words(command, "-map_metadata:s:%d 1:s:%d", number++, index);
     }
+    attach_covers(copy, command, number);
     up_command_add_words(command, "-map_chapters 1 %s",
                          copy->strip ? "-map_metadata:g -1 -metadata:s creation_time=" : "-map_metadata:g 1:g");
     if (is_mp4(copy->container))

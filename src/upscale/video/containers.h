@@ -19,12 +19,22 @@ const up_container *up_container_for(const char *ending);
 /* Whether files with this ending are videos, whatever kiln writes. */
 bool up_is_video_ending(const char *ending);
 
+/* ffmpeg reads Matroska's cover art as a video stream, but writes it only from a file. */
+static inline bool up_attaches_cover(const up_container *container, const json_t *stream) {
+    return container->kind == UP_MATROSKA && up_is_cover(stream);
+}
+
+/* Copies a cover's picture into the file `to`. */
+kiln_status up_extract_cover(const kiln_upscaler *u, const char *path, const json_t *stream, const char *to,
+                             kiln_error *err);
+
 typedef struct up_stream_copy {
     const kiln_logger *logger;
     const char *path;
     const up_probe *probe;
     const up_container *container;
     bool strip;
+    const char *const *covers; /* files with the pictures that up_attaches_cover() chose, in order */
 } up_stream_copy;
 
 /* Maps the new video, which is ffmpeg's input 0, and the other streams, chapters and metadata of the original, which is

@@ -197,8 +197,9 @@ static kiln_status make_command(const up_video_encoder *e, const char *path, up_
     if (has_streams) {
         up_command_add_words(command, "-itsoffset %" PRId64 "us", -start_us);
         up_command_add_input(command, d->path);
-        KILN_TRY(up_map_streams(&(up_stream_copy){&session->logger, d->path, probe, e->container, e->job->strip},
-                                command, &video, err));
+        KILN_TRY(
+            up_map_streams(&(up_stream_copy){&session->logger, d->path, probe, e->container, e->job->strip, e->covers},
+                           command, &video, err));
     }
     up_command_add_words(command, "%s passthrough -enc_time_base:%d %" PRId64 ":%" PRId64,
                          probe->is_before_ffmpeg_6 ? "-vsync" : "-fps_mode", video, d->time_base[0], d->time_base[1]);

@@ -9,6 +9,7 @@ typedef struct up_video_encoder {
     const up_decoder *decoder;
     const up_container *container;
     const kiln_upscale_job *job; /* for its compression, `strip` and encoder options */
+    const char *const *covers;   /* as in up_stream_copy */
 
     up_frame_sink sink;
     up_colour_tags tags;
