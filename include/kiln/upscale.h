@@ -3,7 +3,7 @@
 #ifndef KILN_UPSCALE_H
 #define KILN_UPSCALE_H
 
-#include <kiln/kiln.h>
+#include <kiln/picture.h>
 #include <stdio.h>
 
 #ifdef __cplusplus
@@ -25,16 +25,25 @@ typedef struct kiln_upscaler_options {
     double scale;          /**< of the output; 0: the model's own */
     int64_t width, height; /**< of the output, in place of a scale; with one alone, the other keeps the proportions */
     bool augment;          /**< averages the results of eight flips and turns */
+    int overlap;           /**< the input pixels that a tile has beyond its own on each side; 0: chosen; -1: none */
+    bool wrap;             /**< the picture is a texture, whose opposite edges adjoin */
+    bool separate_alpha;   /**< alpha is data such as gloss, so the colours under transparent pixels are kept */
+    /** Models to run first, in order, such as a restorer. Each passes its result on as floats. */
+    const kiln_model *const *first_models;
+    size_t first_model_count;
+    /** Each input's value goes to the models that have that input, and the range to those that do not state theirs. */
+    kiln_picture_adaptation adaptation;
 } kiln_upscaler_options;
 
 /** A NULL `model` is the built-in one, and NULL `options` are the defaults. */
 KILN_API kiln_status kiln_upscaler_create(const kiln_model *model, const kiln_upscaler_options *options,
                                           kiln_upscaler **out, kiln_error *err);
 KILN_API void kiln_upscaler_release(kiln_upscaler *upscaler);
+/** With several models, the last one's. */
 KILN_API const kiln_picture_geometry *kiln_upscaler_geometry(const kiln_upscaler *upscaler);
 /** The sums over its sessions, of the figures that count from a session's creation. */
 KILN_API kiln_session_figures kiln_upscaler_get_figures(kiln_upscaler *upscaler);
-/** Makes present and later work end with KILN_CANCELLED after the current tile. A signal handler may call it. */
+/** Makes present and later work end soon with KILN_CANCELLED. A signal handler may call it. */
 KILN_API void kiln_upscaler_cancel(kiln_upscaler *upscaler);
 /** Lets a cancelled upscaler work again, once the cancelled calls have returned. */
 KILN_API void kiln_upscaler_uncancel(kiln_upscaler *upscaler);

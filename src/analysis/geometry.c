@@ -1,18 +1,30 @@
-/* What a picture-to-picture model does to a picture, found by lowering it at a few sizes. */
+/* What a picture-to-picture model does to a picture, found from its programs for two sizes. The graph's
+ * strides and kernels say which sizes those are, so that they suit the model and are no larger than they need be. */
 #include "analysis/picture.h"
 #include "base/math.h"
-#include "compile/memory_plan.h"
 #include "compile/stage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { BASE_SIZE = 192, BASE_SIZES_TRIED = 32, LARGEST_MULTIPLE = 64, LARGEST_SCALE = 64 };
+enum { LARGEST_SCALE = 64, LARGEST_ALIGNMENT = 256 };
+enum {
+    /* A lowering's cost does not depend on the size, except that attention's masks are computed during it. */
+    LEAST_SIZE = 128,
+    LEAST_SIZE_WITH_ATTENTION = 32,
+    SIZE_STEP = 8, /* windows are not seen in the graph, and their multiples are searched for in these steps */
+    STEPS_TRIED = 128,
+    STEPS_TRIED_BESIDE_DECLARED_SIZE = 12,
+    REMAINDERS_TRIED = 32,
+};
 
 typedef struct survey {
     const kiln_model *model;
     kiln_picture_geometry *geometry;
     int rank, row_axis, channel_axis;
+    kiln_picture_strides strides;
+    int64_t alignment;   /* that the metadata asks for, or 1 */
+    int64_t declared[2]; /* the height and width, or -1 */
     kiln_error *err;
     double *spent; /* on probes */
 } survey;
@@ -80,102 +92,107 @@ static kiln_status set_scale(const survey *s, const probe *p, int64_t scale) {
 static void find_sizes(const survey *s, int64_t base, int64_t growth) {
     kiln_picture_geometry *g = s->geometry;
     g->multiple = 1;
-    while (g->multiple < growth &&
-           (growth % g->multiple || g->multiple > LARGEST_MULTIPLE || !takes(s, base + g->multiple)))
-        g->multiple++;
+    while (g->multiple < growth && (growth % g->multiple || !takes(s, base + g->multiple))) g->multiple++;
     /* In multiples below the base. Most models take the least size that leaves a pixel, so that is tried first. */
     int64_t good = 0, most = (base - kiln_max(g->crop[0], g->crop[1]) / g->scale - 1) / g->multiple;
-    for (int64_t next = most; good < most; next = (good + most + 1) / 2)
-        takes(s, base - next * g->multiple) ? (good = next) : (most = next - 1);
+    for (int64_t next = most; good < most; next = (good + most + 1) / 2) {
+        if (takes(s, base - next * g->multiple))
+            good = next;
+        else
+            most = next - 1;
+    }
     g->minimum[0] = g->minimum[1] = base - good * g->multiple;
 }
 
-static kiln_status find_costs(const survey *s, const probe *p) {
-    const kiln_program *program = &p->stage.program;
-    kiln_lifetime *lifetimes = calloc(program->blocks.count, sizeof *lifetimes);
-    kiln_lifetime **of_block = calloc(program->blocks.count, sizeof(kiln_lifetime *));
-    kiln_picture_geometry *g = s->geometry;
-    const double pixels = (double)p->input[0] * (double)p->input[1];
-    size_t count = 0;
-    for (size_t i = 0; lifetimes && of_block && i < program->steps.count; i++) {
-        const kiln_step *step = &program->steps.items[i];
-        for (int v = 0; v <= step->input_count; v++) {
-            const int index = kiln_step_view(step, v)->block;
-            const kiln_block *block = &program->blocks.items[index];
-            if (block->role == KILN_BLOCK_CONSTANT) continue;
-            if (!of_block[index]) *(of_block[index] = &lifetimes[count++]) = (kiln_lifetime){block->bytes, i};
-            of_block[index]->last = i;
-            const double bytes = (double)block->bytes / pixels;
-            if (bytes > g->largest_tensor_bytes) g->largest_tensor_bytes = bytes;
-        }
-        g->flops += (double)kiln_step_flops(step) / pixels;
-    }
-    kiln_chunk_sizes chunks = {0};
-    const kiln_status status = lifetimes && of_block ? kiln_plan_memory(lifetimes, count, 1, SIZE_MAX, &chunks, s->err)
-                                                     : kiln_out_of_memory(s->err);
-    for (size_t i = 0; i < chunks.count; i++) g->memory_bytes += (double)chunks.items[i] / pixels;
-    free(chunks.items);
-    free(of_block);
-    free(lifetimes);
-    return status;
+static bool declares_size(const survey *s) { return s->declared[0] > 0 && s->declared[1] > 0; }
+
+static int64_t size_step(const survey *s) {
+    return kiln_picture_common_multiple(kiln_picture_common_multiple(s->strides.period, SIZE_STEP), s->alignment);
 }
 
-/* The base size suits windows of 2^n and 3 * 2^n; after it come one for windows of 7, and one for each remainder. */
-static kiln_status lower_at_base(const survey *s, probe *p, int64_t *growth) {
-    *growth = BASE_SIZE;
-    const kiln_status status = lower_at(s, BASE_SIZE, BASE_SIZE, p, s->err);
+/* Lowers at the first size that the model takes, among those at which every kernel fits into its feature map. A size
+ * that does not suit usually fails at one of the first nodes. Networks with no padding need a certain remainder. */
+static kiln_status lower_at_first_size(const survey *s, probe *p) {
+    const int64_t step = size_step(s), least = s->strides.has_attention ? LEAST_SIZE_WITH_ATTENTION : LEAST_SIZE;
+    int64_t size = kiln_round_up(kiln_max(least, s->strides.extent + 2 * s->strides.period), step);
+    const kiln_status status = lower_at(s, size, size, p, s->err);
     if (!status || status == KILN_UNSUPPORTED) return status;
-    for (int64_t size = BASE_SIZE + BASE_SIZES_TRIED; size > BASE_SIZE; size--) {
-        if (lower_at(s, size, size, p, NULL)) continue;
-        if (size % 7 == 0) *growth = (int64_t)BASE_SIZE * 7 / 6;
-        return KILN_OK;
+    for (int i = 0; i < (declares_size(s) ? STEPS_TRIED_BESIDE_DECLARED_SIZE : STEPS_TRIED); i++) {
+        size += step;
+        if (!lower_at(s, size, size, p, NULL)) return KILN_OK;
     }
+    for (int64_t remainder = 1; remainder < kiln_min(step, REMAINDERS_TRIED); remainder++)
+        if (!lower_at(s, size + remainder, size + remainder, p, NULL)) return KILN_OK;
     return status;
 }
 
 static kiln_status survey_any_size(const survey *s, probe *small, probe *large) {
-    int64_t growth;
-    KILN_TRY(lower_at_base(s, small, &growth));
-    const int64_t base = small->input[0];
+    const int64_t base = small->input[0], growth = kiln_round_up(base, size_step(s));
     KILN_TRY(lower_at(s, base + growth, base + growth, large, s->err));
     const int64_t gained = large->output[0] - small->output[0];
     const bool whole = gained % growth == 0 && gained == large->output[1] - small->output[1];
     KILN_TRY(set_scale(s, small, whole ? gained / growth : 0));
     find_sizes(s, base, growth);
-    return kiln_picture_find_reach(&small->stage.program, &large->stage.program, base, growth, s->geometry, s->err);
+    return KILN_OK;
 }
 
-static kiln_status survey_one_size(const survey *s, int64_t height, int64_t width, probe *p) {
-    KILN_TRY(lower_at(s, height, width, p, s->err));
-    KILN_TRY(set_scale(s, p, kiln_ceil_div(p->output[0], height)));
-    s->geometry->minimum[0] = height;
-    s->geometry->minimum[1] = width;
-    return kiln_picture_find_reach(&p->stage.program, &p->stage.program, height, 0, s->geometry, s->err);
+static kiln_status survey_one_size(const survey *s, const probe *p) {
+    s->geometry->minimum[0] = p->input[0];
+    s->geometry->minimum[1] = p->input[1];
+    return set_scale(s, p, kiln_ceil_div(p->output[0], p->input[0]));
+}
+
+/* Exporters often declare the size that they traced with, although the graph takes any; or the reverse. But a traced
+ * attention mask can fit another size by chance, and be wrong for it. */
+static kiln_status survey_sizes(const survey *s, probe *small, probe *large) {
+    if (!declares_size(s) || !s->strides.has_attention) {
+        kiln_status status = lower_at_first_size(s, small);
+        if (!status) status = survey_any_size(s, small, large);
+        if (!status) return KILN_OK;
+        const bool took_only_small = small->output[0] && !large->output[0];
+        if (!declares_size(s)) return took_only_small ? survey_one_size(s, small) : status;
+    }
+    KILN_TRY(lower_at(s, s->declared[0], s->declared[1], small, s->err));
+    return survey_one_size(s, small);
+}
+
+static kiln_status measure(const survey *s, probe *small, probe *large) {
+    kiln_picture_geometry *g = s->geometry;
+    const kiln_picture_programs programs = {.small = &small->stage.program,
+                                            .large = &large->stage.program,
+                                            .size = small->input[0],
+                                            .growth = large->input[0] - small->input[0],
+                                            .pixels = (double)large->input[0] * (double)large->input[1]};
+    KILN_TRY(kiln_picture_find_reach(&programs, g, s->err));
+    g->alignment = (int)kiln_picture_common_multiple(g->alignment, s->alignment);
+    return kiln_picture_find_costs(&programs, g, s->err);
 }
 
 static int64_t declared_size(const kiln_port *port, int axis) {
     return port->rank < 0 ? -1 : port->dimensions[axis].size;
 }
 
-/* Exporters often declare the size that they traced with, although the graph takes any. */
 static kiln_status survey_as(const kiln_model *model, kiln_layout layout, int channels, kiln_picture_geometry *out,
                              kiln_error *err) {
     const kiln_port *port = kiln_model_input(model, 0);
-    const int rank = kiln_picture_rank(port);
-    const survey s = {
-        model, out,         rank, rank - (layout == KILN_NCHW ? 2 : 3), rank - (layout == KILN_NCHW ? 3 : 1),
-        err,   &(double){0}};
-    const int64_t height = declared_size(port, s.row_axis), width = declared_size(port, s.row_axis + 1);
+    const char *alignment = kiln_picture_metadata(model, "tile_alignment");
+    survey s = {.model = model, .geometry = out, .rank = kiln_picture_rank(port), .err = err, .spent = &(double){0}};
+    s.row_axis = s.rank - (layout == KILN_NCHW ? 2 : 3);
+    s.channel_axis = s.rank - (layout == KILN_NCHW ? 3 : 1);
+    s.alignment = alignment ? kiln_clamp(strtol(alignment, NULL, 10), 1, LARGEST_ALIGNMENT) : 1;
+    for (int i = 0; i < 2; i++) s.declared[i] = declared_size(port, s.row_axis + i);
+    KILN_TRY(kiln_picture_find_strides(model, &s.strides, err));
     *out = (kiln_picture_geometry){.channels = channels, .layout = layout};
     probe small = {0}, large = {0};
-    kiln_status status = survey_any_size(&s, &small, &large);
-    if (status && height > 0 && width > 0) status = survey_one_size(&s, height, width, &small);
+    kiln_status status = survey_sizes(&s, &small, &large);
     if (!status) status = kiln_stage_check_probes(*s.spent, err); /* else a size may only have seemed to be refused */
-    if (!status) status = find_costs(&s, &small);
+    if (!status) status = measure(&s, &small, out->multiple ? &large : &small);
     kiln_stage_free(&small.stage);
     kiln_stage_free(&large.stage);
     return status;
 }
+
+static bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
 static kiln_status find_geometry(const kiln_model *model, kiln_picture_geometry *out, kiln_error *err) {
     if (kiln_model_input_count(model) != 1 || !kiln_model_output_count(model))
@@ -185,8 +202,8 @@ static kiln_status find_geometry(const kiln_model *model, kiln_picture_geometry 
     if (port->kind == KILN_ARRAY && (port->rank < 0 || port->rank == 3 || port->rank == 4)) {
         const int rank = kiln_picture_rank(port);
         const int64_t first = declared_size(port, rank - 3), last = declared_size(port, rank - 1);
-        if (first == 1 || first == 3) return survey_as(model, KILN_NCHW, (int)first, out, err);
-        if (last == 1 || last == 3) return survey_as(model, KILN_NHWC, (int)last, out, err);
+        if (is_channel_count(first)) return survey_as(model, KILN_NCHW, (int)first, out, err);
+        if (is_channel_count(last)) return survey_as(model, KILN_NHWC, (int)last, out, err);
         if (first < 0) {
             const kiln_status status = survey_as(model, KILN_NCHW, 3, out, err);
             return status && survey_as(model, KILN_NCHW, 1, out, NULL) ? status : KILN_OK;
@@ -194,7 +211,7 @@ static kiln_status find_geometry(const kiln_model *model, kiln_picture_geometry 
     }
     kiln_text shape = {0};
     kiln_append_dimensions(&shape, port);
-    kiln_error_set(err, KILN_UNSUPPORTED, "its input has the shape %s, which is no gray or RGB picture",
+    kiln_error_set(err, KILN_UNSUPPORTED, "its input has the shape %s, which is no gray, RGB or RGBA picture",
                    shape.data ? shape.data : "?");
     free(shape.data);
     return KILN_UNSUPPORTED;

@@ -27,6 +27,13 @@ static int enlarge(kiln_editor *e, int x, const kiln_picture_geometry *g) {
                                                     g->crop[1] ? left - g->crop[1] : INT64_MAX)));
 }
 
+void kiln_picture_connect(kiln_editor *e, int from, int to) {
+    kiln_edit_node(
+        e,
+        &(kiln_node){
+            .op = "Identity", .opset = e->opset, .input_count = 1, .inputs = &from, .output_count = 1, .outputs = &to});
+}
+
 /* Feeds the model's own input from pixels, and yields those as floats in the model's range. */
 static int add_front(kiln_editor *e, const request *r, int own_input, const kiln_port *port) {
     const kiln_type type = r->conversion->input;
@@ -35,12 +42,7 @@ static int add_front(kiln_editor *e, const request *r, int own_input, const kiln
     int x = cast(e, scaled, kiln_picture_type(port));
     if (r->geometry->layout == KILN_NCHW) x = kiln_edit_transpose(e, x, KILN_LIST(2, 0, 1));
     if (kiln_picture_rank(port) == 4) x = KILN_EDIT_OP(e, "Unsqueeze", x, kiln_edit_list(e, KILN_LIST(0)));
-    kiln_edit_node(e, &(kiln_node){.op = "Identity",
-                                   .opset = e->opset,
-                                   .input_count = 1,
-                                   .inputs = &x,
-                                   .output_count = 1,
-                                   .outputs = &own_input});
+    kiln_picture_connect(e, x, own_input);
     return scaled;
 }
 

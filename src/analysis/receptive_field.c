@@ -140,16 +140,14 @@ static double walk_steps(walk *w) {
     return furthest;
 }
 
-kiln_status kiln_picture_find_reach(const kiln_program *small, const kiln_program *large, int64_t size, int64_t growth,
-                                    kiln_picture_geometry *geometry, kiln_error *err) {
-    enum { FURTHEST = 1 << 20, COARSEST = 256 };
-    walk w = {{small, large}, size, growth, calloc(small->blocks.count + 1, sizeof(double)), 1};
+kiln_status kiln_picture_find_reach(const kiln_picture_programs *p, kiln_picture_geometry *geometry, kiln_error *err) {
+    enum { FURTHEST = 1 << 20, COARSEST = 2048 };
+    walk w = {{p->small, p->large}, p->size, p->growth, calloc(p->small->blocks.count + 1, sizeof(double)), 1};
     if (!w.reach) return kiln_out_of_memory(err);
-    const double radius = have_one_form(small, large) ? walk_steps(&w) : INFINITY;
+    const double radius = have_one_form(p->small, p->large) ? walk_steps(&w) : INFINITY;
     free(w.reach);
     geometry->radius = radius < FURTHEST ? (int)ceil(radius - 1e-6) : -1;
     const int coarsest = (int)lround(fmin(w.coarsest, COARSEST));
-    const int multiple = geometry->multiple ? geometry->multiple : 1;
-    for (geometry->alignment = multiple; geometry->alignment % coarsest;) geometry->alignment += multiple;
+    geometry->alignment = (int)kiln_picture_common_multiple(kiln_max(geometry->multiple, 1), coarsest);
     return KILN_OK;
 }

@@ -52,7 +52,7 @@ kiln_status up_bleed(const kiln_pixels *picture, kiln_error *err) {
     return KILN_OK;
 }
 
-bool up_flatten(kiln_pixels *p) {
+bool up_remove_alpha(kiln_pixels *p, bool keep_colours) {
     const int colours = up_colours(p);
     const int64_t white = up_white(p);
     bool transparent = false;
@@ -63,7 +63,8 @@ bool up_flatten(kiln_pixels *p) {
             transparent |= alpha < white;
             for (int c = 0; c < colours; c++) {
                 const int64_t ink = white - up_get(row, x * p->channels + c, p->type);
-                up_put(row, x * colours + c, p->type, (int)(white - (ink * alpha + white / 2) / white));
+                up_put(row, x * colours + c, p->type,
+                       (int)(white - (keep_colours ? ink : (ink * alpha + white / 2) / white)));
             }
         }
     }

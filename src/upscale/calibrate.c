@@ -1,4 +1,4 @@
-/* A graph does not say what its numbers mean, so a small test picture asks the model itself. */
+/* Unless its metadata does, a graph does not say what its numbers mean. A run on a small test picture shows that. */
 #include "upscale/upscaler.h"
 
 #include <math.h>
@@ -74,6 +74,10 @@ kiln_status up_calibrate(const kiln_upscaler *u, const kiln_model *model, kiln_p
     const double follows = 0.1, is_nothing = 0.03, is_no_picture = 4;
     const kiln_type type = kiln_model_input(model, 0)->type;
     *conversion = (kiln_pixel_conversion){.white = type == KILN_U8 ? UINT8_MAX : type == KILN_U16 ? UINT16_MAX : 1};
+    if (kiln_model_has_unit_range(model)) {
+        conversion->white = 1;
+        return KILN_OK;
+    }
     response first, second;
     KILN_TRY(respond(u, model, conversion->white, &first, err));
     if (first.from_input < follows) return KILN_OK;

@@ -1,5 +1,6 @@
-/* From the model's output to the picture that was asked for. What the model does not enlarge, which is alpha and a luma
- * model's colour, is enlarged by a cubic filter; and the whole is resized if another size is wanted. */
+/* From the model's output to the picture that was asked for. What the model does not enlarge, which is a luma model's
+ * colour and all but an RGBA model's alpha, is enlarged by a cubic filter; and the whole is resized if another size is
+ * wanted. */
 #include "upscale/resize.h"
 #include "upscale/upscaler.h"
 
@@ -33,7 +34,8 @@ static void compose_row(finisher *f, const kiln_pixels *band, int64_t y) {
     for (int64_t x = 0; x < band->width; x++) {
         const float *made = f->scratch + x * band->channels;
         float *pixel = f->row + x * channels;
-        if (colours == band->channels) {
+        if (up_has_alpha(band) && up_has_alpha(f->picture)) pixel[colours] = made[3];
+        if (colours == up_colours(band)) {
             for (int c = 0; c < colours; c++) pixel[c] = made[c];
         } else if (colours == 1) {
             pixel[0] = up_luma(made);
@@ -75,7 +77,7 @@ static bool have_one_size(const kiln_pixels *a, const kiln_pixels *b) {
 
 static kiln_status begin(finisher *f, const kiln_pixels *made, const kiln_pixels *output, kiln_error *err) {
     const kiln_pixels *picture = f->picture;
-    if (up_has_alpha(picture) || up_colours(picture) > made->channels)
+    if ((up_has_alpha(picture) && !up_has_alpha(made)) || up_colours(picture) > made->channels)
         KILN_TRY(up_resizer_create(&f->plain, picture, made, picture->channels, UP_CUBIC, err));
     if (!have_one_size(made, output))
         KILN_TRY(up_resizer_create(&f->resizer, made, output, picture->channels, UP_LANCZOS, err));
@@ -88,18 +90,18 @@ static kiln_status begin(finisher *f, const kiln_pixels *made, const kiln_pixels
     return up_allocate(&f->chunk, err);
 }
 
-kiln_status up_enlarge(kiln_upscaler *u, const kiln_pixels *picture, up_sink sink, up_progress progress, bool *again,
-                       kiln_error *err) {
+kiln_status up_run_model(kiln_upscaler *u, const up_pass *pass, kiln_pixels output, kiln_error *err) {
     const kiln_picture_geometry *g = &u->geometry;
-    kiln_pixels output = {NULL, picture->width, picture->height, picture->channels, picture->type};
-    *again = false;
-    KILN_TRY(kiln_upscaler_output_size(u, &output.width, &output.height, err));
+    const kiln_pixels *picture = pass->picture;
+    output.channels = picture->channels;
+    output.type = picture->type;
     const kiln_pixels made = {NULL, picture->width * g->scale, picture->height * g->scale, g->channels};
-    if (made.channels == output.channels && have_one_size(&made, &output))
-        return up_run_tiles(u, picture, sink, progress, again, err);
-    finisher f = {picture, .sink = sink};
+    if (made.channels == output.channels && have_one_size(&made, &output)) return up_run_tiles(u, pass, err);
+    finisher f = {picture, .sink = pass->sink};
+    up_pass tiles = *pass;
+    tiles.sink = (up_sink){finish_band, &f};
     kiln_status status = begin(&f, &made, &output, err);
-    if (!status) status = up_run_tiles(u, picture, (up_sink){finish_band, &f}, progress, again, err);
+    if (!status) status = up_run_tiles(u, &tiles, err);
     up_resizer_free(&f.plain);
     up_resizer_free(&f.resizer);
     free(f.scratch);

@@ -35,10 +35,14 @@ void up_copy(const kiln_pixels *from, const kiln_pixels *to) {
 }
 
 void up_load_floats(const void *row, kiln_type type, int64_t count, float *to) {
-    for (int64_t i = 0; i < count; i++) to[i] = (float)up_get(row, i, type);
+    for (int64_t i = 0; i < count; i++) to[i] = up_sample(row, i, type);
 }
 
 void up_store_floats(const float *from, int64_t count, kiln_type type, void *row) {
+    if (type == KILN_F32) {
+        memcpy(row, from, (size_t)count * sizeof *from);
+        return;
+    }
     const float white = type == KILN_U8 ? UINT8_MAX : UINT16_MAX;
     for (int64_t i = 0; i < count; i++) {
         const float rounded = from[i] + 0.5F, positive = rounded > 0 ? rounded : 0;

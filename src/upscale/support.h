@@ -16,7 +16,9 @@ static inline int up_sample_bytes(const kiln_pixels *p) {
 }
 
 static inline int up_pixel_bytes(const kiln_pixels *p) { return p->channels * up_sample_bytes(p); }
-static inline int up_white(const kiln_pixels *p) { return p->type == KILN_U8 ? UINT8_MAX : UINT16_MAX; }
+static inline int up_white(const kiln_pixels *p) {
+    return p->type == KILN_U8 ? UINT8_MAX : p->type == KILN_U16 ? UINT16_MAX : 1;
+}
 static inline bool up_has_alpha(const kiln_pixels *p) { return p->channels % 2 == 0; }
 static inline int up_colours(const kiln_pixels *p) { return p->channels < 3 ? 1 : 3; }
 static inline uint8_t *up_row(const kiln_pixels *p, int64_t y) { return (uint8_t *)p->data + y * p->row_bytes; }
@@ -36,6 +38,18 @@ static inline void up_put(void *row, int64_t index, kiln_type type, int value) {
         ((uint16_t *)row)[index] = (uint16_t)value;
 }
 
+/* The same for floats too. `value` is within the type's range, and is rounded to fit it. */
+static inline float up_sample(const void *row, int64_t index, kiln_type type) {
+    return type == KILN_F32 ? ((const float *)row)[index] : (float)up_get(row, index, type);
+}
+
+static inline void up_set_sample(void *row, int64_t index, kiln_type type, float value) {
+    if (type == KILN_F32)
+        ((float *)row)[index] = value;
+    else
+        up_put(row, index, type, (int)(value + 0.5F));
+}
+
 /* A rectangle of `p`, in the same memory. */
 kiln_pixels up_part(const kiln_pixels *p, int64_t x, int64_t y, int64_t width, int64_t height);
 /* Gives `p` uninitialised memory for its size, which is released with free(p->data). */
@@ -43,7 +57,7 @@ kiln_status up_allocate(kiln_pixels *p, kiln_error *err);
 /* Refuses work that needs more memory than the machine has, before the system would end the program for it. */
 kiln_status up_check_memory(double bytes, kiln_error *err);
 void up_copy(const kiln_pixels *from, const kiln_pixels *to);
-/* Rows of floats hold the samples' own numbers. Storing rounds and clips them. */
+/* Rows of floats hold the samples' own numbers. Storing them as integers rounds and clips them. */
 void up_load_floats(const void *row, kiln_type type, int64_t count, float *to);
 void up_store_floats(const float *from, int64_t count, kiln_type type, void *row);
 

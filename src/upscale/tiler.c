@@ -15,8 +15,7 @@ typedef struct tiler {
     kiln_pixels turned_input, turned_output, sum; /* for augmentation */
     kiln_pixels bands[2];                         /* one is filled while the other is relayed */
     up_relay relay;
-    up_progress progress;
-    bool again;
+    const up_pass *pass;
     kiln_error error;
 } tiler;
 
@@ -28,21 +27,27 @@ static int64_t mirror(int64_t position, int64_t length) {
     return position < length ? position : 2 * length - 2 - position;
 }
 
+/* Between gray, RGB and RGBA. A model's alpha is opaque if the picture has none. */
+static void convert_pixel(const kiln_pixels *from, const uint8_t *pixel, int channels, uint8_t *to) {
+    const int colours = up_colours(from);
+    float rgba[4];
+    for (int c = 0; c < 3; c++) rgba[c] = up_sample(pixel, c % colours, from->type);
+    rgba[3] = up_has_alpha(from) ? up_sample(pixel, colours, from->type) : (float)up_white(from);
+    if (channels == 1 && colours == 3) rgba[0] = up_luma(rgba);
+    for (int c = 0; c < channels; c++) up_set_sample(to, c, from->type, rgba[c]);
+}
+
 static void cut_tile(const tiler *t, int64_t left, int64_t top) {
     const kiln_pixels *from = t->picture, *to = &t->input;
-    const int colours = up_colours(from), pixel = up_pixel_bytes(from);
+    const int pixel = up_pixel_bytes(from);
     const bool is_plain = from->channels == to->channels && left >= 0 && left + to->width <= from->width;
     for (int64_t y = 0; y < to->height; y++) {
         const uint8_t *source = up_row(from, mirror(top + y, from->height));
         uint8_t *row = up_row(to, y);
         if (is_plain) memcpy(row, source + left * pixel, (size_t)to->row_bytes);
-        for (int64_t x = 0; !is_plain && x < to->width; x++) {
-            const uint8_t *p = source + mirror(left + x, from->width) * pixel;
-            float rgb[3];
-            for (int c = 0; c < 3; c++) rgb[c] = (float)up_get(p, c % colours, from->type);
-            if (to->channels == 1) rgb[0] = up_luma(rgb) + 0.5F;
-            for (int c = 0; c < to->channels; c++) up_put(row, x * to->channels + c, to->type, (int)rgb[c]);
-        }
+        for (int64_t x = 0; !is_plain && x < to->width; x++)
+            convert_pixel(from, source + mirror(left + x, from->width) * pixel, to->channels,
+                          row + x * up_pixel_bytes(to));
     }
 }
 
@@ -52,7 +57,7 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
     const kiln_pixels input = up_copy_turned(&t->input, turn, t->turned_input.data);
     const up_turned sum = up_turn(&t->sum, turn);
     const kiln_pixels output = {t->turned_output.data, sum.width, sum.height, input.channels, KILN_F32};
-    KILN_TRY(up_lane_run(t->u, worker, tile_count(t) * turns, &input, &output, &t->error));
+    KILN_TRY(up_worker_run(t->u, worker, tile_count(t) * turns, t->pass->deep, &input, &output, &t->error));
     const float *result = output.data, weight = (float)up_white(&input) / (float)turns;
     for (int64_t y = 0; y < sum.height; y++)
         for (int64_t x = 0; x < sum.width; x++)
@@ -63,8 +68,8 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
 
 static kiln_status run_tile(tiler *t, up_worker *worker) {
     const kiln_picture_geometry *g = &t->u->geometry;
-    if (t->u->cancelled) return kiln_fail(&t->error, KILN_CANCELLED, "interrupted");
-    if (!t->u->options.augment) return up_lane_run(t->u, worker, tile_count(t), &t->input, &t->output, &t->error);
+    if (!t->u->options.augment)
+        return up_worker_run(t->u, worker, tile_count(t), t->pass->deep, &t->input, &t->output, &t->error);
     const int turns = g->minimum[0] == g->minimum[1] && g->crop[0] == g->crop[1] ? 2 * UP_TRANSPOSE : UP_TRANSPOSE;
     memset(t->sum.data, 0, (size_t)(t->sum.row_bytes * t->sum.height));
     for (int turn = 0; turn < turns; turn++) KILN_TRY(add_turned_result(t, worker, turn, turns));
@@ -79,8 +84,8 @@ static void blend(const kiln_pixels *own, const kiln_pixels *other, int64_t span
         for (int64_t i = 0; i < own->width * own->channels; i++) {
             const int64_t position = down ? y : i / own->channels;
             const float share = ((float)position + 0.5F) / (float)span;
-            const float a = (float)up_get(row, i, own->type), b = (float)up_get(up_row(other, y), i, own->type);
-            up_put(row, i, own->type, (int)(a + (b - a) * (rising ? share : 1 - share) + 0.5F));
+            const float a = up_sample(row, i, own->type), b = up_sample(up_row(other, y), i, own->type);
+            up_set_sample(row, i, own->type, a + (b - a) * (rising ? share : 1 - share));
         }
     }
 }
@@ -106,7 +111,7 @@ static void paste_tile(const tiler *t, const kiln_pixels *band, up_span rows, up
 static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
     const up_axis *across = &t->tiling.columns;
     const up_span rows = up_tile_span(&t->tiling.rows, index);
-    up_worker *worker = up_lane_acquire(t->u, &t->input);
+    up_worker *worker = up_worker_acquire(t->u, &t->input);
     kiln_status status = KILN_OK;
     for (int64_t i = 0; i < across->count && !status; i++) {
         const up_span columns = up_tile_span(across, i);
@@ -119,11 +124,12 @@ static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
             *band = up_part(&t->output, start_in_tile(t, 1, across, columns),
                             start_in_tile(t, 0, &t->tiling.rows, rows), band->width, band->height);
         const double share = (double)(index * across->count + i + 1) / (double)tile_count(t);
-        if (t->progress.report) t->progress.report(t->progress.user, share);
+        if (t->pass->progress.report) t->pass->progress.report(t->pass->progress.user, share);
     }
     if (status)
-        t->again = up_lane_recover(t->u, worker, (double)(t->input.width * t->input.height), t->generation, &t->error);
-    up_lane_release(t->u, worker);
+        *t->pass->again =
+            up_worker_recover(t->u, worker, (double)(t->input.width * t->input.height), t->generation, &t->error);
+    up_worker_release(t->u, worker);
     return status;
 }
 
@@ -168,14 +174,18 @@ static kiln_status allocate_buffers(tiler *t) {
     return KILN_OK;
 }
 
-kiln_status up_run_tiles(kiln_upscaler *u, const kiln_pixels *picture, up_sink sink, up_progress progress, bool *again,
-                         kiln_error *err) {
-    tiler t = {u, picture, .generation = u->generation, u->geometry.scale, .relay = {sink}, progress};
-    t.tiling = up_plan_tiles(u, picture);
+kiln_status up_run_tiles(kiln_upscaler *u, const up_pass *pass, kiln_error *err) {
+    tiler t = {.u = u,
+               .picture = pass->picture,
+               .generation = u->generation,
+               .scale = u->geometry.scale,
+               .relay = {pass->sink},
+               .pass = pass};
+    t.tiling = up_plan_tiles(u, pass->picture);
     const up_axis *rows = &t.tiling.rows, *columns = &t.tiling.columns;
     kiln_log(&u->options.session.logger, KILN_LOG_INFO,
              "tiles: %" PRId64 "x%" PRId64 " of %" PRId64 "x%" PRId64 " pixels, overlap %" PRId64 "%s", columns->count,
-             rows->count, columns->tile, rows->tile, tile_count(&t) > 1 ? rows->margin : 0,
+             rows->count, columns->tile, rows->tile, tile_count(&t) > 1 ? kiln_max(rows->margin, columns->margin) : 0,
              rows->ramp || columns->ramp ? ", blended" : "");
     kiln_status status = allocate_buffers(&t);
     if (!status) status = run_bands(&t);
@@ -184,7 +194,6 @@ kiln_status up_run_tiles(kiln_upscaler *u, const kiln_pixels *picture, up_sink s
     void *const memory[] = {t.input.data, t.output.data,       t.bands[0].data,     t.bands[1].data,
                             t.sum.data,   t.turned_input.data, t.turned_output.data};
     for (size_t i = 0; i < KILN_COUNT(memory); i++) free(memory[i]);
-    *again = t.again;
     if (status && err) *err = t.error;
     return status;
 }

@@ -24,7 +24,7 @@ typedef struct request {
 /* Options that need more parsing than the table gives. */
 typedef struct texts {
     const char *tiles, *gpus, *jobs, *shard, *resize, *frame_size;
-    int width, pixel_format;
+    int width, pixel_format, overlap, alpha;
     double compression;
 } texts;
 
@@ -100,6 +100,8 @@ static void read_texts(request *r, const texts *t) {
     read_lists(r, t);
     if (t->width && t->resize) cli_usage_error("upscale", "-w and -r both give the output's width");
     r->options.width = t->width;
+    if (t->overlap >= 0) r->options.overlap = t->overlap ? t->overlap : -1;
+    r->options.separate_alpha = t->alpha;
     if (t->resize) read_size("-r", t->resize, &r->options.width, &r->options.height);
     r->stream.raw = raw_forms[t->pixel_format];
     if (t->frame_size) read_size("--size", t->frame_size, &r->stream.raw.width, &r->stream.raw.height);
@@ -113,11 +115,12 @@ static void read_texts(request *r, const texts *t) {
 }
 
 static void parse(request *r, int argc, char **argv) {
-    texts t = {0};
+    texts t = {.overlap = -1};
     const cli_option options[] = {
         {"input", 'i', "PATH", "a picture, a video, a folder, or - for piped frames", .text = &r->job.input},
         {"output", 'o', "PATH", "a picture, a video, a folder, or - for piped frames", .text = &r->job.output},
-        {"model", 'm', "PATH", "a model, or a folder of them; by default the built-in one", .text = &r->model.path},
+        {"model", 'm', "PATH", "a model or a folder of them, by default the built-in one; several run in a row",
+         .list = &r->model.paths},
         {"name", 'n', "NAME", "a model in that folder", .text = &r->model.name},
         {"scale", 's', "X", "of the output; by default the model's own", .real = &r->options.scale},
         {"width", 'w', "N", "of the output, in place of a scale", .number = &t.width, .least = 1},
@@ -128,6 +131,12 @@ static void parse(request *r, int argc, char **argv) {
         {"compression", 'c', "0..100", "lossy formats and video lose this much quality; PNG tries harder",
          .real = &t.compression},
         {"tile", 't', "N", "a tile's size without its overlap; by default, what fits", .text = &t.tiles},
+        {"overlap", 0, "N", "what a tile has beyond that on each side; by default, by the model", .number = &t.overlap},
+        {"model-input", 0, "NAME=VALUE", "feeds a further input, such as a strength or a noise level",
+         .list = &r->model.inputs},
+        {"range", 0, "LOW,HIGH", "the model's numbers for black and white, such as -1,1", .text = &r->model.range},
+        {"wrap", 0, NULL, "keep a texture tileable", .flag = &r->options.wrap},
+        {"alpha", 0, "opacity|separate", "separate keeps the colours under transparent pixels", .choice = &t.alpha},
         {"tta", 'x', NULL, "average eight flips and turns", .flag = &r->options.augment},
         {"gpu", 'g', "N,...", "Vulkan devices, or -1 for the CPU; --device takes a list too", .text = &t.gpus},
         {"jobs", 'j', "LOAD:PROC:SAVE", "their sum is how many pictures are under way", .text = &t.jobs},
@@ -217,15 +226,12 @@ static int upscale(int argc, char **argv, const char *program) {
     p->as_upscayl = program && !strncmp(name_of(program), "upscayl", strlen("upscayl"));
 
     kiln_error err = {0};
-    kiln_model *model = NULL;
+    bool is_builtin = false;
     kiln_upscaler *upscaler = NULL;
-    kiln_status status = cli_load_upscaling_model(&r.model, &model, &err);
-    if (!status) status = kiln_upscaler_create(model, &r.options, &upscaler, &err);
-    if (status == KILN_UNSUPPORTED && model && r.model.path) kiln_error_prefix(&err, "\"%s\"", r.model.path);
-    if (!status && !model && kiln_stream_is_terminal(stderr))
+    kiln_status status = cli_create_upscaler(&r.model, r.options, &upscaler, &is_builtin, &err);
+    if (!status && is_builtin && kiln_stream_is_terminal(stderr))
         fputs("kiln: using the small built-in model; -m realesr-general-x4v3 downloads Real-ESRGAN's sharper one\n",
               stderr);
-    kiln_model_release(model);
     if (!status) status = run(&r, upscaler, &err);
     if (upscaler) summarize(&r, upscaler);
     kiln_upscaler_release(upscaler);

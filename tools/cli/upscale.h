@@ -9,13 +9,17 @@
 /* ---- upscale_model.c ---- */
 
 typedef struct cli_model_choice {
-    const char *path, *name; /* -m and -n; either may be NULL */
-    int scale;               /* picks among a name's files; 0 if none was given */
-    const char *program;     /* the link that kiln was started by, if it acts as another program; else NULL */
+    cli_list paths;      /* each -m, in the order that they run */
+    const char *name;    /* -n, which goes with the last of them; may be NULL */
+    int scale;           /* picks among a name's files; 0 if none was given */
+    const char *program; /* the link that kiln was started by, if it acts as another program; else NULL */
+    cli_list inputs;     /* NAME=VALUE */
+    const char *range;   /* LOW,HIGH; may be NULL */
 } cli_model_choice;
 
-/* Gives NULL for the built-in model. */
-kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err);
+/* Loads the models, and frees the choice's lists. `is_builtin` says whether none was chosen. */
+kiln_status cli_create_upscaler(cli_model_choice *choice, kiln_upscaler_options options, kiln_upscaler **out,
+                                bool *is_builtin, kiln_error *err);
 
 /* ---- upscale_progress.c ---- */
 

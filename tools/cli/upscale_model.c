@@ -3,9 +3,11 @@
 
 #include "base/memory.h"
 #include "os/file.h"
+#include "os/locale.h"
 
 #include <errno.h>
 #include <kiln/checkpoint.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,8 +80,8 @@ static kiln_status find_only(const char *folder, const char *name, char **path, 
 }
 
 /* realesrgan-ncnn-vulkan also looks for a relative folder beside itself. */
-static char *locate_folder(const cli_model_choice *choice) {
-    const char *folder = choice->path ? choice->path : "models";
+static char *locate_folder(const cli_model_choice *choice, const char *given) {
+    const char *folder = given ? given : "models";
     const char *slash = choice->program ? strrchr(choice->program, '/') : NULL;
     const bool beside = slash && *folder != '/' && !kiln_path_is(folder, KILN_FOLDER);
     return cli_format("%.*s%s", beside ? (int)(slash + 1 - choice->program) : 0, beside ? choice->program : "", folder);
@@ -91,19 +93,72 @@ static kiln_status load(const char *model, kiln_model **out, kiln_error *err) {
     return kiln_model_load_any(model, out, err);
 }
 
-kiln_status cli_load_upscaling_model(const cli_model_choice *choice, kiln_model **out, kiln_error *err) {
-    *out = NULL;
-    if (!choice->path && !choice->name && !choice->program) return KILN_OK;
-    char *folder = locate_folder(choice), *path = NULL;
+/* `given` and `name` are -m and -n, and may be NULL. Gives NULL for the built-in model. */
+static kiln_status find_and_load(const cli_model_choice *choice, const char *given, const char *name, kiln_model **out,
+                                 kiln_error *err) {
+    if (!given && !name && !choice->program) return KILN_OK;
+    char *folder = locate_folder(choice, given), *path = NULL;
     kiln_status status = KILN_OK;
-    if (choice->path && !choice->name && !kiln_path_is(folder, KILN_FOLDER))
-        path = cli_format("%s", choice->path);
+    if (given && !name && !kiln_path_is(folder, KILN_FOLDER))
+        path = cli_format("%s", given);
     else
-        path = choice->name ? find_named(folder, choice->name, choice->scale) : find_default(folder, choice->scale);
-    if (!path && !choice->path && kiln_pull_is_source(choice->name)) path = cli_format("%s", choice->name);
-    if (!path && (choice->path || choice->name)) status = find_only(folder, choice->name, &path, err);
+        path = name ? find_named(folder, name, choice->scale) : find_default(folder, choice->scale);
+    if (!path && !given && kiln_pull_is_source(name)) path = cli_format("%s", name);
+    if (!path && (given || name)) status = find_only(folder, name, &path, err);
     if (path) status = load(path, out, err);
     free(path);
     free(folder);
+    return status;
+}
+
+/* Reads a number that `after` follows, and gives the place past that; NULL if there is no such number. */
+static const char *read_number(const char *text, char after, double *number) {
+    char *end;
+    *number = kiln_parse_double(text, &end);
+    return end != text && *end == after && isfinite(*number) ? end + 1 : NULL;
+}
+
+static void read_range(const char *text, kiln_picture_adaptation *adaptation) {
+    const char *rest = read_number(text, ',', &adaptation->black);
+    if (!rest || !read_number(rest, '\0', &adaptation->white) || adaptation->white <= adaptation->black)
+        cli_usage_error("upscale", "--range takes LOW,HIGH, such as -1,1, not \"%s\"", text);
+}
+
+/* The name is released with free(). */
+static kiln_input_value read_input(const char *text) {
+    const char *equals = strrchr(text, '=');
+    double value;
+    if (!equals || !read_number(equals + 1, '\0', &value))
+        cli_usage_error("upscale", "--model-input takes NAME=NUMBER, not \"%s\"", text);
+    return (kiln_input_value){cli_format("%.*s", (int)(equals - text), text), value};
+}
+
+kiln_status cli_create_upscaler(cli_model_choice *choice, kiln_upscaler_options options, kiln_upscaler **out,
+                                bool *is_builtin, kiln_error *err) {
+    const size_t last = choice->paths.count ? choice->paths.count - 1 : 0;
+    const char *last_path = choice->paths.count ? choice->paths.items[last] : NULL;
+    if (choice->range) read_range(choice->range, &options.adaptation);
+    kiln_input_value *inputs = calloc(choice->inputs.count + 1, sizeof *inputs);
+    kiln_model **models = calloc(last + 1, sizeof(kiln_model *));
+    kiln_status status = inputs && models ? KILN_OK : kiln_out_of_memory(err);
+    for (size_t i = 0; !status && i < choice->inputs.count; i++) inputs[i] = read_input(choice->inputs.items[i]);
+    for (size_t i = 0; !status && i < last; i++)
+        status = find_and_load(choice, choice->paths.items[i], NULL, &models[i], err);
+    if (!status) status = find_and_load(choice, last_path, choice->name, &models[last], err);
+    if (!status) {
+        options.first_models = (const kiln_model *const *)models;
+        options.first_model_count = last;
+        options.adaptation.inputs = inputs;
+        options.adaptation.input_count = choice->inputs.count;
+        *is_builtin = !models[last];
+        status = kiln_upscaler_create(models[last], &options, out, err);
+        if (status == KILN_UNSUPPORTED && last_path && !last) kiln_error_prefix(err, "\"%s\"", last_path);
+    }
+    for (size_t i = 0; models && i <= last; i++) kiln_model_release(models[i]);
+    for (size_t i = 0; inputs && i < choice->inputs.count; i++) free((char *)inputs[i].name);
+    free(models);
+    free(inputs);
+    free(choice->paths.items);
+    free(choice->inputs.items);
     return status;
 }

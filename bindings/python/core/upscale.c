@@ -13,28 +13,59 @@ static void release(PyObject *capsule) {
     WITHOUT_GIL(kiln_upscaler_release(upscaler));
 }
 
-static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *model_capsule, *ids;
-    kiln_upscaler_options o = {0};
-    int force_fp32, augment;
-    if (!PyArg_ParseTuple(args, "OOO&pidLLp", &model_capsule, &ids, py_to_options, &o.session, &force_fp32, &o.tile,
-                          &o.scale, &o.width, &o.height, &augment))
-        return NULL;
-    const kiln_model *model = model_capsule == Py_None ? NULL : PyCapsule_GetPointer(model_capsule, MODEL_CAPSULE);
-    const char **devices = PyErr_Occurred() ? NULL : py_to_texts(ids);
-    if (!devices) return NULL;
-    o.devices = devices;
-    o.device_count = (size_t)PyTuple_Size(ids);
-    o.force_fp32 = force_fp32;
-    o.augment = augment;
+/* From a tuple of capsules. The result is released with PyMem_Free(). */
+static const kiln_model **to_models(PyObject *capsules) {
+    const kiln_model **models = PyMem_Calloc((size_t)PyTuple_Size(capsules) + 1, sizeof(kiln_model *));
+    for (Py_ssize_t i = 0; models && !PyErr_Occurred() && i < PyTuple_Size(capsules); i++)
+        models[i] = PyCapsule_GetPointer(PyTuple_GetItem(capsules, i), MODEL_CAPSULE);
+    return models;
+}
+
+/* From a tuple of (bytes, float), which must outlive the result. That is released with PyMem_Free(). */
+static kiln_input_value *to_input_values(PyObject *pairs) {
+    kiln_input_value *values = PyMem_Calloc((size_t)PyTuple_Size(pairs) + 1, sizeof *values);
+    for (Py_ssize_t i = 0; values && !PyErr_Occurred() && i < PyTuple_Size(pairs); i++)
+        PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "yd", &values[i].name, &values[i].value);
+    return values;
+}
+
+static PyObject *create_from(const kiln_model *model, const kiln_upscaler_options *options) {
     kiln_upscaler *upscaler;
     kiln_error err;
-    WITHOUT_GIL(kiln_upscaler_create(model, &o, &upscaler, &err));
-    PyMem_Free(devices);
+    WITHOUT_GIL(kiln_upscaler_create(model, options, &upscaler, &err));
     if (!upscaler) return py_raise(&err);
     PyObject *capsule = PyCapsule_New(upscaler, UPSCALER_CAPSULE, release);
     if (!capsule) WITHOUT_GIL(kiln_upscaler_release(upscaler));
     return capsule;
+}
+
+static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsules, *ids, *pairs;
+    kiln_upscaler_options o = {0};
+    int force_fp32, augment, wrap, separate_alpha;
+    if (!PyArg_ParseTuple(args, "O!OO&pidLLpippO!(dd)", &PyTuple_Type, &capsules, &ids, py_to_options, &o.session,
+                          &force_fp32, &o.tile, &o.scale, &o.width, &o.height, &augment, &o.overlap, &wrap,
+                          &separate_alpha, &PyTuple_Type, &pairs, &o.adaptation.black, &o.adaptation.white))
+        return NULL;
+    const kiln_model **models = to_models(capsules);
+    kiln_input_value *inputs = to_input_values(pairs);
+    if (!models || !inputs) PyErr_NoMemory();
+    const char **devices = PyErr_Occurred() ? NULL : py_to_texts(ids);
+    o.devices = devices;
+    o.device_count = devices ? (size_t)PyTuple_Size(ids) : 0;
+    o.force_fp32 = force_fp32;
+    o.augment = augment;
+    o.wrap = wrap;
+    o.separate_alpha = separate_alpha;
+    o.first_models = models;
+    o.first_model_count = PyTuple_Size(capsules) ? (size_t)PyTuple_Size(capsules) - 1 : 0;
+    o.adaptation.inputs = inputs;
+    o.adaptation.input_count = (size_t)PyTuple_Size(pairs);
+    PyObject *upscaler = devices && models ? create_from(models[o.first_model_count], &o) : NULL;
+    PyMem_Free(devices);
+    PyMem_Free(inputs);
+    PyMem_Free(models);
+    return upscaler;
 }
 
 static PyObject *output_size(PyObject *Py_UNUSED(module), PyObject *args) {

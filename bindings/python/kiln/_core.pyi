@@ -44,7 +44,7 @@ def save_cache(session: object, /) -> None: ...
 def cancel(session: object, /) -> None: ...
 def figures(session: object, /) -> tuple[int, ...]: ...
 def create_upscaler(
-    model: object,
+    models: tuple[object, ...],
     devices: tuple[bytes, ...],
     options: _Row,
     force_fp32: bool,
@@ -53,6 +53,11 @@ def create_upscaler(
     width: int,
     height: int,
     augment: bool,
+    overlap: int,
+    wrap: bool,
+    separate_alpha: bool,
+    model_inputs: tuple[tuple[bytes, float], ...],
+    range: tuple[float, float],
     /,
 ) -> object: ...
 def output_size(upscaler: object, height: int, width: int, /) -> tuple[int, int]: ...

@@ -1,10 +1,10 @@
 """Enlarging pictures."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,11 +30,14 @@ class Event(NamedTuple):
 
 
 class Upscaler:
-    """Enlarges pictures with a picture-to-picture model, by default the built-in one. Threads may share one."""
+    """Enlarges pictures with a picture-to-picture model, by default the built-in one. Threads may share one.
+
+    A list of models runs in order, with no rounding in between. The options are those of `kiln upscale`.
+    """
 
     def __init__(
         self,
-        model: ModelSource | None = None,
+        model: ModelSource | list[ModelSource] | tuple[ModelSource, ...] | None = None,
         device: str | Sequence[str] = "auto",
         *,
         scale: float = 0,
@@ -42,19 +45,41 @@ class Upscaler:
         height: int = 0,
         tile: int = 0,
         augment: bool = False,
+        overlap: int | None = None,
+        wrap: bool = False,
+        alpha: Literal["opacity", "separate"] = "opacity",
+        model_inputs: Mapping[str, float] | None = None,
+        range: tuple[float, float] | None = None,
         **options: Unpack[Options],
     ) -> None:
         packed = pack(options)
         ids = () if device == "auto" else device.split(",") if isinstance(device, str) else device
-        loaded = None if model is None else as_model(model)
-        handle = loaded._handle if loaded else None
-        force_fp32 = options.get("precision") == "fp32"
+        if alpha not in ("opacity", "separate"):
+            raise InvalidArgumentError(f'alpha is "opacity" or "separate", not {alpha!r}')
+        if (overlap or 0) < 0 or (range is not None and not range[0] < range[1]):
+            raise InvalidArgumentError("an overlap cannot be negative, and a range goes from low to high")
+        models = () if model is None else model if isinstance(model, list | tuple) else (model,)
+        loaded = [as_model(each) for each in models]
         self._handle = _core.create_upscaler(
-            handle, tuple(map(str.encode, ids)), packed, force_fp32, tile, scale, width, height, augment
+            tuple(each._handle for each in loaded),
+            tuple(map(str.encode, ids)),
+            packed,
+            options.get("precision") == "fp32",
+            tile,
+            scale,
+            width,
+            height,
+            augment,
+            0 if overlap is None else overlap or -1,
+            wrap,
+            alpha == "separate",
+            tuple((name.encode(), value) for name, value in (model_inputs or {}).items()),
+            range or (0, 0),
         )
         self._options = packed
         keywords = {"scale": scale, "width": width, "height": height, "tile": tile, "augment": augment}
-        self._recipe = recipe(type(self), loaded, device, **keywords, **options)
+        combining = {"overlap": overlap, "wrap": wrap, "alpha": alpha, "model_inputs": model_inputs, "range": range}
+        self._recipe = recipe(type(self), loaded, device, **keywords, **combining, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe

@@ -49,8 +49,9 @@ typedef struct up_encoder {
     kiln_pixels shape;             /* of the whole output; has no data */
     const up_animation *animation; /* NULL for a still picture */
     int compression, threads;
-    const char *stamp; /* goes at the end of the file, so that one that has it is whole; its length is even */
-    void *state;       /* zeroed at first */
+    bool keeps_hidden_colours; /* under transparent pixels, even if others would compress better */
+    const char *stamp;         /* goes at the end of the file, so that one that has it is whole; its length is even */
+    void *state;               /* zeroed at first */
 } up_encoder;
 
 typedef struct up_codec {

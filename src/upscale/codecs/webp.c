@@ -69,6 +69,7 @@ static kiln_status begin(up_encoder *e, kiln_error *err) {
         !WebPConfigPreset(&w->config, WEBP_PRESET_DEFAULT, (float)(100 - e->compression)) ||
         (!e->compression && !WebPConfigLosslessPreset(&w->config, 1)))
         return kiln_fail(err, KILN_UNAVAILABLE, "libwebp is of another version");
+    w->config.exact = e->keeps_hidden_colours;
     w->config.thread_level = e->threads > 1;
     w->config.partition_limit = 50; /* large lossy pictures overflow the first partition otherwise */
     if (e->animation) {

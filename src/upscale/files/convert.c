@@ -88,6 +88,7 @@ kiln_status up_plan_encoder(const up_conversion *c, const up_format *output, up_
                       .shape = to,
                       .compression = c->job->compression,
                       .threads = thread_count(c->u),
+                      .keeps_hidden_colours = c->u->options.separate_alpha,
                       .stamp = c->stamp.text};
     const double stretch = (double)(to.width * from->height) / (double)(to.height * from->width);
     const up_change change = {
@@ -107,10 +108,11 @@ kiln_status up_end_output(const up_conversion *c, up_output *output, kiln_status
 static kiln_status suit_pixels(const up_conversion *c, const up_format *output, up_picture *picture, kiln_error *err) {
     kiln_pixels *pixels = &picture->pixels;
     KILN_TRY(up_suit_colours(picture, output->codec, err));
-    if (up_has_alpha(pixels) && !output->codec->has_alpha && up_flatten(pixels))
-        kiln_log(&c->u->options.session.logger, KILN_LOG_WARNING, "%s has no alpha, so \"%s\" is laid on white",
-                 output->name, c->item->input);
-    return up_has_alpha(pixels) ? up_bleed(pixels, err) : KILN_OK;
+    const bool separate = c->u->options.separate_alpha;
+    if (up_has_alpha(pixels) && !output->codec->has_alpha && up_remove_alpha(pixels, separate))
+        kiln_log(&c->u->options.session.logger, KILN_LOG_WARNING, "%s has no alpha, so \"%s\" %s", output->name,
+                 c->item->input, separate ? "keeps only its colours" : "is laid on white");
+    return KILN_OK;
 }
 
 static kiln_status write_picture(const up_conversion *c, const up_codec *codec, up_encoder e, bool *again,

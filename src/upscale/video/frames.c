@@ -77,7 +77,7 @@ static kiln_status upscale_frame(const pipeline *p, frame *f, kiln_error *err) {
     kiln_pixels input = pixels_of(from, f->stored_input, &f->input),
                 output = pixels_of(to, f->stored_output, &f->output);
     if (from->is_planar) KILN_TRY(up_planes_to_pixels(from, f->stored_input, &input, err));
-    if (input.channels > output.channels) up_flatten(&input);
+    if (input.channels > output.channels) up_remove_alpha(&input, false);
     KILN_TRY(kiln_upscale_pixels(p->u, &input, &output, err));
     return to->is_planar ? up_planes_from_pixels(to, &output, f->stored_output, err) : KILN_OK;
 }
