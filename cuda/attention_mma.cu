@@ -45,7 +45,8 @@ FUNCTION void score(CONTEXT, i32 batch, i32 row, i32 first_key, const Queries &q
             const i32 key = first_key + 8 * n + LANE % 4 * 2 + e % 2;
             scores[n][e] *= scale;
 #ifdef mask_at
-            scores[n][e] += load_mask(mask_at(batch, min(row + e / 2 * 8, p.rows - 1), min(key, p.key_count - 1)));
+            const i32 at = mask_at(batch, min(row + e / 2 * 8, p.rows - 1), min(key, p.key_count - 1));
+            scores[n][e] = apply_mask(scores[n][e], load_mask(at));
 #endif
             if (key >= p.key_count) scores[n][e] = -F32_INFINITY;
         }

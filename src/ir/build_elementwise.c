@@ -81,11 +81,16 @@ kiln_view kiln_select(kiln_builder *b, kiln_view condition, kiln_view if_true, k
                  type == KILN_F16 ? KILN_F32 : kiln_type_storage(type), type);
 }
 
-kiln_view kiln_cast(kiln_builder *b, kiln_view x, kiln_type type) {
+kiln_view kiln_round_to(kiln_builder *b, kiln_view x, kiln_type type) {
     if (x.type == type) return x;
     if (!can_compute(type) || !(can_compute(x.type) || kiln_type_is_integer(x.type)))
         kiln_unsupported(b, "%s cannot be converted to %s here", kiln_type_name(x.type), kiln_type_name(type));
     return apply(b, KILN_OP_CAST, &x, 1, type, type);
+}
+
+kiln_view kiln_cast(kiln_builder *b, kiln_view x, kiln_type type) {
+    if (x.type != KILN_F32 || type != KILN_F16) return kiln_round_to(b, x, type);
+    return apply(b, KILN_OP_LOAD, &x, 1, KILN_F32, KILN_F16);
 }
 
 kiln_view kiln_widen(kiln_builder *b, kiln_view x) {
@@ -97,7 +102,6 @@ kiln_view kiln_widen(kiln_builder *b, kiln_view x) {
 }
 
 kiln_view kiln_narrow(kiln_builder *b, kiln_view x, kiln_type type) {
-    if (type != KILN_F16) return kiln_cast(b, x, type);
-    kiln_block_of(b, x)->half_in_model = true;
-    return apply(b, KILN_OP_LOAD, &x, 1, KILN_F32, KILN_F16);
+    if (type == KILN_F16) kiln_block_of(b, x)->half_in_model = true;
+    return kiln_cast(b, x, type);
 }

@@ -102,8 +102,11 @@ kiln_view kiln_binary(kiln_builder *b, kiln_scalar_op op, kiln_view x, kiln_view
 /* With a number of x's type on the right. */
 kiln_view kiln_binary_scalar(kiln_builder *b, kiln_scalar_op op, kiln_view x, double y);
 kiln_view kiln_select(kiln_builder *b, kiln_view condition, kiln_view if_true, kiln_view if_false);
-/* Between types that are their own storage type, and from the sub-byte integers. */
+/* Between types that are their own storage type, and from the sub-byte integers. From f32 to f16, the value keeps its
+ * range and precision until it is stored. */
 kiln_view kiln_cast(kiln_builder *b, kiln_view x, kiln_type type);
+/* The same, but it always rounds, as a model's own Cast does. */
+kiln_view kiln_round_to(kiln_builder *b, kiln_view x, kiln_type type);
 /* In the type that arithmetic is done in, so that a formula of several steps is rounded only at its end. */
 kiln_view kiln_widen(kiln_builder *b, kiln_view x);
 

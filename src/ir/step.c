@@ -78,7 +78,7 @@ static void hash_parameters(kiln_hash *hash, const kiln_step *step) {
     case KILN_CONV: kiln_hash_add(hash, &step->conv, sizeof step->conv); break;
     case KILN_ATTENTION:
         kiln_hash_add(hash, &step->attention.scale, sizeof step->attention.scale);
-        kiln_hash_add_int(hash, step->attention.zero_nan_rows);
+        kiln_hash_add_int(hash, 2 * step->attention.mask_selects + step->attention.zero_nan_rows);
         break;
     case KILN_RECUR: kiln_hash_add_int(hash, 2 * step->recur.cell + step->recur.backward); break;
     case KILN_CALL: kiln_hash_add_text(hash, step->call.name); break;

@@ -14,6 +14,7 @@
 
 #define KILN_MAX_INPUTS 12
 #define KILN_MAX_SPLIT 3
+#define KILN_MASKED_OUT (-1e30F)
 
 /* On the CPU, a convolution or a matmul may be quantised: two operands of u8 or i8, less their zero points, give i32.
  * The zero points are further operands, of the same types: a scalar for the first, which also stands for padding, and a
@@ -155,6 +156,7 @@ typedef struct kiln_step {
         struct {
             double scale;
             bool zero_nan_rows; /* a row whose softmax is NaN gives 0 instead */
+            bool mask_selects;  /* a mask of KILN_MASKED_OUT or less replaces the score, even a NaN, as Where does */
         } attention;
         struct {
             kiln_cell cell;

@@ -33,7 +33,8 @@ typedef struct kiln_binding {
         KILN_BIND_FAULT,   /* a uint32_t, which a kernel sets to 1 on meeting an index that is out of range */
     } kind;
     int index;
-    kiln_type texels; /* f32 or f16 if the kernel reads it as an image of vectors; else 0 */
+    kiln_type texels;   /* f32 or f16 if the kernel reads it as an image of vectors; else 0 */
+    bool any_alignment; /* on the CPU, a constant may be read where it lies, even if it is misaligned */
 } kiln_binding;
 
 typedef struct kiln_recipe_launch {

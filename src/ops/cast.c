@@ -87,7 +87,7 @@ static kiln_view integer_code(kiln_builder *b, kiln_view x, kiln_type type) {
 kiln_view kiln_encode(kiln_builder *b, kiln_view x, kiln_type type) {
     if (x.type == type) return x;
     x = kiln_decode(b, x);
-    if (!is_packed(type)) return kiln_cast(b, x, type);
+    if (!is_packed(type)) return kiln_round_to(b, x, type);
     const kiln_view code = kiln_type_is_float(type) ? float_code(b, x, type) : integer_code(b, x, type);
     return kiln_bitcast(b, kiln_cast(b, code, kiln_type_storage(type)), type);
 }

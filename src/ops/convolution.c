@@ -20,7 +20,7 @@ kiln_view kiln_node_conv(kiln_builder *b, kiln_view x, kiln_view weights, kiln_v
     return kiln_add_bias(b, y, kiln_per_channel(b, bias, y, "B"));
 }
 
-/* The part of a transposed convolution's full result that is kept along one axis. */
+/* The part of a transposed convolution's full result that is kept along one axis. It may reach past either end. */
 typedef struct crop {
     int64_t start, count;
 } crop;
@@ -43,70 +43,97 @@ static crop transposed_crop(kiln_builder *b, const kiln_window *window, int axis
     if (automatic) kept.count = wanted.count ? wanted.at[wanted.count - window->rank + axis] : stretched;
     kiln_require(b, kept.count >= 0 && kept.count <= INT32_MAX, "the output's axis %d would have size %lld", axis + 2,
                  (long long)kept.count);
-    if (automatic) kept.start = (kiln_max(full - kept.count, 0) + (window->auto_pad != KILN_PAD_SAME_UPPER)) / 2;
+    /* SAME pads by a negative amount if the kernel is smaller than its stride. An output_shape that is too large is
+     * filled at its end, as in ONNX Runtime. */
+    const int64_t total = wanted.count ? kiln_max(full - kept.count, 0) : full - kept.count;
+    if (automatic) kept.start = kiln_floor_div(total + (window->auto_pad != KILN_PAD_SAME_UPPER), 2);
     return kept;
 }
 
-/* Position q * stride + r of the full result is an ordinary convolution at q, with a kernel of its own for each phase
- * r. Replaces `axis` of the weights by [phases * taps], and sets the ordinary convolution's slide. */
-static kiln_view split_into_phases(kiln_builder *b, kiln_view weights, int axis, kiln_slide from, crop kept,
-                                   kiln_slide *to) {
-    const int64_t span = (from.size - 1) * from.dilation + 1, first = kept.start / from.stride;
-    *to = (kiln_slide){.size = from.size, .stride = 1, .dilation = from.dilation, .pad = span - 1 - first};
-    to->outputs = kiln_ceil_div(kept.start + kept.count, from.stride) - first;
-    if (from.stride == 1) return kiln_flip(b, weights, axis);
+/* Position q * stride + r of the full result is an ordinary convolution at q, with some of the taps: those of phase r.
+ * Neighbouring phases whose taps lie alike share one convolution, as further channels. Other phases cannot: the zero
+ * weights that would even them out cost time, and would spread a NaN or an infinity. */
+typedef struct phase_group {
+    int64_t phase, phases;
+    int64_t last_tap, tap_step; /* the first phase's taps, from the last one down; each next phase has the next ones */
+    kiln_slide slide;           /* its size is 0 if the phases have no taps */
+} phase_group;
 
-    kiln_require(b, span <= INT32_MAX, "the dilated kernel's span of %lld is out of range", (long long)span);
-    to->size = kiln_ceil_div(span, from.stride);
-    to->dilation = 1;
-    to->pad = to->size - 1 - first;
-    const int64_t count = from.stride * to->size;
-    int32_t *taps = kiln_scratch(b, count, sizeof *taps);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t reach = (to->size - 1 - i % to->size) * from.stride + i / to->size;
-        taps[i] = (int32_t)(reach < span && reach % from.dilation == 0 ? reach / from.dilation : from.size);
+typedef struct phase_groups {
+    phase_group *items;
+    int64_t count;
+} phase_groups;
+
+static phase_groups group_phases(kiln_builder *b, kiln_slide from, crop kept) {
+    const int64_t first = kiln_floor_div(kept.start, from.stride);
+    const int64_t outputs = kiln_floor_div(kept.start + kept.count + from.stride - 1, from.stride) - first;
+    int64_t *first_taps = kiln_scratch(b, from.stride, sizeof *first_taps); /* plus 1; 0 for none */
+    int64_t period = 0;                                                     /* after which taps meet a phase again */
+    while (period < from.size && !first_taps[period * from.dilation % from.stride]) {
+        first_taps[period * from.dilation % from.stride] = period + 1;
+        period++;
     }
-    int64_t before[KILN_MAX_RANK] = {0}, after[KILN_MAX_RANK] = {0};
-    after[axis] = 1;
-    const kiln_view with_zero = kiln_pad(b, weights, before, after, kiln_scalar(b, weights.type, 0));
-    return kiln_take(b, with_zero, kiln_constant(b, KILN_I32, KILN_INTS(count), taps), axis);
+    const int64_t dilation = kiln_max(period * from.dilation / from.stride, 1);
+    phase_groups groups = {kiln_scratch(b, kiln_min(from.stride, 2 * period + 1), sizeof(phase_group))};
+    for (int64_t phase = 0; phase < from.stride; phase++) {
+        const int64_t tap = first_taps[phase] - 1, taps = tap < 0 ? 0 : kiln_ceil_div(from.size - tap, period);
+        const int64_t last_tap = tap + (taps - 1) * period, pad = last_tap * from.dilation / from.stride - first;
+        phase_group *open = groups.count ? &groups.items[groups.count - 1] : NULL;
+        if (open && open->slide.size == taps &&
+            (!taps || (open->slide.pad == pad && open->last_tap + open->phases == last_tap))) {
+            open->phases++;
+            continue;
+        }
+        const kiln_slide slide = {.size = taps, .stride = 1, .dilation = dilation, .pad = pad, .outputs = outputs};
+        groups.items[groups.count++] = (phase_group){phase, 1, last_tap, period, slide};
+    }
+    return groups;
 }
 
-/* [C, M / groups, phases * taps...] -> [groups * phases... * M / groups, C / groups, taps...] */
-static kiln_view phases_to_channels(kiln_builder *b, kiln_view weights, int64_t groups, const kiln_window *window,
-                                    const kiln_slide *slides) {
-    const int rank = window->rank;
-    int64_t split[KILN_MAX_RANK] = {groups, weights.shape[0] / groups, weights.shape[1]};
-    int64_t order[KILN_MAX_RANK] = {0}, joined[KILN_MAX_RANK] = {kiln_size_mul(b, groups, split[2]), split[1]};
-    order[rank + 1] = 2;
-    order[rank + 2] = 1;
-    for (int i = 0; i < rank; i++) {
-        split[3 + 2 * i] = window->slides[i].stride;
-        split[4 + 2 * i] = joined[2 + i] = slides[i].size;
-        order[1 + i] = 3 + 2 * i;
-        order[rank + 3 + i] = 4 + 2 * i;
-        joined[0] = kiln_size_mul(b, joined[0], window->slides[i].stride);
+/* One of those convolutions: a group of phases for each axis. */
+typedef struct phase_conv {
+    int rank;
+    int64_t groups, maps; /* `maps` are the output channels of each group */
+    bool depthwise;
+    const phase_group *axes[KILN_MAX_SPATIAL];
+} phase_conv;
+
+/* [C, maps, kernel...] -> [groups * phases... * maps, C / groups, taps...] */
+static kiln_view phase_weights(kiln_builder *b, const phase_conv *c, kiln_view weights, int64_t filters) {
+    const int64_t channels = weights.shape[0] / c->groups;
+    int64_t shape[KILN_MAX_RANK] = {filters, channels};
+    kiln_view split = weights;
+    split.rank = 3 + 2 * c->rank;
+    const int maps = 1 + c->rank;
+    split.shape[0] = c->groups;
+    split.stride[0] = weights.stride[0] * channels;
+    split.shape[maps] = c->maps;
+    split.stride[maps] = weights.stride[1];
+    split.shape[maps + 1] = channels;
+    split.stride[maps + 1] = weights.stride[0];
+    for (int i = 0; i < c->rank; i++) {
+        const int64_t stride = weights.stride[2 + i];
+        split.offset += c->axes[i]->last_tap * stride;
+        split.shape[1 + i] = c->axes[i]->phases;
+        split.stride[1 + i] = stride;
+        split.shape[maps + 2 + i] = shape[2 + i] = c->axes[i]->slide.size;
+        split.stride[maps + 2 + i] = -c->axes[i]->tap_step * stride;
     }
-    weights = kiln_reshape(b, weights, (kiln_ints){3 + 2 * rank, split});
-    return kiln_reshape(b, kiln_permute(b, weights, (kiln_ints){3 + 2 * rank, order}), (kiln_ints){2 + rank, joined});
+    return kiln_reshape(b, split, (kiln_ints){2 + c->rank, shape});
 }
 
-/* [N, groups * phases... * maps, positions...] -> [N, groups * maps, positions * phases...] */
-static kiln_view channels_to_phases(kiln_builder *b, kiln_view y, int64_t groups, int64_t maps,
-                                    const kiln_window *window) {
-    const int rank = window->rank;
-    int64_t split[KILN_MAX_RANK] = {y.shape[0], groups}, order[KILN_MAX_RANK] = {0, 1, rank + 2};
-    int64_t joined[KILN_MAX_RANK] = {y.shape[0], groups * maps};
-    split[rank + 2] = maps;
+/* [N, groups * phases... * maps, positions...] -> [N, groups, maps, (positions, phases)...] */
+static kiln_view channels_to_phases(kiln_builder *b, const phase_conv *c, kiln_view y) {
+    const int rank = c->rank;
+    int64_t split[KILN_MAX_RANK] = {y.shape[0], c->groups}, order[KILN_MAX_RANK] = {0, 1, rank + 2};
+    split[rank + 2] = c->maps;
     for (int i = 0; i < rank; i++) {
-        split[2 + i] = window->slides[i].stride;
+        split[2 + i] = c->axes[i]->phases;
         split[rank + 3 + i] = y.shape[2 + i];
         order[3 + 2 * i] = rank + 3 + i;
         order[4 + 2 * i] = 2 + i;
-        joined[2 + i] = y.shape[2 + i] * window->slides[i].stride;
     }
-    y = kiln_reshape(b, y, (kiln_ints){3 + 2 * rank, split});
-    return kiln_reshape(b, kiln_permute(b, y, (kiln_ints){3 + 2 * rank, order}), (kiln_ints){2 + rank, joined});
+    return kiln_permute(b, kiln_reshape(b, y, (kiln_ints){3 + 2 * rank, split}), (kiln_ints){3 + 2 * rank, order});
 }
 
 /* [N, C, positions...] -> [N, count * C, positions...] */
@@ -119,38 +146,85 @@ static kiln_view repeat_channels(kiln_builder *b, kiln_view x, int64_t count) {
     return kiln_move_axis(b, kiln_reshape(b, copies, (kiln_ints){x.rank, wide.shape}), -1, 1);
 }
 
+/* The result is as channels_to_phases() gives it. */
+static kiln_view convolve_phases(kiln_builder *b, const phase_conv *c, kiln_view x, kiln_view weights, kiln_view bias) {
+    kiln_slide slides[KILN_MAX_SPATIAL] = {0};
+    int64_t shape[KILN_MAX_RANK] = {x.shape[0]}, phases = 1;
+    bool has_taps = true;
+    for (int i = 0; i < c->rank; i++) {
+        slides[i] = c->axes[i]->slide;
+        shape[2 + i] = slides[i].outputs;
+        has_taps &= slides[i].size > 0;
+        phases = kiln_size_mul(b, phases, c->axes[i]->phases);
+    }
+    shape[1] = kiln_size_mul(b, phases, c->groups * c->maps);
+    kiln_view y = kiln_filled(b, x.type, (kiln_ints){x.rank, shape}, 0);
+    if (has_taps) {
+        if (c->depthwise && phases > 1) x = repeat_channels(b, x, phases);
+        y = kiln_conv(b, x, phase_weights(b, c, weights, shape[1]), c->depthwise ? x.shape[1] : c->groups, slides);
+    }
+    if (!bias.block) return channels_to_phases(b, c, y);
+    bias = kiln_reshape(b, bias, KILN_INTS(c->groups, 1, c->maps));
+    bias = kiln_reshape(b, kiln_broadcast(b, bias, KILN_INTS(c->groups, phases, c->maps)), KILN_INTS(shape[1]));
+    bias = kiln_along(b, bias, 1, y.rank);
+    y = has_taps ? kiln_affine(b, y, KILN_NO_VIEW, bias) : kiln_broadcast(b, bias, KILN_SHAPE_OF(y));
+    return channels_to_phases(b, c, y);
+}
+
+/* Interleaves the results of each combination of the axes' groups, in a channels-last array. */
+static kiln_view convolve_all_phases(kiln_builder *b, phase_conv c, const phase_groups *axes, const kiln_window *window,
+                                     kiln_view x, kiln_view weights, kiln_view bias) {
+    int64_t shape[KILN_MAX_RANK] = {x.shape[0]}, combinations = 1;
+    for (int i = 0; i < c.rank; i++) {
+        c.axes[i] = axes[i].items;
+        combinations = kiln_size_mul(b, combinations, axes[i].count);
+        shape[1 + 2 * i] = c.axes[i]->slide.outputs;
+        shape[2 + 2 * i] = window->slides[i].stride;
+    }
+    if (combinations == 1) return convolve_phases(b, &c, x, weights, bias);
+    shape[1 + 2 * c.rank] = c.groups;
+    shape[2 + 2 * c.rank] = c.maps;
+    const kiln_view channels_last = kiln_new(b, x.type, (kiln_ints){3 + 2 * c.rank, shape});
+    const kiln_view y = kiln_move_axis(b, kiln_move_axis(b, channels_last, -1, 1), -1, 1);
+    for (int64_t combination = 0; combination < combinations; combination++) {
+        kiln_view part = y;
+        for (int64_t i = 0, rest = combination; i < c.rank; rest /= axes[i++].count) {
+            c.axes[i] = &axes[i].items[rest % axes[i].count];
+            part = kiln_slice(b, part, 4 + 2 * (int)i, c.axes[i]->phase, c.axes[i]->phases);
+        }
+        kiln_assign(b, part, convolve_phases(b, &c, x, weights, bias));
+    }
+    return y;
+}
+
 static kiln_view convolve_transposed(kiln_builder *b, kiln_view x, kiln_view weights, kiln_view bias) {
     const kiln_window window = kiln_weights_window(b, x, weights);
-    int64_t groups = kiln_group_count(b, "group", x.shape[1]), maps = weights.shape[1];
+    phase_conv c = {.rank = window.rank, .groups = kiln_group_count(b, "group", x.shape[1]), .maps = weights.shape[1]};
     kiln_require(b, weights.shape[0] == x.shape[1], "the input has %lld channels, but W expects %lld",
                  (long long)x.shape[1], (long long)weights.shape[0]);
-    kiln_require_shape(b, bias, KILN_INTS(kiln_size_mul(b, groups, maps)), "B");
+    int64_t shape[KILN_MAX_RANK] = {x.shape[0], kiln_size_mul(b, c.groups, c.maps)};
+    kiln_require_shape(b, bias, KILN_INTS(shape[1]), "B");
 
     /* A depthwise one stays depthwise, on a copy of the channels for each phase. */
-    const bool depthwise = groups > 1 && groups == x.shape[1] && maps == 1;
-    if (depthwise) {
+    c.depthwise = c.groups > 1 && c.groups == x.shape[1] && c.maps == 1;
+    if (c.depthwise) {
         weights = kiln_move_axis(b, weights, 0, 1);
-        maps = groups;
-        groups = 1;
+        c.maps = c.groups;
+        c.groups = 1;
     }
     crop kept[KILN_MAX_SPATIAL] = {0};
-    kiln_slide slides[KILN_MAX_SPATIAL] = {0};
-    int64_t phases = 1;
-    for (int i = 0; i < window.rank; i++) {
+    phase_groups axes[KILN_MAX_SPATIAL] = {0};
+    for (int i = 0; i < c.rank; i++) {
         kept[i] = transposed_crop(b, &window, i, x.shape[2 + i]);
-        weights = split_into_phases(b, weights, 2 + i, window.slides[i], kept[i], &slides[i]);
-        phases = kiln_size_mul(b, phases, window.slides[i].stride);
+        axes[i] = group_phases(b, window.slides[i], kept[i]);
+        shape[2 + i] = axes[i].items->slide.outputs * window.slides[i].stride;
     }
-    weights = phases_to_channels(b, weights, groups, &window, slides);
-    if (depthwise) x = repeat_channels(b, x, phases);
-    kiln_view y = kiln_conv(b, x, weights, depthwise ? x.shape[1] : groups, slides);
-    if (bias.block) {
-        bias = kiln_broadcast(b, kiln_reshape(b, bias, KILN_INTS(groups, 1, maps)), KILN_INTS(groups, phases, maps));
-        y = kiln_affine(b, y, KILN_NO_VIEW, kiln_along(b, kiln_reshape(b, bias, KILN_INTS(y.shape[1])), 1, y.rank));
+    kiln_view y =
+        kiln_reshape(b, convolve_all_phases(b, c, axes, &window, x, weights, bias), (kiln_ints){x.rank, shape});
+    for (int i = 0; i < c.rank; i++) {
+        const int64_t stride = window.slides[i].stride;
+        y = kiln_slice(b, y, 2 + i, kept[i].start - kiln_floor_div(kept[i].start, stride) * stride, kept[i].count);
     }
-    y = channels_to_phases(b, y, groups, maps, &window);
-    for (int i = 0; i < window.rank; i++)
-        y = kiln_slice(b, y, 2 + i, kept[i].start % window.slides[i].stride, kept[i].count);
     return y;
 }
 

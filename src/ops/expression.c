@@ -57,6 +57,30 @@ kiln_view kiln_regroup(kiln_builder *b, kiln_view x, int first, int end, kiln_in
     return kiln_reshape(b, x, (kiln_ints){rank, shape});
 }
 
+/* How much a piece tells of the result's shape. */
+static int known_sizes(kiln_view x) {
+    int count = x.rank;
+    for (int i = 0; i < x.rank; i++) count += x.shape[i] > 0;
+    return kiln_elements(x) ? 2 * KILN_MAX_RANK + 1 : count;
+}
+
+kiln_view kiln_join(kiln_builder *b, const kiln_view *pieces, int count, int64_t axis) {
+    kiln_require(b, count > 0, "there is nothing to join");
+    kiln_view model = pieces[0], *kept = kiln_scratch(b, count, sizeof *kept);
+    for (int i = 1; i < count; i++)
+        if (known_sizes(pieces[i]) > known_sizes(model)) model = pieces[i];
+    const int along = kiln_axis(b, axis, model.rank);
+    int kept_count = 0;
+    for (int i = 0; i < count; i++) {
+        const kiln_view piece = pieces[i];
+        model.shape[along] = piece.shape[along];
+        if (kiln_elements(piece) ||
+            (piece.type == model.type && kiln_shape_equal(piece.rank, piece.shape, model.rank, model.shape)))
+            kept[kept_count++] = piece;
+    }
+    return kiln_concat(b, kept, kept_count, along);
+}
+
 kiln_view *kiln_split(kiln_builder *b, kiln_view x, int axis, kiln_ints sizes) {
     int64_t total = 0;
     for (int i = 0; i < sizes.count; i++) {
@@ -68,6 +92,34 @@ kiln_view *kiln_split(kiln_builder *b, kiln_view x, int axis, kiln_ints sizes) {
     kiln_view *pieces = kiln_scratch(b, sizes.count, sizeof *pieces);
     for (int i = sizes.count - 1; i >= 0; i--) pieces[i] = kiln_slice(b, x, axis, total -= sizes.at[i], sizes.at[i]);
     return pieces;
+}
+
+/* Taps of weight 0 share the position and the weight of the nearest that has some. False if none has. */
+static bool share_weights(int64_t taps, int32_t *positions, double *weights) {
+    for (int64_t first = 0, end; first < taps; first = end) {
+        int64_t live = first;
+        while (live < taps && weights[live] == 0) live++;
+        if (live == taps) return false;
+        for (end = live + 1; end < taps && weights[end] == 0;) end++;
+        const double share = weights[live] / (double)(end - first);
+        for (int64_t t = first; t < end; t++) {
+            positions[t] = positions[live];
+            weights[t] = share;
+        }
+    }
+    return true;
+}
+
+kiln_view kiln_weighted_sums(kiln_builder *b, kiln_view x, int axis, int64_t size, int64_t taps, int32_t *positions,
+                             double *weights) {
+    uint8_t *reached = kiln_scratch(b, size, sizeof *reached);
+    bool all = true;
+    for (int64_t i = 0; i < size; i++)
+        all &= reached[i] = share_weights(taps, positions + i * taps, weights + i * taps);
+    const kiln_view y = kiln_resample(b, x, axis, size, taps, positions, weights);
+    if (all) return y;
+    const kiln_view kept = kiln_along(b, kiln_constant(b, KILN_BOOL, KILN_INTS(size), reached), axis, y.rank);
+    return kiln_select(b, kept, y, kiln_number(b, y, 0));
 }
 
 kiln_view kiln_int_vector(kiln_builder *b, kiln_ints values) {

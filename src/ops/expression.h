@@ -30,8 +30,14 @@ kiln_type kiln_index_type(int64_t limit);
 kiln_view kiln_single(kiln_builder *b, kiln_view x, const char *name);
 /* x with axes [first, end) replaced by `sizes`. */
 kiln_view kiln_regroup(kiln_builder *b, kiln_view x, int first, int end, kiln_ints sizes);
+/* kiln_concat(), but an empty piece that does not fit the others is left out, as ONNX Runtime does: exporters write one
+ * as a vector, and a loop that ran no iteration cannot know its results' sizes. */
+kiln_view kiln_join(kiln_builder *b, const kiln_view *pieces, int count, int64_t axis);
 /* Consecutive slices of these sizes, which must cover the axis. */
 kiln_view *kiln_split(kiln_builder *b, kiln_view x, int axis, kiln_ints sizes);
+/* kiln_resample(), in which a tap of weight 0 has no effect even on a NaN or an infinity. It changes the tables. */
+kiln_view kiln_weighted_sums(kiln_builder *b, kiln_view x, int axis, int64_t size, int64_t taps, int32_t *positions,
+                             double *weights);
 /* A list as an i64 vector. */
 kiln_view kiln_int_vector(kiln_builder *b, kiln_ints values);
 /* One bit for each axis of the list, which may not repeat. */

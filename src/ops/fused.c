@@ -65,6 +65,54 @@ static kiln_view normalize_rows(kiln_builder *b, kiln_normalization kind, kiln_v
     return kiln_affine(b, y, scale, shift);
 }
 
+static void lower_gemm_gelu(kiln_builder *b) {
+    const kiln_view x = kiln_float_input(b, 0), product = kiln_widen(b, kiln_matmul(b, x, kiln_input(b, 1)));
+    const kiln_view sum = kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 2));
+    kiln_output(b, 0, kiln_cast(b, kiln_gelu(b, sum, true), x.type));
+}
+
+static void lower_bias_split_gelu(kiln_builder *b) {
+    const kiln_view input = kiln_float_input(b, 0), bias = kiln_input(b, 1);
+    kiln_require(b, input.rank >= 1 && input.shape[input.rank - 1] % 2 == 0, "the last axis of %s has no two halves",
+                 KILN_SHAPE_TEXT(input));
+    const int64_t half = input.shape[input.rank - 1] / 2;
+    kiln_require_shape(b, bias, KILN_INTS(2 * half), "the bias");
+    const kiln_view x = kiln_affine(b, kiln_widen(b, input), KILN_NO_VIEW, bias);
+    const kiln_view gate = kiln_gelu(b, kiln_slice(b, x, -1, half, half), false);
+    kiln_output(b, 0, kiln_cast(b, kiln_mul(b, kiln_slice(b, x, -1, 0, half), gate), input.type));
+}
+
+static void lower_bias_add(kiln_builder *b) {
+    const kiln_view biased = kiln_affine(b, kiln_float_input(b, 0), KILN_NO_VIEW, kiln_input(b, 1));
+    kiln_output(b, 0, kiln_affine(b, biased, KILN_NO_VIEW, kiln_input(b, 2)));
+}
+
+/* The weights are channels-last too. */
+static void lower_nhwc_conv(kiln_builder *b) {
+    const kiln_view x = kiln_move_axis(b, kiln_input(b, 0), -1, 1),
+                    weights = kiln_move_axis(b, kiln_input(b, 1), -1, 1);
+    kiln_output(b, 0, kiln_move_axis(b, kiln_node_conv(b, x, weights, kiln_optional_input(b, 2)), 1, -1));
+}
+
+/* GroupNorm, and SkipGroupNorm, which first adds a skip, for each pixel or each sample, and a bias. */
+static void lower_group_norm(kiln_builder *b) {
+    const kiln_view input = kiln_float_input(b, 0);
+    kiln_require_rank(b, input, 4, "X");
+    const int channels = kiln_attr_int(b, "channels_last", 1) ? 3 : 1;
+    kiln_view x = kiln_move_axis(b, kiln_widen(b, input), channels, 1), skip = kiln_optional_input(b, 3);
+    if (skip.block)
+        skip = skip.rank == 2 ? kiln_unsqueeze(b, kiln_unsqueeze(b, skip, 2), 2) : kiln_move_axis(b, skip, channels, 1);
+    x = kiln_affine(b, x, KILN_NO_VIEW, kiln_per_channel(b, kiln_optional_input(b, 4), x, "the bias"));
+    x = kiln_affine(b, x, KILN_NO_VIEW, skip);
+    kiln_required_int(b, "groups");
+    kiln_view y = kiln_node_group_norm(b, x, kiln_group_count(b, "groups", x.shape[1]));
+    y = kiln_affine(b, y, kiln_per_channel(b, kiln_input(b, 1), y, "gamma"),
+                    kiln_per_channel(b, kiln_input(b, 2), y, "beta"));
+    if (kiln_required_int(b, "activation")) y = kiln_swish(b, y, 1);
+    kiln_output(b, 0, kiln_cast(b, kiln_move_axis(b, y, 1, channels), input.type));
+    kiln_output(b, 1, kiln_cast(b, kiln_move_axis(b, x, 1, channels), input.type));
+}
+
 static void lower_skip_normalization(kiln_builder *b) {
     const bool centred = kiln_variant(b) == KILN_STANDARDIZE;
     if (kiln_has_output(b, 1) || kiln_has_output(b, 2)) kiln_unsupported(b, "the statistics are only for training");
@@ -95,14 +143,20 @@ static void lower_embed_normalization(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
+    {"BiasAdd", 1, 3, 3, lower_bias_add},
     {"BiasGelu", 1, 2, 2, lower_gelu, EXACT},
+    {"BiasSplitGelu", 1, 2, 2, lower_bias_split_gelu},
     {"EmbedLayerNormalization", 1, 1, 9, lower_embed_normalization},
     {"FastGelu", 1, 1, 2, lower_gelu, BY_TANH},
     {"FusedConv", 1, 2, 4, lower_fused_conv},
     {"FusedGemm", 1, 2, 3, lower_fused_gemm},
     {"FusedMatMul", 1, 2, 2, lower_fused_matmul},
     {"Gelu", 1, 1, 1, lower_gelu, EXACT},
+    {"GemmFastGelu", 1, 2, 3, lower_gemm_gelu},
+    {"GroupNorm", 1, 3, 3, lower_group_norm},
+    {"NhwcConv", 1, 2, 3, lower_nhwc_conv},
     {"QuickGelu", 1, 1, 1, lower_gelu, BY_SIGMOID},
+    {"SkipGroupNorm", 1, 4, 5, lower_group_norm},
     {"SkipLayerNormalization", 1, 3, 5, lower_skip_normalization, KILN_STANDARDIZE},
     {"SkipSimplifiedLayerNormalization", 1, 3, 4, lower_skip_normalization, KILN_RMS},
 };

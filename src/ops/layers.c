@@ -2,8 +2,8 @@
 
 kiln_view kiln_scaled(kiln_builder *b, kiln_view x, double factor) {
     if (factor == 1) return x;
-    if (kiln_type_is_float(x.type)) return kiln_binary_scalar(b, KILN_OP_MUL, x, factor);
-    return kiln_cast(b, kiln_binary_scalar(b, KILN_OP_MUL, kiln_cast(b, x, KILN_F64), factor), x.type);
+    const kiln_type wide = kiln_type_is_float(x.type) ? kiln_type_compute(x.type) : KILN_F64;
+    return kiln_cast(b, kiln_binary_scalar(b, KILN_OP_MUL, kiln_cast(b, x, wide), factor), x.type);
 }
 
 static kiln_view like(kiln_builder *b, kiln_view operand, kiln_view x) {

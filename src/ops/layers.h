@@ -50,7 +50,10 @@ kiln_view kiln_node_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x)
 /* Reduces all the spatial axes, which remain with size 1. */
 kiln_view kiln_global_pool(kiln_builder *b, kiln_reduction reduction, kiln_view x);
 
-/* ---- Products ---- */
+/* Standardises each group of the channels of [N, C, ...], with no scale or bias. x is f32 or f64. */
+kiln_view kiln_node_group_norm(kiln_builder *b, kiln_view x, int64_t groups);
+
+/* ---- Matrix multiplication ---- */
 
 /* Gemm. `addend` is optional. */
 kiln_view kiln_node_gemm(kiln_builder *b, kiln_view x, kiln_view y, kiln_view addend);

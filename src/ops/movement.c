@@ -73,15 +73,10 @@ static void lower_transpose(kiln_builder *b) {
 }
 
 static void lower_concat(kiln_builder *b) {
-    const int inputs = kiln_input_count(b);
-    kiln_view *pieces = kiln_scratch(b, inputs, sizeof *pieces);
-    int count = 0;
-    /* Exporters write an empty piece as a vector, whatever the others' rank; runtimes pass over it. */
-    for (int i = 0; i < inputs; i++) {
-        const kiln_view piece = kiln_input(b, i);
-        if (piece.rank != 1 || piece.shape[0] || (!count && i == inputs - 1)) pieces[count++] = piece;
-    }
-    kiln_output(b, 0, kiln_concat(b, pieces, count, kiln_axis(b, kiln_required_int(b, "axis"), pieces[0].rank)));
+    const int count = kiln_input_count(b);
+    kiln_view *pieces = kiln_scratch(b, count, sizeof *pieces);
+    for (int i = 0; i < count; i++) pieces[i] = kiln_input(b, i);
+    kiln_output(b, 0, kiln_join(b, pieces, count, kiln_required_int(b, "axis")));
 }
 
 static kiln_ints even_parts(kiln_builder *b, int64_t length, int count) {

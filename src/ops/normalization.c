@@ -1,5 +1,5 @@
 /* Softmaxes and normalisations. Statistics are taken in at least 32 bits, whatever stash_type asks. */
-#include "ops/layers.h"
+#include "ops/expression.h"
 
 enum { LONG_AXIS = 8192 };
 
@@ -119,9 +119,9 @@ static kiln_view group_means(kiln_builder *b, kiln_view x, int64_t groups) {
     return kiln_reshape(b, means, KILN_SHAPE_OF(x));
 }
 
-/* Standardises each group of the channels of [N, C, ...]. Where they are not contiguous, as with channels last, two
- * reductions read x as it lies, which beats transposing it for the fused step and back. */
-static kiln_view standardize(kiln_builder *b, kiln_view x, int64_t groups) {
+/* Where the groups are not contiguous, as with channels last, two reductions read x in place, which beats transposing
+ * it for the fused step and back. */
+kiln_view kiln_node_group_norm(kiln_builder *b, kiln_view x, int64_t groups) {
     const double epsilon = kiln_attr_float(b, "epsilon", 1e-5F);
     const int64_t pixels = kiln_extent(x, 2, x.rank);
     if (!groups || !kiln_view_count(&x)) return x;
@@ -147,7 +147,7 @@ static kiln_view per_group(kiln_builder *b, int index, int64_t count, kiln_view 
 }
 
 static void output_groups(kiln_builder *b, kiln_view x, int64_t groups, int64_t parameters) {
-    const kiln_view input = kiln_input(b, 0), y = standardize(b, kiln_widen(b, x), groups);
+    const kiln_view input = kiln_input(b, 0), y = kiln_node_group_norm(b, kiln_widen(b, x), groups);
     const kiln_view scale = per_group(b, 1, parameters, y, "scale"), bias = per_group(b, 2, parameters, y, "the bias");
     kiln_output(b, 0, kiln_reshape(b, kiln_cast(b, kiln_affine(b, y, scale, bias), input.type), KILN_SHAPE_OF(input)));
 }
@@ -209,7 +209,7 @@ static void lower_lrn(kiln_builder *b) {
             weights[c * taps + t] = first + t <= last ? weight : 0;
         }
     }
-    const kiln_view sums = kiln_resample(b, square(b, x), 1, channels, kiln_max(taps, 1), positions, weights);
+    const kiln_view sums = kiln_weighted_sums(b, square(b, x), 1, channels, kiln_max(taps, 1), positions, weights);
     const kiln_view base = kiln_binary_scalar(b, KILN_OP_ADD, sums, kiln_attr_float(b, "bias", 1));
     const kiln_view factor = kiln_binary_scalar(b, KILN_OP_POW, base, -kiln_attr_float(b, "beta", 0.75));
     kiln_output(b, 0, kiln_cast(b, kiln_mul(b, x, factor), input.type));

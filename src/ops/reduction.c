@@ -25,12 +25,52 @@ static uint32_t outer_axes(kiln_view x, uint32_t axes) {
 static kiln_view reduce(kiln_builder *b, kiln_reduction reduction, kiln_view x, uint32_t axes) {
     const uint32_t outer = outer_axes(x, axes);
     if (!outer) return axes ? kiln_reduce(b, reduction, x, axes) : x;
-    const kiln_view rows = kiln_reduce(b, reduction, kiln_widen(b, x), outer);
-    return kiln_cast(b, kiln_reduce(b, reduction, rows, axes), x.type);
+    return kiln_reduce(b, reduction, kiln_reduce(b, reduction, x, outer), axes);
 }
 
-static kiln_view sum_of_squares(kiln_builder *b, kiln_view x, uint32_t axes) {
-    return reduce(b, KILN_SUM, kiln_mul(b, x, x), axes);
+/* What is reduced in place of x. */
+typedef kiln_view term_function(kiln_builder *b, kiln_view x);
+
+static kiln_view magnitudes(kiln_builder *b, kiln_view x) { return kiln_widen(b, kiln_unary(b, KILN_OP_ABS, x)); }
+static kiln_view square(kiln_builder *b, kiln_view x) { return kiln_mul(b, x, x); }
+static kiln_view wide_squares(kiln_builder *b, kiln_view x) { return square(b, kiln_widen(b, x)); }
+static kiln_view real_squares(kiln_builder *b, kiln_view x) { return square(b, kiln_real(b, x)); }
+static kiln_view long_integers(kiln_builder *b, kiln_view x) {
+    return x.type == KILN_U64 ? x : kiln_cast(b, x, KILN_I64);
+}
+
+/* The outermost axis that is long enough to cut into `parts`, or else the longest. */
+static int axis_to_cut(kiln_view x, int64_t parts, uint32_t allowed) {
+    enum { LEAST_PART = 16 };
+    int order[KILN_MAX_RANK], best = -1;
+    kiln_view_memory_order(&x, order);
+    for (int i = 0; i < x.rank && (best < 0 || x.shape[best] < LEAST_PART * parts); i++)
+        if (allowed >> order[i] & 1 && x.shape[order[i]] > (best < 0 ? 1 : x.shape[best])) best = order[i];
+    return best;
+}
+
+/* The terms are stored before they are reduced, and may be eight times the size of x. So a large x is taken in parts.
+ */
+static kiln_view reduce_terms(kiln_builder *b, kiln_reduction reduction, term_function *terms, kiln_view x,
+                              uint32_t axes) {
+    enum { LARGE = 1 << 24, PART = 1 << 22 };
+    const bool positions = reduction == KILN_ARG_MAXIMUM || reduction == KILN_ARG_MINIMUM;
+    const bool stored = terms != kiln_widen || kiln_type_compute(x.type) != x.type;
+    const int64_t parts = kiln_ceil_div(kiln_elements(x), PART);
+    const int axis = axes && stored && kiln_elements(x) > LARGE ? axis_to_cut(x, parts, positions ? ~axes : ~0U) : -1;
+    if (axis < 0) return (positions ? kiln_reduce : reduce)(b, reduction, terms(b, x), axes);
+    const bool across = axes >> axis & 1;
+    const kiln_reduction partial = across && reduction == KILN_MEAN ? KILN_SUM : reduction;
+    const int64_t each = kiln_ceil_div(x.shape[axis], parts), count = kiln_ceil_div(x.shape[axis], each);
+    kiln_view *results = kiln_scratch(b, count, sizeof *results);
+    for (int64_t i = 0; i < count; i++) {
+        const kiln_view part = kiln_slice(b, x, axis, i * each, kiln_min(each, x.shape[axis] - i * each));
+        results[i] = reduce_terms(b, partial, terms, part, axes);
+    }
+    const kiln_view joined = kiln_concat(b, results, (int)count, axis);
+    if (!across) return joined;
+    const kiln_view y = kiln_reduce(b, partial, joined, 1U << axis);
+    return partial == reduction ? y : kiln_times(b, y, (double)kiln_elements(y) / (double)kiln_elements(x));
 }
 
 static kiln_view log_sum_exp(kiln_builder *b, kiln_view x, uint32_t axes) {
@@ -42,13 +82,13 @@ static kiln_view log_sum_exp(kiln_builder *b, kiln_view x, uint32_t axes) {
 }
 
 static kiln_view integer_mean(kiln_builder *b, kiln_view x, uint32_t axes) {
-    const kiln_view sum = reduce(b, KILN_SUM, kiln_cast(b, x, x.type == KILN_U64 ? KILN_U64 : KILN_I64), axes);
+    const kiln_view sum = reduce_terms(b, KILN_SUM, long_integers, x, axes);
     return kiln_div(b, sum, kiln_scalar_int(b, sum.type, kiln_elements(x) / kiln_max(kiln_elements(sum), 1)));
 }
 
 /* Of nothing, that is the limit of x's type, and not of the wider one that the step computes in. */
 static kiln_view extreme(kiln_builder *b, kiln_reduction reduction, kiln_view x, uint32_t axes) {
-    const kiln_view y = reduce(b, reduction, x, axes);
+    const kiln_view y = reduce_terms(b, reduction, kiln_widen, x, axes);
     if (kiln_elements(x) || (x.type != KILN_I8 && x.type != KILN_I16)) return y;
     const int lowest = x.type == KILN_I8 ? INT8_MIN : INT16_MIN;
     return kiln_filled(b, x.type, KILN_SHAPE_OF(y), reduction == KILN_MAXIMUM ? lowest : -lowest - 1);
@@ -56,15 +96,16 @@ static kiln_view extreme(kiln_builder *b, kiln_reduction reduction, kiln_view x,
 
 static kiln_view reduce_by(kiln_builder *b, int kind, kiln_view x, uint32_t axes) {
     switch (kind) {
-    case L1: return reduce(b, KILN_SUM, kiln_unary(b, KILN_OP_ABS, x), axes);
-    case L2: return kiln_unary(b, KILN_OP_SQRT, sum_of_squares(b, kiln_real(b, x), axes));
-    case SUM_SQUARE: return sum_of_squares(b, kiln_widen(b, x), axes);
-    case LOG_SUM: return kiln_unary(b, KILN_OP_LOG, reduce(b, KILN_SUM, kiln_real(b, x), axes));
+    case L1: return reduce_terms(b, KILN_SUM, magnitudes, x, axes);
+    case L2: return kiln_unary(b, KILN_OP_SQRT, reduce_terms(b, KILN_SUM, real_squares, x, axes));
+    case SUM_SQUARE: return reduce_terms(b, KILN_SUM, wide_squares, x, axes);
+    case LOG_SUM: return kiln_unary(b, KILN_OP_LOG, reduce_terms(b, KILN_SUM, kiln_real, x, axes));
     case LOG_SUM_EXP: return log_sum_exp(b, kiln_real(b, x), axes);
-    case KILN_MEAN: return kiln_type_is_float(x.type) ? reduce(b, KILN_MEAN, x, axes) : integer_mean(b, x, axes);
+    case KILN_MEAN:
+        return kiln_type_is_float(x.type) ? reduce_terms(b, KILN_MEAN, kiln_widen, x, axes) : integer_mean(b, x, axes);
     case KILN_MAXIMUM:
     case KILN_MINIMUM: return extreme(b, kind, x, axes);
-    default: return reduce(b, kind, x, axes);
+    default: return reduce_terms(b, kind, kiln_widen, x, axes);
     }
 }
 
@@ -84,7 +125,7 @@ static void lower_arg_extreme(kiln_builder *b) {
     const int axis = kiln_axis(b, kiln_attr_int(b, "axis", 0), x.rank);
     kiln_require(b, x.shape[axis] > 0, "axis %d is empty", axis);
     const bool last = kiln_attr_int(b, "select_last_index", 0);
-    kiln_view position = kiln_reduce(b, kiln_variant(b), last ? kiln_flip(b, x, axis) : x, 1U << axis);
+    kiln_view position = reduce_terms(b, kiln_variant(b), kiln_widen, last ? kiln_flip(b, x, axis) : x, 1U << axis);
     if (last) position = kiln_sub(b, kiln_scalar_int(b, KILN_I32, x.shape[axis] - 1), position);
     output_reduced(b, kiln_cast(b, position, KILN_I64), 1U << axis);
 }

@@ -1,5 +1,5 @@
 /* Resize and Upsample: an axis at a time, from tables that are made while planning. */
-#include "ops/layers.h"
+#include "ops/expression.h"
 
 #include <float.h>
 #include <math.h>
@@ -194,6 +194,7 @@ static kiln_view interpolate_along(kiln_builder *b, const method *m, const resiz
         }
         for (int64_t t = 0; t < taps && total != 0; t++) row[t] /= total;
     }
+    if (squeeze < 1) return kiln_weighted_sums(b, x, along, axis->to, taps, positions, weights); /* its width varies */
     return kiln_resample(b, x, along, axis->to, taps, positions, weights);
 }
 

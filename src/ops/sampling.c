@@ -207,7 +207,7 @@ static kiln_view overlap_add(kiln_builder *b, kiln_view x, const kiln_slide *sli
         positions[i] = (int32_t)(tap * slide->outputs + start / slide->stride);
         weights[i] = 1;
     }
-    return kiln_resample(b, x, 1, size, slide->size, positions, weights);
+    return kiln_weighted_sums(b, x, 1, size, slide->size, positions, weights);
 }
 
 static void lower_col2im(kiln_builder *b) {

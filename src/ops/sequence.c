@@ -95,9 +95,8 @@ static void lower_join(kiln_builder *b) {
     const int64_t axis = kiln_required_int(b, "axis");
     kiln_require(b, s.count > 0, "the sequence is empty");
     kiln_output(b, 0,
-                kiln_attr_int(b, "new_axis", 0)
-                    ? kiln_stack(b, s.sequence, s.count, axis)
-                    : kiln_concat(b, s.sequence, s.count, kiln_axis(b, axis, s.sequence[0].rank)));
+                kiln_attr_int(b, "new_axis", 0) ? kiln_stack(b, s.sequence, s.count, axis)
+                                                : kiln_join(b, s.sequence, s.count, axis));
 }
 
 static kiln_ints equal_sizes(kiln_builder *b, int64_t length, int64_t size) {

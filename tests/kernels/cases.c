@@ -124,6 +124,7 @@ static void parse_option(char *word, kiln_step *step) {
     case KILN_ATTENTION:
         if (strstr(word, "scale=")) step->attention.scale = strtod(strchr(word, '=') + 1, NULL);
         step->attention.zero_nan_rows |= !strcmp(word, "zero_nan");
+        step->attention.mask_selects |= !strcmp(word, "selects");
         break;
     default: assert_true(reduction >= 0); step->reduction = reduction;
     }

@@ -249,7 +249,9 @@ static void attend(const job *j) {
             for (int64_t d = 0; d < depth; d++)
                 add_product(j, &scores[n], q[row * depth + d], k[(first_key + n) * depth + d]);
             scores[n].real *= j->step->attention.scale;
-            if (j->step->operand_count == 4) scores[n].real += element(j, 3, row * keys + n).real;
+            const double bias = j->step->operand_count == 4 ? element(j, 3, row * keys + n).real : 0;
+            if (j->step->attention.mask_selects && bias <= KILN_MASKED_OUT) scores[n] = (test_number){0};
+            scores[n].real += bias;
         }
         softmax(scores, keys, false, j->unit);
         for (int64_t e = 0; e < width; e++) {

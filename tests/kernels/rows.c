@@ -388,6 +388,10 @@ static const char *const written[] = {
     "attention/long f32[1,2,141,72] f32[1,2,197,72] f32[1,2,197,128] f32[1,*2,*141,197] -> f32[1,2,141,128] scale=0.12",
     "attention/zeroed_rows f32[1,1,40,16] f32[1,1,2,16] f32[1,1,2,16] f32[1,1,40,2]:masked -> f32[1,1,40,16] scale=1"
         " zero_nan",
+    "attention/selected f32[1,3,37,16] f32[1,3,7,16]:nan f32[1,3,7,16] f32[1,*3,37,7]:masked -> f32[1,3,37,16] scale=1"
+        " selects",
+    "attention/few_selected f32[9,2,2,16] f32[9,2,5,16]:nan f32[9,2,5,8] f32[9,2,2,5]:masked -> f32[9,2,2,8] scale=1"
+        " selects",
     "attention/f64 f64[1,2,5,6] f64[1,2,7,6] f64[1,2,7,4] f64[1,*2,*5,7] -> f64[1,2,5,4] scale=0.4",
 };
 /* NOLINTEND(bugprone-suspicious-missing-comma) */

@@ -56,6 +56,14 @@ PROJECTED_KEYS = """f = MatMul(x, weight)
     t = Mul(m, c)"""
 WINDOW_HEADS = {name: floats(4, 3, 6, 4, seed=seed) for seed, name in enumerate("qkv")}
 
+
+def hiding(value, queries=6, low=-np.inf, scores="s = Where(mask, p, low)"):
+    """Attention in which `value` lies in keys that Where hides."""
+    keys, mask = floats(2, 3, 6, 4), np.array([1, 0, 1, 1, 1, 0], bool)
+    keys[:, :, ~mask, 1] = value
+    return attention(scores, q=floats(2, 3, queries, 4), k=keys, mask=mask, low=float(low))
+
+
 # A case, then the primitives that it must come to.
 FUSED = {
     "layer_norm": (norm(), "normalize"),
@@ -71,6 +79,10 @@ FUSED = {
     "unguarded": (attention(MASKED, mask=BLIND_ROW), "attention"),
     "mask_then_scale": (attention("a = Add(p, mask)\ns = Mul(a, c)", mask=floats(6, 6)), "map attention"),
     "where": (attention("s = Where(mask, p, low)", mask=CAUSAL, low=-3e38), "map attention"),
+    "hidden_nan": (hiding(np.nan, 19), "map attention"),
+    "hidden_nan_for_one_query": (hiding(np.nan, 1, low=-3e38), "map attention"),
+    "hidden_infinity": (hiding(np.inf, scores="h = Where(mask, p, low)\ns = Mul(h, c)"), "map attention"),
+    "hidden_outlier": (hiding(1e35, low=-1e30), "map attention"),
     "shared_keys": (attention(k=floats(2, 1, 6, 4), v=floats(2, 1, 6, 5)), "attention"),
     "one_query": (attention(q=floats(2, 3, 1, 4)), "attention"),
     "scaled_keys": (attention("s = Identity(p)", keys="u = Transpose<perm=[0,1,3,2]>(k)\nt = Mul(u, c)"), "attention"),
@@ -115,6 +127,7 @@ NEAR_MISSES = {
     "squared": attention("s = Mul(p, p)"),
     "scale_for_each_head": attention(c=floats(3, 1, 1)),
     "mild_where": attention("s = Where(mask, p, low)", mask=CAUSAL, low=-2.0),
+    "where_made_mild": hiding(1e35, low=-1e30, scores="h = Where(mask, p, low)\ns = Mul(h, c)"),
     "guard_of_one": attention(MASKED, GUARDED, mask=BLIND_ROW, zero=1.0),
     "symmetrised": attention("u = Transpose<perm=[0,1,3,2]>(p)\ns = Add(p, u)"),
     "heads_mixed_with_keys": attention("s = Transpose<perm=[0,3,2,1]>(p)", v=floats(2, 6, 3, 4)),

@@ -41,7 +41,7 @@ static kiln_instruction literal(const void *data, const kiln_view *view) {
 
 static int add_load(kiln_expr_builder *expr, const kiln_program *program, const kiln_view *view) {
     const kiln_block *block = &program->blocks.items[view->block];
-    if (block->role == KILN_BLOCK_CONSTANT && kiln_view_end(view) - kiln_view_begin(view) == 1)
+    if (block->role == KILN_BLOCK_CONSTANT && block->data && kiln_view_end(view) - kiln_view_begin(view) == 1)
         return kiln_expr_builder_add(expr, literal(block->data, view));
     int input = expr->operand_count;
     while (input < expr->input_count && !kiln_view_equal(&expr->inputs[input], view)) input++;

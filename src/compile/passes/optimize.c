@@ -90,7 +90,8 @@ kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln
     bool *needed = calloc(program->blocks.count + 1, sizeof *needed);
     if (!needed) return kiln_out_of_memory(err);
     kiln_remove_unneeded(program, needed);
-    const kiln_status status = fold_needed(program, host, needed, err);
+    kiln_status status = kiln_widen_folded(program, needed, err);
+    if (!status) status = fold_needed(program, host, needed, err);
     free(needed);
     if (status) return status;
     compact(program);

@@ -18,6 +18,9 @@ bool kiln_device_has_kernel(const kiln_capabilities *device, const kiln_step *st
 /* Whether it has one for the step, or for each band that kiln_cut_into_bands() would make of it. */
 bool kiln_device_runs(const kiln_capabilities *device, const kiln_step *step);
 
+/* Makes f32 of the f16 values that folding will compute on its way to the constants that are `needed`. */
+kiln_status kiln_widen_folded(kiln_program *program, const bool *needed, kiln_error *err);
+
 /* ---- The passes, in order ---- */
 
 typedef kiln_status kiln_pass(kiln_program *program, const kiln_target *target, kiln_error *err);

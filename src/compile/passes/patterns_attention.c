@@ -3,6 +3,8 @@
 #include "compile/passes/patterns.h"
 #include "compile/passes/reindex.h"
 
+#include <math.h>
+
 enum { Q, K, V, MASK, OUTPUT, SLOTS };
 enum { BATCH_AXES = 2 };
 
@@ -10,7 +12,7 @@ enum { BATCH_AXES = 2 };
 typedef struct candidate {
     kiln_view views[SLOTS];
     double scale;
-    bool masked, zero_nan_rows;
+    bool masked, mask_selects, zero_nan_rows;
 } candidate;
 
 /* The view's batch axes, and then the last two of `matrix`. */
@@ -53,7 +55,12 @@ static bool make_step(const kiln_matcher *m, const candidate *c, kiln_view *view
     }
     const int count = c->masked ? 4 : 3;
     *step = (kiln_step){
-        KILN_ATTENTION, count, count, views, .output = views[OUTPUT], .attention = {c->scale, c->zero_nan_rows}};
+        KILN_ATTENTION,
+        count,
+        count,
+        views,
+        .output = views[OUTPUT],
+        .attention = {.scale = c->scale, .zero_nan_rows = c->zero_nan_rows, .mask_selects = c->mask_selects}};
     return kiln_device_runs(m->target->device, step);
 }
 
@@ -85,13 +92,10 @@ enum { NO_REST = -1, COMPUTED_REST = -2 };
 typedef struct linear {
     bool depends; /* on that input; if not, the other fields mean nothing */
     double scale;
-    int rest; /* or the number of the input that is the rest */
+    int rest;     /* or the number of the input that is the rest */
+    bool selects; /* in places, the value is a constant instead */
+    double fill;  /* the highest such constant */
 } linear;
-
-/* Any finite score vanishes when it is added to this, so choosing it is the same as adding it. */
-static bool swamps_scores(const kiln_instruction *value) {
-    return value->op == KILN_OP_CONSTANT && value->real <= -1e30;
-}
 
 /* Applies an instruction whose argument `which` alone depends on the input. False if the result is not linear. */
 static bool extend(linear *value, const kiln_instruction *code, const kiln_instruction *instruction, int which) {
@@ -105,11 +109,17 @@ static bool extend(linear *value, const kiln_instruction *code, const kiln_instr
             value->rest = other->arguments[0];
         return true;
     case KILN_OP_SUB: return which == 0;
-    case KILN_OP_SELECT: return swamps_scores(other);
+    case KILN_OP_SELECT:
+        if (!which || other->op != KILN_OP_CONSTANT || isnan(other->real)) return false;
+        value->fill = value->selects ? fmax(value->fill, other->real) : other->real;
+        value->selects = true;
+        return true;
     case KILN_OP_MUL:
     case KILN_OP_DIV:
         if (other->op != KILN_OP_CONSTANT || (instruction->op == KILN_OP_DIV && which)) return false;
-        value->scale *= instruction->op == KILN_OP_MUL ? other->real : 1 / other->real;
+        const double factor = instruction->op == KILN_OP_MUL ? other->real : 1 / other->real;
+        value->scale *= factor;
+        value->fill *= factor;
         if (rest == NO_REST) value->rest = NO_REST;
         return value->scale > 1e-12 && value->scale < 1e12;
     default: return false;
@@ -121,7 +131,7 @@ static bool is_linear_in(const kiln_step *map, int input, linear *result) {
     for (int i = 0; i < map->instruction_count; i++) {
         const kiln_instruction *instruction = &map->instructions[i];
         if (instruction->op == KILN_OP_LOAD && instruction->arguments[0] == input)
-            values[i] = (linear){true, 1, NO_REST};
+            values[i] = (linear){.depends = true, .scale = 1, .rest = NO_REST};
         for (int which = 0; which < kiln_scalar_arity(instruction->op); which++) {
             if (!values[instruction->arguments[which]].depends) continue;
             if (values[i].depends || instruction->type != map->output.type) return false;
@@ -130,6 +140,8 @@ static bool is_linear_in(const kiln_step *map, int input, linear *result) {
         }
     }
     *result = values[map->instruction_count - 1];
+    /* Kernels tell a selected value from an added one by its size. */
+    if (result->selects && !(result->fill <= KILN_MASKED_OUT)) return false;
     return result->depends && map->inputs[input].type == map->output.type;
 }
 
@@ -192,6 +204,7 @@ static bool back_through_mask(const kiln_matcher *m, candidate *c, masking *foun
         found->scores = i;
         c->scale = found->value.scale;
         c->masked = found->value.rest != NO_REST;
+        c->mask_selects = found->value.selects;
         c->views[MASK] = c->views[Q];
         return carry(c, Q, &(kiln_space){2, {map->output, map->inputs[i]}});
     }

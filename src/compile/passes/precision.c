@@ -5,11 +5,11 @@
 
 #include <stdlib.h>
 
-/* Whether the block is a temporary that only steps in the mask `primitives` touch, all as `type`. */
+/* Whether the block is an intermediate result, and only steps in the mask `primitives` touch it, all as `type`. */
 static bool is_only_used_as(const kiln_program *program, const kiln_uses *uses, int block, kiln_type type,
                             uint32_t primitives) {
     const kiln_uses *own = &uses[block];
-    if (program->blocks.items[block].role != KILN_BLOCK_TEMPORARY || !own->writer_count) return false;
+    if (program->blocks.items[block].role == KILN_BLOCK_OUTPUT || !own->writer_count) return false;
     for (int use = 0; use < own->reader_count + own->writer_count; use++) {
         const kiln_step *step = &program->steps.items[own->readers[use]];
         if (!(primitives >> step->primitive & 1)) return false;
@@ -23,6 +23,28 @@ static kiln_status rewrite_expressions(kiln_program *program, kiln_error *err) {
     for (size_t i = 0; i < program->steps.count; i++)
         KILN_TRY(kiln_rewrite_expression(program, &program->steps.items[i], err));
     return KILN_OK;
+}
+
+static bool is_unfolded_half(const kiln_program *program, const kiln_step *step, const bool *needed) {
+    const kiln_block *block = &program->blocks.items[step->output.block];
+    return !kiln_step_is_removed(step) && step->output.type == KILN_F16 && block->role == KILN_BLOCK_CONSTANT &&
+           !block->data && !needed[step->output.block];
+}
+
+kiln_status kiln_widen_folded(kiln_program *program, const bool *needed, kiln_error *err) {
+    kiln_uses *uses = NULL;
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < program->steps.count && !status; i++) {
+        const int block = program->steps.items[i].output.block;
+        if (!is_unfolded_half(program, &program->steps.items[i], needed)) continue;
+        if (!uses && !(uses = kiln_uses_find(program))) return kiln_out_of_memory(err);
+        if (!is_only_used_as(program, uses, block, KILN_F16, 1U << KILN_MAP)) continue;
+        kiln_retype_block(program, uses, block, KILN_F32);
+        for (int use = 0; use < uses[block].reader_count + uses[block].writer_count && !status; use++)
+            status = kiln_rewrite_expression(program, &program->steps.items[uses[block].readers[use]], err);
+    }
+    free(uses);
+    return status;
 }
 
 kiln_status kiln_simplify(kiln_program *program, const kiln_target *target, kiln_error *err) {
@@ -42,6 +64,30 @@ static bool is_heavy(const kiln_step *step) {
     if (step->exact) return false;
     return step->primitive == KILN_CONV || step->primitive == KILN_MATMUL || step->primitive == KILN_ATTENTION ||
            step->primitive == KILN_WINDOW;
+}
+
+/* The statistics of a norm may be taken by pooling or by a convolution, and their terms pass fp16's range. */
+static bool ends_with_power(const kiln_step *step) {
+    if (!step->instruction_count) return false;
+    const kiln_instruction *last = &step->instructions[step->instruction_count - 1];
+    return last->op == KILN_OP_POW || last->op == KILN_OP_EXP ||
+           (last->op == KILN_OP_MUL && last->arguments[0] == last->arguments[1]);
+}
+
+static bool holds_powers(const kiln_program *program, const kiln_uses *own) {
+    for (int i = 0; i < own->writer_count; i++)
+        if (ends_with_power(&program->steps.items[own->writers[i]])) return true;
+    return false;
+}
+
+/* Whether the block holds powers, or their sums. */
+static bool needs_range(const kiln_program *program, const kiln_uses *uses, int block) {
+    for (int i = 0; i < uses[block].writer_count; i++) {
+        const kiln_step *writer = &program->steps.items[uses[block].writers[i]];
+        for (int input = 0; input < writer->operand_count; input++)
+            if (holds_powers(program, &uses[writer->inputs[input].block])) return true;
+    }
+    return holds_powers(program, &uses[block]);
 }
 
 /* Other floats may be positions, squares or masks, which fp16 would spoil. */
@@ -95,7 +141,7 @@ kiln_status kiln_choose_precision(kiln_program *program, const kiln_target *targ
     for (int block = 1; !status && (size_t)block < program->blocks.count; block++) {
         narrowed[block] = (target->precision == KILN_PRECISION_FP16 || program->blocks.items[block].half_in_model) &&
                           is_only_used_as(program, uses, block, KILN_F32, computing) &&
-                          is_activation(program, &uses[block], block);
+                          is_activation(program, &uses[block], block) && !needs_range(program, uses, block);
         if (narrowed[block]) kiln_retype_block(program, uses, block, KILN_F16);
     }
     while (!status && widen_for_host(program, target, uses, narrowed)) continue;

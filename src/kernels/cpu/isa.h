@@ -85,6 +85,9 @@ typedef struct kiln_gemm {
 typedef struct kiln_stencil kiln_stencil;
 typedef void kiln_stencil_function(const kiln_stencil *stencil, const kiln_tile_epilogue *post);
 
+/* A tile with more than this many times the energy of one of its windows is not computed by Winograd's method. */
+#define KILN_OUTLIER_RATIO 16384.0F
+
 /* One tile of a Winograd convolution, as pixels and as points of the transform. */
 typedef struct kiln_winograd_tile {
     float *points; /* a run of channels for each, which is padded to whole vectors */
@@ -100,7 +103,8 @@ typedef struct kiln_winograd_tile {
 
 typedef struct kiln_winograd_transforms {
     int side, taps; /* of an output tile, and of the window */
-    void (*input)(const kiln_winograd_tile *tile);
+    /* False if the tile surely has no outlier (see conv/outliers.h). */
+    bool (*input)(const kiln_winograd_tile *tile);
     void (*output)(const kiln_winograd_tile *tile, const kiln_tile_epilogue *post);
     /* Transforms `width` filters, a multiple of the lanes, from a row for each tap to a row for each point. With
      * `halfway` they are transformed along one axis only, to three rows for each line of points. */
@@ -157,6 +161,10 @@ typedef struct kiln_isa {
                       int64_t width, const kiln_tile_epilogue *post);
     /* Softmax down each column of a panel, in place, but for the last step: multiplying by `scales`. */
     void (*softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
+    /* Where the mask is KILN_MASKED_OUT or less, it replaces the score. */
+    void (*select_masked)(float *scores, const float *mask, int64_t count);
+    /* out[r] = the sum of the squares of row r. */
+    void (*row_energies)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out);
     /* SUM, MAXIMUM or MINIMUM. */
     double (*reduce)(kiln_reduction reduction, const float *in, int64_t count);
     void (*find_range)(const float *in, int64_t count, float *least, float *largest); /* both NaN if any is */

@@ -295,7 +295,10 @@ static void attention_row(const plain_plan *p, void *const *blocks, int64_t row,
         scores[n] = p->step->attention.scale * row_product(p, blocks, query, keys_start, 2, n).f64;
     if (p->step->operand_count > 3) {
         const line mask = line_of(p, blocks, 3, row);
-        for (int64_t n = 0; n < keys; n++) scores[n] += load_real(mask.block, p->type, mask.start + n * mask.stride);
+        for (int64_t n = 0; n < keys; n++) {
+            const double bias = load_real(mask.block, p->type, mask.start + n * mask.stride);
+            scores[n] = p->step->attention.mask_selects && bias <= KILN_MASKED_OUT ? bias : scores[n] + bias;
+        }
     }
     softmax(p, scores, keys, false);
     if (p->step->attention.zero_nan_rows && keys && isnan(scores[0])) memset(scores, 0, (size_t)keys * sizeof *scores);

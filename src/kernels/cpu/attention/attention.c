@@ -17,7 +17,7 @@ enum {
     CACHED_FLOATS = 4096,    /* of keys or values, while one query after another reads them */
 };
 /* A key whose mask is HIDDEN or less has no weight beside one whose mask is above VISIBLE. */
-#define HIDDEN (-1e30F)
+#define HIDDEN KILN_MASKED_OUT
 #define VISIBLE (-1e20F)
 
 typedef struct matrices {
@@ -33,8 +33,8 @@ typedef struct attention_plan {
     int64_t panels, values_stride;
     int64_t chunk_rows; /* of keys between two rounds of prefetching, or 0 for none */
     bool masked, mask_is_packed;
-    int64_t mask_shape[3], mask_stride;       /* how many panels differ along each axis, and their width */
-    int64_t values_at, scores_at, staging_at; /* in the workspace, after the keys */
+    int64_t mask_shape[3], mask_stride;                /* how many panels differ along each axis, and their width */
+    int64_t values_at, scores_at, mask_at, staging_at; /* in the workspace, after the keys */
     float scale;
     kiln_partition split;
 } attention_plan;
@@ -120,15 +120,15 @@ static void fill_mask(const kiln_step *step, const int32_t *layout, const void *
 
 /* The epilogue operation that adds a panel of the mask, from the first key in `range` on. */
 static kiln_epilogue_op find_mask(const attention_plan *p, const void *const *blocks, int64_t head, kiln_panel panel,
-                                  float *scores, kiln_span *range) {
+                                  float *room, kiln_span *range) {
     const int64_t *shape = p->mask_shape, stride = p->mask_is_packed ? p->mask_stride : panel.padded_width;
-    const float *found = scores - RANGE_FLOATS;
+    const float *found = room - RANGE_FLOATS;
     if (p->mask_is_packed) {
         const int64_t matrix = head / p->batch[1] % shape[0] * shape[1] + head % shape[1];
         found = (const float *)blocks[MASK] +
                 (matrix * shape[2] + panel.column / p->isa->panel_width % shape[2]) * mask_panel_floats(p);
     } else {
-        lay_out_mask(p, matrix_of(p, blocks, MASK, head), panel, scores - RANGE_FLOATS, stride);
+        lay_out_mask(p, matrix_of(p, blocks, MASK, head), panel, room - RANGE_FLOATS, stride);
     }
     memcpy(range, found, sizeof *range);
     return (kiln_epilogue_op){KILN_EPILOGUE_ADD_MATRIX, found + RANGE_FLOATS + range->first * stride, stride, 1};
@@ -176,6 +176,12 @@ static void multiply_and_fetch(const attention_plan *p, kiln_gemm gemm, kiln_til
     }
 }
 
+static void select_masked(const kiln_isa *isa, float *scores, int64_t stride, kiln_epilogue_op mask, int64_t keys) {
+    const int64_t together = mask.row_stride == stride ? keys : 1;
+    for (int64_t key = 0; key < keys; key += together)
+        isa->select_masked(scores + key * stride, mask.data + key * mask.row_stride, together * stride);
+}
+
 static void attend_panel(const attention_plan *p, const void *const *blocks, float *workspace, int64_t head,
                          kiln_panel panel) {
     const kiln_isa *isa = p->isa;
@@ -185,7 +191,8 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     kiln_multiply_by(isa, staging, &p->scale, 0, staging, p->depth * stride);
     kiln_span range = {0, p->keys};
     kiln_tile_epilogue post = {.row_stride = stride, .op_count = p->masked};
-    if (p->masked) post.ops[0] = find_mask(p, blocks, head, panel, scores, &range);
+    if (p->masked) post.ops[0] = find_mask(p, blocks, head, panel, workspace + p->mask_at, &range);
+    const kiln_epilogue_op mask = post.ops[0];
     const int64_t keys = range.end - range.first;
     post.out = scores += range.first * stride;
     const kiln_gemm gemm = {workspace + range.first * p->depth, staging, p->depth, keys, p->depth, stride};
@@ -196,6 +203,7 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     } else {
         isa->multiply(&gemm, &post);
     }
+    if (p->step->attention.mask_selects) select_masked(isa, scores, stride, mask, keys);
 
     isa->softmax_panel(scores, keys, stride, scales);
     post.out = staging;
@@ -235,7 +243,10 @@ static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_cap
         p.chunk_rows = kiln_round_up(kiln_ceil_div(PREFETCH_INTERVAL, p.depth), KILN_TILE_ROWS);
     p.values_at = kiln_round_up(p.keys * p.depth, KILN_MAX_LANES);
     p.scores_at = p.values_at + p.width * p.values_stride + RANGE_FLOATS;
-    p.staging_at = p.scores_at + kiln_round_up(p.keys * p.mask_stride, KILN_MAX_LANES);
+    const int64_t score_floats = kiln_round_up(p.keys * p.mask_stride, KILN_MAX_LANES);
+    /* The scores overwrite the mask, unless that is read again. */
+    p.mask_at = p.scores_at + (step->attention.mask_selects ? score_floats + RANGE_FLOATS : 0);
+    p.staging_at = p.mask_at + score_floats;
     const int64_t heads = p.batch[0] * p.batch[1], threads = device->compute_units;
     const int64_t floats = p.staging_at + kiln_max(p.depth, p.width) * p.mask_stride;
     p.split = kiln_partition_items(heads * p.panels, kiln_vector_seconds(step) / 4, device);
@@ -265,6 +276,7 @@ static void weigh_keys(const attention_plan *p, kiln_grid keys, kiln_span range,
             p->isa->layers->add_matrix_vector(&part, kiln_min(block, range.end - key), p->depth, queries + q * p->depth,
                                               scores + q * p->keys + key);
     }
+    if (p->step->attention.mask_selects) p->isa->select_masked(scores, scores + p->mask_at, p->queries * p->keys);
     scores += range.first;
     p->isa->normalize(KILN_SOFTMAX, 0, scores, p->keys, p->queries, range.end - range.first,
                       &(kiln_tile_epilogue){.out = scores, .row_stride = p->keys});
@@ -296,6 +308,7 @@ static void run_few(const kiln_cpu_arguments *call, size_t task) {
         if (p->masked) {
             copy_matrix(p, kiln_grid_rows(scores, p->keys), matrix_of(p, blocks, MASK, head), p->queries, p->keys);
             range = keys_in_sight((kiln_grid){scores, 1, p->keys}, p->keys, p->queries);
+            if (p->mask_at) memcpy(scores + p->mask_at, scores, (size_t)(p->queries * p->keys) * sizeof *scores);
         } else {
             memset(scores, 0, (size_t)(p->queries * p->keys) * sizeof *scores);
         }
@@ -321,7 +334,9 @@ static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln
     p.scale = (float)step->attention.scale;
     if (!has_few_queries(&p)) return prepare_panels(p, grouped, device, arena, recipe, err);
     p.isa = kiln_isa_for(device, p.depth);
-    p.staging_at = kiln_round_up(p.queries * p.keys, KILN_MAX_LANES);
+    const int64_t score_floats = kiln_round_up(p.queries * p.keys, KILN_MAX_LANES);
+    p.mask_at = step->attention.mask_selects ? score_floats : 0;
+    p.staging_at = p.mask_at + score_floats;
     p.split = kiln_partition_items(p.batch[0] * p.batch[1], kiln_vector_seconds(step), device);
     const int64_t floats = p.staging_at + p.queries * kiln_max(p.depth, p.width);
     return kiln_add_launch(step, run_few, p.split.tasks, &p, sizeof p, (size_t)floats * sizeof(float), arena, recipe,

@@ -2,6 +2,7 @@
  * each point of the transform, and the output transform, so that nothing between them leaves the cache.
  *
  * The variant's parameter is the width of an output tile. */
+#include "kernels/cpu/conv/outliers.h"
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/epilogue.h"
@@ -11,6 +12,7 @@
 
 enum {
     MIN_CHANNELS = 8,
+    MAX_SIDE = 8,
     BATCH_TILES = 4 * KILN_TILE_ROWS,
     LONGEST_BATCH = 11 * KILN_TILE_ROWS,
     LARGE_WEIGHTS = 512 * 1024, /* floats, for which a batch is made twice as long */
@@ -40,7 +42,7 @@ typedef struct tiling {
 typedef struct winograd_plan {
     const kiln_step *step;
     tiling t;
-    kiln_epilogue epilogue;
+    kiln_direct_conv fallback; /* for tiles with outliers; its epilogue serves the others too */
 } winograd_plan;
 
 /* NULL if there is none for the step's window and tiles of this width. */
@@ -145,8 +147,36 @@ static tile_place place_of(const tiling *t, region r, int64_t tile) {
     return (tile_place){r.picture + row / down, y, tile % t->across * t->width, kiln_min(t->width, r.lines.end - y)};
 }
 
+static bool has_outlier(const winograd_plan *p, const kiln_winograd_tile *tile, tile_place at) {
+    float energies[MAX_SIDE][MAX_SIDE] = {0};
+    for (int y = tile->top; y < tile->bottom; y++)
+        p->t.isa->row_energies(tile->pixels + (y - tile->top) * tile->line_stride, tile->pixel_stride,
+                               tile->right - tile->left, tile->channels, &energies[y][tile->left]);
+    return kiln_has_outlier(&(kiln_tile_energies){
+        .data = (const float *)energies,
+        .stride = {MAX_SIDE, 1},
+        .inputs = {p->t.side, p->t.side},
+        .outputs = {at.lines, kiln_min(p->t.width, p->step->output.shape[3] - at.x)},
+        .taps = {p->t.form->taps, p->t.form->taps},
+    });
+}
+
+/* The output pixels of a batch that must be computed directly. */
+typedef struct pixel_runs {
+    int64_t count;
+    kiln_span items[LONGEST_BATCH * (MAX_SIDE - 2)];
+} pixel_runs;
+
+static void add_runs(const winograd_plan *p, tile_place at, pixel_runs *runs) {
+    const int64_t *shape = p->step->output.shape, pixels = kiln_min(p->t.width, shape[3] - at.x);
+    for (int64_t y = at.y; y < at.y + at.lines; y++) {
+        const int64_t first = (at.picture * shape[2] + y) * shape[3] + at.x;
+        runs->items[runs->count++] = (kiln_span){first, first + pixels};
+    }
+}
+
 static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
-                             float *points) {
+                             float *points, pixel_runs *spoiled) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, side = p->t.side, lines_below = p->t.form->taps - 1;
     kiln_winograd_tile tile = {points, p->t.point_stride, p->t.channels, .line_stride = x->stride[2],
@@ -161,7 +191,7 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
         tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
                       kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
-        p->t.input_form->input(&tile);
+        if (p->t.input_form->input(&tile) && has_outlier(p, &tile, at)) add_runs(p, at, spoiled);
     }
 }
 
@@ -213,32 +243,35 @@ static void transform_outputs(const winograd_plan *p, const kiln_cpu_arguments *
     kiln_rectangle r = {(at.picture * height + at.y) * width + at.x, kiln_min(tiles * side, width - at.x),
                         filters.first, filters.end - filters.first};
     kiln_tile_epilogue post;
-    kiln_epilogue_begin(&p->epilogue, call, r, lines, &post);
+    kiln_epilogue_begin(&p->fallback.epilogue, call, r, lines, &post);
     kiln_winograd_tile tile = {points,
                                p->t.point_stride,
                                r.width,
                                .bottom = (int)at.lines,
                                .line_rows = width,
-                               .out_line_stride = (p->epilogue.direct ? width : r.rows) * post.row_stride};
+                               .out_line_stride = (p->fallback.epilogue.direct ? width : r.rows) * post.row_stride};
     for (; tile.row < r.rows; tile.row += side, tile.points += p->t.tile_stride) {
         tile.right = (int)kiln_min(side, r.rows - tile.row);
         p->t.form->output(&tile, &post);
     }
-    for (int y = 0; y < tile.bottom && !p->epilogue.direct; y++, r.row += width)
-        kiln_epilogue_end(&p->epilogue, call, r, lines + y * tile.out_line_stride);
+    for (int y = 0; y < tile.bottom && !p->fallback.epilogue.direct; y++, r.row += width)
+        kiln_epilogue_end(&p->fallback.epilogue, call, r, lines + y * tile.out_line_stride);
 }
 
 static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
                       kiln_span filters) {
     const tiling *t = &p->t;
-    float *points = kiln_epilogue_spare(&p->epilogue, call), *lines = points + t->floats;
-    transform_inputs(p, call, r, tiles, points + t->point_stride);
+    float *points = kiln_epilogue_spare(&p->fallback.epilogue, call), *lines = points + t->floats;
+    pixel_runs spoiled;
+    spoiled.count = 0;
+    transform_inputs(p, call, r, tiles, points + t->point_stride, &spoiled);
     multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
     for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
         run = kiln_min(kiln_min(tiles.end - tile, t->across - tile % t->across), KILN_TILE_ROWS);
         transform_outputs(p, call, place_of(t, r, tile), run, filters, points + (tile - tiles.first) * t->tile_stride,
                           lines);
     }
+    if (spoiled.count) kiln_direct_conv_run(&p->fallback, call, spoiled.items, spoiled.count, filters);
 }
 
 /* The `task`-th part of `count` items, which `split` divides in groups of `size`. */
@@ -290,9 +323,9 @@ static void propose_winograd(const kiln_family *self, const kiln_step *step, con
     }
 }
 
-static kiln_status bind_weights(const kiln_step *step, const tiling *t, const kiln_capabilities *device,
-                                kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const bool from_panels = kiln_has_constant_weights(step) && t->tiles >= MANY_TILES && t->form->complete_weights;
+static kiln_status bind_weights(const kiln_step *step, const tiling *t, bool from_panels,
+                                const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
+                                kiln_error *err) {
     const int64_t matrices = t->halfway ? 3 * t->side : t->points;
     const kiln_pack pack = {
         .bytes = (size_t)(matrices * matrix_stride(t->isa, t->channels, t->filters)) * sizeof(float),
@@ -311,17 +344,20 @@ static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_
                                     kiln_error *err) {
     const tiling t = tiling_of(step, device, candidate->parameters[0]);
     winograd_plan p = {step, t};
-    KILN_TRY(kiln_epilogue_prepare(step, t.filters, t.isa, arena, &p.epilogue, err));
+    KILN_TRY(kiln_direct_conv_prepare(step, t.isa, arena, &p.fallback, err));
+    p.fallback.packed = kiln_has_constant_weights(step) && t.tiles >= MANY_TILES && t.form->complete_weights;
     const int64_t matrix = matrix_stride(t.isa, t.channels, t.filters);
-    const int64_t lines = p.epilogue.direct ? 0 : KILN_TILE_ROWS * t.width * t.width * t.max_width;
+    const int64_t lines = p.fallback.epilogue.direct ? 0 : KILN_TILE_ROWS * t.width * t.width * t.max_width;
     const size_t workspace =
-        kiln_epilogue_workspace(&p.epilogue, t.floats + kiln_max(lines, t.halfway ? 2 * matrix : 0));
+        kiln_epilogue_workspace(&p.fallback.epilogue, t.floats + kiln_max(lines, t.halfway ? 2 * matrix : 0));
     KILN_TRY(kiln_add_launch(step, run_winograd, t.batches.tasks * t.panels.tasks, &p, sizeof p, workspace, arena,
                              recipe, err));
     if (t.panels.tasks == 1 && !t.halfway)
         recipe->lines =
             (kiln_lines){run_lines, t.width, tiling_seconds(&t, 1), (double)(t.points * matrix) * sizeof(float)};
-    return bind_weights(step, &t, device, arena, recipe, err);
+    KILN_TRY(bind_weights(step, &t, p.fallback.packed, device, arena, recipe, err));
+    kiln_direct_conv_bind(&p.fallback, recipe);
+    return KILN_OK;
 }
 
 const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose = propose_winograd,

@@ -1,5 +1,6 @@
 /* Winograd convolution along one axis, for the 3 to 7 taps of audio and text models and of 5x5 layers. Eight GEMMs give
  * 9 - taps outputs. The taps along the other axis stay in those GEMMs' K. */
+#include "kernels/cpu/conv/outliers.h"
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
@@ -15,7 +16,7 @@ typedef struct transforms {
     float input[POINTS][POINTS], weights[POINTS][POINTS], output[POINTS][POINTS];
 } transforms;
 
-typedef struct long_plan {
+typedef struct winograd_1d_plan {
     const kiln_step *step;
     const kiln_isa *isa;
     int axis; /* of the taps; the lines are along the one before */
@@ -27,7 +28,8 @@ typedef struct long_plan {
     const int32_t *starts; /* of a whole block's rows, tile by tile */
     transforms by;
     kiln_expression epilogue;
-} long_plan;
+    kiln_direct_conv fallback; /* for blocks with outliers */
+} winograd_1d_plan;
 
 static const int32_t in_order[POINTS] = {0, 1, 2, 3, 4, 5, 6, 7};
 
@@ -52,10 +54,11 @@ static transforms transforms_for(int64_t taps) {
     return t;
 }
 
-static long_plan shape_of(const kiln_step *step, const kiln_isa *isa, int axis) {
+static winograd_1d_plan shape_of(const kiln_step *step, const kiln_isa *isa, int axis) {
     const int64_t *w = step->inputs[1].shape;
-    long_plan p = {step,    isa,  axis,           w[axis + 1], POINTS + 1 - w[axis + 1], step->conv.taps.dilation[axis],
-                   w[axis], w[4], w[axis] * w[4], w[0]};
+    winograd_1d_plan p = {
+        step,    isa,  axis,           w[axis + 1], POINTS + 1 - w[axis + 1], step->conv.taps.dilation[axis],
+        w[axis], w[4], w[axis] * w[4], w[0]};
     p.length = step->output.shape[axis + 1];
     p.lines = step->output.shape[axis];
     return p;
@@ -65,7 +68,7 @@ static long_plan shape_of(const kiln_step *step, const kiln_isa *isa, int axis) 
 static void fill_points(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
                         void *packed) {
     enum { AT_ONCE = 8, TAP_FLOATS = AT_ONCE * KILN_MAX_PANEL_WIDTH };
-    const long_plan p = shape_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]), layout[AXIS]);
+    const winograd_1d_plan p = shape_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]), layout[AXIS]);
     const transforms by = transforms_for(p.taps);
     const kiln_view *w = &step->inputs[1];
     const kiln_panel panel = kiln_panel_at(p.isa, POINTS * p.depth, p.columns, (int64_t)part * p.isa->panel_width);
@@ -91,12 +94,67 @@ typedef struct block {
 } block;
 
 /* A tile's first output. Dilated tiles are interleaved. */
-static int64_t tile_start(const long_plan *p, int64_t tile) {
+static int64_t tile_start(const winograd_1d_plan *p, int64_t tile) {
     return tile / p->dilation * p->dilation * p->side + tile % p->dilation;
 }
 
+static int64_t input_pixels(const winograd_1d_plan *p, int64_t tiles) {
+    return tiles * p->side + (p->taps - 1) * p->dilation;
+}
+
+/* Fills a row of `energies` for each input line of the block. False if they are too alike to hide an outlier. */
+static bool measure_input(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, float *energies) {
+    const kiln_view *x = &p->step->inputs[0];
+    const int64_t *pad = p->step->conv.taps.pad, pitch = input_pixels(p, b.tiles), lines = b.lines + p->line_taps - 1;
+    const int64_t start = tile_start(p, b.tile) - pad[p->axis], first = kiln_max(start, 0);
+    const int64_t count = kiln_min(start + pitch, x->shape[p->axis + 1]) - first;
+    const float *pixels = (float *)call->buffers[0] + x->offset + b.sample * x->stride[0];
+    memset(energies, 0, (size_t)(lines * pitch) * sizeof *energies);
+    float least = INFINITY, most = 0;
+    for (int64_t i = 0, line = b.line - pad[p->axis - 1]; i < lines; i++, line++) {
+        if (line < 0 || line >= x->shape[p->axis] || count <= 0) continue;
+        float *row = energies + i * pitch + first - start, low, high;
+        p->isa->row_energies(pixels + line * x->stride[p->axis] + first * x->stride[p->axis + 1],
+                             x->stride[p->axis + 1], count, p->channels, row);
+        p->isa->find_range(row, count, &low, &high);
+        if (!isfinite(high * (float)(POINTS * p->line_taps))) return true;
+        least = low < least ? low : least;
+        most = high > most ? high : most;
+    }
+    return most * (float)(POINTS * p->line_taps) > KILN_OUTLIER_RATIO * least;
+}
+
+static bool has_outlier(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, float *energies) {
+    if (!measure_input(p, call, b, energies)) return false;
+    kiln_tile_energies one = {.stride = {input_pixels(p, b.tiles), p->dilation},
+                              .inputs = {p->line_taps, POINTS},
+                              .outputs = {1},
+                              .taps = {p->line_taps, p->taps}};
+    for (int64_t tile = 0; tile < b.tiles; tile++) {
+        const int64_t left = kiln_max(p->length - tile_start(p, b.tile + tile), 0);
+        one.outputs[1] = kiln_min(p->side, kiln_ceil_div(left, p->dilation));
+        for (int64_t line = 0; line < b.lines; line++) {
+            one.data = energies + line * one.stride[0] + tile_start(p, tile);
+            if (kiln_has_outlier(&one)) return true;
+        }
+    }
+    return false;
+}
+
+static void compute_directly(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, kiln_span panels) {
+    const int64_t start = tile_start(p, b.tile), count = kiln_min(b.tiles * p->side, p->length - start);
+    kiln_span runs[MAX_ROWS];
+    for (int64_t line = 0; line < b.lines; line++) {
+        const int64_t first = (b.sample * p->lines + b.line + line) * p->length + start;
+        runs[line] = (kiln_span){first, first + count};
+    }
+    const int64_t width = p->isa->panel_width;
+    kiln_direct_conv_run(&p->fallback, call, runs, b.lines,
+                         (kiln_span){panels.first * width, kiln_min(panels.end * width, p->columns)});
+}
+
 /* Points are laid out by tile and then by line, so that the lines under a filter are one row of a GEMM's A. */
-static void transform_input(const long_plan *p, const kiln_cpu_arguments *call, block b, float *points) {
+static void transform_input(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, float *points) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, height = p->block_lines + p->line_taps - 1;
     const float *sample = (float *)call->buffers[0] + x->offset + b.sample * x->stride[0];
@@ -121,7 +179,7 @@ static void transform_input(const long_plan *p, const kiln_cpu_arguments *call, 
     }
 }
 
-static void multiply_points(const long_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
+static void multiply_points(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
                             const float *points, float *sums) {
     const float *weights = (float *)call->buffers[1] + panel.offset;
     for (int j = 0; j < POINTS; j++, weights += p->depth * panel.padded_width) {
@@ -138,7 +196,7 @@ static void multiply_points(const long_plan *p, const kiln_cpu_arguments *call, 
     }
 }
 
-static void transform_output(const long_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
+static void transform_output(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
                              const float *sums, float *results) {
     const int64_t floats = p->block_lines * panel.padded_width, first = tile_start(p, b.tile);
     for (int64_t tile = 0; tile < b.tiles; tile++)
@@ -152,7 +210,7 @@ static void transform_output(const long_plan *p, const kiln_cpu_arguments *call,
 }
 
 static void run_winograd_1d(const kiln_cpu_arguments *call, size_t task) {
-    const long_plan *p = call->parameters;
+    const winograd_1d_plan *p = call->parameters;
     float *points = (float *)((char *)call->workspace + p->epilogue.workspace_bytes);
     float *sums = points + POINTS * p->point_stride, *results = sums + POINTS * p->sum_stride;
     const kiln_span items = kiln_partition_span(p->split, task);
@@ -162,9 +220,13 @@ static void run_winograd_1d(const kiln_cpu_arguments *call, size_t task) {
                    .tile = index % p->blocks_along * p->block_tiles};
         b.lines = kiln_min(p->block_lines, p->lines - b.line);
         b.tiles = kiln_min(p->block_tiles, p->tiles - b.tile);
+        const kiln_span panels = kiln_partition_span(p->panels, (size_t)(item % p->panels.tasks));
+        if (has_outlier(p, call, b, points)) {
+            compute_directly(p, call, b, panels);
+            continue;
+        }
         if (b.lines < p->block_lines) memset(points, 0, (size_t)(POINTS * p->point_stride) * sizeof *points);
         transform_input(p, call, b, points);
-        const kiln_span panels = kiln_partition_span(p->panels, (size_t)(item % p->panels.tasks));
         for (int64_t i = panels.first; i < panels.end; i++) {
             const kiln_panel panel = kiln_panel_at(p->isa, POINTS * p->depth, p->columns, i * p->isa->panel_width);
             multiply_points(p, call, b, panel, points, sums);
@@ -193,7 +255,7 @@ static int find_axis(const kiln_step *step) {
 }
 
 /* Returns the seconds that all of the work takes. */
-static double divide(long_plan *p, const kiln_capabilities *device) {
+static double divide(winograd_1d_plan *p, const kiln_capabilities *device) {
     const int64_t rows = kiln_clamp(CACHED_FLOATS / POINTS / p->channels, MIN_ROWS, MAX_ROWS),
                   threads = device->compute_units;
     const int64_t groups = kiln_ceil_div(p->length, p->side * p->dilation); /* of interleaved tiles */
@@ -223,7 +285,7 @@ static void propose_winograd_1d(const kiln_family *self, const kiln_step *step, 
                                 kiln_candidates *out) {
     const int axis = find_axis(step);
     if (!axis) return;
-    long_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), axis);
+    winograd_1d_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), axis);
     const double seconds = divide(&p, device);
     kiln_candidates_offer(
         out,
@@ -234,11 +296,12 @@ static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const ki
                                        const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                        kiln_error *err) {
     (void)candidate;
-    long_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), find_axis(step));
+    winograd_1d_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), find_axis(step));
     const double seconds = divide(&p, device);
     p.split = kiln_partition_items(p.split.items, seconds, device);
     p.by = transforms_for(p.taps);
     KILN_TRY(kiln_expression_prepare(step, p.columns, p.isa, arena, &p.epilogue, err));
+    KILN_TRY(kiln_direct_conv_prepare(step, p.isa, arena, &p.fallback, err));
     const int64_t rows = p.block_tiles * p.block_lines, height = p.block_lines + p.line_taps - 1;
     int32_t *starts = kiln_arena_allocate(arena, (size_t)rows, sizeof *starts);
     if (!(p.starts = starts)) return kiln_out_of_memory(err);
@@ -254,6 +317,7 @@ static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const ki
                             .parts = (size_t)p.panels.items,
                             .fill = fill_points,
                             .layout = {[ARCHITECTURE] = p.isa->architecture, [AXIS] = p.axis}};
+    kiln_direct_conv_bind(&p.fallback, recipe);
     return kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 

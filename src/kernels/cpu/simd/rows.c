@@ -244,6 +244,25 @@ void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, fl
         for (int64_t c = 0; c < padded_width; c += LANES) softmax_columns(panel + c, rows, padded_width, scales + c, 1);
 }
 
+void PER_ISA(select_masked)(float *scores, const float *mask, int64_t count) {
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        const vec bias = vec_load(mask + i);
+        vec_store(scores + i, vec_select(bias <= KILN_MASKED_OUT, bias, vec_load(scores + i)));
+    }
+    for (; i < count; i++)
+        if (mask[i] <= KILN_MASKED_OUT) scores[i] = mask[i];
+}
+
+void PER_ISA(row_energies)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out) {
+    for (int64_t first = 0; first < rows; first += 4) {
+        const float *four[4];
+        UNROLLED for (int r = 0; r < 4; r++) four[r] = in + kiln_min(first + r, rows - 1) * stride;
+        const vec sums = vec_four_energies(four, width);
+        UNROLLED for (int r = 0; r < 4; r++) out[kiln_min(first + r, rows - 1)] = sums[r];
+    }
+}
+
 void PER_ISA(blend)(const float *in, int64_t stride, const int32_t *positions, const float *weights, int64_t taps,
                     float *out, int64_t count) {
     int64_t i = 0;

@@ -19,3 +19,19 @@ INLINE vec vec_fold_four(const vec *x, bool peak) {
         join_lanes(all, vec_exchange(all, 1 << bit), peak);
     return all;
 }
+
+/* Lane r gets the sum of the squares of rows[r]. */
+INLINE vec vec_four_energies(const float *const *rows, int64_t width) {
+    vec sums[4] = {0};
+    int64_t c = 0;
+    for (; c + LANES <= width; c += LANES) {
+        UNROLLED for (int r = 0; r < 4; r++) sums[r] += vec_load(rows[r] + c) * vec_load(rows[r] + c);
+    }
+    if (c < width) {
+        UNROLLED for (int r = 0; r < 4; r++) {
+            const vec rest = vec_load_first(rows[r] + c, (int)(width - c));
+            sums[r] += rest * rest;
+        }
+    }
+    return vec_fold_four(sums, false);
+}

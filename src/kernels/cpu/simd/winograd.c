@@ -1,6 +1,9 @@
 /* The transforms of Winograd's F(m x m, r x r), a vector of channels at a time. They interpolate at
  * m + r - 1 points: 0, +-1 and infinity for four; +-2 as well for six; and +-1/2 too for eight. */
 #include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/totals.h"
+
+#include <float.h>
 
 enum { MAX_SIDE = 8, MAX_TAPS = 5, WEIGHTS_AHEAD = 32 };
 
@@ -87,10 +90,10 @@ INLINE void weights_line(vec *g, vec *u, form f) {
     u[f.points - 1] = g[f.taps - 1];
 }
 
-/* `whole`: every pixel exists, and every lane. */
-INLINE void input_vector(const kiln_winograd_tile *tile, int64_t channel, int lanes, bool whole, form f) {
+/* `whole`: every pixel exists, and every lane. Returns the sum of the pixels' squares. */
+INLINE vec input_vector(const kiln_winograd_tile *tile, int64_t channel, int lanes, bool whole, form f) {
     const int side = f.points;
-    vec half[MAX_SIDE][MAX_SIDE], d[MAX_SIDE], t[MAX_SIDE];
+    vec half[MAX_SIDE][MAX_SIDE], d[MAX_SIDE], t[MAX_SIDE], energy = {0};
     for (int y = 0; y < side; y++) {
         const int64_t line = channel + (whole ? y : y - tile->top) * tile->line_stride;
         UNROLLED for (int x = 0; x < side; x++) {
@@ -102,6 +105,9 @@ INLINE void input_vector(const kiln_winograd_tile *tile, int64_t channel, int la
                 d[x] = (vec){0};
         }
         if (whole) prefetch_strided(tile->pixels + line, side * tile->pixel_stride, side - 2, tile->pixel_stride);
+        vec squares = d[0] * d[0];
+        UNROLLED for (int x = 1; x < side; x++) squares += d[x] * d[x];
+        energy += squares;
         input_line(d, t, side);
         UNROLLED for (int x = 0; x < side; x++) half[x][y] = t[x];
     }
@@ -110,15 +116,31 @@ INLINE void input_vector(const kiln_winograd_tile *tile, int64_t channel, int la
         input_line(half[x], t, side);
         UNROLLED for (int y = 0; y < side; y++, points += tile->point_stride) vec_store(points, t[y]);
     }
+    return energy;
 }
 
-INLINE void transform_input(const kiln_winograd_tile *shared, form f) {
+/* Every window of the tile holds one of four pixels, so the least of their energies bounds the windows' from below. */
+INLINE bool may_have_outlier(const kiln_winograd_tile *tile, float energy, int side) {
+    if (tile->top >= tile->bottom || tile->left >= tile->right) return false;
+    const int probes[] = {2, side == 4 ? 1 : side - 3};
+    const float *pixels[4];
+    UNROLLED for (int i = 0; i < 4; i++) pixels[i] =
+        tile->pixels + (kiln_clamp(probes[i / 2], tile->top, tile->bottom - 1) - tile->top) * tile->line_stride +
+        (kiln_clamp(probes[i % 2], tile->left, tile->right - 1) - tile->left) * tile->pixel_stride;
+    const vec_mask clean = vec_four_energies(pixels, tile->channels) * KILN_OUTLIER_RATIO >= energy;
+    return !(clean[0] & clean[1] & clean[2] & clean[3]) || energy > FLT_MAX;
+}
+
+INLINE bool transform_input(const kiln_winograd_tile *shared, form f) {
     const kiln_winograd_tile tile = *shared;
     int64_t channel = 0;
+    vec energy = {0};
     if (tile.bottom - tile.top == f.points && tile.right - tile.left == f.points)
-        for (; channel + LANES <= tile.channels; channel += LANES) input_vector(&tile, channel, LANES, true, f);
+        for (; channel + LANES <= tile.channels; channel += LANES)
+            energy += input_vector(&tile, channel, LANES, true, f);
     for (; channel < tile.channels; channel += LANES)
-        input_vector(&tile, channel, (int)kiln_min(tile.channels - channel, LANES), false, f);
+        energy += input_vector(&tile, channel, (int)kiln_min(tile.channels - channel, LANES), false, f);
+    return may_have_outlier(&tile, vec_total(energy), f.points);
 }
 
 INLINE void transform_output(const kiln_winograd_tile *shared, const kiln_tile_epilogue *post, form f) {
@@ -183,7 +205,7 @@ INLINE void complete_weights(const float *rows, int64_t stride, int64_t width, i
 
 #define FORM(m, taps) ((form){m, taps, (m) + (taps)-1})
 #define DEFINE_INPUT(points)                                                                                           \
-    static void input_##points(const kiln_winograd_tile *tile) { transform_input(tile, FORM((points)-2, 3)); }
+    static bool input_##points(const kiln_winograd_tile *tile) { return transform_input(tile, FORM((points)-2, 3)); }
 #define DEFINE_OTHERS(name, m, taps)                                                                                   \
     static void output_##name(const kiln_winograd_tile *tile, const kiln_tile_epilogue *post) {                        \
         transform_output(tile, post, FORM(m, taps));                                                                   \

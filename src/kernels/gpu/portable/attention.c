@@ -34,6 +34,7 @@ kiln_gpu_attention_sizes kiln_gpu_write_matrices(kiln_gpu_writer *w, int width) 
     }
     kiln_gpu_define(w, "WIDTH", width);
     kiln_gpu_number(w, "scale", w->views[QUERIES].type, w->step->attention.scale, 0);
+    if (w->step->attention.mask_selects) kiln_gpu_define(w, "MASK_SELECTS", 1);
     kiln_gpu_int(w, w->step->attention.zero_nan_rows, "zero_nan_rows");
     kiln_gpu_int(w, size.rows, "rows");
     kiln_gpu_int(w, size.head_size, "head_size");

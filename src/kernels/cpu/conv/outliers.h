@@ -1,0 +1,34 @@
+/* Winograd's method mixes all the pixels of a tile, and relies on cancellation to keep each out of the outputs whose
+ * window does not hold it. That fails for NaN, for infinity, and for a value so large that its rounding errors drown
+ * the other windows. Such tiles are found by their pixels' energies, the sums of squares over the channels, and
+ * computed directly. */
+#pragma once
+
+#include "kernels/cpu/gemm/epilogue.h"
+#include "kernels/cpu/gemm/patches.h"
+
+/* Pairs are along the lines and along the pixels. */
+typedef struct kiln_tile_energies {
+    const float *data; /* 0 in the padding */
+    int64_t stride[2];
+    int64_t inputs[2], outputs[2], taps[2];
+} kiln_tile_energies;
+
+bool kiln_has_outlier(const kiln_tile_energies *tile);
+
+/* im2col and a GEMM, for some outputs of an f32 convolution of one group. */
+typedef struct kiln_direct_conv {
+    const kiln_step *step;
+    const kiln_isa *isa;
+    kiln_gemm_shape shape;
+    kiln_epilogue epilogue;
+    bool packed; /* it reads the recipe's first pack, a kiln_weights_pack(), rather than the step's own weights */
+} kiln_direct_conv;
+
+kiln_status kiln_direct_conv_prepare(const kiln_step *step, const kiln_isa *isa, kiln_arena *arena,
+                                     kiln_direct_conv *out, kiln_error *err);
+/* Gives the recipe's last launch the weights and the workspace for it. */
+void kiln_direct_conv_bind(const kiln_direct_conv *direct, kiln_recipe *recipe);
+/* Computes `count` runs of output pixels, for `filters`, which begin at a panel. It overwrites the workspace. */
+void kiln_direct_conv_run(const kiln_direct_conv *direct, const kiln_cpu_arguments *call, const kiln_span *pixels,
+                          int64_t count, kiln_span filters);
