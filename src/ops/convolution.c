@@ -47,6 +47,7 @@ static crop transposed_crop(kiln_builder *b, const kiln_window *window, int axis
      * filled at its end, as in ONNX Runtime. */
     const int64_t total = wanted.count ? kiln_max(full - kept.count, 0) : full - kept.count;
     if (automatic) kept.start = kiln_floor_div(total + (window->auto_pad != KILN_PAD_SAME_UPPER), 2);
+    if (automatic && kiln_attr_int(b, "truncate_pads", 0)) kept.start = total / 2; /* set by MNN's importer */
     return kept;
 }
 

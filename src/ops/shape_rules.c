@@ -446,17 +446,17 @@ static bool gather_nd(kiln_inference *n) {
 static const kiln_shape_rule rules[] = {
     {" Shape Size ", fixed_shape, .open_inputs = 1},
     {" Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min "
-     "Mod Mul Or PRelu Pow Sub Sum Where Xor .BiasGelu .FastGelu .QLinearAdd .QLinearMul ",
+     "Mod Mul Or PRelu Pow Sub Sum Where Xor .BiasAdd .BiasGelu .FastGelu .QLinearAdd .QLinearMul ",
      elementwise, .open_inputs = ANY},
     {" Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization BitwiseNot Cast Ceil Celu Clip Cos Cosh CumProd CumSum "
      "DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp Floor Gelu GroupNormalization HardSigmoid HardSwish "
      "InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Log LogSoftmax LpNormalization "
      "MeanVarianceNormalization Mish Neg Not QuantizeLinear RMSNormalization Reciprocal Relu Round Selu Shrink Sigmoid "
      "Sign SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu "
-     ".DequantizeLinear .Gelu .QLinearLeakyRelu .QLinearSigmoid .QLinearSoftmax .QuantizeLinear .QuickGelu ",
+     ".DequantizeLinear .Gelu .GroupNorm .QLinearLeakyRelu .QLinearSigmoid .QLinearSoftmax .QuantizeLinear .QuickGelu ",
      like_input, .open_inputs = 1},
     {" CastLike RandomNormalLike RandomUniformLike RotaryEmbedding ScatterElements ScatterND TensorScatter "
-     ".RotaryEmbedding ",
+     ".RotaryEmbedding .SkipGroupNorm ",
      like_input, .open_inputs = ANY},
     {" Reshape ", reshape, .open_inputs = 1, .follows_values = true},
     {" Unsqueeze ", unsqueeze, .open_inputs = 1},
@@ -464,7 +464,8 @@ static const kiln_shape_rule rules[] = {
     {" Concat ", concat, .open_inputs = ANY},
     {" Slice ", slice, .open_inputs = 1, .follows_values = true},
     {" Gather ", gather, .open_inputs = 3},
-    {" MatMul MatMulInteger QLinearMatMul Gemm .DynamicQuantizeMatMul .FusedGemm .FusedMatMul .MatMulIntegerToFloat ",
+    {" MatMul MatMulInteger QLinearMatMul Gemm .DynamicQuantizeMatMul .FusedGemm .FusedMatMul .GemmFastGelu "
+     ".MatMulIntegerToFloat ",
      matmul, .open_inputs = ANY},
     {" .MatMulNBits ", new_last_axis, .open_inputs = 1},
     {" .Attention .QAttention ", new_last_axis, .open_inputs = 1 | 1 << 3 | 1 << 5},

@@ -364,7 +364,14 @@ def attention(g, x):
     scores = g.add("Mul", scores, g.number(g.choose(1, 1, -1) * x.shape[-1] ** -0.5, x.dtype))
     if g.chance(0.5):
         scores = g.add("Add", scores, partner(g, scores))
-    g.add("MatMul", g.add("Softmax", scores, axis=g.choose(-1, -1, -1, -2)), g.choose(x, keys))
+    values = g.choose(x, keys)
+    if g.chance(0.5):
+        shown = g.rng.random(scores.shape[-g.between(1, 2) :]) < 0.5
+        shown[..., -1] = True
+        fill = g.number(g.choose(-np.inf, np.finfo(x.dtype).min), x.dtype)
+        scores = g.add("Where", g.source(shown, g.chance(0.5)), scores, fill, masks=True)
+        values = g.random(x.shape, x.dtype)
+    g.add("MatMul", g.add("Softmax", scores, axis=g.choose(-1, -1, -1, -2)), values)
 
 
 def first_input(g):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import cases
 import numpy as np
-import onnxruntime
 from onnx import helper
 
 TOLERANCE = {"single": 1e-3, "half": 2e-2}  # as a share of an output's largest magnitude
@@ -44,12 +43,8 @@ class Value:
 
 
 def open_runtime(node, inputs, opset):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     case = cases.network([node], {value.name: value.array for value in inputs}, list(node.output), opset)
-    return onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+    return cases.open_runtime(case)
 
 
 class Sketch:
@@ -107,8 +102,11 @@ class Sketch:
         noisy = [np.asarray(shadow + sign * noise, array.dtype) for shadow, sign in zip(shadows, (1, -1), strict=True)]
         return Value(name, (array, *noisy))
 
-    def add(self, op, *inputs, outputs=1, **attributes):
-        """Adds a node and gives its first output. An input or attribute of None is left out."""
+    def add(self, op, *inputs, outputs=1, masks=False, **attributes):
+        """Adds a node and gives its first output. An input or attribute of None is left out.
+
+        The result of a node that `masks` is hugely negative in places, so it is only for the next node to read.
+        """
         names = [f"v{len(self.nodes)}_{i}" for i in range(outputs)]
         node = helper.make_node(op, [value.name if value else "" for value in inputs], names, **attributes)
         given = [value for value in inputs if value]
@@ -117,6 +115,9 @@ class Sketch:
             runs = [runtime.run(None, {value.name: value.versions[i] for value in given}) for i in range(3)]
         except Exception as error:  # its exceptions have no common base of their own
             raise Refused from error
+        if masks:
+            self.nodes.append(node)
+            return Value(names[0], tuple(run[0] for run in runs))
         with np.errstate(all="ignore"):
             results = [self.disturbed(name, a, shadows) for name, a, *shadows in zip(names, *runs, strict=True)]
         self.nodes.append(node)
@@ -125,6 +126,8 @@ class Sketch:
 
     def finish(self):
         """The case and its expected outputs: every result that nothing reads, and a few that something does."""
+        known = {value.name for value in self.values} | {name for node in self.nodes for name in node.input}
+        self.nodes = [node for node in self.nodes if node.output[0] in known]  # a mask whose reader was refused
         read = {name for node in self.nodes for name in node.input}
         computed = [value for value in self.values if value.name not in self.sources]
         outputs = [value for value in computed if value.name not in read or self.chance(0.1)]

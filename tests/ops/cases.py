@@ -73,12 +73,16 @@ def label(value):
     return None
 
 
-def runtime(case):
+def open_runtime(case):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    return onnxruntime.InferenceSession(case.model.SerializeToString(), options).run(None, case.inputs)
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+
+
+def runtime(case):
+    return open_runtime(case).run(None, case.inputs)
 
 
 def reference(case):

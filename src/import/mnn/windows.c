@@ -161,6 +161,15 @@ static int deconvolve_to_shape(mnn_importer *m, const convolution *c, const int6
     return MNN_OP(m, "Slice", y, start, MNN_OP(m, "Add", start, wanted), MNN_INTS(m, 2, 3));
 }
 
+/* Where a transposed convolution's kernel is smaller than its stride, SAME pads by a negative amount. ONNX rounds the
+ * half of that down, and MNN toward zero. */
+static void round_pads_as_mnn(mnn_importer *m, int padding, size_t rank, const int64_t *kernel,
+                              const int64_t *strides) {
+    bool negative = false;
+    for (size_t i = 0; i < rank; i++) negative |= kernel[i] < strides[i];
+    if (padding == SAME && negative) kiln_edit_int(&m->e, "truncate_pads", 1);
+}
+
 static void import_deconvolution(mnn_importer *m) {
     const convolution c = read_convolution(m);
     const int64_t shape[] = {-1, c.outputs / c.groups, c.kernel[0], c.kernel[1]};
@@ -168,6 +177,7 @@ static void import_deconvolution(mnn_importer *m) {
     const int y = c.has_output_shape ? deconvolve_to_shape(m, &c, shape)
                                      : convolve(m, "ConvTranspose", &c, mnn_input(m, 0), shape);
     if (!c.has_output_shape && c.padding != SAME) kiln_edit_ints(&m->e, "output_padding", 2, c.output_pads.at);
+    if (!c.has_output_shape) round_pads_as_mnn(m, c.padding, 2, c.kernel, c.strides);
     m->op.outputs[0].value = activate(m, y, c.has_relu, c.has_relu6);
 }
 
@@ -198,6 +208,8 @@ static void import_convolution_3d(mnn_importer *m) {
     add_list(m, "strides", mnn_list_of(m, common, STRIDES));
     if (is_transposed) kiln_edit_ints(&m->e, "output_padding", 3, mnn_list_of(m, common, OUTPUT_PADS).at);
     add_padding_3d(m, mnn_byte(m, common, PADDING, EXPLICIT), mnn_list_of(m, common, PADS));
+    if (is_transposed)
+        round_pads_as_mnn(m, mnn_byte(m, common, PADDING, EXPLICIT), 3, kernel.at, mnn_list_of(m, common, STRIDES).at);
     kiln_edit_int(&m->e, "group", groups);
     m->op.outputs[0].value = activate(m, y, mnn_byte(m, common, RELU, 0), mnn_byte(m, common, RELU6, 0));
 }
