@@ -1,13 +1,14 @@
 """Measures the upscaler on the CPU, beside its peers.
 
     apt-get install time ffmpeg; pip install numpy pillow ncnn
-    python bench/upscale/upscale.py [folder] [png] [large] [many] [film] [mixed]
+    python bench/upscale/upscale.py [folder] [png] [large] [many] [film] [long] [mixed]
 
 folder  50 photos of mixed sizes through Real-ESRGAN's Compact, against upscale_peer.py, in alternating rounds
 png     the whole pipeline with a trivial model, against libpng's defaults on the same outputs, in processor time
 large   peak memory for a 24-megapixel photo to x4 PNG, with the built-in model
 many    peak memory for 500 files and for 5,000
-film    a film with the built-in model, against the model's time plus FFmpeg's; and peak memory for ten times the frames
+film    a film with the built-in model, against the model's time plus FFmpeg's
+long    peak memory for a film, and for ten times the frames
 mixed   a folder of many formats, against the model's time plus that of a run with a trivial model
 """
 
@@ -165,8 +166,16 @@ def model_seconds(work: Path, width: int, height: int) -> float:
 
 def write_film(path: Path, width: int, height: int, frames: int) -> Path:
     """A pan across a photo, with sound."""
-    photo = ("-loop", 1, "-i", DATA / "images/photos/coffee.png", "-f", "lavfi", "-i", "sine", "-shortest")
-    measure(*FFMPEG, *photo, "-vf", f"crop={width}:{height}:mod(n\\,200):n/9,format=yuv420p", "-frames:v", frames, path)
+    photo = ("-i", DATA / "images/photos/coffee.png", "-f", "lavfi", "-i", f"sine=duration={frames / 25}")
+    measure(
+        *FFMPEG,
+        *photo,
+        "-vf",
+        f"loop={frames - 1}:1,crop={width}:{height}:mod(n\\,200):n/9,format=yuv420p",
+        "-preset",
+        "veryfast",
+        path,
+    )
     return path
 
 
@@ -179,9 +188,12 @@ def film(work: Path) -> None:
     codec = measure(*FFMPEG, "-i", source, "-f", "null", "-").seconds
     codec += measure(*FFMPEG, "-i", work / "out.y4m", "-crf", 17, "-preset", "fast", work / "again.mkv").seconds
     print(f"film: {whole:.2f} s; the model {model:.2f} s and the codec {codec:.2f} s: {whole / (model + codec):.2f}x")
+
+
+def long_film(work: Path) -> None:
     for count in (200, 2000):
         cost = kiln(write_film(work / "small.mkv", 64, 48, count), work / "out.mkv")
-        print(f"film: {count} frames of 64x48 in {cost.megabytes:.1f} MB, the most of any one process")
+        print(f"long: {count} frames of 64x48 in {cost.megabytes:.1f} MB, the most of any one process")
 
 
 def mixed_folder(work: Path) -> None:
@@ -200,7 +212,7 @@ def mixed_folder(work: Path) -> None:
 
 def main() -> None:
     parts = {"folder": folder_to_folder, "png": png_rate, "large": large_photo, "many": many_files}
-    parts |= {"film": film, "mixed": mixed_folder}
+    parts |= {"film": film, "long": long_film, "mixed": mixed_folder}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="by default, all")
     chosen = parser.parse_args().parts or list(parts)

@@ -89,6 +89,13 @@ def test_kinds_of_avif(convert, tmp_path, options):
     assert psnr(load(convert(tmp_path / "a.avif")), repeat(pixels)) > 38
 
 
+@pytest.mark.parametrize("depth", [8, 10])
+def test_monochrome_avif_of_limited_range(convert, tmp_path, depth):
+    source = save(smooth()[..., :1], tmp_path / "a.png")
+    tool("avifenc", "--min", 0, "--max", 0, "-d", depth, "-y", 400, "-r", "limited", source, tmp_path / "a.avif")
+    assert distance(load(convert(tmp_path / "a.avif"), "L"), repeat(load(source))) <= 1
+
+
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_avif_and_jxl_open_elsewhere(convert, tmp_path, channels):
     pixels = np.dstack(

@@ -36,7 +36,7 @@ static up_library library = {"libheif", "libheif.so.1", (const char *[]){FUNCTIO
 typedef struct heif_state {
     struct heif_context *context;
     struct heif_image_handle *handle;
-    struct heif_image *image;
+    struct heif_image *image, *stored; /* in RGB, and as the file has it */
     struct heif_encoder *encoder;
     struct heif_encoding_options *options;
     struct heif_color_profile_nclx *nclx;
@@ -48,6 +48,7 @@ static void free_state(heif_state *h) {
     if (h->nclx) api.heif_nclx_color_profile_free(h->nclx);
     if (h->options) api.heif_encoding_options_free(h->options);
     if (h->encoder) api.heif_encoder_release(h->encoder);
+    if (h->stored) api.heif_image_release(h->stored);
     if (h->image) api.heif_image_release(h->image);
     if (h->handle) api.heif_image_handle_release(h->handle);
     if (h->context) api.heif_context_free(h->context);
@@ -57,7 +58,8 @@ static kiln_status check(struct heif_error result, kiln_error *err) {
     switch (result.code) {
     case heif_error_Ok: return KILN_OK;
     case heif_error_Invalid_input:
-    case heif_error_Decoder_plugin_error: return kiln_fail(err, KILN_INVALID_FILE, "%s", result.message);
+    case heif_error_Decoder_plugin_error:
+        return kiln_fail(err, KILN_INVALID_FILE, "%.*s", (int)strcspn(result.message, "\n"), result.message);
     case heif_error_Memory_allocation_error: return kiln_fail(err, KILN_OUT_OF_MEMORY, "libheif: %s", result.message);
     default: return kiln_fail(err, KILN_UNSUPPORTED, "libheif: %s", result.message);
     }
@@ -98,13 +100,42 @@ static kiln_status read_description(heif_state *h, up_picture *picture, kiln_err
     heif_item_id ids[16];
     const int count = api.heif_image_handle_get_list_of_metadata_block_IDs(h->handle, NULL, ids, KILN_COUNT(ids));
     for (int i = 0; i < count; i++) KILN_TRY(read_block(h, ids[i], &picture->metadata, err));
+    if (api.heif_image_handle_get_nclx_color_profile(h->handle, &h->nclx).code)
+        api.heif_image_get_nclx_color_profile(h->image, &h->nclx);
     if ((picture->profile_size = api.heif_image_handle_get_raw_color_profile_size(h->handle))) {
         if (!(picture->profile = malloc(picture->profile_size))) return kiln_out_of_memory(err);
         return check(api.heif_image_handle_get_raw_color_profile(h->handle, picture->profile), err);
     }
-    if (!api.heif_image_handle_get_nclx_color_profile(h->handle, &h->nclx).code ||
-        !api.heif_image_get_nclx_color_profile(h->image, &h->nclx).code)
-        up_picture_set_cicp(picture, h->nclx->color_primaries, h->nclx->transfer_characteristics);
+    if (h->nclx) up_picture_set_cicp(picture, h->nclx->color_primaries, h->nclx->transfer_characteristics);
+    return KILN_OK;
+}
+
+static bool is_gray(const kiln_pixels *p) {
+    for (int64_t i = 0; i < p->width * p->height * p->channels; i += p->channels)
+        for (int c = 1; c < 3; c++)
+            if (up_get(p->data, i + c, p->type) != up_get(p->data, i, p->type)) return false;
+    return true;
+}
+
+/* libheif does not expand a monochrome picture from the limited range, so that is done from its luma. */
+static kiln_status expand_monochrome(heif_state *h, const kiln_pixels *p, int bits, kiln_error *err) {
+    if (!h->nclx || h->nclx->full_range_flag || !is_gray(p)) return KILN_OK;
+    KILN_TRY(check(api.heif_decode_image(h->handle, &h->stored, heif_colorspace_undefined, heif_chroma_undefined, NULL),
+                   err));
+    int stride;
+    const uint8_t *luma = api.heif_image_get_plane(h->stored, heif_channel_Y, &stride);
+    if (!luma || api.heif_image_get_bits_per_pixel_range(h->stored, heif_channel_Y) != bits ||
+        api.heif_image_get_width(h->stored, heif_channel_Y) != p->width ||
+        api.heif_image_get_height(h->stored, heif_channel_Y) != p->height)
+        return KILN_OK;
+    const int64_t black = 16 << (bits - 8), span = 219 << (bits - 8);
+    for (int64_t y = 0; y < p->height; y++) {
+        for (int64_t x = 0; x < p->width; x++) {
+            const int64_t level = kiln_clamp(up_get(luma + y * stride, x, p->type) - black, 0, span);
+            for (int c = 0; c < 3; c++)
+                up_put(up_row(p, y), x * p->channels + c, p->type, (int)((level * up_white(p) + span / 2) / span));
+        }
+    }
     return KILN_OK;
 }
 
@@ -136,16 +167,18 @@ static kiln_status read_picture(heif_state *h, const up_source *source, up_pictu
     KILN_TRY(check(api.heif_decode_image(h->handle, &h->image, heif_colorspace_RGB, chroma_of(&form), NULL), err));
     const kiln_pixels plane = plane_of(h->image, form);
     const int bits = api.heif_image_get_bits_per_pixel_range(h->image, heif_channel_interleaved);
-    if (!plane.data || bits < 1 || bits > 16) return kiln_fail(err, KILN_INVALID_FILE, "it has no pixels");
+    if (!plane.data || bits < 8 || bits > 16) return kiln_fail(err, KILN_INVALID_FILE, "it has no pixels");
     KILN_TRY(up_picture_allocate(source, picture, plane, err));
     if (form.type == KILN_U8)
         up_copy(&plane, &picture->pixels);
     else
         widen(&plane, bits, &picture->pixels);
+    picture->orientation = 1; /* libheif has applied the container's, which EXIF's only repeats */
+    KILN_TRY(read_description(h, picture, err));
+    KILN_TRY(expand_monochrome(h, &picture->pixels, bits, err));
     if (up_has_alpha(&form) && api.heif_image_handle_is_premultiplied_alpha(h->handle))
         up_unpremultiply(&picture->pixels);
-    picture->orientation = 1; /* libheif has applied the container's, which EXIF's only repeats */
-    return read_description(h, picture, err);
+    return KILN_OK;
 }
 
 static kiln_status decode(const up_source *source, up_picture *picture, kiln_error *err) {
