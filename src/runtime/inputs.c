@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 static bool has_declared_shape(const kiln_port *port, const kiln_tensor *array) {
-    if (port->rank >= 0 && port->rank != array->rank) return false;
+    if (port->rank == 0) return array->count == 1; /* programs pass a scalar with the shape [1], which others allow */
+    if (port->rank > 0 && port->rank != array->rank) return false;
     for (int i = 0; i < port->rank; i++)
         if (port->dimensions[i].size >= 0 && port->dimensions[i].size != array->shape[i]) return false;
     return true;

@@ -73,6 +73,13 @@ def test_describes_the_model(session):
     assert meta.custom_metadata_map == {"rate": "16000"}
 
 
+def test_takes_one_element_for_a_scalar(runtime):
+    session = runtime.InferenceSession(
+        model("g (float[1, 2] a, float k) => (float[1, 2] y) { y = Mul(a, k) }"), None, CPU
+    )
+    assert lists(session.run(None, {"a": A, "k": np.float32([3])})) == [[[3, -15]]]
+
+
 def test_changes_providers(session):
     session.disable_fallback()
     session.set_providers(CPU, [{}])
