@@ -12,4 +12,8 @@ typedef enum kiln_builtin {
      * KILN_INT4_BLOCK: x [M, 2, K / 2], with the factors for the low halves first; bytes [N, K / 2]; scales [N, blocks]
      * and shifts, of that shape or else one zero point [] -> [M, N]. */
     KILN_BUILTIN_MATMUL_INT4,
+    /* The same with constant weights of 4 or 8 bits, each (value - zero) * scale, and x rounded to int8 in each block:
+     * x [M, K]; bytes [N, K * bits / 8], low halves first; scales [N, blocks]; and zeros of that shape, or else a
+     * placeholder [] for the middle value -> [M, N]. */
+    KILN_BUILTIN_MATMUL_BLOCKS,
 } kiln_builtin;

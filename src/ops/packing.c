@@ -1,4 +1,4 @@
-/* Codes that are packed along the last axis, least significant first, and weights that are stored that way. */
+/* Small integers that are packed along the last axis, least significant first, and weights that are stored that way. */
 #include "ops/quantization.h"
 
 #include <inttypes.h>
@@ -39,14 +39,14 @@ static kiln_view rechunk(kiln_builder *b, kiln_view x, int from_bits, int to_bit
     return join_digits(b, split_digits(b, x, radix, from_bits / digit), radix, to_bits / digit, type);
 }
 
-/* Each `group` codes make a number in base `radix`, which takes `bits` bits. */
+/* Each `group` values make a number in base `radix`, which takes `bits` bits. */
 typedef struct packing {
     int64_t radix, group;
     int bits;
     kiln_type type; /* holds that number */
 } packing;
 
-static int code_bits(kiln_builder *b, int64_t bits) {
+static int value_bits(kiln_builder *b, int64_t bits) {
     kiln_require(b, bits >= 1 && bits <= 8, "bits is %" PRId64 ", but must be from 1 to 8", bits);
     return (int)bits;
 }
@@ -55,7 +55,7 @@ static packing node_packing(kiln_builder *b) {
     if (kiln_has_attr(b, "bits")) {
         kiln_require(b, !kiln_has_attr(b, "radix") && !kiln_has_attr(b, "group_size"),
                      "bits excludes radix and group_size");
-        const int bits = code_bits(b, kiln_required_int(b, "bits"));
+        const int bits = value_bits(b, kiln_required_int(b, "bits"));
         return (packing){1 << bits, 1, bits, KILN_U8};
     }
     packing p = {kiln_required_int(b, "radix"), kiln_required_int(b, "group_size")};
@@ -90,10 +90,10 @@ static void lower_unpack(kiln_builder *b) {
     const packing p = node_packing(b);
     kiln_require(
         b, count >= 0 && kiln_ceil_div(kiln_size_mul(b, kiln_ceil_div(count, p.group), p.bits), word) == x.shape[axis],
-        "%" PRId64 " codes do not pack into %" PRId64 " words", count, x.shape[axis]);
+        "%" PRId64 " values do not pack into %" PRId64 " words", count, x.shape[axis]);
     const kiln_view groups = rechunk(b, kiln_move_axis(b, x, axis, -1), word, p.bits, p.type);
-    const kiln_view codes = kiln_slice(b, split_digits(b, groups, p.radix, p.group), -1, 0, count);
-    kiln_output(b, 0, kiln_move_axis(b, kiln_cast(b, codes, KILN_U8), -1, axis));
+    const kiln_view values = kiln_slice(b, split_digits(b, groups, p.radix, p.group), -1, 0, count);
+    kiln_output(b, 0, kiln_move_axis(b, kiln_cast(b, values, KILN_U8), -1, axis));
 }
 
 static const kiln_op rows[] = {
@@ -105,18 +105,18 @@ KILN_OP_FAMILY(kiln_packing_ops, "", rows);
 /* ---- Weights with a scale for each block. ---- */
 
 static kiln_view unpack_bytes(kiln_builder *b, kiln_view bytes, int bits) {
-    kiln_require(b, bytes.type == KILN_U8 && bytes.rank, "packed codes must be an array of uint8");
+    kiln_require(b, bytes.type == KILN_U8 && bytes.rank, "packed values must be an array of uint8");
     return rechunk(b, bytes, 8, bits, KILN_U8);
 }
 
-/* Bytes hold packed zero points, and the default is the middle code. */
+/* Bytes hold packed zero points, and the default is the middle value. */
 static kiln_view block_zeros(kiln_builder *b, kiln_view zeros, kiln_view scales, int bits) {
     if (!zeros.block) return kiln_filled(b, KILN_U8, KILN_SHAPE_OF(scales), 1 << (bits - 1));
     if (zeros.type != KILN_U8) return kiln_reshape(b, zeros, KILN_SHAPE_OF(scales));
     kiln_view packed = scales;
     packed.shape[scales.rank - 1] = kiln_ceil_div(scales.shape[scales.rank - 1] * bits, 8);
-    const kiln_view codes = unpack_bytes(b, kiln_reshape(b, zeros, KILN_SHAPE_OF(packed)), bits);
-    return kiln_slice(b, codes, -1, 0, scales.shape[scales.rank - 1]);
+    const kiln_view values = unpack_bytes(b, kiln_reshape(b, zeros, KILN_SHAPE_OF(packed)), bits);
+    return kiln_slice(b, values, -1, 0, scales.shape[scales.rank - 1]);
 }
 
 /* N columns of K weights. */
@@ -127,7 +127,7 @@ typedef struct blocked_weights {
 } blocked_weights;
 
 static blocked_weights node_weights(kiln_builder *b) {
-    blocked_weights w = {code_bits(b, kiln_attr_int(b, "bits", 4)), kiln_required_int(b, "N"),
+    blocked_weights w = {value_bits(b, kiln_attr_int(b, "bits", 4)), kiln_required_int(b, "N"),
                          kiln_required_int(b, "K"), kiln_required_int(b, "block_size")};
     kiln_require(b, w.n > 0 && w.k > 0 && w.block > 0 && w.block % 8 == 0,
                  "N, K and block_size must be positive, the last a multiple of 8");
@@ -143,61 +143,101 @@ static blocked_weights node_weights(kiln_builder *b) {
 
 static kiln_view expand(kiln_builder *b, const blocked_weights *w) {
     if (!w->bytes.block) return kiln_filled(b, KILN_F32, KILN_INTS(w->n, w->k), 0);
-    const kiln_view codes = kiln_slice(b, unpack_bytes(b, w->bytes, w->bits), 1, 0, w->k);
+    const kiln_view values = kiln_slice(b, unpack_bytes(b, w->bytes, w->bits), 1, 0, w->k);
     /* g_idx lists each column's block, for weights that were quantised in another order. */
     const kiln_view owners = kiln_has_input(b, 4)
                                  ? kiln_slice(b, kiln_input(b, 4), 0, 0, w->k)
                                  : kiln_binary_scalar(b, KILN_OP_DIV, kiln_iota(b, KILN_I64, w->k), (double)w->block);
-    return kiln_dequantize(b, codes,
+    return kiln_dequantize(b, values,
                            (kiln_quantizer){kiln_take(b, w->scales, owners, 1), kiln_take(b, w->zeros, owners, 1)});
 }
 
-static kiln_view multiply_nibbles(kiln_builder *b, kiln_view x, const blocked_weights *w) {
-    const int64_t m = kiln_extent(x, 0, x.rank - 1), bytes = w->bytes.shape[1];
-    const int64_t none[] = {0, 0}, after[] = {0, 2 * bytes - w->k};
-    const kiln_view matrix = kiln_reshape(b, kiln_cast(b, x, KILN_F32), KILN_INTS(m, w->k));
-    const kiln_view padded = kiln_pad(b, matrix, none, after, kiln_scalar(b, KILN_F32, 0));
+static int64_t padded_k(const blocked_weights *w) { return kiln_round_up(w->k, w->block); }
+
+static kiln_view call_matmul(kiln_builder *b, const blocked_weights *w, kiln_call_plan call,
+                             const kiln_view inputs[4]) {
+    const int64_t m = inputs[0].shape[0];
+    call.operations = (uint64_t)kiln_size_mul(b, kiln_size_mul(b, m, w->n), 2 * w->k);
+    return kiln_call(b, call, inputs, 4, inputs[0].type, KILN_INTS(m, w->n));
+}
+
+/* The kernel has a factor for each half of a byte. For 8 bits those are x and 16 x, which between them take a shift 17
+ * times. */
+static kiln_view multiply_in_floats(kiln_builder *b, kiln_view x, const blocked_weights *w) {
     const kiln_view scales = kiln_cast(b, w->scales, KILN_F32);
-    const kiln_view inputs[] = {
-        kiln_move_axis(b, kiln_reshape(b, padded, KILN_INTS(m, bytes, 2)), 2, 1), w->bytes, scales,
-        kiln_has_input(b, 3) ? kiln_unary(b, KILN_OP_NEG, kiln_mul(b, kiln_cast(b, w->zeros, KILN_F32), scales))
-                             : kiln_scalar(b, KILN_F32, 8)};
-    const int64_t operations = kiln_size_mul(b, kiln_size_mul(b, m, w->n), 2 * w->k);
-    const kiln_call_plan call = {"nibbles", .operations = (uint64_t)operations, .builtin = KILN_BUILTIN_MATMUL_INT4};
-    const kiln_view y = kiln_call(b, call, inputs, KILN_COUNT(inputs), KILN_F32, KILN_INTS(m, w->n));
+    kiln_view shifts = kiln_scalar(b, KILN_F32, w->bits == 4 ? 8 : 128.0 / 17);
+    if (kiln_has_input(b, 3))
+        shifts = kiln_times(b, kiln_mul(b, kiln_cast(b, w->zeros, KILN_F32), scales), w->bits == 4 ? -1 : -1.0 / 17);
+    if (w->bits == 4)
+        x = kiln_move_axis(b, kiln_reshape(b, x, KILN_INTS(x.shape[0], w->bytes.shape[1], 2)), 2, 1);
+    else
+        x = kiln_mul(b, kiln_unsqueeze(b, x, 1), kiln_constant(b, KILN_F32, KILN_INTS(2, 1), (float[]){1, 16}));
+    const kiln_call_plan call = {"matmul_int4", .builtin = KILN_BUILTIN_MATMUL_INT4};
+    return call_matmul(b, w, call, (kiln_view[]){x, w->bytes, scales, shifts});
+}
+
+static kiln_view multiply_in_integers(kiln_builder *b, kiln_view x, const blocked_weights *w) {
+    const kiln_view zeros = kiln_has_input(b, 3) ? kiln_cast(b, w->zeros, KILN_F32) : kiln_scalar(b, KILN_F32, 0);
+    const kiln_call_plan call = {"matmul_blocks", .builtin = KILN_BUILTIN_MATMUL_BLOCKS};
+    return call_matmul(b, w, call, (kiln_view[]){x, w->bytes, kiln_cast(b, w->scales, KILN_F32), zeros});
+}
+
+static bool stays_packed(kiln_builder *b, kiln_view x, const blocked_weights *w) {
+    return kiln_is_for_cpu(b) && (w->bits == 4 || w->bits == 8) && w->block % KILN_INT4_BLOCK == 0 &&
+           !kiln_has_input(b, 4) && w->bytes.type == KILN_U8 && x.type != KILN_F64 && x.rank &&
+           x.shape[x.rank - 1] == w->k;
+}
+
+static kiln_view multiply_packed(kiln_builder *b, kiln_view x, const blocked_weights *w) {
+    enum { INT8_LEVEL = 4 };
+    kiln_view matrix = kiln_reshape(b, kiln_cast(b, x, KILN_F32), KILN_INTS(kiln_extent(x, 0, x.rank - 1), w->k));
+    if (padded_k(w) > w->k)
+        matrix = kiln_pad(b, matrix, (int64_t[]){0, 0}, (int64_t[]){0, padded_k(w) - w->k}, kiln_number(b, matrix, 0));
+    const bool in_integers = kiln_attr_int(b, "accuracy_level", 0) == INT8_LEVEL && kiln_is_constant(b, w->bytes) &&
+                             kiln_is_constant(b, w->scales) && kiln_is_constant(b, w->zeros);
+    const kiln_view y = in_integers ? multiply_in_integers(b, matrix, w) : multiply_in_floats(b, matrix, w);
     x.shape[x.rank - 1] = w->n;
     return kiln_cast(b, kiln_reshape(b, y, KILN_SHAPE_OF(x)), x.type);
 }
 
-/* The CPU multiplies the usual form as it is stored. */
 static void lower_matmul_nbits(kiln_builder *b) {
     const kiln_view x = kiln_float_input(b, 0);
     const blocked_weights w = node_weights(b);
-    const bool as_stored = kiln_is_for_cpu(b) && w.bits == 4 && w.block % KILN_INT4_BLOCK == 0 &&
-                           !kiln_has_input(b, 4) && w.bytes.type == KILN_U8 && x.type != KILN_F64 && x.rank &&
-                           x.shape[x.rank - 1] == w.k;
-    const kiln_view product = as_stored ? multiply_nibbles(b, x, &w)
-                                        : kiln_matmul(b, x, kiln_transposed(b, kiln_cast(b, expand(b, &w), x.type)));
-    kiln_output(b, 0, kiln_affine(b, product, KILN_NO_VIEW, kiln_optional_input(b, 5)));
+    const kiln_view y = stays_packed(b, x, &w)
+                            ? multiply_packed(b, x, &w)
+                            : kiln_matmul(b, x, kiln_transposed(b, kiln_cast(b, expand(b, &w), x.type)));
+    kiln_output(b, 0, kiln_affine(b, y, KILN_NO_VIEW, kiln_optional_input(b, 5)));
 }
 
+/* Only the rows that are looked up are dequantised, unless the lookup is along the blocks or the packing. */
 static void lower_gather_blocks(kiln_builder *b) {
-    kiln_view codes = kiln_input(b, 0);
+    kiln_view values = kiln_input(b, 0);
+    const kiln_view indices = kiln_input(b, 1);
     kiln_quantizer q = kiln_quantizer_input(b, 2);
-    kiln_require_rank(b, q.scale, codes.rank, "scales");
-    const int axis = kiln_axis(b, kiln_attr_int(b, "quantize_axis", 1), codes.rank);
-    if (codes.type == KILN_U8) {
-        const int bits = code_bits(b, kiln_attr_int(b, "bits", 4));
-        codes = unpack_bytes(b, codes, bits);
+    kiln_require_rank(b, q.scale, values.rank, "scales");
+    int axis = kiln_axis(b, kiln_attr_int(b, "quantize_axis", 1), values.rank);
+    const int gather_axis = kiln_axis(b, kiln_attr_int(b, "gather_axis", 0), values.rank);
+    const int64_t count = values.shape[gather_axis];
+    const bool gathers_first = gather_axis != axis && gather_axis != values.rank - 1 &&
+                               q.scale.shape[gather_axis] == count &&
+                               (!q.zero.block || (q.zero.rank == values.rank && q.zero.shape[gather_axis] == count));
+    if (gathers_first) {
+        values = kiln_take(b, values, indices, gather_axis);
+        q.scale = kiln_take(b, q.scale, indices, gather_axis);
+        if (q.zero.block) q.zero = kiln_take(b, q.zero, indices, gather_axis);
+        if (axis > gather_axis) axis += indices.rank - 1;
+    }
+    if (values.type == KILN_U8) {
+        const int bits = value_bits(b, kiln_attr_int(b, "bits", 4));
+        values = unpack_bytes(b, values, bits);
         q.zero = block_zeros(b, q.zero, q.scale, bits);
     }
     const int64_t block = kiln_attr_int(b, "block_size", 128);
     if (q.scale.shape[axis] != 1)
-        q = (kiln_quantizer){kiln_spread_blocks(b, q.scale, codes, axis, block),
-                             kiln_spread_blocks(b, q.zero, codes, axis, block)};
-    const kiln_view table = kiln_cast(b, kiln_dequantize(b, codes, q), q.scale.type);
-    kiln_output(b, 0,
-                kiln_take(b, table, kiln_input(b, 1), kiln_axis(b, kiln_attr_int(b, "gather_axis", 0), codes.rank)));
+        q = (kiln_quantizer){kiln_spread_blocks(b, q.scale, values, axis, block),
+                             kiln_spread_blocks(b, q.zero, values, axis, block)};
+    const kiln_view table = kiln_cast(b, kiln_dequantize(b, values, q), q.scale.type);
+    kiln_output(b, 0, gathers_first ? table : kiln_take(b, table, indices, gather_axis));
 }
 
 static const kiln_op microsoft_rows[] = {

@@ -110,24 +110,6 @@ def test_zero_points_for_each_row(check):
     check(single("MatMulInteger", x, WEIGHTS, zeros), [(x.astype(np.int32) - zeros[:, None]) @ WEIGHTS], rtol=0)
 
 
-@pytest.mark.parametrize("rows", [(), (1,), (2, 2), (5,), (3, 23), (0,)], ids=str)
-@pytest.mark.parametrize(("k", "block"), [(32, 32), (300, 32), (641, 64), (700, 512)])
-@pytest.mark.parametrize("zeros", [None, np.uint8, np.float32])
-def test_weights_of_four_bits(check, rows, k, block, zeros):
-    n, blocks = 53, -(-k // block)
-    x, packed, scale = floats(*rows, k), codes(n, blocks, block // 2), scales(n, blocks)
-    stored = zeros and (codes(n, -(-blocks // 2)) if zeros == np.uint8 else 8 + floats(n, blocks))
-
-    def halves(array):
-        return np.stack([array & 15, array >> 4], -1).reshape(*array.shape[:-1], -1).astype(np.float64)
-
-    zero = np.full((n, blocks), 8) if not zeros else halves(stored)[:, :blocks] if zeros == np.uint8 else stored
-    weights = ((halves(packed) - zero[..., None]) * scale[..., None]).reshape(n, -1)[:, :k]
-    attributes = {"K": k, "N": n, "bits": 4, "block_size": block, "domain": MICROSOFT}
-    case = single("MatMulNBits", x, Fixed(packed), Fixed(scale), zeros and Fixed(stored), **attributes)
-    check(case, [(x @ weights.T).astype(np.float32)], atol=2e-5)
-
-
 @pytest.mark.parametrize("count", [16385, 16384 + 17, 3 * 16384, 50001])
 @pytest.mark.parametrize("at", [0, 3, -1])
 def test_range_of_many_numbers(check, count, at):

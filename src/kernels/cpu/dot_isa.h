@@ -68,6 +68,30 @@ typedef struct kiln_dot_stencil {
     int32_t *sums;  /* [lines, pixels, channels padded to whole vectors] */
 } kiln_dot_stencil;
 
+/* ---- Block-quantised weights, of 4 bits. An 8-bit weight is two of them, in two planes that share a scale. ---- */
+
+#define KILN_INT4_RUN 32 /* elements along K that are summed as integers */
+#define KILN_BLOCK_PANEL_VECTORS 2
+
+/* A run of the input, rounded. It adds (the dot product of `values` and the weights - zero * sum) * both scales. */
+typedef struct kiln_int8_run {
+    int8_t values[KILN_INT4_RUN];
+    float scale, sum;
+} kiln_int8_run;
+
+/* A panel has a lane for each column of two vectors. Each block is a vector of scales, one of any zero points, and the
+ * runs. The first two hold the upper 16 bits of an f32 for each column, side by side in the lane; `lower_halves` has
+ * the rest alike. A run is four pairs of vectors, in which byte j of a lane has weights j and j + 4 of eight. */
+typedef struct kiln_block_matmul {
+    const kiln_int8_run *x;              /* [rows, blocks, runs] */
+    const uint8_t *panel, *lower_halves; /* the second is NULL if they are all 0 */
+    int64_t rows, blocks, runs;
+    bool has_zeros;
+    float zero; /* if it has none */
+    float *out;
+    int64_t out_stride;
+} kiln_block_matmul;
+
 typedef struct kiln_dot_isa {
     int64_t lanes, panel_width;
     int64_t group;  /* elements of A in a 32-bit word: 2 or 4 */
@@ -83,6 +107,9 @@ typedef struct kiln_dot_isa {
     void (*subtract_zeros)(int32_t *sums, int64_t rows, int64_t padded_width, const int32_t *zeros,
                            const int32_t *totals, int64_t totals_width);
     void (*requantize)(const kiln_requantization *how, int64_t rows, int64_t width);
+    /* Rounds each block to a scale of its own. With two planes, each run is followed by a copy for the upper one. */
+    void (*quantize_blocks)(const float *x, int64_t blocks, int64_t block_size, kiln_int8_run *out, int planes);
+    void (*multiply_blocks)(const kiln_block_matmul *matmul);
     /* Applies the epilogue of an fp16 GEMM. The fp16 table has only this, `arrange` and `multiply`: its A is f32 until
      * `arrange` packs it, its weights are fp16, and its accumulators are f32. */
     void (*apply_epilogue)(const float *sums, int64_t stride, int64_t rows, int64_t width,

@@ -35,4 +35,4 @@ static inline kiln_scalar_op kiln_reduction_op(kiln_reduction reduction) {
 }
 
 /* For ir/builtins.h. */
-extern const kiln_family kiln_cpu_range, kiln_cpu_matmul_int4;
+extern const kiln_family kiln_cpu_range, kiln_cpu_matmul_int4, kiln_cpu_matmul_blocks;

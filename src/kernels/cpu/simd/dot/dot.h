@@ -116,3 +116,5 @@ INLINE words first_sums(const int8_t *panel, int vector, int32_t zero) {
 
 void PER_DOT(depthwise)(const kiln_dot_stencil *stencil);
 void PER_DOT(multiply_int8)(const kiln_int8_gemm *gemm);
+void PER_DOT(quantize_blocks)(const float *x, int64_t blocks, int64_t block_size, kiln_int8_run *out, int planes);
+void PER_DOT(multiply_blocks)(const kiln_block_matmul *matmul);

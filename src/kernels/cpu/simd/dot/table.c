@@ -61,4 +61,6 @@ const kiln_dot_isa PER_DOT(dot_isa) = {
     .depthwise = PER_DOT(depthwise),
     .subtract_zeros = subtract_zeros,
     .requantize = PER_ISA(requantize),
+    .quantize_blocks = PER_DOT(quantize_blocks),
+    .multiply_blocks = PER_DOT(multiply_blocks),
 };
