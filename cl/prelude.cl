@@ -41,6 +41,7 @@
 #define BEGIN
 #define END }
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)get_local_id(0))
 /* A long launch runs in pieces, each at an offset. */

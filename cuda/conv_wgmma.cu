@@ -49,14 +49,14 @@ BEGIN
     for (i32 i = LOCAL_ID; RESIDENT && i < p.steps * WEIGHT_CHUNKS; i += GROUP_SIZE)
         copy_async<false>(resident + i, weights + i, true);
     Cursor loading = {first_tile};
-    _Pragma("unroll 1") for (i32 i = 0; i < STAGES - 1; i++) start_step(PASS, weights, stages, loading);
+    ROLLED for (i32 i = 0; i < STAGES - 1; i++) start_step(PASS, weights, stages, loading);
     wait_copies<STAGES - 2>();
     fence_for_wgmma();
     BARRIER();
 
     Accumulators acc = {};
     for (i32 index = first_tile, stage = 0; index < p.tile_count; index += tile_stride) {
-        _Pragma("unroll 1") for (i32 step = 0; step < p.steps; step++, stage = next_stage(stage)) {
+        ROLLED for (i32 step = 0; step < p.steps; step++, stage = next_stage(stage)) {
             wait_copies<STAGES - 2>();
             fence_for_wgmma();
             consumer_barrier(consumer, CONSUMER_SIZE);

@@ -90,7 +90,7 @@ FUNCTION void store_tile(CONTEXT, i32 matrix, i32 first_row, i32 first_column, c
         __syncwarp();
         const i32 column = LANE % (WARP_COLUMNS / 4) * 4;
         if (first_row + 16 * m < p.rows && first_column + column < p.columns)
-            _Pragma("unroll 1") for (i32 first = 0; first < WARP_COLUMNS / 8; first += AT_ONCE)
+            ROLLED for (i32 first = 0; first < WARP_COLUMNS / 8; first += AT_ONCE)
                 store_results<AT_ONCE>(PASS, matrix, [&](i32 i) {
                     const i32 row = (32 * (first + i) + LANE) / (WARP_COLUMNS / 4);
                     const f32x4 four = *(const f32x4 *)(slice + row * ACC_PITCH + column);
@@ -116,7 +116,7 @@ BEGIN
 
     // The first turns only load, and the last only multiply.
     i32 filling = 0;
-    _Pragma("unroll 1") for (i32 k = begin; k < end + (STAGES - 1) * STEP; k += STEP) {
+    ROLLED for (i32 k = begin; k < end + (STAGES - 1) * STEP; k += STEP) {
         const bool multiplies = k >= begin + (STAGES - 1) * STEP;
         const i32 next = filling + 1 == STAGES ? 0 : filling + 1;
         if (multiplies) {

@@ -45,7 +45,7 @@ FUNCTION void open_pipeline(const TensorMaps &maps, i32 arrivals) {
 
 // Calls load(step, stage, its barrier) for each step of a tile, when there is room.
 template <class Load> FUNCTION void produce(Ring &ring, i32 steps, Load load) {
-    _Pragma("unroll 1") for (i32 step = 0; step < steps; step++, advance(ring, 1)) {
+    ROLLED for (i32 step = 0; step < steps; step++, advance(ring, 1)) {
         wait_phase(BARRIERS.empty + ring.stage, ring.phase ^ 1);
         load(step, stage_at(ring), BARRIERS.full + ring.stage);
     }
@@ -68,7 +68,7 @@ FUNCTION void consume(i32 warpgroup, i32 first, i32 stride, i32 count, i32 steps
         if (CONSUMERS == 2) wait_phase(BARRIERS.turn + consumer, turn);
         u32 previous = 0;
         pin_accumulators(acc);
-        _Pragma("unroll 1") for (i32 step = 0; step < steps; step++, advance(ring, 1)) {
+        ROLLED for (i32 step = 0; step < steps; step++, advance(ring, 1)) {
             wait_phase(BARRIERS.full + ring.stage, ring.phase);
             __syncwarp();
             multiply(step, stage_at(ring), acc);

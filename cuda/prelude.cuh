@@ -13,6 +13,11 @@ struct alignas(8) u32x2 {
 struct alignas(16) f32x4 {
     f32 x, y, z, w;
 };
+// Eight halves: what one cp.async moves, and one row of an 8 x 8 matrix.
+struct alignas(16) Chunk {
+    u32 x, y, z, w;
+};
+#define ZERO_CHUNK Chunk{}
 #define CAST(type, x) ((type)(x))
 #define STRUCT(name, fields) struct name { fields };
 
@@ -32,6 +37,7 @@ struct alignas(16) f32x4 {
 #define BEGIN follow_earlier_kernel();
 #define END }
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)threadIdx.x)
 #define GROUP_X ((int)blockIdx.x)

@@ -1,10 +1,5 @@
 // The tensor cores' instructions, and what the kernels that use them share. Hopper's own are in hopper.cuh.
 
-// Eight halves: what one copy moves, and one row of an 8 x 8 matrix.
-struct alignas(16) Chunk {
-    u32 x, y, z, w;
-};
-
 #define LANE (LOCAL_ID % 32)
 
 #ifdef __CUDA_ARCH__ // a build for another machine supplies these itself
@@ -43,6 +38,18 @@ FUNCTION void mma(f32 (&acc)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     UNROLL for (i32 half = 0; half < 2; half++)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
             : ACC_4(0) : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
+#endif
+}
+
+// The same with accumulators in f16, two to a register, which GeForce cards do twice as fast.
+FUNCTION void mma(u32 (&acc)[2], const u32 (&a)[4], u32 b0, u32 b1) {
+#if ARCHITECTURE >= 80
+    asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+        : "+r"(acc[0]), "+r"(acc[1]) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    UNROLL for (i32 half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+            : "+r"(acc[0]), "+r"(acc[1]) : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b1 : b0));
 #endif
 }
 
@@ -94,11 +101,12 @@ struct Result {
 
 #ifdef STORED
 // Runs the epilogue on find(0) to find(count - 1). The compiler moves no load before a store, so they all go first here.
-template <i32 count, class Find> FUNCTION void batched_epilogue(CONTEXT, i32 first_row, i32 first_column, Find find) {
+// If even the results that are not inside have a place `clamped` into the output, the loads need no branch.
+template <i32 count, bool clamped = false, class Find> FUNCTION void batched_epilogue(CONTEXT, i32 first_row, i32 first_column, Find find) {
 #ifdef REGULAR_EPILOGUE
     Outputs fours[count];
     UNROLL for (i32 i = 0; i < count; i++)
-        if (const Result d = find(i); d.inside) fours[i] = epilogue_compute4(PASS, first_row + d.row, first_column + d.column, d.values);
+        if (const Result d = find(i); clamped || d.inside) fours[i] = epilogue_compute4(PASS, first_row + d.row, first_column + d.column, d.values);
     UNROLL for (i32 i = 0; i < count; i++)
         if (find(i).inside) epilogue_store4(PASS, fours[i]);
 #else

@@ -59,14 +59,14 @@ FUNCTION void tile_epilogue(CONTEXT, Tile tile, i32 first_column, const Accumula
         return Result{TALL || h + down < p.output_h, down * p.output_w, column + right, four};
     };
 #if COLUMNS == 64
-    UNROLL for (i32 first = 0; first < TILE_H; first += 16) { // more at once would spill registers
-        f32x4 fours[16];
-        UNROLL for (i32 i = 0; i < 16; i++) {
+    UNROLL for (i32 first = 0; first < TILE_H; first += EPILOGUE_BATCH) {
+        f32x4 fours[EPILOGUE_BATCH];
+        UNROLL for (i32 i = 0; i < EPILOGUE_BATCH; i++) {
             const f32 *s = acc[0] + 4 * (first + i);
             fours[i] = trade_pairs(s[0], s[2], s[1], s[3], 4);
         }
         if (w < p.output_w && column < p.columns)
-            batched_epilogue<16>(PASS, row, 0, [&](i32 i) { return place(first + i, 0, fours[i]); });
+            batched_epilogue<EPILOGUE_BATCH>(PASS, row, 0, [&](i32 i) { return place(first + i, 0, fours[i]); });
     }
 #else
     UNROLL for (i32 half = 0; half < 2; half++)

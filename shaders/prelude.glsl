@@ -34,6 +34,8 @@ FLOAT_MODE(4467, 4462, 64)
 #define f32x4 vec4
 #define U32X2 uvec2
 #define F32X4 vec4
+#define Chunk uvec4 // eight halves
+#define ZERO_CHUNK uvec4(0u)
 #define CAST(type, x) type(x)
 #define STRUCT(name, fields) struct name { fields };
 
@@ -53,6 +55,7 @@ FLOAT_MODE(4467, 4462, 64)
 #define BEGIN void main() {
 #define END }
 #define UNROLL [[unroll]]
+#define ROLLED [[dont_unroll]]
 
 #define LOCAL_ID int(gl_LocalInvocationID.x)
 #define GROUP_X int(gl_WorkGroupID.x)

@@ -83,8 +83,6 @@ struct kiln_family {
     const char *name;
     kiln_primitive primitive;
     bool plain; /* the simplest kernel for its primitive, which the tuner checks others against */
-    /* Hand-tuned, and not yet run on hardware: chosen only once the tuner has checked its output, never by estimate. */
-    bool needs_check;
     bool half_arithmetic; /* it multiplies f16 inputs, and adds a few products at a time, in f16 */
     /* Offers nothing if it cannot run the step on this device. On the CPU, a plain family runs every step. */
     void (*propose)(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
@@ -101,7 +99,7 @@ const kiln_family *const *kiln_gpu_families(void);
 
 /* Every family's candidates, the lowest estimate first. With none, the step has to run on the host. */
 void kiln_candidates_find(const kiln_step *step, const kiln_capabilities *device, kiln_candidates *out);
-/* The one with the lowest estimate that may run unchecked; NULL if there is none. */
+/* The one with the lowest estimate; NULL if there is none. */
 const kiln_candidate *kiln_candidates_best(const kiln_candidates *candidates);
 /* The one that kiln_candidate_text() spells so; NULL if there is none. */
 const kiln_candidate *kiln_candidates_named(const kiln_candidates *candidates, const char *text);

@@ -35,6 +35,8 @@ SLOW_TURNS = [
     ("conv/3x3_shuffle_planes", "conv_direct 4 1 1"),
     ("conv/3x3_split_in_two", "conv_tiled 4 2 8 128 1"),
     ("conv/3x3_transposed", "conv_winograd 4 2 4 64 2"),
+    ("conv/3x3_transposed", "conv_winograd_fused 4 2 4"),
+    ("conv/3x3_transposed", "conv_halo 4 1 4 128 8"),
     ("conv/depthwise_dilated", "conv_depthwise 4"),
     ("attention/zeroed_rows", "attention_tiled 1"),
 ]

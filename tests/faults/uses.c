@@ -176,7 +176,11 @@ static const char *checked(const char *id, const fault *what) {
     for (const kiln_candidate *c = all.items; c < all.items + all.count; c++) {
         const kiln_candidate *first = all.items;
         while (first->family != c->family) first++;
-        if (c == first && c->family->needs_check) multiply_ones(loader, &test.step, c, what);
+        /* These families make driver calls that no other does. */
+        const char *name = c->family->name;
+        if (c == first &&
+            (strstr(name, "image") || strstr(name, "tma") || strstr(name, "cublas") || strstr(name, "cooperative")))
+            multiply_ones(loader, &test.step, c, what);
     }
     kiln_loader_destroy(loader);
     kiln_device_release(device);

@@ -2,6 +2,7 @@ add_library(test_kernel_cases STATIC kernels/cases.c kernels/rows.c kernels/tria
                                      kernels/reference_scalar.c)
 target_link_libraries(test_kernel_cases PUBLIC test_support)
 target_link_libraries(test_kernels_rows PRIVATE test_kernel_cases)
+target_link_libraries(test_kernels_gpu_outliers PRIVATE test_kernel_cases)
 target_link_libraries(test_kernels_matrix_shapes PRIVATE test_kernel_cases)
 kiln_embed(test_kernels_matrix_shapes matrix_model tests/kernels/matrix_model.glsl)
 

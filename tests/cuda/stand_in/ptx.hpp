@@ -135,3 +135,11 @@ static inline void mma(float (&acc)[4], const unsigned (&a)[4], unsigned b0, uns
                     lane[i]->acc[e] += left[i / 4 + e / 2 * 8][k] * right[i % 4 * 2 + e % 2][k];
     });
 }
+
+// With accumulators in f16, the products of one instruction are added exactly, and the sum is rounded once.
+static inline void mma(unsigned (&acc)[2], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    float wide[4];
+    for (int e = 0; e < 4; e++) wide[e] = f16_to_f32(acc[e / 2] >> e % 2 * 16);
+    mma(wide, a, b0, b1);
+    for (int i = 0; i < 2; i++) acc[i] = f32_to_f16(wide[2 * i]) | f32_to_f16(wide[2 * i + 1]) << 16;
+}

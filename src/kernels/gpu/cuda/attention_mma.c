@@ -54,5 +54,5 @@ static void write_attention(kiln_gpu_writer *w, int parts) {
 static void write_exact(kiln_gpu_writer *w) { write_attention(w, 2); }
 static void write_rounded(kiln_gpu_writer *w) { write_attention(w, 1); }
 
-KILN_GPU_CHECKED(attention_mma, KILN_ATTENTION, write_exact, tiles);
+KILN_GPU_FAST(attention_mma, KILN_ATTENTION, write_exact, tiles);
 KILN_GPU_HALF(attention_mma_half, KILN_ATTENTION, write_rounded, tiles);

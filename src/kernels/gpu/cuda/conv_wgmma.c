@@ -1,7 +1,6 @@
 /* Convolutions of stride 1 on Hopper's wgmma; cuda/wgmma_tile.cuh explains the method. */
 #include "kernels/gpu/cuda/pipeline.h"
-
-#include <string.h>
+#include "kernels/gpu/portable/panels.h"
 
 typedef struct wgmma_variant {
     int32_t columns;  /* output channels in a panel */
@@ -46,32 +45,6 @@ enum {
     MOST_STAGES = 4,
 };
 
-/* The output channel for a row of the weights, such that a lane's accumulators are neighbours: see tile_epilogue(). */
-static int64_t channel_of(int64_t row, int64_t columns) {
-    const int64_t eighth = row % 8, half = row / 8 % 2;
-    return row / 16 * 16 + (columns == 64 ? eighth * 2 + half : eighth / 2 * 4 + half * 2 + eighth % 2);
-}
-
-/* A part is one panel: [slices][taps][2][rows] chunks. */
-static void fill_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                       void *packed) {
-    const kiln_view *weights = &step->inputs[1];
-    const int64_t rows = layout[0], taps = weights->shape[2] * weights->shape[3], channels = weights->shape[4];
-    const int64_t count = kiln_round_up(channels, SLICE) * taps * rows;
-    uint16_t *panel = memset((uint16_t *)packed + (int64_t)part * count, 0, (size_t)count * sizeof *panel);
-    for (int64_t row = 0; row < rows; row++) {
-        const int64_t filter = (int64_t)part * rows + channel_of(row, rows);
-        for (int64_t tap = 0; tap < taps && filter < weights->shape[0]; tap++) {
-            const int64_t origin = kiln_view_locate(weights, (filter * taps + tap) * channels);
-            for (int64_t c = 0; c < channels; c++) {
-                const int64_t chunk = ((c / SLICE * taps + tap) * 2 + c / KILN_CUDA_CHUNK % 2) * rows + row;
-                const double weight = kiln_load_double(blocks[1], weights->type, origin + c * weights->stride[4]);
-                panel[chunk * KILN_CUDA_CHUNK + c % KILN_CUDA_CHUNK] = kiln_float_to_half((float)weight);
-            }
-        }
-    }
-}
-
 static bool suits(const kiln_gpu_writer *w) {
     const kiln_step *step = w->step;
     const kiln_taps *taps = &step->conv.taps;
@@ -94,17 +67,20 @@ typedef struct plan {
 
 static void write_operands(kiln_gpu_writer *w, const plan *p) {
     const kiln_taps *taps = &w->step->conv.taps;
-    const kiln_pack pack = {
-        .inputs = 1U << 1, .parts = (size_t)p->panels, .fill = fill_panel, .layout = {variant_of(w)->columns}};
-    const int64_t halves = p->panels * p->steps * p->weight_chunks * KILN_CUDA_CHUNK;
+    const kiln_gpu_packing packing = {.width = variant_of(w)->columns,
+                                      .k_group = KILN_CUDA_CHUNK,
+                                      .slice = SLICE,
+                                      .order = variant_of(w)->columns == 64 ? KILN_GPU_COLUMNS_FOR_A
+                                                                            : KILN_GPU_COLUMNS_FOR_B};
     kiln_gpu_bind(w, 0, 4);
-    kiln_gpu_bind_array(w, "panels", kiln_gpu_pack(w, KILN_F16, halves, pack), 4, false);
+    kiln_gpu_bind_array(w, "panels", kiln_gpu_make_panels(w, packing).array, 4, false);
     kiln_gpu_add_taps(w, taps);
     kiln_gpu_add_epilogue(w, 4, 4);
     kiln_gpu_define(w, "COLUMNS", variant_of(w)->columns);
     kiln_gpu_define(w, "TILE_H", variant_of(w)->tile_h);
     kiln_gpu_define(w, "STEP", variant_of(w)->step);
     kiln_gpu_define(w, "RESIDENT", variant_of(w)->resident);
+    kiln_gpu_define(w, "EPILOGUE_BATCH", kiln_cuda_has_light_epilogue(w) ? 16 : 4);
     kiln_gpu_define(w, "CONSUMERS", p->consumers);
     kiln_gpu_define(w, "TALL", w->step->output.shape[2] >= variant_of(w)->tile_h);
     kiln_gpu_define(w, "TAPS_H", taps->size[1]);
@@ -204,5 +180,5 @@ static void write_mapped(kiln_gpu_writer *w) {
     kiln_gpu_launch_groups(w, kiln_source_conv_tma, p.groups, KILN_CUDA_PIPELINE_THREADS, work);
 }
 
-KILN_GPU_CHECKED(conv_wgmma, KILN_CONV, write_copied, copied_tiles);
-KILN_GPU_CHECKED(conv_tma, KILN_CONV, write_mapped, mapped_tiles);
+KILN_GPU_FAST(conv_wgmma, KILN_CONV, write_copied, copied_tiles);
+KILN_GPU_FAST(conv_tma, KILN_CONV, write_mapped, mapped_tiles);

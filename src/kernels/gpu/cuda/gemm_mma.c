@@ -75,5 +75,5 @@ static void write_mma(kiln_gpu_writer *w) {
     if (kiln_cuda_require_mma(w)) kiln_gpu_write_gemm(w, &tile);
 }
 
-KILN_GPU_CHECKED(conv_mma, KILN_CONV, write_mma, tiles);
-KILN_GPU_CHECKED(matmul_mma, KILN_MATMUL, write_mma, tiles);
+KILN_GPU_FAST(conv_mma, KILN_CONV, write_mma, tiles);
+KILN_GPU_FAST(matmul_mma, KILN_MATMUL, write_mma, tiles);

@@ -76,5 +76,5 @@ static void write_wgmma(kiln_gpu_writer *w) {
             launch->groups[0] = (uint32_t)kiln_min(launch->groups[0], w->device->compute_units);
 }
 
-KILN_GPU_CHECKED(conv_tma_product, KILN_CONV, write_wgmma, tiles);
-KILN_GPU_CHECKED(matmul_tma, KILN_MATMUL, write_wgmma, tiles);
+KILN_GPU_FAST(conv_tma_product, KILN_CONV, write_wgmma, tiles);
+KILN_GPU_FAST(matmul_tma, KILN_MATMUL, write_wgmma, tiles);

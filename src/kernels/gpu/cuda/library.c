@@ -68,7 +68,8 @@ static void write_library(kiln_gpu_writer *w) {
     const int64_t k_size = w->views[0].shape[ROW_AXES], columns = w->views[1].shape[ROW_AXES];
     if (!kiln_gpu_require(w, w->device->features & KILN_FEATURE_LIBRARY_PRODUCT && kiln_gpu_is_single(type) && k_size))
         return;
-    const kiln_gpu_panels panels = kiln_gpu_make_panels(w, 1, kiln_round_up(columns, KILN_CUDA_CHUNK), 1);
+    const kiln_gpu_panels panels =
+        kiln_gpu_make_panels(w, (kiln_gpu_packing){.width = kiln_round_up(columns, KILN_CUDA_CHUNK)});
     const matrix x = as_matrix(w, 0);
     const int64_t rows = x.array.count / k_size, pitch = kiln_round_up(columns, 4);
     if (!kiln_gpu_require(w, x.row_stride && panels.batches == 1 && panels.array.type == type)) return;
@@ -99,4 +100,4 @@ static void write_library(kiln_gpu_writer *w) {
     if (!direct) launch_epilogue(w, &y, rows, columns);
 }
 
-KILN_GPU_CHECKED(matmul_cublas, KILN_MATMUL, write_library, only_variant);
+KILN_GPU_FAST(matmul_cublas, KILN_MATMUL, write_library, only_variant);

@@ -9,14 +9,23 @@ bool kiln_cuda_has_chunks(const kiln_view *view) {
     return view->type == KILN_F16 && kiln_gpu_has_vectors_of(view, view->rank - 1, KILN_CUDA_CHUNK);
 }
 
+static bool is_same_for_all_rows(const kiln_gpu_writer *w, int view) {
+    for (int i = 0; i + 1 < w->step->inputs[0].rank; i++)
+        if (w->views[view].shape[i] > 1 && w->views[view].stride[i]) return false;
+    return true;
+}
+
 /* An input of the epilogue that is the same for every row, such as a bias, is then loaded once by each lane. */
 static void fix_repeated_rows(kiln_gpu_writer *w) {
-    for (int v = w->step->operand_count; v < w->output; v++) {
-        const kiln_view *view = &w->views[v];
-        bool repeats = true;
-        for (int i = 0; i + 1 < w->step->inputs[0].rank; i++) repeats &= view->shape[i] == 1 || !view->stride[i];
-        if (repeats) KILN_GPU_EMIT(w, macros, "#undef %s_row\n#define %s_row(i) 0\n", w->names[v], w->names[v]);
-    }
+    for (int v = w->step->operand_count; v < w->output; v++)
+        if (is_same_for_all_rows(w, v))
+            KILN_GPU_EMIT(w, macros, "#undef %s_row\n#define %s_row(i) 0\n", w->names[v], w->names[v]);
+}
+
+bool kiln_cuda_has_light_epilogue(const kiln_gpu_writer *w) {
+    for (int v = w->step->operand_count; v < w->output; v++)
+        if (!is_same_for_all_rows(w, v)) return false;
+    return kiln_gpu_has_vectors(&w->step->output, w->step->output.rank - 1);
 }
 
 int64_t kiln_cuda_shared_chunks(const kiln_gpu_writer *w, int groups) {

@@ -1,6 +1,7 @@
 /* GEMMs and attention on Vulkan's cooperative matrices. */
 #include "kernels/gpu/portable/attention.h"
 #include "kernels/gpu/portable/gemm.h"
+#include "kernels/gpu/portable/halo.h"
 #include "kernels/gpu/portable/sources.h"
 
 typedef struct cooperative_variant {
@@ -43,7 +44,7 @@ static void include_matrices(kiln_gpu_writer *w) {
 static kiln_gpu_work write_tile(kiln_gpu_writer *w, const kiln_gpu_gemm *gemm, const kiln_gpu_tile *tile) {
     const uint32_t *shape = w->device->matrix_shape;
     const uint32_t subgroups = (uint32_t)(variant_of(w)->down * variant_of(w)->across);
-    const uint32_t halves = (uint32_t)(tile->rows * (tile->step + CHUNK) + tile->step * (tile->columns + CHUNK));
+    const uint32_t halves = (uint32_t)((tile->rows + tile->columns) * (tile->step + CHUNK));
     kiln_gpu_require_shared(w, halves * 2 + subgroups * shape[0] * shape[1] * 4);
     include_matrices(w);
     kiln_gpu_define(w, "BLOCK_ROWS", variant_of(w)->block_rows);
@@ -90,6 +91,57 @@ static void write_cooperative(kiln_gpu_writer *w) {
     if (kiln_gpu_require(w, loads_evenly(&tile))) kiln_gpu_write_gemm(w, &tile);
 }
 
+typedef struct halo_variant {
+    int32_t rows;      /* of pixels, for each subgroup */
+    int32_t across;    /* matrices of output channels */
+    int32_t subgroups; /* one above the other */
+} halo_variant;
+
+static const halo_variant halo_tiles[] = {
+    {.rows = 4, .across = 4, .subgroups = 4}, {.rows = 4, .across = 3, .subgroups = 4},
+    {.rows = 4, .across = 2, .subgroups = 4}, {.rows = 8, .across = 2, .subgroups = 4},
+    {.rows = 4, .across = 1, .subgroups = 4}, {.rows = 2, .across = 4, .subgroups = 4},
+    {.rows = 2, .across = 2, .subgroups = 4},
+};
+
+static void write_halo(kiln_gpu_writer *w) {
+    if (!kiln_gpu_require(w, has_matrices(w) && w->views[0].type == KILN_F16)) return;
+    const halo_variant *variant = w->variant;
+    const int m = (int)w->device->matrix_shape[0], n = (int)w->device->matrix_shape[1],
+              k = (int)w->device->matrix_shape[2];
+    const int subgroup = (int)w->device->subgroup_size, group_size = variant->subgroups * subgroup;
+    kiln_gpu_halo halo = {.tile_h = variant->rows * variant->subgroups,
+                          .tile_w = m,
+                          .columns = variant->across * n,
+                          .step = k,
+                          .widest = CHUNK};
+    if (!kiln_gpu_write_halo(w, &halo)) return;
+    kiln_gpu_bind_halo_weights(w, &halo, CHUNK, KILN_GPU_COLUMNS_IN_ORDER);
+    include_matrices(w);
+    kiln_gpu_define(w, "ROWS", variant->rows);
+    /* RADV copies the accumulators in each iteration of a nested loop, and lavapipe takes minutes over long code. */
+    KILN_GPU_EMIT(w, macros, "#define TAP_LOOP %s\n", w->hardware.software || halo.taps_w > 3 ? "ROLLED" : "UNROLL");
+    const int taps = halo.taps_h * halo.taps_w, pixels = halo.halo_h * halo.halo_w,
+              input_rows = kiln_gpu_halo_rows(&halo, variant->rows);
+    const int chunks = pixels * (k / CHUNK | 1) + halo.columns * (taps * k / CHUNK | 1);
+    kiln_gpu_require_shared(w, chunks * 16 + variant->subgroups * m * n * 4);
+
+    const double steps = (double)halo.steps, accumulators = variant->rows * m * halo.columns / (double)subgroup;
+    const double x_loads = steps * pixels * k / CHUNK / group_size,
+                 weight_loads = steps * taps * k * halo.columns / CHUNK / group_size;
+    const double operands = steps * k * (halo.taps_w * input_rows * m + taps * halo.columns) / CHUNK / subgroup;
+    const kiln_gpu_work work = {.arithmetic =
+                                    accumulators * (steps * k * taps / w->hardware.matrix_gain + 20) + 20 * x_loads,
+                                .accesses = x_loads * (halo.width == CHUNK ? 1 : 3) + weight_loads + accumulators / 2,
+                                .shared_accesses = x_loads + weight_loads + operands,
+                                .barriers = 2 * steps,
+                                .iterations = steps + accumulators / 16,
+                                .registers = (int)accumulators + 8 * input_rows + 48,
+                                .uses_matrices = true};
+    kiln_gpu_require_iterations(w, steps * (halo.taps_w + 2) + accumulators);
+    kiln_gpu_launch_groups(w, kiln_source_conv_cooperative_halo, halo.tiles * halo.panels, group_size, work);
+}
+
 /* A variant is the number of subgroups. */
 static const int32_t subgroup_counts[] = {2, 4};
 
@@ -127,6 +179,7 @@ static void write_attention(kiln_gpu_writer *w) {
     kiln_gpu_launch_groups(w, kiln_source_attention_cooperative, size.batches * siterations, (int)group_size, work);
 }
 
-KILN_GPU_CHECKED(conv_cooperative, KILN_CONV, write_cooperative, tiles);
-KILN_GPU_CHECKED(matmul_cooperative, KILN_MATMUL, write_cooperative, tiles);
+KILN_GPU_FAST(conv_cooperative, KILN_CONV, write_cooperative, tiles);
+KILN_GPU_FAST(conv_cooperative_halo, KILN_CONV, write_halo, halo_tiles);
+KILN_GPU_FAST(matmul_cooperative, KILN_MATMUL, write_cooperative, tiles);
 KILN_GPU_HALF(attention_cooperative, KILN_ATTENTION, write_attention, subgroup_counts);

@@ -1,5 +1,5 @@
 /* Convolutions with a group for each channel. */
-#include "kernels/gpu/portable/gemm.h"
+#include "kernels/gpu/portable/panels.h"
 #include "kernels/gpu/portable/sources.h"
 
 /* A variant is the number of pixels for each thread. */
@@ -17,7 +17,7 @@ static void write_depthwise(kiln_gpu_writer *w) {
                                  span <= MAX_SPAN && pixels <= y[3]))
         return;
 
-    const kiln_gpu_panels panels = kiln_gpu_make_panels(w, 1, channels, 1);
+    const kiln_gpu_panels panels = kiln_gpu_make_panels(w, (kiln_gpu_packing){.width = channels});
     const int64_t runs = kiln_ceil_div(y[3], pixels);
     kiln_gpu_bind(w, 0, 4);
     kiln_gpu_bind_array(w, "panels", panels.array, 4, false);

@@ -4,6 +4,7 @@
 /* clang-format off */
 #if KILN_CUDA_KERNELS
 #define CUDA_FAMILIES(X) X(conv_mma) X(matmul_mma) X(attention_mma) X(conv_wgmma) \
+    X(conv_mma_halo) X(conv_mma_halo_half) \
     X(conv_tma) X(conv_tma_product) X(matmul_tma) X(matmul_cublas) X(attention_mma_half)
 #else
 #define CUDA_FAMILIES(X)
@@ -19,7 +20,8 @@
     X(matmul) X(matmul_team) X(matmul_direct) X(matmul_tiled) \
     X(conv_direct_half) X(conv_tiled_half) X(matmul_direct_half) X(matmul_tiled_half) \
     X(conv_image) X(conv_image_half) X(matmul_image) X(matmul_image_half) \
-    X(conv_cooperative) X(matmul_cooperative) X(attention_cooperative) \
+    X(conv_halo) X(conv_halo_half) X(conv_winograd_fused) X(conv_winograd_fused_half) \
+    X(conv_cooperative) X(conv_cooperative_halo) X(matmul_cooperative) X(attention_cooperative) \
     CUDA_FAMILIES(X) \
     X(attention) X(attention_tiled)
 /* clang-format on */

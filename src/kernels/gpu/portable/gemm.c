@@ -163,7 +163,10 @@ void kiln_gpu_write_gemm(kiln_gpu_writer *w, const kiln_gpu_tile *tile) {
         kiln_gpu_require(w, gemm.parts > 1);
     }
     if (w->refused) return;
-    gemm.panels = kiln_gpu_make_panels(w, conv ? gemm.batches : 1, tile->columns, tile->step);
+    gemm.panels = kiln_gpu_make_panels(w, (kiln_gpu_packing){.width = tile->columns,
+                                                             .groups = conv ? gemm.batches : 1,
+                                                             .k_multiple = tile->step,
+                                                             .k_group = tile->chunks ? 8 : 0});
     kiln_gpu_launch_gemm(w, &gemm, tile);
     if (gemm.stores_partials) launch_split_k(w, &gemm);
 }

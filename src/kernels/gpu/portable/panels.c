@@ -1,11 +1,10 @@
-/* Packs the weights of GEMMs into panels. */
-#include "kernels/gpu/portable/gemm.h"
+#include "kernels/gpu/portable/panels.h"
 #include "kernels/gpu/portable/sources.h"
 
 #include <string.h>
 
 /* What a pack's layout holds. */
-enum { GROUPS, WIDTH, PADDED_K, TYPE, WINOGRAD_TILE, PRIMITIVE };
+enum { GROUPS, WIDTH, PADDED_K, TYPE, PRIMITIVE, K_GROUP, SLICE, ORDER, WINOGRAD_TILE = GROUPS };
 /* The axes of weights_view(). */
 enum { COLUMNS = 2, FIRST_TAP_AXIS, CHANNELS = 6, RANK };
 
@@ -51,6 +50,13 @@ static void *clear_panel(void *packed, const int32_t *layout, int64_t index) {
     return memset((char *)packed + (size_t)index * bytes, 0, bytes);
 }
 
+/* The output channel that a panel has in this column. */
+static int64_t channel_in(int64_t column, kiln_gpu_column_order order) {
+    const int64_t first = column / 16 * 16, half = column / 8 % 2, eighth = column % 8;
+    if (order == KILN_GPU_COLUMNS_FOR_A) return first + eighth * 2 + half;
+    return order == KILN_GPU_COLUMNS_FOR_B ? first + eighth / 2 * 4 + half * 2 + eighth % 2 : column;
+}
+
 /* A part is one panel. */
 static void fill_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
                        void *packed) {
@@ -58,14 +64,19 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
     const int64_t columns = weights.shape[COLUMNS], channels = weights.shape[CHANNELS], taps = tap_count(&weights);
     const int64_t width = layout[WIDTH], panel_count = kiln_ceil_div(columns, width);
     const int64_t batch = (int64_t)part / panel_count, first = (int64_t)part % panel_count * width;
+    const int64_t slice = layout[SLICE] ? layout[SLICE] : channels, group = layout[K_GROUP];
     void *panel = clear_panel(packed, layout, (int64_t)part);
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t origin = kiln_view_locate(&weights, ((batch * columns + first) * taps + tap) * channels);
-        for (int64_t c = 0; c < channels; c++)
-            for (int64_t i = 0; i < kiln_min(width, columns - first); i++) {
-                const int64_t at = origin + i * weights.stride[COLUMNS] + c * weights.stride[CHANNELS];
-                store(panel, layout[TYPE], (tap * channels + c) * width + i, load(blocks[1], weights.type, at));
+        for (int64_t c = 0; c < channels; c++) {
+            const int64_t k = (c / slice * taps + tap) * slice + c % slice, row = k / group * group * width + k % group;
+            for (int64_t i = 0; i < width; i++) {
+                const int64_t channel = channel_in(i, layout[ORDER]);
+                const int64_t at = origin + channel * weights.stride[COLUMNS] + c * weights.stride[CHANNELS];
+                if (first + channel < columns)
+                    store(panel, layout[TYPE], row + i * group, load(blocks[1], weights.type, at));
             }
+        }
     }
 }
 
@@ -87,10 +98,14 @@ static int64_t element_count(const kiln_gpu_panels *panels) {
     return panels->batches * panels->panel_count * panels->padded_k * panels->width;
 }
 
-kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, int64_t groups, int64_t width, int64_t k_multiple) {
+kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, kiln_gpu_packing packing) {
+    const int64_t groups = kiln_max(packing.groups, 1), width = packing.width;
     const kiln_view weights = weights_view(w->step, groups);
-    kiln_gpu_panels panels = {weights.shape[0] * weights.shape[1], kiln_ceil_div(weights.shape[COLUMNS], width),
-                              kiln_round_up(tap_count(&weights) * weights.shape[CHANNELS], k_multiple), width};
+    const int64_t k_size = tap_count(&weights) * kiln_round_up(weights.shape[CHANNELS], kiln_max(packing.slice, 1));
+    kiln_gpu_panels panels = {.batches = weights.shape[0] * weights.shape[1],
+                              .panel_count = kiln_ceil_div(weights.shape[COLUMNS], width),
+                              .padded_k = kiln_round_up(k_size, kiln_max(packing.k_multiple, 1)),
+                              .width = width};
     if (w->step->constant_inputs & 1U << 1) {
         const kiln_type type = w->views[0].type == KILN_F16 ? KILN_F16 : weights.type;
         const kiln_pack pack = {.inputs = 1U << 1,
@@ -100,10 +115,15 @@ kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, int64_t groups, int64_t
                                            [WIDTH] = (int32_t)width,
                                            [PADDED_K] = (int32_t)panels.padded_k,
                                            [TYPE] = (int32_t)type,
-                                           [PRIMITIVE] = (int32_t)w->step->primitive}};
+                                           [PRIMITIVE] = (int32_t)w->step->primitive,
+                                           [K_GROUP] = packing.k_group ? packing.k_group : 1,
+                                           [SLICE] = packing.slice,
+                                           [ORDER] = (int32_t)packing.order}};
         panels.array = kiln_gpu_pack(w, type, element_count(&panels), pack);
     } else {
         panels.array = kiln_gpu_scratch(w, weights.type, element_count(&panels));
+        kiln_gpu_require(w, !packing.slice && !packing.order);
+        kiln_gpu_define(w, "K_MAJOR", packing.k_group != 0);
         launch_packing(w, &weights, &panels);
     }
     return panels;
@@ -131,7 +151,7 @@ static void fill_winograd_panels(const kiln_step *step, const int32_t *layout, c
     const kiln_view *weights = &step->inputs[1];
     const int tile = layout[WINOGRAD_TILE], side = tile + 2;
     const int64_t width = layout[WIDTH], first = (int64_t)part * width;
-    float *panels[MAX_SIDE * MAX_SIDE];
+    void *panels[MAX_SIDE * MAX_SIDE];
     for (int i = 0; i < side * side; i++)
         panels[i] = clear_panel(packed, layout, i * kiln_ceil_div(weights->shape[0], width) + (int64_t)part);
 
@@ -145,12 +165,14 @@ static void fill_winograd_panels(const kiln_step *step, const int32_t *layout, c
             for (int x = 0; x < 3; x++) transform_taps(tile, taps + x, 3, columns + x);
             for (int y = 0; y < side; y++) {
                 transform_taps(tile, columns + y * 3, 1, points);
-                for (int x = 0; x < side; x++) panels[y * side + x][c * width + i] = (float)points[x];
+                for (int x = 0; x < side; x++)
+                    store(panels[y * side + x], layout[TYPE], c * width + i, (float)points[x]);
             }
         }
 }
 
-kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int64_t width, int64_t k_multiple) {
+kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, kiln_type type, int64_t width,
+                                              int64_t k_multiple) {
     const kiln_view *weights = &w->step->inputs[1];
     kiln_gpu_panels panels = {(tile + 2) * (tile + 2), kiln_ceil_div(weights->shape[0], width),
                               kiln_round_up(weights->shape[4], k_multiple), width};
@@ -159,8 +181,8 @@ kiln_gpu_panels kiln_gpu_make_winograd_panels(kiln_gpu_writer *w, int tile, int6
                             .fill = fill_winograd_panels,
                             .layout = {[WIDTH] = (int32_t)width,
                                        [PADDED_K] = (int32_t)panels.padded_k,
-                                       [TYPE] = KILN_F32,
+                                       [TYPE] = (int32_t)type,
                                        [WINOGRAD_TILE] = tile}};
-    panels.array = kiln_gpu_pack(w, KILN_F32, element_count(&panels), pack);
+    panels.array = kiln_gpu_pack(w, type, element_count(&panels), pack);
     return panels;
 }

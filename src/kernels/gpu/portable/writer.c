@@ -152,7 +152,7 @@ static storage find_storage(kiln_gpu_writer *w, kiln_gpu_array array, int width)
     const kiln_type type = array.type;
     if (array.binding.texels) return (storage){"", array.halves ? "HALF_TEXEL" : "TEXEL"};
     if (array.halves) return (storage){"u32x2", "HALVES"};
-    if (width == 8) return (storage){"uvec4", "AS_IS", "AS_IS"};
+    if (width == 8) return (storage){"Chunk", "AS_IS", "AS_IS"};
     if (width == 4)
         return type == KILN_F16 ? (storage){"u32x2", "F16X4", "F16X4"} : (storage){"f32x4", "AS_IS", "AS_IS"};
     switch (type) {

@@ -42,11 +42,9 @@ void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln
 #define KILN_GPU_VECTOR(family, of, writer) KILN_GPU_FAMILY(family, of, writer, (const int32_t[]){4}, 1, .plain = false)
 #define KILN_GPU_FAST(family, of, writer, table)                                                                       \
     KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .plain = false)
-#define KILN_GPU_CHECKED(family, of, writer, table)                                                                    \
-    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .needs_check = true)
 /* A fast one that rounds to f16 on the way, and so is checked with a wider tolerance. */
 #define KILN_GPU_HALF(family, of, writer, table)                                                                       \
-    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .needs_check = true, .half_arithmetic = true)
+    KILN_GPU_FAMILY(family, of, writer, table, KILN_COUNT(table), .half_arithmetic = true)
 
 /* The source, parameters and bindings of the launch that is being written. */
 typedef struct kiln_gpu_builder {
@@ -119,7 +117,7 @@ typedef struct kiln_gpu_array {
 
 /* Defines p.<name>_offset, load_<name>(i) and, if `written`, store_<name>(i, value). With a `width` of 4, which is for
  * f32 and f16, these move an f32x4 and `i` counts those; the offset still counts elements. A width of 8, which is for
- * f16 on Vulkan, moves their bits as a uvec4. */
+ * f16, moves their bits as a Chunk, which OpenCL lacks. */
 void kiln_gpu_bind_array(kiln_gpu_writer *w, const char *name, kiln_gpu_array array, int width, bool written);
 /* The same for one of the step's views. */
 void kiln_gpu_bind(kiln_gpu_writer *w, int view, int width);
