@@ -25,7 +25,7 @@ static bool is_shared(const kiln_plan *plan, const kiln_uses *uses, int block, s
 static bool extend(const kiln_plan *plan, const kiln_uses *uses, size_t first, kiln_fused_group *group) {
     const size_t index = first + (size_t)group->count;
     const kiln_step *step = &plan->stage.program.steps.items[index];
-    if (index == plan->stage.program.steps.count || !plan->task_of_step[index] ||
+    if (index == plan->stage.program.steps.count || !plan->task_of_step[index] || kiln_plan_step_varies(plan, index) ||
         plan->stage.program.blocks.items[step->output.block].mutated ||
         !kiln_fused_group_append(group, step, plan->task_of_step[index]))
         return false;

@@ -41,6 +41,12 @@ kiln_status kiln_engine_check_fault(kiln_engine *engine, kiln_error *err);
 kiln_status kiln_engine_check_cancelled(const kiln_engine *engine, kiln_error *err);
 
 /* Sets tasks[i] for each step that the device can run. A step that another plan has too gets that plan's task; the
- * others are tuned and prepared. The caller releases the tasks, even after a failure. */
-kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, kiln_task **tasks, kiln_error *err);
+ * others are tuned and prepared. The caller releases the tasks, even after a failure.
+ * `varying_views` is a kiln_length_range's, or NULL. */
+kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
+                                   kiln_task **tasks, kiln_error *err);
+/* Makes a varying step's task right for the step as it is now, with no tuning. It takes another kernel only to save
+ * more than `least_saving` seconds, or if it must. False if it cannot, and the task is then only good to be released.
+ */
+bool kiln_engine_resize_task(kiln_engine *engine, const kiln_step *step, double least_saving, kiln_task *task);
 void kiln_engine_release_task(kiln_engine *engine, kiln_task *task);

@@ -1,13 +1,14 @@
 #include "compile/output_pool.h"
 
 #include "base/limits.h"
+#include "base/math.h"
 #include "os/fork.h"
 #include "os/thread.h"
 
 #include <stdlib.h>
 
 enum { SMALLEST_BYTES = 256 << 10 }; /* malloc() recycles smaller blocks itself */
-enum { RUNS_KEPT = 2 };
+enum { RUNS_KEPT = 2, MOST_SPARE_BYTES = 1 << 20 };
 
 typedef struct pooled_block {
     const kiln_output_pool *pool;
@@ -58,7 +59,7 @@ static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size) {
     for (size_t i = 0; i < blocks.count && !found; i++) {
         pooled_block *block = &blocks.items[i];
         const size_t room = block->bytes->count;
-        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8) continue;
+        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 4) continue;
         block->runs_since_use = 0;
         found = kiln_tensor_retain(block->bytes);
     }
@@ -71,7 +72,9 @@ static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor *
     kiln_call_once(&once, set_up);
     pool->is_used = true;
     if ((*out = reuse_block(pool, size))) return KILN_OK;
-    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)size}, out, err));
+    /* A little more, so that it also serves a result that grows from run to run. */
+    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)size + kiln_min((int64_t)size / 8, MOST_SPARE_BYTES)},
+                                  out, err));
     kiln_mutex_lock(&lock);
     const bool listed = KILN_APPEND(blocks, (pooled_block){.pool = pool, .bytes = *out});
     if (listed) kiln_tensor_retain(*out);
@@ -86,7 +89,7 @@ kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, in
     int64_t count = 0;
     KILN_TRY(kiln_shape_check(rank, shape, &count, err));
     const int64_t size = count * (int64_t)kiln_type_size(type);
-    if (size < SMALLEST_BYTES || size > KILN_MAX_ELEMENTS) return kiln_tensor_allocate(type, rank, shape, out, err);
+    if (size < SMALLEST_BYTES || size > KILN_MAX_ELEMENTS / 2) return kiln_tensor_allocate(type, rank, shape, out, err);
     kiln_tensor *bytes = NULL;
     KILN_TRY(take_block(pool, (size_t)size, &bytes, err));
     const kiln_status status = kiln_tensor_wrap(bytes->data, type, rank, shape, out, err);

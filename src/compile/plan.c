@@ -5,6 +5,10 @@
 #include "compile/passes/passes.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+/* A GPU's varying step gets another kernel if that saves as long as this many of the plan's steps take on average. */
+#define STEPS_WORTH_A_COMPILATION 8.0
 
 static kiln_status allocate_lists(kiln_plan *plan, kiln_error *err) {
     kiln_program *program = &plan->stage.program;
@@ -14,10 +18,10 @@ static kiln_status allocate_lists(kiln_plan *plan, kiln_error *err) {
     plan->group_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_fused_group *));
     plan->scratch_of_step = kiln_arena_allocate(arena, steps, sizeof(kiln_lifetime *));
     plan->lifetime_of_block = kiln_arena_allocate(arena, blocks, sizeof(kiln_lifetime *));
-    plan->port_of_block = kiln_arena_allocate(arena, blocks, sizeof *plan->port_of_block);
-    plan->pointers = kiln_arena_allocate(arena, blocks, sizeof *plan->pointers);
+    plan->port_of_block = kiln_arena_allocate(arena, blocks, sizeof(kiln_plan_port *));
+    plan->lifetimes = kiln_arena_allocate(arena, steps + blocks, sizeof *plan->lifetimes);
     return plan->task_of_step && plan->group_of_step && plan->scratch_of_step && plan->lifetime_of_block &&
-                   plan->port_of_block && plan->pointers
+                   plan->port_of_block && plan->lifetimes
                ? KILN_OK
                : kiln_out_of_memory(err);
 }
@@ -36,10 +40,12 @@ static kiln_status count_cpu_fallback(kiln_plan *plan, const kiln_node *node, ki
 
 static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
     kiln_program *program = &plan->stage.program;
-    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->task_of_step, err));
+    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->range.varying_views, plan->task_of_step, err));
     plan->figures.steps = program->steps.count;
     for (size_t i = 0; i < program->steps.count; i++) {
-        plan->figures.flops += kiln_step_flops(&program->steps.items[i]);
+        if (plan->task_of_step[i] && !kiln_device_is_cpu(plan->engine->device))
+            plan->least_saving +=
+                STEPS_WORTH_A_COMPILATION * plan->task_of_step[i]->choice.seconds / (double)program->steps.count;
         if (!plan->task_of_step[i]) KILN_TRY(count_cpu_fallback(plan, program->steps.items[i].node, err));
     }
     const bool groups =
@@ -54,13 +60,20 @@ static bool is_windowed(const kiln_fused_group *group, int block) {
     return false;
 }
 
-static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
-    const kiln_engine *engine = plan->engine;
-    kiln_program *program = &plan->stage.program;
-    size_t most = 0, count = 0;
-    for (size_t i = 0; i < program->steps.count; i++) most += (size_t)program->steps.items[i].input_count + 2;
-    kiln_lifetime *lifetimes = kiln_arena_allocate(&program->arena, most, sizeof *lifetimes);
-    if (!lifetimes) return kiln_out_of_memory(err);
+size_t kiln_plan_capacity(size_t bytes) {
+    enum { SMALL_BYTES = 1 << 20 };
+    return bytes + (size_t)kiln_max(kiln_min((int64_t)bytes, SMALL_BYTES), (int64_t)bytes / 8);
+}
+
+static size_t block_capacity(const kiln_plan *plan, int block) {
+    const size_t bytes = plan->stage.program.blocks.items[block].bytes;
+    return plan->range.count && plan->range.varying_blocks[block] ? kiln_plan_capacity(bytes) : bytes;
+}
+
+static size_t find_lifetimes(kiln_plan *plan) {
+    const kiln_program *program = &plan->stage.program;
+    size_t count = 0;
+    memset(plan->lifetime_of_block, 0, program->blocks.count * sizeof(kiln_lifetime *));
     for (size_t i = 0, launch = 0; i < program->steps.count; i++) {
         const kiln_step *step = &program->steps.items[i];
         if (i == kiln_plan_launch_end(plan, launch)) launch = i;
@@ -70,55 +83,71 @@ static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
             if (program->blocks.items[block].role != KILN_BLOCK_TEMPORARY ||
                 is_windowed(plan->group_of_step[launch], block))
                 continue;
-            if (!*lifetime)
-                *(*lifetime = &lifetimes[count++]) = (kiln_lifetime){program->blocks.items[block].bytes, launch};
+            if (!*lifetime) {
+                *lifetime = &plan->lifetimes[count++];
+                **lifetime = (kiln_lifetime){.bytes = block_capacity(plan, block), .first = launch};
+            }
             (*lifetime)->last = i;
         }
         const kiln_task *task = plan->task_of_step[i];
-        if (task && task->scratch_bytes)
-            *(plan->scratch_of_step[i] = &lifetimes[count++]) = (kiln_lifetime){task->scratch_bytes, launch, i};
+        plan->scratch_of_step[i] = task && task->scratch_bytes ? &plan->lifetimes[count++] : NULL;
+        if (plan->scratch_of_step[i])
+            *plan->scratch_of_step[i] = (kiln_lifetime){
+                .bytes = kiln_plan_step_varies(plan, i) ? kiln_plan_capacity(task->scratch_bytes) : task->scratch_bytes,
+                .first = launch,
+                .last = i};
         plan->may_fault |= task && task->may_fault;
     }
+    return count;
+}
+
+static kiln_status plan_memory(kiln_plan *plan, kiln_error *err) {
+    const kiln_engine *engine = plan->engine;
+    const size_t count = find_lifetimes(plan);
     const kiln_capabilities *device = kiln_device_capabilities(engine->device);
     const size_t alignment = (size_t)kiln_max(device->binding_alignment, kiln_device_is_cpu(engine->device) ? 1 : 256);
-    KILN_TRY(kiln_plan_memory(lifetimes, count, alignment,
+    plan->chunk_sizes.count = 0;
+    plan->generation = 0;
+    KILN_TRY(kiln_plan_memory(plan->lifetimes, count, alignment,
                               engine->options->plain_allocation ? 0 : (size_t)device->max_buffer_bytes,
                               &plan->chunk_sizes, err));
-    if (kiln_device_is_cpu(engine->device) && device->compute_units > 1 && !engine->options->plain_allocation)
-        kiln_centre_memory(lifetimes, count, alignment, &plan->chunk_sizes);
+    if (kiln_device_is_cpu(engine->device) && device->compute_units > 1 && !engine->options->plain_allocation &&
+        !plan->range.count)
+        kiln_centre_memory(plan->lifetimes, count, alignment, &plan->chunk_sizes);
+    return KILN_OK;
+}
+
+static kiln_status create_ports(kiln_plan *plan, const kiln_stage_ios *list, kiln_error *err) {
+    kiln_program *program = &plan->stage.program;
+    for (const kiln_stage_io *io = list->items; io < list->items + list->count; io++) {
+        if (!io->view.block) continue;
+        kiln_plan_port *port = plan->port_of_block[io->view.block] =
+            kiln_arena_allocate(&program->arena, 1, sizeof *port);
+        if (!port) return kiln_out_of_memory(err);
+        if (kiln_device_is_cpu(plan->engine->device)) port->range = kiln_cpu_buffer_range(&port->pointer, 0);
+    }
+    return KILN_OK;
+}
+
+static uint64_t port_bytes(const kiln_plan *plan, const kiln_stage_ios *list) {
+    uint64_t bytes = 0;
+    for (const kiln_stage_io *io = list->items; io < list->items + list->count; io++)
+        if (io->view.block) bytes += plan->stage.program.blocks.items[io->view.block].bytes;
+    return bytes;
+}
+
+static void count_figures(kiln_plan *plan) {
+    const kiln_program *program = &plan->stage.program;
+    plan->figures.flops = 0;
+    for (size_t i = 0; i < program->steps.count; i++) plan->figures.flops += kiln_step_flops(&program->steps.items[i]);
+    plan->figures.memory_bytes = port_bytes(plan, &plan->stage.inputs) + port_bytes(plan, &plan->stage.outputs);
     for (size_t i = 0; i < plan->chunk_sizes.count; i++) plan->figures.memory_bytes += plan->chunk_sizes.items[i];
-    return KILN_OK;
 }
 
-static kiln_status create_ports(kiln_plan *plan, kiln_stage_io *ports, size_t count, kiln_error *err) {
+kiln_target kiln_plan_target(const kiln_plan *plan) {
     const kiln_engine *engine = plan->engine;
-    for (size_t i = 0; i < count; i++) {
-        const kiln_view *view = &ports[i].view;
-        if (!view->block) continue;
-        const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
-        plan->figures.memory_bytes += bytes;
-        if (kiln_device_is_cpu(engine->device)) {
-            plan->port_of_block[view->block] = kiln_cpu_buffer_range(&plan->pointers[view->block], bytes);
-        } else {
-            KILN_TRY(kiln_tensor_create(engine->device, view->type, view->rank, view->shape, &ports[i].tensor, err));
-            plan->port_of_block[view->block] = ports[i].tensor->device_memory->range;
-        }
-    }
-    return KILN_OK;
-}
-
-/* An input that only gave its shape need not be brought to the device. */
-static void drop_unread_inputs(kiln_stage *stage) {
-    kiln_program *program = &stage->program;
-    const size_t mark = ++program->visits;
-    for (size_t i = 0; i < program->steps.count; i++)
-        for (int input = 0; input < program->steps.items[i].input_count; input++)
-            program->blocks.items[kiln_program_whole(program, program->steps.items[i].inputs[input].block)].visit =
-                mark;
-    for (size_t i = 0; i < stage->inputs.count; i++) {
-        kiln_view *view = &stage->inputs.items[i].view;
-        if (view->block && program->blocks.items[view->block].visit != mark) view->block = 0;
-    }
+    return (kiln_target){kiln_device_capabilities(engine->device), engine->options->optimization,
+                         engine->options->precision};
 }
 
 kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
@@ -129,15 +158,51 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
         plan->figures.steps = 1;
         return kiln_device_is_cpu(engine->device) ? KILN_OK : count_cpu_fallback(plan, stage->first_node, err);
     }
-    const kiln_target target = {kiln_device_capabilities(engine->device), engine->options->optimization,
-                                engine->options->precision};
-    KILN_TRY(kiln_optimize(&stage->program, &target, engine->cpu_loader, err));
+    const kiln_target target = kiln_plan_target(plan);
+    if (!plan->range.count) KILN_TRY(kiln_stage_optimize(stage, &target, engine->cpu_loader, err));
     KILN_TRY(allocate_lists(plan, err));
     KILN_TRY(place_steps(plan, err));
-    drop_unread_inputs(stage);
     KILN_TRY(plan_memory(plan, err));
-    KILN_TRY(create_ports(plan, stage->inputs.items, stage->inputs.count, err));
-    return create_ports(plan, stage->outputs.items, stage->outputs.count, err);
+    KILN_TRY(create_ports(plan, &stage->inputs, err));
+    KILN_TRY(create_ports(plan, &stage->parameters, err));
+    KILN_TRY(create_ports(plan, &stage->outputs, err));
+    count_figures(plan);
+    return KILN_OK;
+}
+
+/* Whether a step's blocks and scratch fit the places that they were given. */
+static bool fits_memory(const kiln_plan *plan, size_t index) {
+    const kiln_program *program = &plan->stage.program;
+    const kiln_step *step = &program->steps.items[index];
+    for (int v = 0; v <= step->input_count; v++) {
+        const int block = kiln_step_view(step, v)->block;
+        const kiln_lifetime *lifetime = plan->lifetime_of_block[block];
+        if (lifetime && lifetime->bytes < program->blocks.items[block].bytes) return false;
+    }
+    const kiln_task *task = plan->task_of_step[index];
+    const kiln_lifetime *scratch = plan->scratch_of_step[index];
+    return !task || (task->scratch_bytes <= (scratch ? scratch->bytes : 0) && task->may_fault <= plan->may_fault);
+}
+
+bool kiln_plan_resize(kiln_plan *plan, const int64_t *lengths) {
+    const kiln_program *program = &plan->stage.program;
+    bool same = true, fits = true;
+    for (int i = 0; i < plan->range.count; i++) same &= lengths[i] == plan->range.lengths[i].now;
+    if (same) return true;
+    if (!kiln_range_set_lengths(&plan->range, &plan->stage, lengths)) return false;
+    plan->resized = true;
+    for (size_t i = 0; i < program->steps.count; i++) {
+        kiln_task *task = plan->task_of_step[i];
+        if (!kiln_plan_step_varies(plan, i)) continue;
+        const int launch_count = task ? task->launch_count : 0;
+        if (task && !kiln_engine_resize_task(plan->engine, &program->steps.items[i], plan->least_saving, task))
+            return false;
+        if (task && task->launch_count != launch_count) plan->generation = 0;
+        fits &= fits_memory(plan, i);
+    }
+    if (!fits && plan_memory(plan, NULL)) return false;
+    count_figures(plan);
+    return !kiln_plan_update_recordings(plan, NULL);
 }
 
 void kiln_plan_destroy(kiln_plan *plan) {
@@ -147,7 +212,10 @@ void kiln_plan_destroy(kiln_plan *plan) {
         if (plan->group_of_step[i]) kiln_fused_group_release(plan->engine->loader, plan->group_of_step[i]);
     for (size_t i = 0; plan->task_of_step && i < plan->stage.program.steps.count; i++)
         kiln_engine_release_task(plan->engine, plan->task_of_step[i]);
+    for (size_t i = 0; plan->port_of_block && i < plan->stage.program.blocks.count; i++)
+        if (plan->port_of_block[i]) kiln_tensor_release(plan->port_of_block[i]->memory);
     kiln_stage_free(&plan->stage);
+    free(plan->open_axes);
     free(plan->segments.items);
     free(plan->chunk_sizes.items);
     free(plan);

@@ -17,6 +17,7 @@ typedef struct tracer {
     kiln_stage *stage;
     bool may_evaluate;
     size_t node_first_step; /* where the steps of the main graph's current node begin */
+    const kiln_symint **symbols;
 } tracer;
 
 /* Abandons the current node, which is no failure: the stage ends before it. */
@@ -65,6 +66,63 @@ static void require_host(kiln_lowering *lowering) {
     begin_evaluating(t);
 }
 
+bool kiln_may_hold_sizes(const kiln_tensor *tensor) {
+    enum { LONGEST = 16 };
+    return tensor->kind == KILN_ARRAY && (tensor->type == KILN_I64 || tensor->type == KILN_I32) && tensor->rank <= 1 &&
+           tensor->count <= LONGEST;
+}
+
+int64_t kiln_tensor_read_int(kiln_tensor *tensor, int index) {
+    void *data = NULL;
+    if (!kiln_may_hold_sizes(tensor) || (size_t)index >= tensor->count ||
+        kiln_tensor_map(tensor, KILN_READ, &data, NULL))
+        return -1;
+    const int64_t number = kiln_load_int(data, tensor->type, index);
+    return kiln_tensor_unmap(tensor, NULL) ? -1 : number;
+}
+
+int64_t kiln_open_axis_size(const kiln_open_axis *open, kiln_tensor *const *frame) {
+    kiln_tensor *tensor = frame[open->value];
+    if (tensor && open->is_element) return kiln_tensor_read_int(tensor, open->axis);
+    return tensor && open->axis < tensor->rank ? tensor->shape[open->axis] : -1;
+}
+
+static const kiln_symint *open_size(tracer *t, const kiln_open_axis *open) {
+    kiln_shape_env *env = &t->stage->symbolic.env;
+    return kiln_symint_as_size(env, kiln_symint_affine(env, t->symbols[open->symbol], 1, open->addend));
+}
+
+static void keep_contents(kiln_builder *b, kiln_stage_io *io, kiln_block *block) {
+    io->contents = memcpy(kiln_scratch(b, (int64_t)block->bytes, 1), block->data, block->bytes);
+    kiln_block_forget(block); /* the caller may write to the tensor again */
+    block->data = io->contents;
+    block->identity = kiln_hash_bytes(block->data, block->bytes);
+}
+
+/* Notes which of an input's sizes are symbolic. A list that has some among its elements becomes a constant. */
+static void open_input(tracer *t, kiln_stage_io *io, kiln_tensor *tensor) {
+    kiln_builder *b = &t->lowering.builder;
+    const kiln_open_axis *first = t->stage->open_axes;
+    for (const kiln_open_axis *open = first; open < first + t->stage->open_axis_count; open++) {
+        if (open->value != io->value) continue;
+        io->open |= 1U << open->axis;
+        io->is_constant = false;
+        kiln_block *block = kiln_block_of(b, io->view);
+        if (!open->is_element) continue;
+        if (!block->elements) {
+            if (block->role == KILN_BLOCK_INPUT) freeze(b, block, tensor);
+            keep_contents(b, io, block);
+            block->varies = true;
+            block->element_type = tensor->type;
+            block->elements = kiln_scratch(b, (int64_t)tensor->count, sizeof(kiln_symint *));
+            for (int64_t i = 0; (size_t)i < tensor->count; i++)
+                block->elements[i] =
+                    kiln_symint_constant(&t->stage->symbolic.env, kiln_load_int(io->contents, tensor->type, i));
+        }
+        block->elements[open->axis] = open_size(t, open);
+    }
+}
+
 static kiln_view import_tensor(tracer *t, int value, int item, kiln_tensor *tensor) {
     kiln_builder *b = &t->lowering.builder;
     kiln_stage_io io = {value, item, tensor->kind, tensor->count, {.type = tensor->type}};
@@ -78,6 +136,10 @@ static kiln_view import_tensor(tracer *t, int value, int item, kiln_tensor *tens
             freeze(b, kiln_block_of(b, io.view), tensor);
         else
             kiln_block_of(b, io.view)->role = KILN_BLOCK_INPUT;
+        if (item < 0) open_input(t, &io, tensor);
+        if (io.is_constant && kiln_may_hold_sizes(tensor)) keep_contents(b, &io, kiln_block_of(b, io.view));
+        if (item < 0 && t->stage->overwritten_by) io.overwritten_by = t->stage->overwritten_by[value];
+        kiln_block_of(b, io.view)->overwritten = io.overwritten_by;
     }
     return append_io(b, &t->stage->inputs, io)->view;
 }
@@ -131,10 +193,7 @@ static void key_by(tracer *t, kiln_block *block) {
     if (block->role != KILN_BLOCK_INPUT) return; /* it was listed twice */
     kiln_stage_io *io = &t->stage->inputs.items[block->input];
     freeze(b, block, kiln_stage_io_tensor(io, t->frame));
-    io->contents = memcpy(kiln_scratch(b, (int64_t)block->bytes, 1), block->data, block->bytes);
-    kiln_block_forget(block); /* the caller may write to the tensor again */
-    block->data = io->contents;
-    block->identity = kiln_hash_bytes(block->data, block->bytes);
+    keep_contents(b, io, block);
 }
 
 static void evaluate(kiln_builder *b, int index) {
@@ -220,19 +279,19 @@ static void declare_symbols(tracer *t) {
     kiln_shape_env *env = &symbolic->env;
     const kiln_open_axis *first = t->stage->open_axes, *end = first + t->stage->open_axis_count;
     env->builder = &t->lowering.builder;
-    const kiln_symint **symbols = kiln_scratch(env->builder, end - first, sizeof(kiln_symint *));
+    t->symbols = kiln_scratch(env->builder, end - first, sizeof(kiln_symint *));
     for (const kiln_open_axis *open = first; open < end; open++)
         if (open->symbol == env->atom_count)
-            symbols[open->symbol] =
-                kiln_symint_symbol(env, open->name, t->frame[open->value]->shape[open->axis] - open->addend);
+            t->symbols[open->symbol] =
+                kiln_symint_symbol(env, open->name, kiln_open_axis_size(open, t->frame) - open->addend);
     for (const kiln_open_axis *open = first; open < end; open++) {
+        if (open->is_element) continue;
         const kiln_tensor *tensor = t->frame[open->value];
         const kiln_symbolic_shape *known = kiln_symbolic_find(symbolic, open->value);
         kiln_symbolic_shape shape = {.has_rank = true};
         for (int i = 0; i < tensor->rank; i++)
             shape.sizes[i] = known ? known->sizes[i] : kiln_symint_constant(env, tensor->shape[i]);
-        shape.sizes[open->axis] =
-            kiln_symint_as_size(env, kiln_symint_affine(env, symbols[open->symbol], 1, open->addend));
+        shape.sizes[open->axis] = open_size(t, open);
         kiln_symbolic_set(symbolic, open->value, shape);
     }
 }
@@ -255,6 +314,7 @@ static kiln_status lower(const kiln_model *model, kiln_tensor *const *frame, siz
     const kiln_builder builder = {&stage->program, .err = err, .evaluate = evaluate, .for_cpu = stage->for_cpu};
     tracer t = {{builder, &model->network, {0}, import, require_host}, model, frame, cpu_loader, stage, may_evaluate};
     stage->program.given_bytes = (double)model->network.file_bytes;
+    stage->read_until = model->read_until;
     stage->first_node = model->network.main.nodes.items + stage->first;
     if (stage->evaluated) begin_evaluating(&t);
     if (stage->open_axis_count && !attempt(&t, declare_symbols)) return t.lowering.builder.status;
@@ -282,9 +342,14 @@ kiln_status kiln_stage_lower(const kiln_model *model, kiln_tensor *const *frame,
     /* The first node cannot be planned ahead. Unless it nests, its inputs become constants, and folding computes it. */
     const kiln_node *node = stage->first_node;
     const bool nested = stage->may_nest && has_graphs_to_nest(node);
-    const kiln_stage alone = {
-        first,           first + 1, node, .evaluated = !nested, .for_cpu = true, .preparations = stage->preparations,
-        .nested = nested};
+    const kiln_stage alone = {first,
+                              first + 1,
+                              node,
+                              .evaluated = !nested,
+                              .for_cpu = true,
+                              .preparations = stage->preparations,
+                              .nested = nested,
+                              .program.cancelled = stage->program.cancelled};
     kiln_stage_free(stage);
     *stage = alone;
     return nested ? KILN_OK : lower(model, frame, first + 1, cpu_loader, true, stage, err);
@@ -320,6 +385,8 @@ void kiln_stage_free(kiln_stage *stage) {
     for (size_t i = 0; i < stage->outputs.count; i++) kiln_tensor_release(stage->outputs.items[i].tensor);
     free(stage->inputs.items);
     free(stage->outputs.items);
+    for (size_t i = 0; i < stage->parameters.count; i++) kiln_tensor_release(stage->parameters.items[i].tensor);
+    free(stage->parameters.items);
     kiln_table_free(&stage->symbolic.shapes);
     kiln_program_free(&stage->program);
     *stage = (kiln_stage){0};
@@ -341,21 +408,34 @@ bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, k
 }
 
 static bool has_form(const kiln_stage_io *io, const kiln_tensor *tensor) {
-    return tensor->kind == io->kind && tensor->type == io->view.type && tensor->count == io->item_count &&
-           kiln_shape_equal(tensor->rank, tensor->shape, io->view.rank, io->view.shape) &&
-           (!io->is_constant || kiln_hash_equal(tensor->identity, io->identity));
+    if (tensor->kind != io->kind || tensor->type != io->view.type || tensor->rank != io->view.rank) return false;
+    const uint32_t open_axes = io->contents ? 0 : io->open;
+    for (int i = 0; i < tensor->rank; i++)
+        if (tensor->shape[i] != io->view.shape[i] && !(open_axes >> i & 1)) return false;
+    return (open_axes || tensor->count == io->item_count) &&
+           (!io->is_constant || io->contents || kiln_hash_equal(tensor->identity, io->identity));
 }
 
-kiln_status kiln_stage_matches(const kiln_stage *stage, kiln_tensor *const *frame, bool *matches, kiln_error *err) {
+static bool has_contents(const kiln_stage_io *io, const kiln_tensor *tensor, const void *data) {
+    if (!io->open) return !memcmp(data, io->contents, kiln_tensor_bytes(tensor));
+    for (int64_t i = 0; (size_t)i < tensor->count; i++)
+        if (!(io->open >> i & 1) &&
+            kiln_load_int(data, tensor->type, i) != kiln_load_int(io->contents, tensor->type, i))
+            return false;
+    return true;
+}
+
+kiln_status kiln_stage_matches(const kiln_stage *stage, kiln_tensor *const *frame, const int *overwritten_by,
+                               bool *matches, kiln_error *err) {
     *matches = true;
     for (size_t i = 0; i < stage->inputs.count && *matches; i++) {
         const kiln_stage_io *io = &stage->inputs.items[i];
         kiln_tensor *tensor = kiln_stage_io_tensor(io, frame);
-        *matches = has_form(io, tensor);
+        *matches = has_form(io, tensor) && (io->item >= 0 || io->overwritten_by == overwritten_by[io->value]);
         if (!*matches || !io->contents) continue;
         void *data = NULL;
         KILN_TRY(kiln_tensor_map(tensor, KILN_READ, &data, err));
-        *matches = !memcmp(data, io->contents, kiln_tensor_bytes(tensor));
+        *matches = has_contents(io, tensor, data);
         KILN_TRY(kiln_tensor_unmap(tensor, err));
     }
     return KILN_OK;

@@ -15,7 +15,11 @@ typedef struct shared_task {
     kiln_hash key;
     kiln_tensor *constants[KILN_MAX_INPUTS];
     kiln_step step;
-    kiln_view inputs[]; /* and then the instructions */
+    /* A step that varies with the lengths has a task of its own, which is prepared again for each. */
+    uint32_t varying_views;
+    uint64_t chosen_flops; /* the most work that a kernel was chosen for */
+    kiln_task replaced;    /* the one with the previous kernel, whose packs may be needed again */
+    kiln_view inputs[];    /* and then the instructions */
 } shared_task;
 
 static kiln_hash key_of(const kiln_program *program, const kiln_step *step) {
@@ -46,7 +50,7 @@ static kiln_status create_task(kiln_program *program, const kiln_step *step, kil
     const size_t instruction_bytes = (size_t)step->instruction_count * sizeof *step->instructions;
     shared_task *shared = calloc(1, sizeof *shared + input_bytes + instruction_bytes);
     if (!shared) return kiln_out_of_memory(err);
-    *shared = (shared_task){.references = 1, .key = key, .step = *step};
+    *shared = (shared_task){.references = 1, .key = key, .step = *step, .chosen_flops = kiln_step_flops(step)};
     *out = &shared->task;
     shared->step.inputs = memcpy(shared->inputs, step->inputs, input_bytes);
     shared->step.instructions = (kiln_instruction *)(shared->inputs + step->input_count);
@@ -58,12 +62,17 @@ static kiln_status create_task(kiln_program *program, const kiln_step *step, kil
     return KILN_OK;
 }
 
-/* Folded weights are of no use once they are packed or uploaded. */
-static void release_constants(shared_task *shared, uint32_t kept) {
+/* Folded weights are of no use once they are packed or uploaded. Another length may need another pack, so a varying
+ * step keeps those that cost no memory, and those that it sees a varying part of. */
+static void release_constants(shared_task *shared, kiln_task *task) {
     for (int i = 0; i < KILN_MAX_INPUTS; i++) {
-        if (kept >> i & 1) continue;
+        const kiln_tensor *source = shared->constants[i];
+        if (!source || (task->constants_bound | shared->varying_views) >> i & 1 ||
+            (shared->varying_views && source->file))
+            continue;
         kiln_tensor_release(shared->constants[i]);
         shared->constants[i] = NULL;
+        task->constants[i].data = NULL;
     }
 }
 
@@ -98,31 +107,35 @@ static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_
         const size_t end = end_of_group(tasks, done, count);
         status = kiln_engine_check_cancelled(engine, err);
         if (!status) status = kiln_tasks_prepare(engine->loader, tasks + done, end - done, err);
-        for (; done < end; done++) release_constants(fresh[done], tasks[done].constants_bound);
+        for (; done < end; done++) release_constants(fresh[done], &tasks[done]);
     }
     kiln_tasks_expect(engine->loader, NULL, 0);
     kiln_cache_save(kiln_loader_cache(engine->loader));
     for (size_t i = 0; i < count; i++) {
         fresh[i]->task = tasks[i];
-        if (!status && !kiln_table_put(&engine->tasks, fresh[i]->key, fresh[i])) status = kiln_out_of_memory(err);
+        if (status || fresh[i]->varying_views) continue;
+        if (!kiln_table_put(&engine->tasks, fresh[i]->key, fresh[i])) status = kiln_out_of_memory(err);
     }
     free(tasks);
     engine->steps_planned += count;
     return status;
 }
 
-kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, kiln_task **tasks, kiln_error *err) {
+kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
+                                   kiln_task **tasks, kiln_error *err) {
     KILN_ARRAY_OF(shared_task *) fresh = {0};
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < program->steps.count && !status; i++) {
         const kiln_step *step = &program->steps.items[i];
         const kiln_hash key = key_of(program, step);
-        shared_task *known = kiln_table_find(&engine->tasks, key);
+        const uint32_t varying = varying_views ? varying_views[i] : 0;
+        shared_task *known = varying ? NULL : kiln_table_find(&engine->tasks, key);
         if (known) {
             known->references++;
             tasks[i] = &known->task;
         } else if (kiln_device_has_kernel(kiln_device_capabilities(engine->device), step)) {
             status = create_task(program, step, key, &tasks[i], err);
+            if (!status) ((shared_task *)tasks[i])->varying_views = varying;
             if (!status && !KILN_APPEND(fresh, (shared_task *)tasks[i])) status = kiln_out_of_memory(err);
         }
     }
@@ -132,11 +145,82 @@ kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, k
     return status;
 }
 
+/* ---- Other lengths ---- */
+
+static bool is_same_kernel(const kiln_candidate *x, const kiln_candidate *y) {
+    return x->family == y->family && !memcmp(x->parameters, y->parameters, sizeof x->parameters);
+}
+
+static const kiln_candidate *find_kernel(const kiln_candidates *candidates, const kiln_candidate *kernel) {
+    for (int i = 0; i < candidates->count; i++)
+        if (is_same_kernel(&candidates->items[i], kernel)) return &candidates->items[i];
+    return NULL;
+}
+
+/* A GPU's families say so themselves when they are asked to prepare a step that they cannot run. */
+static bool may_keep_kernel(const kiln_engine *engine, const kiln_task *task) {
+    const kiln_family *family = task->choice.family;
+    if (!kiln_device_is_cpu(engine->device) || family->plain) return true;
+    kiln_candidates offered;
+    offered.count = 0;
+    family->propose(family, task->step, kiln_device_capabilities(engine->device), &offered);
+    return find_kernel(&offered, &task->choice);
+}
+
+/* Prepares the task again with this kernel. If that fails, the task is as it was. */
+static kiln_status try_kernel(kiln_engine *engine, shared_task *shared, kiln_candidate kernel) {
+    kiln_task *task = &shared->task, next = {.step = task->step, .choice = kernel, .usage = task->usage};
+    memcpy(next.constants, task->constants, sizeof next.constants);
+    kiln_status status = kiln_tasks_prepare(engine->loader, &next, 1, NULL);
+    bool usable = true;
+    if (!status && !kiln_device_is_cpu(engine->device) &&
+        !kiln_hash_equal(kiln_task_source_hash(&next), kiln_task_source_hash(task)))
+        status = kiln_tuner_check(&engine->tuner, &next, &usable, NULL);
+    if (status || !usable) {
+        kiln_task_release(engine->loader, &next);
+        return status ? status : KILN_UNSUPPORTED;
+    }
+    if (is_same_kernel(&kernel, &task->choice)) {
+        kiln_task_release(engine->loader, task);
+    } else {
+        kiln_task_release(engine->loader, &shared->replaced);
+        shared->replaced = *task;
+    }
+    *task = next;
+    return KILN_OK;
+}
+
+/* The kernel stays, unless it cannot run the step, or the work has doubled and the estimates favour another by far. */
+bool kiln_engine_resize_task(kiln_engine *engine, const kiln_step *step, double least_saving, kiln_task *task) {
+    enum { MOST_TRIED = 4 };
+    shared_task *shared = (shared_task *)task;
+    kiln_instruction *instructions = shared->step.instructions;
+    shared->step = *step;
+    shared->step.inputs = memcpy(shared->inputs, step->inputs, (size_t)step->input_count * sizeof *step->inputs);
+    shared->step.instructions = instructions;
+
+    const uint64_t flops = kiln_step_flops(step);
+    const bool outgrown = flops > 2 * shared->chosen_flops;
+    if (!outgrown && may_keep_kernel(engine, task) && !try_kernel(engine, shared, task->choice)) return true;
+    if (outgrown) shared->chosen_flops = flops;
+    kiln_candidates candidates;
+    kiln_candidates_find(task->step, kiln_device_capabilities(engine->device), &candidates);
+    const kiln_candidate *own = find_kernel(&candidates, &task->choice), *best = candidates.items;
+    const kiln_candidate *earlier = find_kernel(&candidates, &shared->replaced.choice);
+    if (own && own->seconds > 1.5 * best->seconds + least_saving && !try_kernel(engine, shared, *best)) return true;
+    if ((own && !try_kernel(engine, shared, *own)) || (earlier && !try_kernel(engine, shared, *earlier))) return true;
+    for (int i = 0; i < candidates.count && i < MOST_TRIED; i++)
+        if (candidates.items[i].seconds < 2 * best->seconds && !try_kernel(engine, shared, candidates.items[i]))
+            return true;
+    return false;
+}
+
 void kiln_engine_release_task(kiln_engine *engine, kiln_task *task) {
     shared_task *shared = (shared_task *)task;
     if (!shared || --shared->references) return;
     if (kiln_table_find(&engine->tasks, shared->key) == shared) kiln_table_remove(&engine->tasks, shared->key);
     kiln_task_release(engine->loader, task);
-    release_constants(shared, 0);
+    kiln_task_release(engine->loader, &shared->replaced);
+    for (int i = 0; i < KILN_MAX_INPUTS; i++) kiln_tensor_release(shared->constants[i]);
     free(shared);
 }

@@ -334,6 +334,13 @@ kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches,
     return status;
 }
 
+kiln_status kiln_device_update_cpu_recording(kiln_device *device, kiln_recording *recording, size_t first,
+                                             const kiln_launch *launches, size_t count, kiln_error *err) {
+    lock(device);
+    return unlock(device, kiln_cpu_update_recording(device->context, recording, first, launches, count, err),
+                  "recording launches", err);
+}
+
 void kiln_device_forget(kiln_device *device, kiln_recording *recording) {
     if (!recording) return;
     lock(device)->recording_destroy(device->context, recording);

@@ -46,6 +46,8 @@ uint32_t kiln_device_spills(kiln_device *device, const kiln_kernel *kernel);
 
 kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches, size_t count, kiln_recording **out,
                                kiln_error *err);
+kiln_status kiln_device_update_cpu_recording(kiln_device *device, kiln_recording *recording, size_t first,
+                                             const kiln_launch *launches, size_t count, kiln_error *err);
 void kiln_device_forget(kiln_device *device, kiln_recording *recording);
 kiln_status kiln_device_replay(kiln_device *device, kiln_recording *recording, kiln_error *err);
 kiln_status kiln_device_finish(kiln_device *device, kiln_error *err);
@@ -58,4 +60,10 @@ typedef struct kiln_device_memory {
     kiln_range range;
     void *mapped;
     kiln_access access;
+    bool pinned;
+    kiln_tensor *whole; /* a reference to the tensor whose buffer this is the start of; or NULL, if it has its own */
 } kiln_device_memory;
+
+/* A tensor that lies at the start of a device tensor that is no smaller. */
+kiln_status kiln_tensor_alias(kiln_tensor *whole, kiln_type type, int rank, const int64_t *shape, kiln_tensor **out,
+                              kiln_error *err);

@@ -119,7 +119,7 @@ kiln_view kiln_take(kiln_builder *b, kiln_view x, kiln_view indices, int axis) {
     axis = kiln_axis(b, axis, x.rank);
     indices = as_indices(b, indices);
     const int64_t size = x.shape[axis];
-    const bool one = kiln_view_count(&indices) == 1 && kiln_is_constant(b, indices);
+    const bool one = kiln_view_count(&indices) == 1 && kiln_is_settled(b, indices);
     const int64_t index = one ? kiln_read_int(b, indices) : 0;
     kiln_require(b, (index >= -size && index < size) || !kiln_view_count(&indices),
                  "index %" PRId64 " is out of range for an axis of size %" PRId64, index, size);

@@ -194,6 +194,12 @@ kiln_view kiln_iota(kiln_builder *b, kiln_type type, int64_t count) {
 
 bool kiln_is_constant(const kiln_builder *b, kiln_view x) { return kiln_block_of(b, x)->role == KILN_BLOCK_CONSTANT; }
 
+bool kiln_is_settled(const kiln_builder *b, kiln_view x) {
+    return kiln_is_constant(b, x) && !kiln_block_of(b, x)->varies;
+}
+
+bool kiln_is_overwritten(const kiln_builder *b, kiln_view x) { return x.block && kiln_block_of(b, x)->overwritten; }
+
 /* Any number of elements may be one long string, which its reader will go through, or copy, for each. */
 static void spend_on_strings(kiln_builder *b, const char *const *strings, int64_t count) {
     enum { BATCH_BYTES = 1 << 16 };

@@ -50,6 +50,10 @@ kiln_view kiln_constant_tensor(kiln_builder *b, kiln_tensor *tensor); /* a host 
 /* 0, 1, ... count - 1. */
 kiln_view kiln_iota(kiln_builder *b, kiln_type type, int64_t count);
 bool kiln_is_constant(const kiln_builder *b, kiln_view x);
+/* A constant that is the same at all lengths, and so worth reading to find a shortcut. */
+bool kiln_is_settled(const kiln_builder *b, kiln_view x);
+/* Whether x is an input whose memory is given for an output too. A copy of it there then costs nothing. */
+bool kiln_is_overwritten(const kiln_builder *b, kiln_view x);
 
 /* ---- Reading values while lowering ----
  * For shapes, axes, conditions and the like. If `x` is not a constant, the plan is split before this node and keyed by

@@ -1,12 +1,12 @@
 /* Operations of the `call` primitive that the CPU back end implements itself. Their floats are f32. */
 #pragma once
 
-#define KILN_RANGE_PART 16384
+#define KILN_RANGE_PARTS 8
 #define KILN_INT4_BLOCK 32
 
 typedef enum kiln_builtin {
     KILN_NO_BUILTIN,
-    /* x [n] -> [2, parts]: the minimum and maximum of each KILN_RANGE_PART elements, or NaN. */
+    /* x [n] -> [2, KILN_RANGE_PARTS]: the minimum and maximum of each equal part, or NaN. None is empty. */
     KILN_BUILTIN_RANGE,
     /* Matmul with int4 weights, two to a byte, that have a scale and a shift for each block of a multiple of
      * KILN_INT4_BLOCK: x [M, 2, K / 2], with the factors for the low halves first; bytes [N, K / 2]; scales [N, blocks]

@@ -7,6 +7,8 @@
 kiln_status kiln_program_spend(kiln_program *program, double bytes, double operations, kiln_error *err) {
     const double most_bytes = kiln_planning_bytes_limit(program->given_bytes);
     const double most_operations = kiln_planning_operations_limit(program->given_bytes);
+    if (program->cancelled && atomic_load_explicit(program->cancelled, memory_order_relaxed))
+        return kiln_fail(err, KILN_CANCELLED, "the run was cancelled");
     program->filled_bytes += bytes;
     program->operations += operations;
     if (program->filled_bytes > most_bytes)

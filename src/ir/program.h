@@ -27,6 +27,7 @@ typedef struct kiln_block {
     size_t input;                             /* of an input, its place among the stage's */
     struct kiln_concatenation *concatenation; /* the latest one that began with this block */
     struct kiln_reshaping *reshaping;         /* set if the block is a copy that a reshape had to make */
+    bool overwritten;                         /* of an input: the caller wants an output in its memory */
     bool varies;                              /* its contents are computed from symbolic sizes */
     bool counts;                              /* it holds 0, 1, 2 and so on */
     kiln_type element_type;                   /* of a constant that a lowering made, and of `elements` */
@@ -44,7 +45,8 @@ typedef struct kiln_program {
     kiln_arena arena;
     KILN_ARRAY_OF(kiln_block) blocks; /* block 0 is not used */
     KILN_ARRAY_OF(kiln_step) steps;
-    size_t visits; /* searches so far */
+    size_t visits;                /* searches so far */
+    const atomic_bool *cancelled; /* if not NULL, planning stops once it is set */
     /* For the limits on planning: */
     double given_bytes; /* of the model's files and the inputs */
     double filled_bytes, operations;

@@ -158,6 +158,9 @@ static kiln_attending grouped_heads(kiln_builder *b) {
 static kiln_view update_cache(kiln_builder *b, kiln_view past, kiln_view fresh, kiln_view before, int64_t total) {
     const int64_t held = past.block ? past.shape[2] : 0, all = held + fresh.shape[2];
     if (fresh.shape[0] == 1 && all == total) return kiln_after_past(b, past, fresh); /* there is no padding */
+    if (held >= total && kiln_is_overwritten(b, past)) /* what follows the new tokens is then left as it is */
+        return kiln_scatter(b, KILN_REPLACE, past, kiln_add(b, before, kiln_positions(b, KILN_I32, fresh, 2)), fresh,
+                            2);
     const int64_t capacity = kiln_max(total, held);
     const kiln_view slots = kiln_along(b, kiln_iota(b, KILN_I32, capacity), 2, 4);
     kiln_view source = kiln_select(b, kiln_binary(b, KILN_OP_LESS, slots, before), slots,

@@ -80,7 +80,7 @@ typedef struct tuple_problem {
 
 /* The most elements that constant positions always take together, from a multiple of that number on. */
 static int64_t common_run(kiln_builder *b, kiln_view positions, int64_t total) {
-    if (!kiln_is_constant(b, positions) || !kiln_elements(positions)) return 1;
+    if (!kiln_is_settled(b, positions) || !kiln_elements(positions)) return 1;
     const kiln_ints at = kiln_read_ints(b, positions);
     int64_t run = greatest_divisor(total, positions.shape[1]);
     for (int i = 0; i < at.count && run > 1; i++) {

@@ -110,12 +110,12 @@ static kiln_view ends_of_parts(kiln_builder *b, kiln_view x) {
     const int64_t count = kiln_elements(x);
     x = kiln_reshape(b, kiln_permute(b, x, (kiln_ints){x.rank, order}), KILN_INTS(count));
     const kiln_call_plan call = {"range", .operations = (uint64_t)count, .builtin = KILN_BUILTIN_RANGE};
-    return kiln_call(b, call, &x, 1, KILN_F32, KILN_INTS(2, kiln_ceil_div(count, KILN_RANGE_PART)));
+    return kiln_call(b, call, &x, 1, KILN_F32, KILN_INTS(2, KILN_RANGE_PARTS));
 }
 
 kiln_quantizer kiln_fit_quantizer(kiln_builder *b, kiln_view x) {
     x = to_f32(b, x);
-    if (kiln_is_for_cpu(b) && kiln_elements(x) > KILN_RANGE_PART) x = ends_of_parts(b, x);
+    if (kiln_is_for_cpu(b) && kiln_elements(x) >= 16 * KILN_RANGE_PARTS) x = ends_of_parts(b, x);
     const kiln_view low = range_end(b, x, KILN_MINIMUM, KILN_OP_MIN);
     const kiln_view width = kiln_sub(b, range_end(b, x, KILN_MAXIMUM, KILN_OP_MAX), low);
     const kiln_view scale = kiln_select(b, kiln_equals(b, width, 0), kiln_number(b, x, 1),

@@ -14,7 +14,10 @@ static kiln_range range_of_block(const kiln_plan *plan, int index) {
     const kiln_block *block = &plan->stage.program.blocks.items[index];
     const int whole = kiln_program_whole(&plan->stage.program, index);
     const kiln_lifetime *lifetime = plan->lifetime_of_block[whole];
-    const kiln_range range = lifetime ? range_of(plan->engine, lifetime, block->bytes) : plan->port_of_block[whole];
+    const kiln_plan_port *port = plan->port_of_block[whole];
+    kiln_range range = port ? port->range : (kiln_range){0};
+    if (port) range.size = (size_t)kiln_round_up(kiln_max((int64_t)block->bytes, 1), 16); /* as a tensor's buffer is */
+    if (lifetime) range = range_of(plan->engine, lifetime, block->bytes);
     if (whole == index) return range;
     return (kiln_range){range.buffer, range.offset + block->start, (size_t)kiln_round_up((int64_t)block->bytes, 4)};
 }
@@ -77,6 +80,33 @@ kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
         if (on_device) KILN_TRY(record_steps(plan, &plan->segments.items[plan->segments.count - 1], false, err));
     }
     plan->generation = plan->engine->generation;
+    plan->recorded_flops = plan->figures.flops;
+    return KILN_OK;
+}
+
+static kiln_status update_segment(const kiln_plan *plan, const kiln_segment *segment, kiln_error *err) {
+    size_t position = 0;
+    for (size_t first = segment->first, end; first < segment->end; first = end) {
+        end = kiln_plan_launch_end(plan, first);
+        if (kiln_plan_step_varies(plan, first)) {
+            const kiln_task_memory memory = memory_of_step(plan, first);
+            kiln_launch launches[KILN_MAX_LAUNCHES];
+            kiln_task_launches(plan->task_of_step[first], &memory, launches);
+            KILN_TRY(kiln_device_update_cpu_recording(plan->engine->device, segment->recording, position, launches,
+                                                      (size_t)plan->task_of_step[first]->launch_count, err));
+        }
+        /* A group's steps share their last launch. */
+        for (size_t i = first; i < end; i++) position += (size_t)plan->task_of_step[i]->launch_count - (i > first);
+    }
+    return KILN_OK;
+}
+
+/* Segments are cut, and a short one is kept to one thread, for the work at the time of recording. */
+kiln_status kiln_plan_update_recordings(kiln_plan *plan, kiln_error *err) {
+    if (!kiln_device_is_cpu(plan->engine->device) || plan->figures.flops > 2 * plan->recorded_flops)
+        plan->generation = 0;
+    for (size_t i = 0; i < plan->segments.count && plan->generation == plan->engine->generation; i++)
+        if (plan->segments.items[i].recording) KILN_TRY(update_segment(plan, &plan->segments.items[i], err));
     return KILN_OK;
 }
 

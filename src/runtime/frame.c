@@ -9,12 +9,15 @@ kiln_status kiln_frame_create(const kiln_model *model, kiln_frame *frame, kiln_e
     frame->tensors = calloc(count, sizeof(kiln_tensor *));
     frame->destinations = calloc(count, sizeof *frame->destinations);
     frame->held = calloc(count, sizeof *frame->held);
-    return frame->tensors && frame->destinations && frame->held ? KILN_OK : kiln_out_of_memory(err);
+    frame->overwritten_by = calloc(count, sizeof *frame->overwritten_by);
+    return frame->tensors && frame->overwritten_by && frame->destinations && frame->held ? KILN_OK
+                                                                                         : kiln_out_of_memory(err);
 }
 
 void kiln_frame_free(kiln_frame *frame) {
     free(frame->tensors);
     free(frame->destinations);
+    free(frame->overwritten_by);
     free(frame->held);
 }
 
@@ -45,48 +48,121 @@ kiln_tensor *kiln_frame_find(const kiln_frame *frame, const kiln_model *model, i
     return frame->tensors[value] ? frame->tensors[value] : model->network.values.items[value].constant;
 }
 
-/* The CPU reads inputs where they are, unless that is on a device or strided. A GPU has a copy of its own. */
-static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, const kiln_stage_io *io, kiln_error *err) {
-    if (io->tensor) return kiln_tensor_copy(kiln_stage_io_tensor(io, frame->tensors), io->tensor, err);
-    plan->pointers[io->view.block].data = kiln_stage_io_tensor(io, frame->tensors)->data;
+static bool is_like(const kiln_tensor *tensor, const kiln_view *view) {
+    return tensor && kiln_is_array_of(tensor, view->type, view->rank, view->shape);
+}
+
+/* ---- Ports. The CPU reads a pointer on each run. A GPU's recording names its buffers, so a caller's tensor is bound
+ * there only if that is likely to save more than recording again costs. ---- */
+
+bool kiln_is_on_device(const kiln_tensor *tensor, const kiln_device *device) {
+    const kiln_device_memory *memory = tensor->device_memory;
+    if (kiln_device_is_cpu(device)) return tensor->data;
+    return memory && memory->device == device && !memory->pinned && !memory->mapped;
+}
+
+static void point_port(kiln_plan *plan, const kiln_stage_io *io, const kiln_tensor *tensor) {
+    kiln_plan_port *port = plan->port_of_block[io->view.block];
+    if (kiln_device_is_cpu(plan->engine->device)) {
+        port->pointer.data = tensor->data;
+        return;
+    }
+    if (!kiln_hash_equal(port->bound, tensor->identity)) plan->generation = 0;
+    port->bound = tensor->identity;
+    port->range = tensor->device_memory->range;
+}
+
+/* Whether the plan is about to be recorded anyway, or the last run was given the same tensor. */
+static bool is_worth_binding(const kiln_plan *plan, const kiln_stage_io *io, const kiln_tensor *tensor) {
+    if (!tensor || !kiln_is_on_device(tensor, plan->engine->device)) return false;
+    if (kiln_device_is_cpu(plan->engine->device)) return true;
+    kiln_plan_port *port = plan->port_of_block[io->view.block];
+    const bool again = kiln_hash_equal(port->last_offered, tensor->identity);
+    port->last_offered = tensor->identity;
+    return again || plan->resized || !plan->segments.count;
+}
+
+/* Makes io->tensor a tensor of the plan's own, with the shape that the port has now. */
+static kiln_status own_tensor(kiln_plan *plan, kiln_stage_io *io, kiln_error *err) {
+    const kiln_view *view = &io->view;
+    kiln_plan_port *port = plan->port_of_block[view->block];
+    if (is_like(io->tensor, view)) return KILN_OK;
+    kiln_tensor_abandon(&io->tensor, KILN_OK);
+    if (kiln_device_is_cpu(plan->engine->device))
+        return kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape,
+                                         &io->tensor, err);
+    const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
+    if (!port->memory || port->memory->count < bytes) {
+        const bool varies = plan->range.count && plan->range.varying_blocks[view->block];
+        kiln_tensor_abandon(&port->memory, KILN_OK);
+        KILN_TRY(kiln_tensor_create(plan->engine->device, KILN_U8, 1,
+                                    &(int64_t){(int64_t)(varies ? kiln_plan_capacity(bytes) : bytes)}, &port->memory,
+                                    err));
+    }
+    return kiln_tensor_alias(port->memory, view->type, view->rank, view->shape, &io->tensor, err);
+}
+
+/* ---- Inputs ---- */
+
+static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, kiln_stage_io *io, kiln_error *err) {
+    kiln_tensor *tensor = kiln_stage_io_tensor(io, frame->tensors);
+    if (!is_worth_binding(plan, io, tensor)) {
+        KILN_TRY(own_tensor(plan, io, err));
+        KILN_TRY(kiln_tensor_copy(tensor, io->tensor, err));
+        tensor = io->tensor;
+    }
+    point_port(plan, io, tensor);
     return KILN_OK;
 }
 
-static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
-    const kiln_stage_io *ports = plan->stage.inputs.items;
-    for (size_t i = 0; i < plan->stage.inputs.count; i++) {
-        if (!ports[i].view.block || ports[i].tensor || kiln_stage_io_tensor(&ports[i], frame->tensors)->data) continue;
-        kiln_tensor *dense = NULL;
-        KILN_TRY(kiln_tensor_duplicate(frame->tensors[ports[i].value], &dense, err));
-        kiln_frame_hold(frame, ports[i].value, dense);
+static kiln_status bind_parameter(kiln_plan *plan, kiln_stage_io *io, kiln_error *err) {
+    if (kiln_device_is_cpu(plan->engine->device)) {
+        plan->port_of_block[io->view.block]->pointer.data = (void *)io->contents;
+        return KILN_OK;
     }
-    for (size_t i = 0; i < plan->stage.inputs.count; i++)
-        if (ports[i].view.block) KILN_TRY(bind_input(frame, plan, &ports[i], err));
+    if (io->tensor && !plan->resized) return KILN_OK;
+    KILN_TRY(own_tensor(plan, io, err));
+    point_port(plan, io, io->tensor);
+    const kiln_status status = kiln_device_write(plan->engine->device, io->tensor->device_memory->range, io->contents,
+                                                 kiln_tensor_bytes(io->tensor), err);
+    return status ? kiln_tensor_abandon(&io->tensor, status) : KILN_OK;
+}
+
+static kiln_status bind_inputs(kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
+    kiln_stage *stage = &plan->stage;
+    for (size_t i = 0; i < stage->inputs.count; i++)
+        if (stage->inputs.items[i].view.block) KILN_TRY(bind_input(frame, plan, &stage->inputs.items[i], err));
+    for (size_t i = 0; i < stage->parameters.count; i++)
+        KILN_TRY(bind_parameter(plan, &stage->parameters.items[i], err));
     return KILN_OK;
 }
+
+/* ---- Outputs ---- */
 
 /* The tensor that an output array will be found in once the plan has run. */
 static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_stage_io *io, kiln_tensor **out,
                                kiln_error *err) {
     const kiln_view *view = &io->view;
+    const kiln_engine *engine = plan->engine;
     const kiln_destination destination = io->item < 0 ? frame->destinations[io->value] : (kiln_destination){0};
-    if (!view->block || !kiln_device_is_cpu(plan->engine->device)) {
+    const bool on_cpu = kiln_device_is_cpu(engine->device);
+    if (!view->block) {
         *out = kiln_tensor_retain(io->tensor);
         return KILN_OK;
     }
-    kiln_tensor *tensor = destination.target;
-    if (!tensor || !kiln_is_array_of(tensor, view->type, view->rank, view->shape)) tensor = io->tensor;
-    if (tensor) {
-        kiln_tensor_retain(tensor);
+    if (io->in_place_of) {
+        *out = kiln_tensor_retain(frame->tensors[io->in_place_of - 1]);
+    } else if (is_like(destination.target, view) && is_worth_binding(plan, io, destination.target)) {
+        *out = kiln_tensor_retain(destination.target);
+    } else if (on_cpu ? destination.handed_over || engine->options->plain_allocation
+                      : destination.handed_over && plan->resized && engine->options->io_memory == KILN_DEVICE_MEMORY) {
+        KILN_TRY(
+            kiln_engine_create_tensor(plan->engine, KILN_DEVICE_MEMORY, view->type, view->rank, view->shape, out, err));
     } else {
-        KILN_TRY(kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape, &tensor,
-                                           err));
-        /* Unless the caller will keep it, it serves the next run too. */
-        if (!destination.handed_over && !plan->engine->options->plain_allocation)
-            io->tensor = kiln_tensor_retain(tensor);
+        KILN_TRY(own_tensor(plan, io, err));
+        *out = kiln_tensor_retain(io->tensor);
     }
-    plan->pointers[view->block].data = tensor->data;
-    *out = tensor;
+    point_port(plan, io, *out);
     return KILN_OK;
 }
 
@@ -112,10 +188,37 @@ static kiln_status add_outputs(kiln_frame *frame, kiln_plan *plan, bool as_zeros
     return KILN_OK;
 }
 
+/* Points a GPU's port to the tensor that it is likely to have in the next run. */
+static kiln_status expect_tensor(kiln_plan *plan, kiln_stage_io *io, const kiln_tensor *offered, kiln_error *err) {
+    if (!io->view.block) return KILN_OK;
+    const bool bound = is_like(offered, &io->view) && kiln_is_on_device(offered, plan->engine->device);
+    if (bound)
+        plan->port_of_block[io->view.block]->last_offered = offered->identity;
+    else
+        KILN_TRY(own_tensor(plan, io, err));
+    point_port(plan, io, bound ? offered : io->tensor);
+    return KILN_OK;
+}
+
+kiln_status kiln_frame_prepare(const kiln_frame *frame, kiln_plan *plan, kiln_error *err) {
+    kiln_stage *stage = &plan->stage;
+    if (kiln_device_is_cpu(plan->engine->device) || stage->evaluated) return kiln_plan_make_ready(plan, err);
+    for (kiln_stage_io *io = stage->inputs.items; io < stage->inputs.items + stage->inputs.count; io++)
+        KILN_TRY(expect_tensor(plan, io, kiln_stage_io_tensor(io, frame->tensors), err));
+    for (size_t i = 0; i < stage->parameters.count; i++)
+        KILN_TRY(bind_parameter(plan, &stage->parameters.items[i], err));
+    for (kiln_stage_io *io = stage->outputs.items; io < stage->outputs.items + stage->outputs.count; io++) {
+        const kiln_tensor *target = io->item < 0 ? frame->destinations[io->value].target : NULL;
+        KILN_TRY(expect_tensor(plan, io, io->in_place_of ? frame->tensors[io->in_place_of - 1] : target, err));
+    }
+    return kiln_plan_make_ready(plan, err);
+}
+
 kiln_status kiln_frame_run(kiln_frame *frame, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
-    KILN_TRY(kiln_plan_make_ready(plan, err));
     KILN_TRY(bind_inputs(frame, plan, err));
     KILN_TRY(add_outputs(frame, plan, false, err));
+    plan->resized = false;
+    KILN_TRY(kiln_plan_make_ready(plan, err));
     return kiln_plan_execute(plan, profiler, err);
 }
 

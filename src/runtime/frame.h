@@ -11,6 +11,7 @@ typedef struct kiln_destination {
 typedef struct kiln_frame {
     kiln_tensor **tensors;          /* a reference to each value that is known and still needed */
     kiln_destination *destinations; /* for each value */
+    int *overwritten_by;            /* for each value, as in kiln_stage_io */
     int *held;                      /* the values in `tensors` */
     size_t held_count;
 } kiln_frame;
@@ -25,6 +26,10 @@ void kiln_frame_release(kiln_frame *frame, const kiln_model *model, size_t next_
 /* A value's tensor or constant; NULL if it has neither. */
 kiln_tensor *kiln_frame_find(const kiln_frame *frame, const kiln_model *model, int value);
 
+/* Whether the device's kernels can use the array where it is. */
+bool kiln_is_on_device(const kiln_tensor *tensor, const kiln_device *device);
+/* Gives a plan its memory and records it, ahead of a run. */
+kiln_status kiln_frame_prepare(const kiln_frame *frame, kiln_plan *plan, kiln_error *err);
 /* Runs a plan on the frame's tensors, and adds its outputs. The device may still be at work. */
 kiln_status kiln_frame_run(kiln_frame *frame, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err);
 /* Adds the plan's outputs as zeros instead. */

@@ -28,22 +28,46 @@ static bool overlap(const kiln_tensor *array, const kiln_tensor *other) {
     for (size_t i = 0; other->kind == KILN_SEQUENCE && i < other->count; i++)
         if (overlap(array, other->items[i])) return true;
     if (!other->data && other->base) other = other->base;
+    if (array->device_memory)
+        return other->device_memory && other->device_memory->range.buffer == array->device_memory->range.buffer;
     const uintptr_t a = (uintptr_t)array->data, b = (uintptr_t)other->data;
     return b && a < b + kiln_tensor_bytes(other) && b < a + kiln_tensor_bytes(array);
 }
 
-/* On the CPU a result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. */
+/* How many of the inputs share memory with the array, and the last of them. */
+static size_t count_overlaps(const kiln_request *request, const kiln_tensor *array, size_t *input) {
+    size_t count = 0;
+    for (size_t i = 0; i < request->input_count; i++) {
+        if (!overlap(array, request->inputs[i])) continue;
+        *input = i;
+        count++;
+    }
+    return count;
+}
+
+static bool is_same_array(const kiln_tensor *x, const kiln_tensor *y) {
+    return kiln_is_array_of(x, y->type, y->rank, y->shape) && x->data == y->data && (x->data || x == y);
+}
+
+/* A result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. Then only a
+ * plan that knows it may write there. */
 static void set_destinations(kiln_session *session, const kiln_request *request, bool clear) {
     enum { MOST_PAIRS = 1 << 18 }; /* past which it is quicker to copy the results */
-    const kiln_graph *graph = &request->submodel->model->network.main;
-    const bool in_place = !clear && request->input_count * graph->outputs.count <= MOST_PAIRS;
+    const kiln_model *model = request->submodel->model;
+    const kiln_graph *graph = &model->network.main;
+    const bool direct = !clear && request->input_count * graph->outputs.count <= MOST_PAIRS;
+    const bool in_place = !session->options.debug && session->options.placement != KILN_FASTEST_DEVICE;
+    for (size_t i = 0; clear && i < graph->inputs.count; i++) session->frame.overwritten_by[graph->inputs.items[i]] = 0;
     for (size_t i = 0; request->outputs && i < graph->outputs.count; i++) {
         kiln_tensor *given = request->outputs[i];
-        bool usable = in_place && given && given->data;
-        for (size_t input = 0; usable && input < request->input_count; input++)
-            usable = !overlap(given, request->inputs[input]);
+        const bool usable = direct && given && (given->data || given->device_memory);
+        size_t input = 0;
+        const size_t overlaps = usable ? count_overlaps(request, given, &input) : 0;
         session->frame.destinations[graph->outputs.items[i]] =
-            (kiln_destination){usable ? given : NULL, !clear && !given};
+            (kiln_destination){usable && !overlaps ? given : NULL, !clear && !given};
+        if (overlaps == 1 && in_place && is_same_array(given, request->inputs[input]) &&
+            kiln_is_on_device(given, session->engine->device))
+            session->frame.overwritten_by[graph->inputs.items[input]] = graph->outputs.items[i] + 1;
     }
 }
 
@@ -96,7 +120,9 @@ static kiln_status make_output(const kiln_session *session, kiln_tensor *result,
                                kiln_error *err) {
     const kiln_memory memory = session->engine == &session->cpu ? KILN_HOST_MEMORY : session->options.io_memory;
     if (result->kind != KILN_ARRAY) return kiln_tensor_duplicate(result, out, err);
-    if (in_frame && result->data && memory == KILN_HOST_MEMORY && atomic_load(&result->references) == 1) {
+    const bool in_memory =
+        memory == KILN_HOST_MEMORY ? result->data != NULL : memory == KILN_DEVICE_MEMORY && result->device_memory;
+    if (in_frame && in_memory && atomic_load(&result->references) == 1) {
         *out = kiln_tensor_retain(result);
         return KILN_OK;
     }
@@ -204,8 +230,9 @@ static kiln_status plan_first_stage(kiln_session *session, const kiln_request *r
                                     kiln_error *err) {
     if (!request->submodel->model->network.main.nodes.count) return KILN_OK;
     kiln_plan *plan = NULL;
+    set_destinations(session, request, false);
     kiln_status status = begin_stage(session, request->submodel, 0, &plan, err);
-    if (!status && allocate) status = kiln_plan_make_ready(plan, err);
+    if (!status && allocate) status = kiln_frame_prepare(&session->frame, plan, err);
     if (!status && allocate && request->outputs && !plan->stage.evaluated)
         status = size_outputs(session, request, &plan->stage, err);
     end_stage(plan);

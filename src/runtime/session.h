@@ -74,9 +74,15 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
 
 /* ---- placement.c ---- */
 
-/* Lowers and builds a plan, on the device that the options call for. */
-kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first, kiln_plan **out,
-                                   kiln_error *err);
+/* Lowers and builds a plan, on the device that the options call for. Where the frame's sizes differ from those of the
+ * `earlier` plans for the same node, it serves a range of them if it can. */
+kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first,
+                                   const kiln_plan *earlier, kiln_plan **out, kiln_error *err);
+
+/* ---- lengths.c ---- */
+
+/* The sizes that a plan for the frame's tensors should leave open, for free(); NULL if there are none. */
+kiln_open_axis *kiln_choose_open_axes(const kiln_plan *plans, kiln_tensor *const *frame, size_t *count);
 
 /* ---- failover.c ---- */
 

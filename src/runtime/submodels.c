@@ -99,24 +99,36 @@ kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *want
     return KILN_OK;
 }
 
+/* Whether the plan is right for the frame's tensors, once it is resized. `*spoiled` if that failed. */
+static kiln_status fit_plan(kiln_plan *plan, const kiln_frame *frame, bool *fits, bool *spoiled, kiln_error *err) {
+    int64_t lengths[KILN_MAX_LENGTHS];
+    KILN_TRY(kiln_stage_matches(&plan->stage, frame->tensors, frame->overwritten_by, fits, err));
+    if (!*fits || !plan->range.count) return KILN_OK;
+    *fits = kiln_range_find_lengths(&plan->range, &plan->stage, frame->tensors, lengths);
+    *spoiled = *fits && !kiln_plan_resize(plan, lengths);
+    return KILN_OK;
+}
+
 kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submodel, size_t first, kiln_plan **out,
                                    kiln_error *err) {
-    kiln_plan **member = &submodel->plans[first];
-    for (int passed = 1; *member; passed++) {
-        bool matches = false;
-        KILN_TRY(kiln_stage_matches(&(*member)->stage, session->frame.tensors, &matches, err));
-        if (matches) break;
-        if (passed == PLANS_KEPT)
-            destroy_plans(member);
-        else
-            member = &(*member)->older;
+    kiln_plan **plans = &submodel->plans[first], **place = plans;
+    bool fits = false, spoiled = false;
+    for (; *place; place = &(*place)->older) {
+        KILN_TRY(fit_plan(*place, &session->frame, &fits, &spoiled, err));
+        if (fits) break;
     }
-    if ((*out = *member))
-        *member = (*out)->older;
-    else
-        KILN_TRY(kiln_session_make_plan(session, submodel->model, first, out, err));
-    if ((*out)->stage.evaluated) return KILN_OK;
-    (*out)->older = submodel->plans[first];
-    submodel->plans[first] = *out;
+    if ((*out = *place)) *place = (*out)->older;
+    if (!fits || spoiled) {
+        kiln_plan *unfit = *out; /* its weights stay until the next plan has taken them */
+        place = plans;
+        for (int kept = 1; *place && kept < PLANS_KEPT; kept++) place = &(*place)->older;
+        destroy_plans(place);
+        const kiln_status status =
+            kiln_session_make_plan(session, submodel->model, first, spoiled ? NULL : *plans, out, err);
+        kiln_plan_destroy(unfit);
+        if (status || (*out)->stage.evaluated) return status;
+    }
+    (*out)->older = *plans;
+    *plans = *out;
     return KILN_OK;
 }

@@ -78,6 +78,9 @@ kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, co
         *out = constant;
         return KILN_OK;
     }
+    for (int i = 0; i < task->step->input_count; i++)
+        if ((pack ? pack->inputs >> i & 1 : i == input) && !task->constants[i].data && task->constants[i].bytes)
+            return kiln_fail(err, KILN_UNSUPPORTED, "the weights are no longer there to be packed");
     constant = malloc(sizeof *constant);
     if (!constant) return kiln_out_of_memory(err);
     *constant = (kiln_device_constant){.key = key, .users = 1, .task = task, .pack = pack, .input = input};

@@ -168,7 +168,8 @@ static kiln_status bind(kiln_loader *loader, kiln_task *task, kiln_binding bindi
         return kiln_constant_acquire(loader, task, &state->recipe.packs[index], 0, &state->packs[index], err);
     if (binding.kind != KILN_BIND_VIEW || !is_constant(task, index) || state->uploads[index]) return KILN_OK;
     const bool is_table = task->step->primitive == KILN_GATHER && !index; /* the CPU moves those as bytes */
-    if (!kiln_device_is_cpu(loader->device) ||
+    const bool is_gone = !task->constants[index].data && task->constants[index].bytes; /* an earlier task copied it */
+    if (!kiln_device_is_cpu(loader->device) || is_gone ||
         !(is_table || binding.any_alignment || kiln_constant_is_aligned(task, index)))
         return kiln_constant_acquire(loader, task, NULL, index, &state->uploads[index], err);
     state->in_place[index].data = (void *)task->constants[index].data;

@@ -101,6 +101,16 @@ kiln_status kiln_check_task(kiln_search *search, const kiln_task *task, bool *us
     return KILN_OK;
 }
 
+kiln_status kiln_tuner_check(kiln_tuner *tuner, const kiln_task *task, bool *usable, kiln_error *err) {
+    kiln_search search = {.tuner = tuner, .loader = tuner->loader, .options = tuner->options, .err = err};
+    kiln_records_open(&search.records, tuner->loader);
+    *usable = !kiln_faults_bar(&search.records, &task->choice);
+    const kiln_status status = *usable ? kiln_check_task(&search, task, usable, err) : KILN_OK;
+    kiln_trials_report(&search, 1);
+    kiln_records_close(&search.records);
+    return status;
+}
+
 void kiln_check_option(kiln_search *search, const kiln_problem *problem, kiln_option *option, bool may_spill) {
     enum { HARMLESS_SPILL_BYTES = 64 };
     kiln_task task = *problem->task;

@@ -18,6 +18,9 @@ typedef struct kiln_tuner {
  * loader's device. A GPU's tasks are left loaded, so release them even after a failure. */
 kiln_status kiln_tune(kiln_tuner *tuner, kiln_task *tasks, size_t count, kiln_error *err);
 
+/* Whether a GPU's loaded task may be used, after a check unless its sources have passed one. Nothing is timed. */
+kiln_status kiln_tuner_check(kiln_tuner *tuner, const kiln_task *task, bool *usable, kiln_error *err);
+
 /* Counts one run of a plan. Entries of `tasks` may be NULL. */
 void kiln_tuner_count_run(const kiln_tuner *tuner, kiln_task *const *tasks, size_t count);
 

@@ -106,7 +106,7 @@ TEST(a_resize_plans_only_what_it_changes) {
     static const struct {
         int64_t rows;
         uint64_t planned;
-    } sizes[] = {{2, 2}, {5, 3}, {2, 3}, {9, 4}};
+    } sizes[] = {{2, 2}, {5, 3}, {2, 3}, {9, 3}};
     for (size_t i = 0; i < KILN_COUNT(sizes); i++) {
         assert_ok(kiln_session_set_input_shape(f.session, 0, TEST_SHAPE(sizes[i].rows, 4), &err));
         assert_ok(kiln_session_resize(f.session, 0, &err));

@@ -28,8 +28,8 @@ struct kiln_kernel {
 typedef struct recorded_launch {
     kiln_cpu_function *function;
     const void *parameters;
-    const kiln_range *bindings;
-    uint32_t binding_count, tasks, rounds;
+    kiln_range *bindings;
+    uint32_t binding_count, binding_room, tasks, rounds;
 } recorded_launch;
 
 /* Handing data to another core can cost more than a short step does. So a short recording is now and then timed on all
@@ -177,7 +177,7 @@ static void recording_destroy(kiln_context *context, kiln_recording *recording) 
 static bool reserve_workspaces(kiln_context *context, size_t bytes) {
     if (bytes <= context->workspace_bytes) return true;
     if (bytes > (size_t)(PTRDIFF_MAX / 2 / context->threads)) return false;
-    bytes = (size_t)kiln_round_up((int64_t)bytes, KILN_ALIGNMENT);
+    bytes = (size_t)kiln_round_up(kiln_max((int64_t)bytes, (int64_t)context->workspace_bytes / 4 * 5), KILN_ALIGNMENT);
     char *grown = kiln_allocate_aligned(bytes * (size_t)context->threads);
     if (!grown) return false;
     free(context->workspaces);
@@ -200,6 +200,7 @@ static kiln_status record(kiln_context *context, const kiln_launch *launches, si
             .parameters = kiln_arena_copy(&recording->arena, launch->parameters, 1, launch->parameter_bytes),
             .bindings = kiln_arena_copy(&recording->arena, launch->bindings, launch->binding_count, sizeof(kiln_range)),
             .binding_count = launch->binding_count,
+            .binding_room = launch->binding_count,
             .tasks = launch->groups[0],
             .rounds = launch->groups[1],
         };
@@ -209,6 +210,26 @@ static kiln_status record(kiln_context *context, const kiln_launch *launches, si
         }
     }
     *out = recording;
+    return KILN_OK;
+}
+
+kiln_status kiln_cpu_update_recording(kiln_context *context, kiln_recording *recording, size_t first,
+                                      const kiln_launch *launches, size_t count, kiln_error *err) {
+    for (const kiln_launch *launch = launches; launch < launches + count; launch++) {
+        recorded_launch *recorded = &recording->launches[first++];
+        if (recorded->binding_room < launch->binding_count) {
+            recorded->bindings = kiln_arena_allocate(&recording->arena, KILN_MAX_BINDINGS, sizeof(kiln_range));
+            recorded->binding_room = KILN_MAX_BINDINGS;
+        }
+        if (!recorded->bindings || !reserve_workspaces(context, launch->workspace_bytes))
+            return kiln_out_of_memory(err);
+        memcpy(recorded->bindings, launch->bindings, launch->binding_count * sizeof(kiln_range));
+        recorded->function = launch->kernel->function;
+        recorded->parameters = launch->parameters;
+        recorded->binding_count = launch->binding_count;
+        recorded->tasks = launch->groups[0];
+        recorded->rounds = launch->groups[1];
+    }
     return KILN_OK;
 }
 

@@ -14,8 +14,8 @@ static void run_range(const kiln_cpu_arguments *call, size_t task) {
     const int64_t count = kiln_view_count(p->step->inputs), all = p->split.items;
     const kiln_span parts = kiln_partition_span(p->split, task);
     for (int64_t part = parts.first; part < parts.end; part++) {
-        const int64_t first = part * KILN_RANGE_PART;
-        p->isa->find_range(x + first, kiln_min(count - first, KILN_RANGE_PART), &ends[part], &ends[all + part]);
+        const kiln_span own = kiln_partition_span((kiln_partition){count, all}, (size_t)part);
+        p->isa->find_range(x + own.first, own.end - own.first, &ends[part], &ends[all + part]);
     }
 }
 
