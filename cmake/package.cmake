@@ -1,8 +1,20 @@
 # The man page, shell completion, and through CPack a tarball and a .deb. docs/install.md describes them.
+set(packaging ${PROJECT_SOURCE_DIR}/packaging)
+
+add_library(kiln_tiff_stubs MODULE ${packaging}/tiff_stubs.c)
+set_target_properties(kiln_tiff_stubs PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/packaging)
+set(tiff_stubs ${PROJECT_BINARY_DIR}/packaging/${CMAKE_SHARED_MODULE_PREFIX}kiln_tiff_stubs${CMAKE_SHARED_MODULE_SUFFIX})
+
 if(SKBUILD)
+  option(KILN_PORTABLE_WHEEL "Carry the libraries that the wheel needs, as tools/wheel does" OFF)
+  install(CODE "set(root \"\${CMAKE_INSTALL_PREFIX}\")
+                set(lib \"\${root}/${CMAKE_INSTALL_LIBDIR}\")
+                set(doc \"\${root}/${CMAKE_INSTALL_DOCDIR}\")
+                set(tiff_stubs \"${tiff_stubs}\")
+                include(\"${packaging}/carry.cmake\")
+                carry(${KILN_PORTABLE_WHEEL})")
   return()
 endif()
-set(packaging ${PROJECT_SOURCE_DIR}/packaging)
 
 if(NOT CMAKE_CROSSCOMPILING)
   add_custom_command(TARGET kiln_cli POST_BUILD BYPRODUCTS kiln.1
@@ -24,6 +36,7 @@ set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_PRE_BUILD_SCRIPTS ${packaging}/finish.cmake)
 set(CPACK_KILN_LIBDIR ${CMAKE_INSTALL_LIBDIR})
 set(CPACK_KILN_DOCDIR ${CMAKE_INSTALL_DOCDIR})
+set(CPACK_KILN_TIFF_STUBS ${tiff_stubs})
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ
                                                 WORLD_EXECUTE)
 
@@ -31,5 +44,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4, ca-certificates") # loaded at run time, so dpkg-shlibdeps cannot see it
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "mesa-vulkan-drivers | vulkan-icd, ocl-icd-libopencl1")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "mesa-vulkan-drivers | vulkan-icd, ocl-icd-libopencl1, ffmpeg, libheif1")
 include(CPack)

@@ -12,7 +12,7 @@ _kiln() {
         --device:?*) words="auto $("$kiln" devices | awk '$2 != "absent:" { print $1 }')" ;;
         --model:?* | -m:?*) words=$(_kiln_models "$kiln") ;;
         *:*\|*) words=$(tr '|' '\n' <<<"$argument" | grep -v '[[:upper:]]') ;;
-        *:?*) ;;
+        *:?*) words=$(_kiln_listed "$previous" <<<"$help") ;;
         *)
             if [[ $word == -* ]]; then
                 words=$(sed -nE 's/^ +(-., )?(--?[a-z0-9-]+).*/\2/p' <<<"$help")
@@ -25,6 +25,11 @@ _kiln() {
         esac
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word")
+}
+
+# The choices that end an option's line of help, as in ": png (the default), jpg or webp".
+_kiln_listed() {
+    sed -nE "s/ \([^)]*\)//g; s/^ +(-., )?$1[, ].*: (([a-z0-9]+, )+[a-z0-9]+) or ([a-z0-9]+)$/\2 \4/p" | tr -d ,
 }
 
 # Names are offered only where no file matches; bash offers files when nothing else is.

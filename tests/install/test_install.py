@@ -65,9 +65,8 @@ def test_headers_are_valid_cxx(prefix):
 
 def test_exports_are_what_the_headers_declare(prefix):
     exported = set(output_of("nm", "--dynamic", "--defined-only", "--just-symbols", library_of(prefix)).split())
-    headers = [
-        path for path in (prefix / "include" / "kiln").iterdir() if path.stem not in ("backend", "upscale", "pull")
-    ]
+    others = {path.stem.removeprefix("libkiln_") for path in prefix.rglob("libkiln_*.so")} | {"backend"}
+    headers = [path for path in (prefix / "include" / "kiln").iterdir() if path.stem not in others]
     declared = {name for path in headers for name in re.findall(r"KILN_API[^;(]*?\b(kiln_\w+)\(", path.read_text())}
     assert exported == declared
 

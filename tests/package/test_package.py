@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -12,11 +13,11 @@ import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
-SYSTEM_LIBRARIES = r"linux-vdso|ld-linux|lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+|vulkan|OpenCL)\.so"
+SYSTEM_LIBRARIES = r"statically linked|linux-vdso|ld-linux|lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+|vulkan|OpenCL)\.so"
 unsanitised = pytest.mark.skipif("LSAN_OPTIONS" in os.environ, reason="a sanitised build is not packed")
 
 
-def run(*command, home, **settings):
+def run(*command, home, status=0, **settings):
     """Runs a command in a clean environment, and gives all that it prints."""
     environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": home, **settings}
     environment["LSAN_OPTIONS"] = os.environ.get("LSAN_OPTIONS", "")  # the drivers' leaks are not kiln's
@@ -30,7 +31,7 @@ def run(*command, home, **settings):
         timeout=600,
         check=False,
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode == status, done.stdout
     return done.stdout
 
 
@@ -69,7 +70,7 @@ def test_completion_has_every_command_and_option(complete, helps):
 
 def test_completion_of_values(complete, tmp_path):
     assert complete("run", "--tune", "f") == complete("run", "--tune", "=", "f") == ["fast", "full"]
-    assert complete("upscale", "-f", "") == ["png", "jpg", "webp", "tiff"]
+    assert complete("upscale", "-f", "") == ["png", "jpg", "webp", "tiff", "avif", "jxl", "same"]
     assert complete("run", "--device", "cp") == ["cpu"]
     assert complete("cache", "m") == ["merge"]
     assert complete("upscale", "-m", "sil") == complete("info", "--json", "sil") == ["silero-vad"]
@@ -173,7 +174,44 @@ def test_the_tarball_carries_its_libraries(tarball, tmp_path):
     for binary in binaries(tarball):
         for line in run("ldd", binary, home=tmp_path).splitlines():
             assert f"=> {tarball}/" in line or re.search(SYSTEM_LIBRARIES, line), f"{binary}: {line}"
-    assert list(tarball.glob("share/doc/kiln/licences/libpng*"))
+
+
+@pytest.mark.slow
+@unsanitised
+@pytest.mark.parametrize("package", ["tarball", "deb"])
+def test_a_package_lists_its_licences_and_has_no_gpl(request, package):
+    tree = request.getfixturevalue(package)
+    listed = (tree / "share/doc/kiln/licences/CARRIED.txt").read_text()
+    carried = {path.name.removeprefix("kiln-").split(".")[0] for path in tree.rglob("carried/kiln-lib*")}
+    assert carried <= set(listed.splitlines()) and ("libpng16" in carried) == (package == "tarball")
+    assert "GPL" not in listed and not list(tree.rglob("*jbig*"))
+    for notice in re.findall(r"Notice: +(\S+)", listed):
+        assert (tree / "share/doc/kiln/licences" / notice).stat().st_size
+
+
+@pytest.mark.slow
+@unsanitised
+def test_the_tarball_reads_tiff_but_for_jbig(tarball, tmp_path):
+    Image.new("1", (8, 8), 1).save(tmp_path / "plain.tiff")
+    command = (tarball / "bin/kiln", "upscale", "--device", "cpu", "-o", "out.png", "-i")
+    run(*command, "plain.tiff", home=tmp_path)
+    compression = struct.pack("<HHI", 259, 3, 1)  # the tag, with its type and count
+    marked = (
+        (tmp_path / "plain.tiff").read_bytes().replace(compression + b"\1\0", compression + struct.pack("<H", 34661))
+    )
+    (tmp_path / "jbig.tiff").write_bytes(marked)
+    assert "no decoder for JBIG" in run(*command, "jbig.tiff", home=tmp_path, status=1)
+
+
+@pytest.mark.slow
+@unsanitised
+@pytest.mark.parametrize("package", ["tarball", "deb"])
+def test_a_package_has_libonnxruntime_apart(request, package, tmp_path):
+    tree = request.getfixturevalue(package)
+    (folder,) = {path.parent for path in tree.rglob("libonnxruntime*")}
+    assert folder.parts[-2:] == ("kiln", "onnxruntime")
+    for name in ("libonnxruntime.so", "libonnxruntime.so.1", "libonnxruntime.so.1.17.1"):
+        assert f"libkiln.so.0 => {tree}/" in run("ldd", folder / name, home=tmp_path)
 
 
 @pytest.mark.slow

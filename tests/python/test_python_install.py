@@ -37,6 +37,10 @@ def test_upscales_once_installed(source, tmp_path, kiln, need_device):
         (core,) = tmp_path.glob("env/lib/*/site-packages/kiln/_core*.so")
         carried = [line for line in run("ldd", core).splitlines() if any(n in line for n in ("png", "sqlite", "kiln"))]
         assert carried and all(str(tmp_path) in line for line in carried)
+        assert "libtiff" in (core.parent / "share/doc/kiln/licences/CARRIED.txt").read_text()
+        assert not list(tmp_path.glob("env/**/*jbig*"))
+    (library,) = tmp_path.glob("env/lib/*/site-packages/kiln/lib/kiln/onnxruntime/libonnxruntime.so")
+    run("env/bin/python", "-c", f"import ctypes; ctypes.CDLL({str(library)!r}).OrtGetApiBase")
 
     picture = Image.open(ROOT / "samples/cat.png").resize((40, 30))
     picture.save(tmp_path / "in.png")
