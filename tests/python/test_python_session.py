@@ -235,6 +235,11 @@ def test_upscales_a_folder(tmp_path):
         upscaler.files(tmp_path / "in", tmp_path / "out", format="jpg", report=events.append)
     assert [event.kind for event in events if event.kind != "progress"] == ["done", "up_to_date"]
     assert Image.open(tmp_path / "out/a.jpg").size == (40, 20)
+    (tmp_path / "out/a.png").write_text("not kiln's")
+    with pytest.raises(OSError, match="not made by kiln"):
+        upscaler.files(tmp_path / "in", tmp_path / "out")
+    upscaler.files(tmp_path / "in", tmp_path / "out", force=True, strip=True)
+    assert (tmp_path / "out/a.png").stat().st_mtime_ns != (tmp_path / "in/a.png").stat().st_mtime_ns
 
 
 def test_cache_control(tmp_path):

@@ -109,12 +109,17 @@ static void report(void *function, const kiln_upscale_event *e) {
 static PyObject *upscale_files(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_upscaler *upscaler;
     kiln_upscale_job job = {.report = report};
-    int resume, overwrite;
-    if (!PyArg_ParseTuple(args, "O&yyzippO", to_upscaler, &upscaler, &job.input, &job.output, &job.format,
-                          &job.compression, &resume, &overwrite, &job.user))
+    int resume, overwrite, force, strip, videos, deinterlace;
+    if (!PyArg_ParseTuple(args, "O&yyzippppppzO", to_upscaler, &upscaler, &job.input, &job.output, &job.format,
+                          &job.compression, &resume, &overwrite, &force, &strip, &videos, &deinterlace,
+                          &job.encoder_options, &job.user))
         return NULL;
     job.resume = resume;
     job.overwrite = overwrite;
+    job.force = force;
+    job.strip = strip;
+    job.videos = videos;
+    job.deinterlace = deinterlace;
     kiln_error err;
     kiln_status status;
     WITHOUT_GIL(status = kiln_upscale_files(upscaler, &job, &err));

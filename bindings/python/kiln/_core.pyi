@@ -70,6 +70,11 @@ def upscale_files(
     compression: int,
     resume: bool,
     overwrite: bool,
+    force: bool,
+    strip: bool,
+    videos: bool,
+    deinterlace: bool,
+    encoder_options: str | None,
     report: _Visit,
     /,
 ) -> None: ...

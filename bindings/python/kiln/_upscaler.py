@@ -106,6 +106,11 @@ class Upscaler:
         compression: int = 0,
         resume: bool = False,
         overwrite: bool = False,
+        force: bool = False,
+        strip: bool = False,
+        videos: bool = False,
+        deinterlace: bool = False,
+        encoder_options: str | None = None,
         report: Callable[[Event], object] | None = None,
     ) -> None:
         """Upscales a file or a folder, as `kiln upscale` does.
@@ -113,7 +118,8 @@ class Upscaler:
         Ctrl-C, or an exception from `report`, cancels all that this upscaler is doing.
         """
         events: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
-        job = os.fsencode(input), os.fsencode(output), format, compression, resume, overwrite
+        flags = resume, overwrite, force, strip, videos, deinterlace
+        job = os.fsencode(input), os.fsencode(output), format, compression, *flags, encoder_options
         with ThreadPoolExecutor(1) as pool:  # this thread stays in Python, where signals are handled
             work = pool.submit(_core.upscale_files, self._handle, *job, lambda *row: events.put(row))
             work.add_done_callback(lambda _: events.put(()))
