@@ -90,9 +90,9 @@ static void lower_loop(kiln_builder *b) {
     for (int i = 0; i < count; i++) arrays &= (l.state[i + 1] = kiln_input_item(b, i + 2)).kind == KILN_ARRAY;
     if (!arrays) kiln_forbid_nesting(b);
     const bool counted = kiln_has_input(b, 0), conditional = kiln_has_input(b, 1) || !counted;
-    const int64_t trips = counted ? kiln_read_int(b, kiln_input(b, 0)) : INT64_MAX;
+    const int64_t trip_count = counted ? kiln_read_int(b, kiln_input(b, 0)) : INT64_MAX;
     l.state[0] = kiln_array_item(kiln_has_input(b, 1) ? kiln_input(b, 1) : kiln_scalar(b, KILN_BOOL, 1));
-    while (l.iterations < trips && (!conditional || kiln_read_int(b, kiln_item_array(b, l.state[0])))) {
+    while (l.iterations < trip_count && (!conditional || kiln_read_int(b, kiln_item_array(b, l.state[0])))) {
         l.inputs[0] = counter(b, &l, 0, KILN_I64, l.iterations);
         l.inputs[1] = counter(b, &l, 1, KILN_BOOL, 1);
         iterate(b, &l);

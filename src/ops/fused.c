@@ -144,20 +144,20 @@ static void lower_embed_normalization(kiln_builder *b) {
 
 static const kiln_op rows[] = {
     {"BiasAdd", 1, 3, 3, lower_bias_add},
-    {"BiasGelu", 1, 2, 2, lower_gelu, EXACT},
+    {"BiasGelu", 1, 2, 2, lower_gelu, .variant = EXACT},
     {"BiasSplitGelu", 1, 2, 2, lower_bias_split_gelu},
     {"EmbedLayerNormalization", 1, 1, 9, lower_embed_normalization},
-    {"FastGelu", 1, 1, 2, lower_gelu, BY_TANH},
+    {"FastGelu", 1, 1, 2, lower_gelu, .variant = BY_TANH},
     {"FusedConv", 1, 2, 4, lower_fused_conv},
     {"FusedGemm", 1, 2, 3, lower_fused_gemm},
     {"FusedMatMul", 1, 2, 2, lower_fused_matmul},
-    {"Gelu", 1, 1, 1, lower_gelu, EXACT},
+    {"Gelu", 1, 1, 1, lower_gelu, .variant = EXACT},
     {"GemmFastGelu", 1, 2, 3, lower_gemm_gelu},
     {"GroupNorm", 1, 3, 3, lower_group_norm},
     {"NhwcConv", 1, 2, 3, lower_nhwc_conv},
-    {"QuickGelu", 1, 1, 1, lower_gelu, BY_SIGMOID},
+    {"QuickGelu", 1, 1, 1, lower_gelu, .variant = BY_SIGMOID},
     {"SkipGroupNorm", 1, 4, 5, lower_group_norm},
-    {"SkipLayerNormalization", 1, 3, 5, lower_skip_normalization, KILN_STANDARDIZE},
-    {"SkipSimplifiedLayerNormalization", 1, 3, 4, lower_skip_normalization, KILN_RMS},
+    {"SkipLayerNormalization", 1, 3, 5, lower_skip_normalization, .variant = KILN_STANDARDIZE},
+    {"SkipSimplifiedLayerNormalization", 1, 3, 4, lower_skip_normalization, .variant = KILN_RMS},
 };
 KILN_OP_FAMILY(kiln_fused_ops, "com.microsoft", rows);

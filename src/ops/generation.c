@@ -139,15 +139,15 @@ static void lower_multinomial(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"Bernoulli", 15, 1, 1, lower_random, BERNOULLI, KILN_ON_HOST_ALWAYS},
+    {"Bernoulli", 15, 1, 1, lower_random, .variant = BERNOULLI, .place = KILN_ON_HOST_ALWAYS},
     {"ConstantOfShape", 9, 1, 1, lower_constant_of_shape},
     {"EyeLike", 9, 1, 1, lower_eye_like},
     {"Multinomial", 7, 1, 1, lower_multinomial, .place = KILN_ON_HOST_ALWAYS},
     {"OneHot", 9, 3, 3, lower_one_hot},
-    {"RandomNormal", 1, 0, 0, lower_random, NORMAL, KILN_ON_HOST_ALWAYS},
-    {"RandomNormalLike", 1, 1, 1, lower_random, NORMAL, KILN_ON_HOST_ALWAYS},
-    {"RandomUniform", 1, 0, 0, lower_random, UNIFORM, KILN_ON_HOST_ALWAYS},
-    {"RandomUniformLike", 1, 1, 1, lower_random, UNIFORM, KILN_ON_HOST_ALWAYS},
+    {"RandomNormal", 1, 0, 0, lower_random, .variant = NORMAL, .place = KILN_ON_HOST_ALWAYS},
+    {"RandomNormalLike", 1, 1, 1, lower_random, .variant = NORMAL, .place = KILN_ON_HOST_ALWAYS},
+    {"RandomUniform", 1, 0, 0, lower_random, .variant = UNIFORM, .place = KILN_ON_HOST_ALWAYS},
+    {"RandomUniformLike", 1, 1, 1, lower_random, .variant = UNIFORM, .place = KILN_ON_HOST_ALWAYS},
     {"Range", 11, 3, 3, lower_range},
     {"Trilu", 14, 1, 2, lower_trilu},
 };

@@ -5,6 +5,8 @@ static kiln_view total(kiln_builder *b, kiln_view x) {
     return kiln_reshape(b, kiln_reduce(b, KILN_SUM, x, (1U << x.rank) - 1), KILN_NO_INTS);
 }
 
+enum { OF_LOG_PROBABILITIES, OF_LOGITS };
+
 static void lower_loss(kiln_builder *b) {
     enum { MEAN, SUM, NONE };
     const int reduction = kiln_attr_choice(b, "reduction", KILN_CHOICES("mean", "sum", "none"));
@@ -16,7 +18,7 @@ static void lower_loss(kiln_builder *b) {
                  "labels of shape %s do not suit an input of %s", KILN_SHAPE_TEXT(kiln_input(b, 1)),
                  KILN_SHAPE_TEXT(input));
     kiln_require_shape(b, kiln_optional_input(b, 2), KILN_INTS(input.shape[1]), "the weight");
-    if (kiln_variant(b)) {
+    if (kiln_variant(b) == OF_LOGITS) {
         logs = kiln_normalize(b, KILN_LOG_SOFTMAX, logs, 1, 2, 0);
         kiln_output(b, 1, kiln_cast(b, logs, input.type));
     }
@@ -37,7 +39,7 @@ static void lower_loss(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"NegativeLogLikelihoodLoss", 12, 2, 3, lower_loss, false},
-    {"SoftmaxCrossEntropyLoss", 12, 2, 3, lower_loss, true},
+    {"NegativeLogLikelihoodLoss", 12, 2, 3, lower_loss, .variant = OF_LOG_PROBABILITIES},
+    {"SoftmaxCrossEntropyLoss", 12, 2, 3, lower_loss, .variant = OF_LOGITS},
 };
 KILN_OP_FAMILY(kiln_loss_ops, "", rows);

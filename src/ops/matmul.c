@@ -1,4 +1,4 @@
-/* Matrix products and determinants. */
+/* Matrix multiplication and determinants. */
 #include "ops/expression.h"
 
 #define MAX_DET_ORDER 4096 /* each row costs several steps */

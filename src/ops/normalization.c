@@ -232,12 +232,12 @@ static const kiln_op rows[] = {
     {"InstanceNormalization", 1, 3, 3, lower_instance_normalization},
     {"LRN", 1, 1, 1, lower_lrn},
     /* ONNX Runtime's optimiser writes this at any opset. */
-    {"LayerNormalization", 1, 2, 3, lower_layer_normalization, KILN_STANDARDIZE},
-    {"LogSoftmax", 1, 1, 1, lower_softmax, KILN_LOG_SOFTMAX},
+    {"LayerNormalization", 1, 2, 3, lower_layer_normalization, .variant = KILN_STANDARDIZE},
+    {"LogSoftmax", 1, 1, 1, lower_softmax, .variant = KILN_LOG_SOFTMAX},
     {"LpNormalization", 1, 1, 1, lower_lp_normalization},
     {"MeanVarianceNormalization", 9, 1, 1, lower_mean_variance_normalization},
-    {"RMSNormalization", 23, 2, 2, lower_layer_normalization, KILN_RMS},
-    {"SimplifiedLayerNormalization", 1, 2, 2, lower_layer_normalization, KILN_RMS},
-    {"Softmax", 1, 1, 1, lower_softmax, KILN_SOFTMAX},
+    {"RMSNormalization", 23, 2, 2, lower_layer_normalization, .variant = KILN_RMS},
+    {"SimplifiedLayerNormalization", 1, 2, 2, lower_layer_normalization, .variant = KILN_RMS},
+    {"Softmax", 1, 1, 1, lower_softmax, .variant = KILN_SOFTMAX},
 };
 KILN_OP_FAMILY(kiln_normalization_ops, "", rows);

@@ -65,8 +65,8 @@ static void lower_optimizer(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"Adagrad", 1, 5, KILN_ANY_COUNT, lower_optimizer, ADAGRAD},
-    {"Adam", 1, 6, KILN_ANY_COUNT, lower_optimizer, ADAM},
-    {"Momentum", 1, 5, KILN_ANY_COUNT, lower_optimizer, MOMENTUM},
+    {"Adagrad", 1, 5, KILN_ANY_COUNT, lower_optimizer, .variant = ADAGRAD},
+    {"Adam", 1, 6, KILN_ANY_COUNT, lower_optimizer, .variant = ADAM},
+    {"Momentum", 1, 5, KILN_ANY_COUNT, lower_optimizer, .variant = MOMENTUM},
 };
 KILN_OP_FAMILY(kiln_optimizer_ops, "ai.onnx.preview.training", rows);

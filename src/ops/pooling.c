@@ -109,12 +109,14 @@ static kiln_view window_sums(kiln_builder *b, kiln_view x) {
     return kiln_scaled(b, kiln_pool(b, KILN_MEAN, x, window.slides), taps);
 }
 
+enum { WINDOWED, GLOBAL };
+
 static void lower_lp_pool(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0);
     const double p = kiln_opset(b) < 2 ? kiln_attr_float(b, "p", 2) : (double)kiln_attr_int(b, "p", 2);
     kiln_require(b, p > 0, "p = %g is not positive", p);
     const kiln_view powers = kiln_binary_scalar(b, KILN_OP_POW, kiln_unary(b, KILN_OP_ABS, kiln_widen(b, x)), p);
-    const kiln_view sums = kiln_variant(b) ? kiln_global_pool(b, KILN_SUM, powers) : window_sums(b, powers);
+    const kiln_view sums = kiln_variant(b) == GLOBAL ? kiln_global_pool(b, KILN_SUM, powers) : window_sums(b, powers);
     kiln_output(b, 0, kiln_cast(b, kiln_binary_scalar(b, KILN_OP_POW, sums, 1 / p), x.type));
 }
 
@@ -138,9 +140,12 @@ static void lower_max_unpool(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"AveragePool", 1, 1, 1, lower_pool, KILN_MEAN}, {"GlobalAveragePool", 1, 1, 1, lower_global_pool, KILN_MEAN},
-    {"GlobalLpPool", 1, 1, 1, lower_lp_pool, true},  {"GlobalMaxPool", 1, 1, 1, lower_global_pool, KILN_MAXIMUM},
-    {"LpPool", 1, 1, 1, lower_lp_pool, false},       {"MaxPool", 1, 1, 1, lower_pool, KILN_MAXIMUM},
+    {"AveragePool", 1, 1, 1, lower_pool, .variant = KILN_MEAN},
+    {"GlobalAveragePool", 1, 1, 1, lower_global_pool, .variant = KILN_MEAN},
+    {"GlobalLpPool", 1, 1, 1, lower_lp_pool, .variant = GLOBAL},
+    {"GlobalMaxPool", 1, 1, 1, lower_global_pool, .variant = KILN_MAXIMUM},
+    {"LpPool", 1, 1, 1, lower_lp_pool, .variant = WINDOWED},
+    {"MaxPool", 1, 1, 1, lower_pool, .variant = KILN_MAXIMUM},
     {"MaxUnpool", 9, 2, 3, lower_max_unpool},
 };
 KILN_OP_FAMILY(kiln_pooling_ops, "", rows);

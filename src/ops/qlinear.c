@@ -7,22 +7,25 @@ static kiln_view real_input(kiln_builder *b, int index) {
 }
 
 /* With the quantizer at `index`, in the type of input `like`. */
-static void output_codes(kiln_builder *b, kiln_view y, int index, int like) {
+static void output_quantized(kiln_builder *b, kiln_view y, int index, int like) {
     kiln_output(b, 0, kiln_quantize(b, y, kiln_scalar_quantizer_input(b, index), kiln_input(b, like).type));
 }
 
 static void lower_binary(kiln_builder *b) {
-    output_codes(b, kiln_binary(b, kiln_variant(b), real_input(b, 0), real_input(b, 3)), 6, 0);
+    output_quantized(b, kiln_binary(b, kiln_variant(b), real_input(b, 0), real_input(b, 3)), 6, 0);
 }
 
-static void lower_sigmoid(kiln_builder *b) { output_codes(b, kiln_unary(b, KILN_OP_SIGMOID, real_input(b, 0)), 3, 0); }
+static void lower_sigmoid(kiln_builder *b) {
+    output_quantized(b, kiln_unary(b, KILN_OP_SIGMOID, real_input(b, 0)), 3, 0);
+}
 
 static void lower_leaky_relu(kiln_builder *b) {
-    output_codes(b, kiln_binary_scalar(b, KILN_OP_PRELU, real_input(b, 0), kiln_attr_float(b, "alpha", 0.01F)), 3, 0);
+    output_quantized(b, kiln_binary_scalar(b, KILN_OP_PRELU, real_input(b, 0), kiln_attr_float(b, "alpha", 0.01F)), 3,
+                     0);
 }
 
 static void lower_where(kiln_builder *b) {
-    output_codes(b, kiln_select(b, kiln_input(b, 0), real_input(b, 1), real_input(b, 4)), 7, 1);
+    output_quantized(b, kiln_select(b, kiln_input(b, 0), real_input(b, 1), real_input(b, 4)), 7, 1);
 }
 
 static void lower_concat(kiln_builder *b) {
@@ -36,15 +39,17 @@ static void lower_concat(kiln_builder *b) {
 static void lower_softmax(kiln_builder *b) {
     const kiln_view x = real_input(b, 0);
     const int axis = kiln_axis(b, kiln_attr_int(b, "axis", -1), x.rank);
-    output_codes(b, kiln_normalize(b, KILN_SOFTMAX, x, axis, kiln_required_int(b, "opset") < 13 ? x.rank : axis + 1, 0),
-                 3, 0);
+    output_quantized(
+        b, kiln_normalize(b, KILN_SOFTMAX, x, axis, kiln_required_int(b, "opset") < 13 ? x.rank : axis + 1, 0), 3, 0);
 }
 
+enum { WINDOWED, GLOBAL };
+
 static void lower_average_pool(kiln_builder *b) {
-    const bool channels_last = kiln_attr_int(b, "channels_last", 0), global = kiln_variant(b);
+    const bool channels_last = kiln_attr_int(b, "channels_last", 0), global = kiln_variant(b) == GLOBAL;
     const kiln_view x = channels_last ? kiln_move_axis(b, real_input(b, 0), -1, 1) : real_input(b, 0);
     const kiln_view y = global ? kiln_global_pool(b, KILN_MEAN, x) : kiln_node_pool(b, KILN_MEAN, x);
-    output_codes(b, channels_last ? kiln_move_axis(b, y, 1, -1) : y, 3, 0);
+    output_quantized(b, channels_last ? kiln_move_axis(b, y, 1, -1) : y, 3, 0);
 }
 
 static kiln_view gemm_operand(kiln_builder *b, int index, const char *transposed) {
@@ -86,12 +91,12 @@ static const kiln_op rows[] = {
     {"DynamicQuantizeMatMul", 1, 3, 5, lower_dynamic_matmul},
     {"MatMulIntegerToFloat", 1, 4, 7, lower_integer_to_float},
     {"QGemm", 1, 6, 9, lower_gemm},
-    {"QLinearAdd", 1, 2, 8, lower_binary, KILN_OP_ADD},
-    {"QLinearAveragePool", 1, 2, 5, lower_average_pool, false},
+    {"QLinearAdd", 1, 2, 8, lower_binary, .variant = KILN_OP_ADD},
+    {"QLinearAveragePool", 1, 2, 5, lower_average_pool, .variant = WINDOWED},
     {"QLinearConcat", 1, 4, KILN_ANY_COUNT, lower_concat},
-    {"QLinearGlobalAveragePool", 1, 5, 5, lower_average_pool, true},
+    {"QLinearGlobalAveragePool", 1, 5, 5, lower_average_pool, .variant = GLOBAL},
     {"QLinearLeakyRelu", 1, 2, 5, lower_leaky_relu},
-    {"QLinearMul", 1, 2, 8, lower_binary, KILN_OP_MUL},
+    {"QLinearMul", 1, 2, 8, lower_binary, .variant = KILN_OP_MUL},
     {"QLinearSigmoid", 1, 2, 5, lower_sigmoid},
     {"QLinearSoftmax", 1, 2, 5, lower_softmax},
     {"QLinearWhere", 1, 9, 9, lower_where},

@@ -54,7 +54,7 @@ static kiln_view quantize_in(kiln_builder *b, kiln_type precision, kiln_view x, 
     return round_to_codes(b, to_f32(b, kiln_div(b, kiln_encode(b, x, precision), scale)), q.zero, type);
 }
 
-/* Codes that would come back as they were are kept. */
+/* Quantised values that would come back as they were are kept. */
 static kiln_view quantize_piece(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_type type) {
     kiln_quantized_array quantized;
     if (kiln_find_quantized(b, x, &quantized) && quantized.values.type == type &&
@@ -72,9 +72,9 @@ kiln_view kiln_quantize(kiln_builder *b, kiln_view x, kiln_quantizer q, kiln_typ
     int axis;
     const int count = kiln_pieces_of(b, x, &pieces, &axis);
     if (!count) return quantize_piece(b, x, q, type);
-    kiln_view *codes = kiln_scratch(b, count, sizeof *codes);
-    for (int i = 0; i < count; i++) codes[i] = quantize_piece(b, pieces[i], q, type);
-    return kiln_concat(b, codes, count, axis);
+    kiln_view *quantized = kiln_scratch(b, count, sizeof *quantized);
+    for (int i = 0; i < count; i++) quantized[i] = quantize_piece(b, pieces[i], q, type);
+    return kiln_concat(b, quantized, count, axis);
 }
 
 static kiln_view centered_in(kiln_builder *b, kiln_type type, kiln_view x, kiln_view zero) {
@@ -169,7 +169,7 @@ static void lower_dynamic_quantize(kiln_builder *b) {
     kiln_output(b, 2, q.zero);
 }
 
-/* ---- Products ---- */
+/* ---- Integer matmuls and convolutions ---- */
 
 /* A left operand's scale or zero point, where a vector has a value for each row. */
 static kiln_view per_row(kiln_builder *b, kiln_view parameter, kiln_view x) {
@@ -180,20 +180,20 @@ static kiln_view per_column(kiln_builder *b, kiln_view parameter) {
     return parameter.block && kiln_elements(parameter) == 1 ? kiln_reshape(b, parameter, KILN_NO_INTS) : parameter;
 }
 
-/* A kind of product: the axes that pair up, and all the axes of the weights that one sum runs over. */
-typedef struct product {
+/* A matmul or a convolution: the axes that pair up, and all the axes of the weights that one sum runs over. */
+typedef struct contraction {
     kiln_view (*multiply)(kiln_builder *b, kiln_view x, kiln_view weights);
     int x_axis, weights_axis;
     uint32_t summed;
     int columns_axis; /* of the weights */
-} product;
+} contraction;
 
 static double largest(kiln_builder *b, kiln_view constant) {
     return kiln_read_double(b, kiln_reduce(b, KILN_MAXIMUM, constant, (1U << constant.rank) - 1));
 }
 
 /* Whether every partial sum is an integer that f32 holds, for any x of up to 255 either way. */
-static bool fits_f32(kiln_builder *b, const product *p, kiln_view weights) {
+static bool fits_f32(kiln_builder *b, const contraction *p, kiln_view weights) {
     const double limit = 0x1p24 / UINT8_MAX;
     double worst = UINT8_MAX;
     for (int axis = 0; axis < weights.rank; axis++)
@@ -203,7 +203,7 @@ static bool fits_f32(kiln_builder *b, const product *p, kiln_view weights) {
 }
 
 /* Where the fast kernels are those for f32, the sum is halved until they give each part exactly. */
-static kiln_view sum_exactly(kiln_builder *b, const product *p, kiln_view x, kiln_view weights) {
+static kiln_view sum_exactly(kiln_builder *b, const contraction *p, kiln_view x, kiln_view weights) {
     if (fits_f32(b, p, weights)) {
         const kiln_view sums = p->multiply(b, x, weights);
         kiln_keep_exact(b, sums);
@@ -228,14 +228,14 @@ kiln_view kiln_add_integer_bias(kiln_builder *b, kiln_view sums, kiln_view bias)
     return kiln_affine(b, fits ? sums : to_i32(b, sums), KILN_NO_VIEW, bias);
 }
 
-static kiln_view as_integers(kiln_builder *b, kiln_view codes, kiln_view zero) {
-    const kiln_view integers = centered_in(b, KILN_I32, codes, zero);
-    kiln_note_quantized(b, integers, codes, zero, KILN_NO_VIEW);
+static kiln_view as_integers(kiln_builder *b, kiln_view quantized, kiln_view zero) {
+    const kiln_view integers = centered_in(b, KILN_I32, quantized, zero);
+    kiln_note_quantized(b, integers, quantized, zero, KILN_NO_VIEW);
     return integers;
 }
 
-static kiln_view integer_product(kiln_builder *b, const product *p, kiln_view x, kiln_view x_zero, kiln_view w,
-                                 kiln_view w_zero) {
+static kiln_view contract_integers(kiln_builder *b, const contraction *p, kiln_view x, kiln_view x_zero, kiln_view w,
+                                   kiln_view w_zero) {
     kiln_require(b, (!x_zero.block || x_zero.type == x.type) && (!w_zero.block || w_zero.type == w.type),
                  "a zero point differs in type from its input");
     const bool real = kiln_type_is_float(x.type), bytes = kiln_type_size(x.type) == 1 && kiln_type_size(w.type) == 1;
@@ -251,8 +251,12 @@ static kiln_view integer_product(kiln_builder *b, const product *p, kiln_view x,
 kiln_view kiln_integer_matmul(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view y, kiln_view y_zero) {
     kiln_require(b, x.rank && y.rank, "a scalar cannot be multiplied as a matrix");
     const int depth_axis = (int)kiln_max(y.rank - 2, 0);
-    const product p = {kiln_matmul, x.rank - 1, depth_axis, 1U << depth_axis, y.rank > 1 ? y.rank - 1 : -1};
-    return integer_product(b, &p, x, per_row(b, x_zero, x), y, per_column(b, y_zero));
+    const contraction p = {.multiply = kiln_matmul,
+                           .x_axis = x.rank - 1,
+                           .weights_axis = depth_axis,
+                           .summed = 1U << depth_axis,
+                           .columns_axis = y.rank > 1 ? y.rank - 1 : -1};
+    return contract_integers(b, &p, x, per_row(b, x_zero, x), y, per_column(b, y_zero));
 }
 
 static void lower_matmul_integer(kiln_builder *b) {
@@ -278,8 +282,8 @@ static kiln_view convolve(kiln_builder *b, kiln_view x, kiln_view weights) {
 static kiln_view integer_conv(kiln_builder *b, kiln_view x, kiln_view x_zero, kiln_view w, kiln_view w_zero,
                               kiln_view bias) {
     kiln_require(b, x.rank > 2 && w.rank > 2, "the input and the weights need a spatial axis");
-    const product p = {convolve, 1, 1, (1U << w.rank) - 2};
-    const kiln_view sums = integer_product(b, &p, x, per_axis(b, x_zero, x, 1), w, per_axis(b, w_zero, w, 0));
+    const contraction p = {.multiply = convolve, .x_axis = 1, .weights_axis = 1, .summed = (1U << w.rank) - 2};
+    const kiln_view sums = contract_integers(b, &p, x, per_axis(b, x_zero, x, 1), w, per_axis(b, w_zero, w, 0));
     return kiln_add_integer_bias(b, sums, kiln_per_channel(b, bias, sums, "B"));
 }
 

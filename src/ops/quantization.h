@@ -1,4 +1,4 @@
-/* Linear quantisation: real = (code - zero) * scale. A zero point that is left out is 0. */
+/* Linear quantisation: real = (quantised - zero) * scale. A zero point that is left out is 0. */
 #pragma once
 
 #include "ops/cast.h"

@@ -246,11 +246,11 @@ static void lower_recurrent(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"GRU", 3, 3, 6, lower_recurrent, GRU},
-    {"LSTM", 1, 3, 8, lower_recurrent, LSTM},
-    {"RNN", 1, 3, 6, lower_recurrent, RNN},
+    {"GRU", 3, 3, 6, lower_recurrent, .variant = GRU},
+    {"LSTM", 1, 3, 8, lower_recurrent, .variant = LSTM},
+    {"RNN", 1, 3, 6, lower_recurrent, .variant = RNN},
 };
 KILN_OP_FAMILY(kiln_recurrent_ops, "", rows);
 
-static const kiln_op quantized_rows[] = {{"DynamicQuantizeLSTM", 1, 3, 12, lower_recurrent, QUANTIZED_LSTM}};
+static const kiln_op quantized_rows[] = {{"DynamicQuantizeLSTM", 1, 3, 12, lower_recurrent, .variant = QUANTIZED_LSTM}};
 KILN_OP_FAMILY(kiln_quantized_recurrent_ops, "com.microsoft", quantized_rows);

@@ -4,6 +4,8 @@
 #include <float.h>
 #include <math.h>
 
+enum { RESIZE, UPSAMPLE };
+
 typedef enum interpolation { NEAREST, LINEAR, CUBIC } interpolation;
 typedef enum rounding { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, FLOOR_UNLESS_SHRINKING } rounding;
 typedef enum transformation {
@@ -34,7 +36,7 @@ static method read_method(kiln_builder *b) {
     method m = {.mode = kiln_attr_choice(b, "mode", KILN_CHOICES("nearest", "linear", "cubic")),
                 .rounding = FLOOR_UNLESS_SHRINKING,
                 .transformation = ASYMMETRIC};
-    if (kiln_opset(b) < 11 || kiln_variant(b)) return m;
+    if (kiln_opset(b) < 11 || kiln_variant(b) == UPSAMPLE) return m;
     m.rounding =
         kiln_attr_choice(b, "nearest_mode", KILN_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     m.transformation =
@@ -101,14 +103,14 @@ static void read_axes(kiln_builder *b, const method *m, kiln_view x, resized_axi
         axes[i]->start = region[i];
         axes[i]->end = region[count + i];
     }
-    if (kiln_variant(b) && kiln_opset(b) < 9) {
+    if (kiln_variant(b) == UPSAMPLE && kiln_opset(b) < 9) {
         const kiln_attribute *scales = kiln_required_attr(b, "scales", KILN_ATTRIBUTE_FLOATS);
         kiln_require(b, scales->count == (size_t)count, "scales has %zu values, but must have %d", scales->count,
                      count);
         for (int i = 0; i < count; i++) set_scale(b, axes[i], scales->floats[i]);
         return;
     }
-    const double *scales = read_list(b, kiln_opset(b) < 11 || kiln_variant(b) ? 1 : 2, count, "scales");
+    const double *scales = read_list(b, kiln_opset(b) < 11 || kiln_variant(b) == UPSAMPLE ? 1 : 2, count, "scales");
     kiln_require(b, !scales != !read_list(b, 3, count, "sizes"), "exactly one of scales and sizes must be given");
     for (int i = 0; scales && i < count; i++) set_scale(b, axes[i], scales[i]);
     if (!scales) set_sizes(b, axes, (kiln_ints){count, kiln_read_ints(b, kiln_input(b, 3)).at});
@@ -269,7 +271,7 @@ static void lower_resize(kiln_builder *b) {
 static const kiln_op rows[] = {
     {"Resize", 10, 2, 2, lower_resize},
     {"Resize", 11, 1, 4, lower_resize},
-    {"Upsample", 7, 1, 1, lower_resize, true},
-    {"Upsample", 9, 2, 2, lower_resize, true},
+    {"Upsample", 7, 1, 1, lower_resize, .variant = UPSAMPLE},
+    {"Upsample", 9, 2, 2, lower_resize, .variant = UPSAMPLE},
 };
 KILN_OP_FAMILY(kiln_resize_ops, "", rows);

@@ -212,8 +212,11 @@ static void lower_mel_weight_matrix(kiln_builder *b) {
 }
 
 static const kiln_op rows[] = {
-    {"BlackmanWindow", 17, 1, 1, lower_window, BLACKMAN},   {"DFT", 17, 1, 3, lower_dft},
-    {"HammingWindow", 17, 1, 1, lower_window, HAMMING},     {"HannWindow", 17, 1, 1, lower_window, HANN},
-    {"MelWeightMatrix", 17, 5, 5, lower_mel_weight_matrix}, {"STFT", 17, 2, 4, lower_stft},
+    {"BlackmanWindow", 17, 1, 1, lower_window, .variant = BLACKMAN},
+    {"DFT", 17, 1, 3, lower_dft},
+    {"HammingWindow", 17, 1, 1, lower_window, .variant = HAMMING},
+    {"HannWindow", 17, 1, 1, lower_window, .variant = HANN},
+    {"MelWeightMatrix", 17, 5, 5, lower_mel_weight_matrix},
+    {"STFT", 17, 2, 4, lower_stft},
 };
 KILN_OP_FAMILY(kiln_signal_ops, "", rows);

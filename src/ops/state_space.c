@@ -8,7 +8,8 @@ static void lower_causal_conv(kiln_builder *b) {
     const kiln_view x = kiln_float_input(b, 0), weights = kiln_input(b, 1);
     kiln_require_rank(b, x, 3, "the input");
     kiln_require_rank(b, weights, 3, "the weight");
-    const kiln_slide slide = {weights.shape[2], 1, kiln_attr_int(b, "dilation", 1), .outputs = x.shape[2]};
+    const kiln_slide slide = {
+        .size = weights.shape[2], .stride = 1, .dilation = kiln_attr_int(b, "dilation", 1), .outputs = x.shape[2]};
     kiln_require(b, slide.size >= 1 && slide.dilation >= 1, "the kernel's size and dilation must be at least 1");
     kiln_require_shape(b, weights, KILN_INTS(x.shape[1], 1, slide.size), "the weight");
     const kiln_ints kept = KILN_INTS(x.shape[0], x.shape[1], kiln_size_mul(b, slide.size - 1, slide.dilation));

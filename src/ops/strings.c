@@ -183,7 +183,8 @@ static void count_grams(const gram_pool *pool, const int64_t *tokens, int64_t le
     const int64_t size = pool->tokens.rows.count;
     int64_t *ends = work, *keys = ends + length, *nodes = keys + length, count = 0;
     for (int64_t i = 0; i < length; i++) {
-        nodes[count] = tokens[i], ends[count] = i;
+        nodes[count] = tokens[i];
+        ends[count] = i;
         count += tokens[i] >= 0;
     }
     for (int64_t n = 1; count; n++) {
@@ -192,12 +193,14 @@ static void count_grams(const gram_pool *pool, const int64_t *tokens, int64_t le
         int64_t tried = 0;
         for (int64_t i = 0; n < pool->longest && i < count && ends[i] + step < length; i++) {
             const int64_t end = ends[i] + step;
-            keys[tried] = nodes[i] * size + tokens[end], ends[tried] = end;
+            keys[tried] = nodes[i] * size + tokens[end];
+            ends[tried] = end;
             tried += tokens[end] >= 0;
         }
         kiln_row_index_find_all(&pool->steps, keys, tried, -1, keys);
         for (int64_t i = count = 0; i < tried; i++) {
-            nodes[count] = size + keys[i], ends[count] = ends[i];
+            nodes[count] = size + keys[i];
+            ends[count] = ends[i];
             count += keys[i] >= 0;
         }
     }

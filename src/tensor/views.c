@@ -7,7 +7,8 @@
 
 /* The lowest element that the array's strides reach from its first, and one more than the highest. */
 static bool find_reach(const kiln_tensor *array, int64_t *low, int64_t *high) {
-    *low = 0, *high = array->count != 0;
+    *low = 0;
+    *high = array->count != 0;
     for (int i = 0; array->count && i < array->rank; i++) {
         int64_t reach, *end = array->strides[i] < 0 ? low : high;
         if (!kiln_checked_mul(array->shape[i] - 1, array->strides[i], &reach) || !kiln_checked_add(*end, reach, end))

@@ -295,7 +295,7 @@ def resize(g, x):
         g.add("Resize", x, None, None, g.ints([*x.shape[:2], *g.several(2, 2, 17)]), **attributes)
 
 
-# ---- Norms, reductions and products ----
+# ---- Norms, reductions and matmuls ----
 
 
 @recipe(3, 2, floats=True)
@@ -343,7 +343,7 @@ def reduce(g, x):
 
 
 @recipe(5, 1)
-def product(g, x):
+def matmul(g, x):
     need(x.array.size)
     size, columns = x.shape[-1], g.choose(1, 3, 8, 16, 33, x.shape[-1])
     batch = [g.choose(n, 1) for n in x.shape[:-2]] if g.chance(0.3) else []

@@ -71,7 +71,7 @@ SLOW = {
     "instance norm": after_convolution("InstanceNormalization", floats(16), floats(16, seed=1)),
     "resize": after_convolution("Resize", None, np.float32([1, 1, 2, 2]), mode="linear"),
     "softmax of planes": single("Softmax", PICTURE, axis=1),
-    "product": single("MatMul", floats(2, 700, 24), weights(24, 40)),
+    "matmul": single("MatMul", floats(2, 700, 24), weights(24, 40)),
     "attention": attention(),
     "scan": single("CumSum", floats(300, 70), Fixed(i64(0)[0]), reverse=1),
     "top k": single("TopK", floats(300, 70), Fixed(i64(3)), outputs=2),

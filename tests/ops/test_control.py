@@ -11,7 +11,7 @@ STEP, GOING = port("step", np.int64(0)), port("going", np.True_)
 ROW = np.zeros(2, np.float32)
 
 
-def doubling(trips, start):
+def doubling(trip_count, start):
     """Doubles a row and lengthens a list until the row's sum passes an outer limit, collecting each row."""
     nodes = [
         make_node("Add", ["row", "row"], ["doubled"]),
@@ -23,8 +23,13 @@ def doubling(trips, start):
     lists = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None]) for name in ("list", "longer")]
     outputs = [port("again", np.True_), port("doubled", ROW), lists[1], port("negated", ROW)]
     body = graph(nodes, [STEP, GOING, port("row", ROW), lists[0]], outputs)
-    values = {"trips": np.int64(trips), "start": np.bool_(start), "x": np.float32([1, 2]), "limit": np.float32(100)}
-    loop = make_node("Loop", ["trips", "start", "x", "x"], ["last", "all", "rows"], body=body)
+    values = {
+        "trip_count": np.int64(trip_count),
+        "start": np.bool_(start),
+        "x": np.float32([1, 2]),
+        "limit": np.float32(100),
+    }
+    loop = make_node("Loop", ["trip_count", "start", "x", "x"], ["last", "all", "rows"], body=body)
     return network([loop], values, ["last", "all", "rows"])
 
 

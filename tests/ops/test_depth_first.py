@@ -1,4 +1,4 @@
-"""Random convolutional networks, which the CPU cuts into chains that differ with the number of threads."""
+"""Random convolutional networks, which the CPU fuses depth-first in groups that differ with the number of threads."""
 
 import random
 

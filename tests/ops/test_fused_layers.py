@@ -29,9 +29,9 @@ def attention(*optional, columns=48, **attributes):
 
 def quantized(columns):
     """The two layers, with one scale for the weights or with one for each column."""
-    codes, zero = integers(0, 256, 2, 3, 16, dtype=np.uint8), np.zeros(columns, np.int8)
+    quantized, zero = integers(0, 256, 2, 3, 16, dtype=np.uint8), np.zeros(columns, np.int8)
     weights, scale = integers(-60, 60, 16, 48, dtype=np.int8), np.abs(floats(*columns)) / 100
-    inputs = codes, weights, floats(48), np.float32(0.01), scale, i32(3, 2), np.uint8(120), zero, PAST
+    inputs = quantized, weights, floats(48), np.float32(0.01), scale, i32(3, 2), np.uint8(120), zero, PAST
     yield microsoft("QAttention", *inputs, outputs=2, num_heads=2, unidirectional=1)
     quantizers = [Fixed(scale[None]), Fixed(zero[None])] * 2
     inputs = TOKENS, Fixed(weights[None]), Fixed(weights[None, :12]), floats(1, 96), *[None] * 4, *quantizers

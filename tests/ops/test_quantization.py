@@ -13,7 +13,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 MICROSOFT = "com.microsoft"
 
 
-def codes(*shape, dtype=np.uint8, seed=0):
+def quantized(*shape, dtype=np.uint8, seed=0):
     return integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, *shape, dtype=dtype, seed=seed)
 
 
@@ -22,50 +22,62 @@ def scales(*shape):
 
 
 def nbits(bits, zeros=None, order=None, k=40):
-    weights = Fixed(codes(6, 3, 2 * bits))
+    weights = Fixed(quantized(6, 3, 2 * bits))
     attributes = {"K": k, "N": 6, "bits": bits, "block_size": 16, "domain": MICROSOFT}
     return single("MatMulNBits", floats(2, 3, k), weights, Fixed(scales(6, 3)), zeros, order, floats(6), **attributes)
 
 
-WEIGHTS = codes(9, 4, dtype=np.int8)
+WEIGHTS = quantized(9, 4, dtype=np.int8)
 
 LIKE_RUNTIME = [
     single("QuantizeLinear", np.float32([-1e9, -2.5, -1.5, 0.5, 1.5, 126.5, 1e9]), np.float32(1), np.int8(1), opset=10),
-    single("QuantizeLinear", floats(3, 7), scales(3, 3), codes(3, 3), axis=-1, block_size=3),
-    single("QuantizeLinear", floats(0, 2), scales(2), codes(2)),
-    single("DequantizeLinear", codes(5, 2, dtype=np.int16), scales(3, 2), axis=0, block_size=2),
+    single("QuantizeLinear", floats(3, 7), scales(3, 3), quantized(3, 3), axis=-1, block_size=3),
+    single("QuantizeLinear", floats(0, 2), scales(2), quantized(2)),
+    single("DequantizeLinear", quantized(5, 2, dtype=np.int16), scales(3, 2), axis=0, block_size=2),
     single("DequantizeLinear", integers(-(2**30), 2**30, 4, dtype=np.int32), scales(4), axis=0, opset=13),
-    single("DequantizeLinear", codes(2, 3), scales(1), codes(1), domain=MICROSOFT),
+    single("DequantizeLinear", quantized(2, 3), scales(1), quantized(1), domain=MICROSOFT),
     single("DynamicQuantizeLinear", np.zeros(3, np.float32), outputs=3),
-    single("MatMulInteger", codes(2, 3, 9), codes(9, 4), np.uint8(7), codes(4)),
-    single("ConvInteger", codes(1, 4, 5, 5), codes(6, 2, 3, 3), np.uint8(99), np.uint8(3), group=2, pads=[1, 2, 0, 1]),
-    single("DynamicQuantizeMatMul", floats(3, 9), codes(9, 4), scales(4), codes(4), floats(4), domain=MICROSOFT),
-    single("MatMulIntegerToFloat", codes(3, 9), codes(9, 4), scales(1), scales(4), codes(1), domain=MICROSOFT),
+    single("MatMulInteger", quantized(2, 3, 9), quantized(9, 4), np.uint8(7), quantized(4)),
+    single(
+        "ConvInteger",
+        quantized(1, 4, 5, 5),
+        quantized(6, 2, 3, 3),
+        np.uint8(99),
+        np.uint8(3),
+        group=2,
+        pads=[1, 2, 0, 1],
+    ),
+    single(
+        "DynamicQuantizeMatMul", floats(3, 9), quantized(9, 4), scales(4), quantized(4), floats(4), domain=MICROSOFT
+    ),
+    single(
+        "MatMulIntegerToFloat", quantized(3, 9), quantized(9, 4), scales(1), scales(4), quantized(1), domain=MICROSOFT
+    ),
     single(
         "QGemm",
-        codes(9, 3),
+        quantized(9, 3),
         scales(),
-        codes(),
-        codes(4, 9),
+        quantized(),
+        quantized(4, 9),
         scales(4),
-        codes(4),
+        quantized(4),
         transA=1,
         transB=1,
         alpha=0.5,
         domain=MICROSOFT,
     ),
     nbits(4),
-    nbits(4, Fixed(codes(6, 2))),
+    nbits(4, Fixed(quantized(6, 2))),
     nbits(4, Fixed(floats(6, 3))),
     nbits(4, None, Fixed(integers(0, 3, 48, dtype=np.int32)), k=48),
-    nbits(8, Fixed(codes(6, 3))),
+    nbits(8, Fixed(quantized(6, 3))),
     nbits(2),
     single(
         "GatherBlockQuantized",
-        Fixed(codes(5, 24)),
+        Fixed(quantized(5, 24)),
         i64(4, -2),
         Fixed(scales(5, 3)),
-        Fixed(codes(5, 2)),
+        Fixed(quantized(5, 2)),
         block_size=16,
         domain=MICROSOFT,
     ),
@@ -100,13 +112,13 @@ def test_large_sums_are_exact(check):
 @pytest.mark.parametrize("stored", [Fixed, np.asarray])
 @pytest.mark.parametrize("groups", [1, 2])
 def test_deep_convolutions_are_exact(check, groups, stored, precision):
-    x, w = codes(1, 301 * groups, 13, 12) | 128, codes(32, 301, 3, 3) | 64
+    x, w = quantized(1, 301 * groups, 13, 12) | 128, quantized(32, 301, 3, 3) | 64
     case = single("ConvInteger", x, stored(w), np.uint8(3), pads=[1, 1, 1, 1], group=groups)
     check(case, rtol=0, atol=0, precision=precision)
 
 
 def test_zero_points_for_each_row(check):
-    x, zeros = codes(3, 9), codes(3)
+    x, zeros = quantized(3, 9), quantized(3)
     check(single("MatMulInteger", x, WEIGHTS, zeros), [(x.astype(np.int32) - zeros[:, None]) @ WEIGHTS], rtol=0)
 
 
@@ -121,7 +133,7 @@ def test_range_of_many_numbers(check, count, at):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_codes_between_layers(check, dtype):
-    """Pooling, joining and a change of scale, which the CPU does on the codes."""
+    """Pooling, joining and a change of scale, which the CPU does on the quantised values."""
     window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 1, 1, 0], "dilations": [1, 2]}
     nodes = [
         make_node("MaxPool", ["x"], ["largest"], **window),
@@ -132,12 +144,12 @@ def test_codes_between_layers(check, dtype):
         make_node("QuantizeLinear", ["joined", "s", "z"], ["y"]),
     ]
     constants = {"s": np.float32(0.25), "t": np.float32(0.375), "z": dtype(9)}
-    values = {"x": codes(2, 35, 9, 8, dtype=dtype), **{name: Fixed(value) for name, value in constants.items()}}
+    values = {"x": quantized(2, 35, 9, 8, dtype=dtype), **{name: Fixed(value) for name, value in constants.items()}}
     check(network(nodes, values, ["largest", "pooled", "y"]), rtol=0, atol=0)
 
 
 def requantized(name, scale, zero):
-    """Rounds `name` to codes, as `name`_q, and takes those back to `name`_d."""
+    """Rounds `name` to 8 bits, as `name`_q, and takes those back to `name`_d."""
     arguments = [f"{scale}_scale", zero]
     return [
         make_node("QuantizeLinear", [name, *arguments], [f"{name}_q"]),
@@ -146,16 +158,16 @@ def requantized(name, scale, zero):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
-@pytest.mark.parametrize("source", ["product", "codes", "rows", "floats"])
+@pytest.mark.parametrize("source", ["matmul", "quantized", "rows", "floats"])
 @pytest.mark.parametrize(("residual", "output"), [(False, "y"), (True, "y"), (True, "sum")])
 def test_functions_of_one_code(check, dtype, source, residual, output):
     """The CPU makes a table of x * clip(x / 4 + 1 / 2), with its roundings. Every number here is exact."""
     first = {
-        "product": [
+        "matmul": [
             make_node("DequantizeLinear", ["w", "fine_scale", "z"], ["weights"]),
             make_node("MatMul", ["real", "weights"], ["a"]),
         ],
-        "codes": [make_node("Identity", ["real"], ["a"])],
+        "quantized": [make_node("Identity", ["real"], ["a"])],
         "rows": [
             make_node("DequantizeLinear", ["w", "coarse_scale", "z"], ["table"]),
             make_node("Gather", ["table", "i"], ["a"]),
@@ -176,7 +188,7 @@ def test_functions_of_one_code(check, dtype, source, residual, output):
     middle = 128 if dtype == np.uint8 else 0
     constants = {"coarse_scale": np.float32(2**-4), "fine_scale": np.float32(2**-6), "z": dtype(middle + 3)}
     constants["w"] = integers(middle - 7, middle + 14, 85, 85, dtype=dtype)
-    values = {"x": codes(37, 85, dtype=dtype), "i": integers(0, 85, 37), "f": 4 * floats(37, 85)}
+    values = {"x": quantized(37, 85, dtype=dtype), "i": integers(0, 85, 37), "f": 4 * floats(37, 85)}
     check(network(nodes, values | {name: Fixed(value) for name, value in constants.items()}, [output]), rtol=0, atol=0)
 
 
@@ -200,9 +212,9 @@ def test_scales_along_each_axis(check, node, axis, shape):
         make_node("DequantizeLinear", ["w", "scales", "zeros"], ["b"], axis=axis),
         node,
     ]
-    constants = {"s": scales(), "z": codes(), "w": codes(*shape), "scales": scales(6), "zeros": codes(6)}
+    constants = {"s": scales(), "z": quantized(), "w": quantized(*shape), "scales": scales(6), "zeros": quantized(6)}
     constants |= {"start": i64(1, 2), "end": i64(7, 8)}
-    values = {"x": codes(8, 9), **{name: Fixed(value) for name, value in constants.items()}}
+    values = {"x": quantized(8, 9), **{name: Fixed(value) for name, value in constants.items()}}
     check(network(nodes, values, ["y"]), atol=1e-4)
 
 
@@ -312,11 +324,14 @@ REFUSALS = [
     (single("QuantizeLinear", floats(2, 3), scales(2)), "per-axis scale"),
     (single("QuantizeLinear", floats(2, 8), scales(2, 3), block_size=4), "blocked scale"),
     (single("QuantizeLinear", floats(2, 8), scales(2, 3), block_size=-1), "block_size is -1"),
-    (single("QuantizeLinear", floats(2), scales(), codes(), output_dtype=TensorProto.INT8), "the zero point is uint8"),
-    (single("Unpack", codes(3), np.int64(2**62), opset=29, bits=4), "overflows"),
-    (single("Unpack", codes(3), np.int64(7), opset=29, bits=4), "7 codes do not pack into 3 words"),
-    (single("Pack", codes(3), opset=29, radix=3, group_size=2**40), "overflows"),
-    (nbits(4, Fixed(codes(6, 1))), "cannot be reshaped"),
+    (
+        single("QuantizeLinear", floats(2), scales(), quantized(), output_dtype=TensorProto.INT8),
+        "the zero point is uint8",
+    ),
+    (single("Unpack", quantized(3), np.int64(2**62), opset=29, bits=4), "overflows"),
+    (single("Unpack", quantized(3), np.int64(7), opset=29, bits=4), "7 codes do not pack into 3 words"),
+    (single("Pack", quantized(3), opset=29, radix=3, group_size=2**40), "overflows"),
+    (nbits(4, Fixed(quantized(6, 1))), "cannot be reshaped"),
 ]
 
 

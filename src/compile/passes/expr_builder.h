@@ -5,7 +5,7 @@
 
 typedef struct kiln_expr_builder {
     int input_limit;
-    bool overflowed; /* there were too many inputs or instructions, and the draft is of no use */
+    bool overflowed; /* there were too many inputs or instructions, and the expression is of no use */
     int operand_count, input_count, instruction_count;
     kiln_view inputs[KILN_MAX_INPUTS];
     kiln_instruction instructions[KILN_MAX_INSTRUCTIONS];
@@ -20,8 +20,8 @@ int kiln_expr_builder_add(kiln_expr_builder *expr, kiln_instruction instruction)
 int kiln_expr_builder_add_expression(kiln_expr_builder *expr, const kiln_program *program, const kiln_step *step,
                                      const kiln_view *views, const int *values);
 bool kiln_expr_builder_fits(const kiln_expr_builder *expr);
-/* Makes the draft the step's inputs and expression, with its latest instruction as the value to store. */
+/* Gives the step the built inputs and expression, with its latest instruction as the value to store. */
 kiln_status kiln_expr_builder_commit(kiln_expr_builder *expr, kiln_program *program, kiln_step *step, kiln_error *err);
 
-/* Passes a step's expression through a draft, after its views' types have changed. */
+/* Rebuilds a step's expression after its views' types have changed. */
 kiln_status kiln_rewrite_expression(kiln_program *program, kiln_step *step, kiln_error *err);

@@ -10,9 +10,9 @@ typedef struct fusion {
     kiln_uses *uses; /* reader_count is kept up to date; the lists of readers are not */
     int input_limit;
     int *roots; /* for each map, 1 + the step whose epilogue it could be part of; or 0 */
-    /* The CPU has quick ways from codes to codes, so an expression that is too long should be cut at them. While this
-     * is set, no map that gives codes is inlined, and each reader of dequantised codes dequantises for itself. */
-    bool stops_at_codes;
+    /* The CPU has fast paths from one quantised tensor to the next, so an expression that is too long should be cut at
+     * them. While this is set, no map with a quantised result is inlined, and each reader dequantises for itself. */
+    bool stops_at_quantized;
     kiln_error *err;
 } fusion;
 
@@ -57,7 +57,7 @@ static bool only_moves(const kiln_step *map) {
     return true;
 }
 
-/* Whether the map is a part of (codes - zero) * scale. */
+/* Whether the map is a part of (quantised - zero) * scale. */
 static bool dequantises(const fusion *f, const kiln_step *map) {
     for (int i = 0; i < 3 && map && map->primitive == KILN_MAP && map->input_count == 1; i++) {
         if (kiln_is_quantized(map->inputs->type)) return map->output.type == KILN_F32;
@@ -69,7 +69,7 @@ static bool dequantises(const fusion *f, const kiln_step *map) {
 static bool worth_inlining(const fusion *f, const kiln_step *producer, const kiln_step *consumer) {
     /* Under a broadcast, the producer's arithmetic would be repeated. */
     if (kiln_view_count(&consumer->output) > kiln_view_count(&producer->output) && !only_moves(producer)) return false;
-    /* A bias stays with its own convolution, even when the sum of two is taken next. But codes stay small. */
+    /* A bias stays with its own convolution, even when the sum of two is taken next. But 8-bit tensors stay small. */
     const int root = f->roots[producer - f->program->steps.items];
     return !root || root == f->roots[consumer - f->program->steps.items] || dequantises(f, producer);
 }
@@ -78,8 +78,8 @@ static kiln_status inline_input(const fusion *f, kiln_step *consumer, int input,
     const kiln_view *read = &consumer->inputs[input];
     kiln_step *producer = only_writer(f, read);
     if (!producer || producer->primitive != KILN_MAP || !worth_inlining(f, producer, consumer)) return KILN_OK;
-    if (f->stops_at_codes && kiln_is_quantized(read->type)) return KILN_OK;
-    if (!sole_writer(f, read) && !(f->stops_at_codes && dequantises(f, producer))) return KILN_OK;
+    if (f->stops_at_quantized && kiln_is_quantized(read->type)) return KILN_OK;
+    if (!sole_writer(f, read) && !(f->stops_at_quantized && dequantises(f, producer))) return KILN_OK;
     kiln_space from, to;
     space_of_map(producer, &producer->output, &from);
     space_of_map(consumer, read, &to);
@@ -192,17 +192,17 @@ static fusion begin_fusion(kiln_program *program, const kiln_target *target, kil
 }
 
 /* From the end, so that the branches of a diamond have met by the time that their source is looked at. The stretches
- * between codes are then joined from the beginning, where a product's epilogue can take them. */
+ * between quantised tensors are then joined from the beginning, where a matmul's epilogue can take them. */
 kiln_status kiln_fuse_maps(kiln_program *program, const kiln_target *target, kiln_error *err) {
     fusion f = begin_fusion(program, target, err);
     f.roots = calloc(program->steps.count + 1, sizeof *f.roots);
     for (size_t i = 0; i < program->steps.count && target->device->language == KILN_LANGUAGE_HOST; i++)
-        f.stops_at_codes |= kiln_step_is_quantized(&program->steps.items[i]);
+        f.stops_at_quantized |= kiln_step_is_quantized(&program->steps.items[i]);
     kiln_status status = f.uses && f.roots ? KILN_OK : kiln_out_of_memory(err);
     if (!status) find_roots(&f);
     if (!status) status = visit_maps(&f, absorb_producers, true);
-    if (!status && f.stops_at_codes) {
-        f.stops_at_codes = false;
+    if (!status && f.stops_at_quantized) {
+        f.stops_at_quantized = false;
         status = visit_maps(&f, absorb_producers, false);
     }
     free(f.uses);

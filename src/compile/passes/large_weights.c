@@ -1,4 +1,4 @@
-/* A language model's table of words may be larger than a kernel can reach: Vulkan promises only 128 MiB. Products with
+/* A language model's embedding table may be larger than a kernel can reach: Vulkan promises only 128 MiB. Matmuls with
  * such weights, and lookups in them, are done a part at a time. Parts share the memory of the whole. */
 #include "compile/passes/passes.h"
 #include "ir/builder_state.h"
@@ -35,7 +35,7 @@ static kiln_view part_of(kiln_builder *b, const cut *c, int64_t first, int64_t c
 }
 
 /* Cuts the weights along the axis that is outermost in memory: parts of the columns are joined, of the rows summed. */
-static bool divide_product(kiln_builder *b, const kiln_step *step, uint64_t limit) {
+static bool divide_matmul(kiln_builder *b, const kiln_step *step, uint64_t limit) {
     enum { ROWS = 2, COLUMNS = 3 };
     const kiln_view x = step->inputs[0], weights = step->inputs[1];
     const int axis = weights.stride[COLUMNS] > weights.stride[ROWS] ? COLUMNS : ROWS;
@@ -89,7 +89,7 @@ static kiln_status rebuild(kiln_builder *b, const kiln_step *steps, size_t count
     for (size_t i = 0; i < count; i++) {
         const kiln_step *step = &steps[i];
         b->node = step->node;
-        const bool divided = (step->primitive == KILN_MATMUL && divide_product(b, step, limit)) ||
+        const bool divided = (step->primitive == KILN_MATMUL && divide_matmul(b, step, limit)) ||
                              (step->primitive == KILN_GATHER && divide_lookup(b, step, limit));
         if (!divided && !KILN_APPEND(b->program->steps, *step)) return kiln_out_of_memory(b->err);
     }

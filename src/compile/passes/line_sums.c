@@ -1,5 +1,5 @@
 /* Global pooling reads a whole picture, which threads wrote a band each. Reducing each line first lets them do that in
- * their own caches, as the end of a chain. */
+ * their own caches, as the last step of a depth-first fusion. */
 #include "compile/passes/passes.h"
 #include "kernels/cpu/axes.h"
 

@@ -46,7 +46,8 @@ static void compact(kiln_program *program) {
 
 /* Kernels do least index arithmetic with the fewest axes. */
 static kiln_status join_axes(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    (void)target, (void)err;
+    (void)target;
+    (void)err;
     for (kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++) {
         kiln_view *views[KILN_MAX_INPUTS + 1] = {&step->output}, *input = step->inputs;
         const int count = step->input_count + 1;

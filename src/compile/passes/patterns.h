@@ -6,7 +6,7 @@
 
 /* Layer and RMS normalisation. It runs while each map is still one function. */
 kiln_pass kiln_find_normalizations;
-/* Product, scale, mask, softmax and product. It runs once maps are fused, and before they become epilogues. */
+/* Matmul, scale, mask, softmax and matmul. It runs once maps are fused, and before they become epilogues. */
 kiln_pass kiln_find_attention;
 
 typedef struct kiln_matcher {

@@ -1,4 +1,4 @@
-/* The search starts at the second product, and follows its left operand back through the softmax to the first. */
+/* The search starts at the second matmul, and follows its left operand back through the softmax to the first. */
 #include "compile/passes/expr_builder.h"
 #include "compile/passes/patterns.h"
 #include "compile/passes/reindex.h"
@@ -8,7 +8,7 @@
 enum { Q, K, V, MASK, OUTPUT, SLOTS };
 enum { BATCH_AXES = 2 };
 
-/* Matrices with one batch shape, of any rank. Until the first product is found, Q's slot holds the scores. */
+/* Matrices with one batch shape, of any rank. Until the first matmul is found, Q's slot holds the scores. */
 typedef struct candidate {
     kiln_view views[SLOTS];
     double scale;
@@ -26,7 +26,7 @@ static kiln_view with_matrix(kiln_view view, const kiln_view *matrix) {
 
 /* Gives `from`'s views the shape of a slot, which touches the block that the first of them covers. Batch axes are split
  * as needed. The slot then takes the second view. On failure the candidate is spoiled. */
-static bool carry(candidate *c, int slot, kiln_space *from) {
+static bool map_slot(candidate *c, int slot, kiln_space *from) {
     const kiln_view shared = c->views[slot];
     kiln_space to = {1 + SLOTS, {shared}};
     for (int i = 0; i < SLOTS; i++) to.views[1 + i] = with_matrix(c->views[i], &shared);
@@ -41,7 +41,10 @@ static bool carry(candidate *c, int slot, kiln_space *from) {
 /* The step, if the batch axes can be joined into the two that it has. Its inputs are in `views`. */
 static bool make_step(const kiln_matcher *m, const candidate *c, kiln_view *views, kiln_step *step) {
     kiln_view *pointers[SLOTS];
-    for (int i = 0; i < SLOTS; i++) pointers[i] = &views[i], views[i] = c->views[i == MASK && !c->masked ? Q : i];
+    for (int i = 0; i < SLOTS; i++) {
+        pointers[i] = &views[i];
+        views[i] = c->views[i == MASK && !c->masked ? Q : i];
+    }
     const int axes = kiln_views_join_axes(pointers, SLOTS, 0, views[Q].rank - 2);
     if (axes > BATCH_AXES) return false;
     for (int i = 0; i < SLOTS; i++) {
@@ -69,7 +72,7 @@ static bool reroute(const kiln_matcher *m, candidate *c, int slot, kiln_view vie
     candidate tried = *c;
     kiln_view views[SLOTS];
     kiln_step step;
-    if (!carry(&tried, slot, &(kiln_space){2, {view, instead}}) || !make_step(m, &tried, views, &step)) return false;
+    if (!map_slot(&tried, slot, &(kiln_space){2, {view, instead}}) || !make_step(m, &tried, views, &step)) return false;
     if (slot != MASK && !kiln_view_is_unit(&views[slot], BATCH_AXES + 1) &&
         kiln_view_is_unit(&c->views[slot], c->views[slot].rank - 1))
         return false; /* contiguous rows are worth their copy */
@@ -175,20 +178,21 @@ static bool back_through_softmax(const kiln_matcher *m, candidate *c) {
     if (map) {
         c->zero_nan_rows = zeroes_nans(map);
         if (!c->zero_nan_rows && !kiln_step_is_copy(map)) return false;
-        if (!carry(c, Q, &(kiln_space){2, {map->output, map->inputs[0]}})) return false;
+        if (!map_slot(c, Q, &(kiln_space){2, {map->output, map->inputs[0]}})) return false;
     }
     const kiln_step *softmax = private_writer(m, &c->views[Q], KILN_NORMALIZE);
     if (!softmax || softmax->normalize.kind != KILN_SOFTMAX) return false;
     const int last = softmax->output.rank - 1;
     kiln_view column = {.rank = last + 1};
-    for (int i = 0; i <= last; i++) column.shape[i] = softmax->output.shape[i], column.stride[i] = i == last;
+    for (int i = 0; i <= last; i++) column.shape[i] = softmax->output.shape[i];
+    column.stride[last] = 1;
     kiln_space from = {3, {softmax->output, softmax->inputs[0], column}};
-    if (!carry(c, Q, &from)) return false;
+    if (!map_slot(c, Q, &from)) return false;
     const int keys = c->views[Q].rank - 1;
     return c->views[Q].shape[keys] == column.shape[last] && counts_along(&from.views[2], keys);
 }
 
-/* The map between the first product and the softmax. */
+/* The map between the first matmul and the softmax. */
 typedef struct masking {
     kiln_step *map;
     int scores; /* which of its inputs they are */
@@ -206,28 +210,31 @@ static bool back_through_mask(const kiln_matcher *m, candidate *c, masking *foun
         c->masked = found->value.rest != NO_REST;
         c->mask_selects = found->value.selects;
         c->views[MASK] = c->views[Q];
-        return carry(c, Q, &(kiln_space){2, {map->output, map->inputs[i]}});
+        return map_slot(c, Q, &(kiln_space){2, {map->output, map->inputs[i]}});
     }
     return !map;
 }
 
-static bool back_through_product(const kiln_matcher *m, candidate *c) {
-    const kiln_step *product = private_writer(m, &c->views[Q], KILN_MATMUL);
-    if (!product || kiln_view_count(&product->output) != kiln_view_count(&c->views[Q])) return false;
+static bool back_through_matmul(const kiln_matcher *m, candidate *c) {
+    const kiln_step *matmul = private_writer(m, &c->views[Q], KILN_MATMUL);
+    if (!matmul || kiln_view_count(&matmul->output) != kiln_view_count(&c->views[Q])) return false;
     /* Each score's row of Q and column of K, as where they start. */
-    const kiln_view *left = &product->inputs[0], *right = &product->inputs[1];
-    kiln_space from = {3,
-                       {product->output, with_matrix(*left, &product->output), with_matrix(*right, &product->output)}};
-    from.views[1].stride[2] = left->stride[2], from.views[1].stride[3] = 0;
-    from.views[2].stride[2] = 0, from.views[2].stride[3] = right->stride[3];
-    if (!left->shape[3] || !carry(c, Q, &from)) return false;
+    const kiln_view *left = &matmul->inputs[0], *right = &matmul->inputs[1];
+    kiln_space from = {3, {matmul->output, with_matrix(*left, &matmul->output), with_matrix(*right, &matmul->output)}};
+    from.views[1].stride[2] = left->stride[2];
+    from.views[1].stride[3] = 0;
+    from.views[2].stride[2] = 0;
+    from.views[2].stride[3] = right->stride[3];
+    if (!left->shape[3] || !map_slot(c, Q, &from)) return false;
     kiln_view *q = &c->views[Q], *k = &c->views[K];
     *k = from.views[2];
     const int rows = q->rank - 2, columns = rows + 1;
     if ((q->shape[columns] > 1 && q->stride[columns]) || (k->shape[rows] > 1 && k->stride[rows])) return false;
-    k->shape[rows] = k->shape[columns], k->stride[rows] = k->stride[columns];
+    k->shape[rows] = k->shape[columns];
+    k->stride[rows] = k->stride[columns];
     q->shape[columns] = k->shape[columns] = left->shape[3];
-    q->stride[columns] = left->stride[3], k->stride[columns] = right->stride[2];
+    q->stride[columns] = left->stride[3];
+    k->stride[columns] = right->stride[2];
     return true;
 }
 
@@ -295,22 +302,24 @@ static void absorb_result(const kiln_matcher *m, candidate *c) {
         copy->output.block = 0;
 }
 
-static kiln_status rewrite(const kiln_matcher *m, kiln_step *product) {
-    if (product->primitive != KILN_MATMUL || !kiln_view_count(&product->inputs[0])) return KILN_OK;
-    const kiln_view weights = product->inputs[0];
-    candidate c = {{weights, weights, product->inputs[1], weights, product->output}, .scale = 1};
+static kiln_status rewrite(const kiln_matcher *m, kiln_step *matmul) {
+    if (matmul->primitive != KILN_MATMUL || !kiln_view_count(&matmul->inputs[0])) return KILN_OK;
+    const kiln_view weights = matmul->inputs[0];
+    candidate c = {
+        .views = {[Q] = weights, [K] = weights, [V] = matmul->inputs[1], [MASK] = weights, [OUTPUT] = matmul->output},
+        .scale = 1};
     masking found = {0};
     kiln_view views[SLOTS];
     kiln_step fused;
-    if (!back_through_softmax(m, &c) || !back_through_mask(m, &c, &found) || !back_through_product(m, &c) ||
+    if (!back_through_softmax(m, &c) || !back_through_mask(m, &c, &found) || !back_through_matmul(m, &c) ||
         !make_step(m, &c, views, &fused))
         return KILN_OK;
     if (found.map && c.masked) KILN_TRY(keep_only_mask(m, &c, &found));
     for (int slot = Q; slot <= V; slot++) absorb_operand(m, &c, slot);
     absorb_result(m, &c);
     make_step(m, &c, views, &fused);
-    fused.node = product->node;
-    return kiln_match_replace(m, product, &fused);
+    fused.node = matmul->node;
+    return kiln_match_replace(m, matmul, &fused);
 }
 
 kiln_status kiln_find_attention(kiln_program *program, const kiln_target *target, kiln_error *err) {

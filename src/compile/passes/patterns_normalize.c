@@ -1,5 +1,5 @@
 /* x / sqrt(mean(x * x) + epsilon) is RMS normalisation, and layer normalisation if x is y - mean(y). The search starts
- * at the division, and carries every view that it meets into that step's shape, [..., row]. */
+ * at the division, and maps every view that it meets to that step's shape, [..., row]. */
 #include "compile/passes/patterns.h"
 #include "compile/passes/reindex.h"
 
@@ -10,7 +10,7 @@ typedef struct term {
 } term;
 
 /* Gives `from`'s views the shape of `view`, which reads the block that the first of them covers. */
-static bool carry(kiln_space *from, const kiln_view *view) {
+static bool map_to(kiln_space *from, const kiln_view *view) {
     kiln_space to = {1, {*view}};
     return kiln_reindex(from, &to, view->rank);
 }
@@ -22,7 +22,7 @@ static kiln_view origin(const kiln_matcher *m, kiln_view view) {
         const kiln_step *copy = kiln_match_writer(m, &view);
         if (!copy || !kiln_step_is_copy(copy)) break;
         kiln_space from = {2, {copy->output, copy->inputs[0]}};
-        if (!carry(&from, &view)) break;
+        if (!map_to(&from, &view)) break;
         view = from.views[1];
     }
     return view;
@@ -51,7 +51,7 @@ static bool is_result_of(const kiln_matcher *m, kiln_view view, kiln_scalar_op o
     if (!map) return false;
     kiln_space from = {1 + map->input_count, {map->output}};
     for (int i = 0; i < map->input_count; i++) from.views[1 + i] = map->inputs[i];
-    return applies(map, from.views + 1, op, arguments) && carry(&from, &view) &&
+    return applies(map, from.views + 1, op, arguments) && map_to(&from, &view) &&
            applies(map, from.views + 1, op, arguments);
 }
 
@@ -67,14 +67,15 @@ static bool is_row_mean(const kiln_matcher *m, kiln_view view, kiln_view *of) {
         return false;
     kiln_space from = {2, {mean->output, input}};
     from.views[1].rank = kept;
-    if (!carry(&from, &view)) return false;
+    if (!map_to(&from, &view)) return false;
     *of = from.views[1];
     of->stride[row] = input.stride[kept];
     return true;
 }
 
 static bool same_elements(const kiln_matcher *m, kiln_view x, kiln_view y) {
-    x = origin(m, x), y = origin(m, y);
+    x = origin(m, x);
+    y = origin(m, y);
     return x.block && kiln_view_equal(&x, &y);
 }
 
@@ -126,7 +127,12 @@ static kiln_status rewrite(const kiln_matcher *m, kiln_step *step) {
     if (!product && !applies(step, step->inputs, KILN_OP_DIV, x)) return KILN_OK;
     for (int i = 0; i <= product; i++) {
         kiln_view input;
-        kiln_step fused = {KILN_NORMALIZE, 1, 1, &input, .output = step->output, .node = step->node};
+        kiln_step fused = {.primitive = KILN_NORMALIZE,
+                           .operand_count = 1,
+                           .input_count = 1,
+                           .inputs = &input,
+                           .output = step->output,
+                           .node = step->node};
         if (match(m, x[i].view, x[!i].view, product, &fused) && input.type == fused.output.type &&
             kiln_device_runs(m->target->device, &fused))
             return kiln_match_replace(m, step, &fused);

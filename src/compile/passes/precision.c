@@ -121,19 +121,22 @@ static bool widen_for_host(kiln_program *program, const kiln_target *target, con
 }
 
 /* The CPU stores f32 either way. */
-static void allow_half_arithmetic(kiln_program *program, const kiln_target *target) {
+static kiln_status allow_half_arithmetic(kiln_program *program, const kiln_target *target, kiln_error *err) {
+    kiln_uses *uses = kiln_uses_find(program);
+    if (!uses) return kiln_out_of_memory(err);
     for (kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++)
         step->fp16_accumulation =
             (step->primitive == KILN_CONV || step->primitive == KILN_MATMUL) && !step->exact &&
-            step->inputs->type == KILN_F32 &&
+            step->inputs->type == KILN_F32 && !needs_range(program, uses, step->inputs->block) &&
             (target->precision == KILN_PRECISION_FP16 || program->blocks.items[step->inputs->block].half_in_model);
+    free(uses);
+    return KILN_OK;
 }
 
 kiln_status kiln_choose_precision(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    if (target->device->language == KILN_LANGUAGE_HOST) {
-        if (target->device->features & KILN_FEATURE_F16_ARITHMETIC) allow_half_arithmetic(program, target);
-        return KILN_OK;
-    }
+    if (target->device->language == KILN_LANGUAGE_HOST)
+        return target->device->features & KILN_FEATURE_F16_ARITHMETIC ? allow_half_arithmetic(program, target, err)
+                                                                      : KILN_OK;
     const uint32_t computing = ~(1U << KILN_GATHER | 1U << KILN_SCATTER); /* those two move bits unchanged */
     kiln_uses *uses = kiln_uses_find(program);
     bool *narrowed = calloc(program->blocks.count + 1, sizeof *narrowed);

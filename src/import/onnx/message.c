@@ -66,7 +66,10 @@ static void *allocate(void *context, size_t size) {
     return memory;
 }
 
-static void leave_to_arena(void *context, void *memory) { (void)context, (void)memory; }
+static void leave_to_arena(void *context, void *memory) {
+    (void)context;
+    (void)memory;
+}
 
 kiln_status kiln_onnx_unpack(const ProtobufCMessageDescriptor *descriptor, onnx_bytes bytes, kiln_arena *arena,
                              void *out, kiln_error *err) {

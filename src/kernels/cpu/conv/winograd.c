@@ -86,10 +86,10 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
 static double tiling_seconds(const tiling *t, int64_t threads) {
     const double tiles = (double)t->tiles / (double)t->batches.tasks, points = (double)t->points;
     const double weights = points * (double)kiln_packed_count(t->isa, t->channels, t->max_width);
-    const double products = weights * (tiles * t->isa->seconds_per_multiply + KILN_COST_WINOGRAD_WEIGHT);
+    const double gemms = weights * (tiles * t->isa->seconds_per_multiply + KILN_COST_WINOGRAD_WEIGHT);
     const double transforms = tiles * points * (double)(t->channels + t->max_width) * KILN_COST_WINOGRAD_POINT;
     const double turns = (double)kiln_ceil_div(t->batches.tasks * t->panels.tasks, threads);
-    return turns * (products + transforms) + fmax(weights * KILN_COST_DRAM_WEIGHT - products, 0);
+    return turns * (gemms + transforms) + fmax(weights * KILN_COST_DRAM_WEIGHT - gemms, 0);
 }
 
 /* An odd number of cache lines. */

@@ -183,15 +183,15 @@ static void multiply_points(const winograd_1d_plan *p, const kiln_cpu_arguments 
                             const float *points, float *sums) {
     const float *weights = (float *)call->buffers[1] + panel.offset;
     for (int j = 0; j < POINTS; j++, weights += p->depth * panel.padded_width) {
-        const kiln_gemm product = {.a = points + j * p->point_stride,
-                                   .b = weights,
-                                   .rows = b.tiles * p->block_lines,
-                                   .depth = p->depth,
-                                   .width = panel.padded_width,
-                                   .next = weights + p->depth * panel.padded_width,
-                                   .starts = p->starts,
-                                   .runs = 1};
-        p->isa->multiply(&product,
+        const kiln_gemm gemm = {.a = points + j * p->point_stride,
+                                .b = weights,
+                                .rows = b.tiles * p->block_lines,
+                                .depth = p->depth,
+                                .width = panel.padded_width,
+                                .next = weights + p->depth * panel.padded_width,
+                                .starts = p->starts,
+                                .runs = 1};
+        p->isa->multiply(&gemm,
                          &(kiln_tile_epilogue){.out = sums + j * p->sum_stride, .row_stride = panel.padded_width});
     }
 }

@@ -154,7 +154,9 @@ static int32_t best_position(const reduce_plan *p, kiln_grid x, workspace *w) {
             p->equal(&same, &both, &peak, &peak, 1);
             if (same || isnan(kiln_load_double(&peak, p->type, 0))) continue;
         }
-        peak = next, best = first, best_rows = rows;
+        peak = next;
+        best = first;
+        best_rows = rows;
     }
     x.data = (char *)x.data + best * step;
     return (int32_t)(best + search(p, x, best_rows, peak, w));
@@ -199,9 +201,12 @@ static void run_pieces(const kiln_cpu_arguments *call, kiln_span chunks) {
             continue;
         }
         reduce_chunk(p, chunk.from, chunk.width, w);
-        for (int64_t i = 0; p->mean && i < chunk.width; i++)
-            p->type == KILN_F32 ? (((float *)w->totals)[i] /= (float)p->count)
-                                : (((double *)w->totals)[i] /= (double)p->count);
+        for (int64_t i = 0; p->mean && i < chunk.width; i++) {
+            if (p->type == KILN_F32)
+                ((float *)w->totals)[i] /= (float)p->count;
+            else
+                ((double *)w->totals)[i] /= (double)p->count;
+        }
         const kiln_grid totals = kiln_grid_rows(w->totals, 0);
         p->isa->move(&chunk.to, &totals, 1, chunk.width, p->lines.to_size);
     }
@@ -249,7 +254,10 @@ static kiln_status prepare_reduce(const kiln_candidate *candidate, const kiln_st
     p.equal = p.isa->find_loop(KILN_OP_EQUAL, p.type);
     p.count = kiln_view_count(&p.reduced);
     p.size = p.lines.from_size;
-    for (int i = 0; i < SUM_ROWS; i++) p.steps[i] = i, p.ones[i] = 1;
+    for (int i = 0; i < SUM_ROWS; i++) {
+        p.steps[i] = i;
+        p.ones[i] = 1;
+    }
     kiln_line_set_divide(&p.lines, choose_direction(&p), kiln_vector_seconds(step), device);
     const int across = p.lines.from.rank - 1;
     p.at_once = p.has_vector_form && p.reduction != KILN_SUM && !p.positions && p.reduced.rank == 1 &&

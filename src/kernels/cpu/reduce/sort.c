@@ -133,7 +133,8 @@ static void radix_sort(entry *list, entry *spare, int64_t count, key_range keys)
         for (uint32_t digit = 1, total = 0; digit < 256; digit++) starts[digit] = total += starts[digit];
         for (int64_t i = 0; i < count; i++) to[starts[(from[i].key - keys.low) >> shift & 255]++] = from[i];
         entry *const filled = to;
-        to = from, from = filled;
+        to = from;
+        from = filled;
     }
     if (from != list) memcpy(list, from, (size_t)count * sizeof *list);
 }
@@ -194,7 +195,10 @@ static bool select_first(const sort_plan *p, kiln_grid x, entry *list, bool hope
             keys = widened(keys, list + before, list + count);
             const int64_t share = hopeful ? likely_share(p, end) : wanted;
             if (count < 2 * share && end < p->length) continue;
-            if (count > share) count = prune(list, count, share, &keys), bound = keys.high;
+            if (count > share) {
+                count = prune(list, count, share, &keys);
+                bound = keys.high;
+            }
             if (2 * count < 3 * wanted && end < p->length) continue;
             radix_sort(list, list + p->capacity, count, keys);
         }
@@ -225,7 +229,8 @@ static void run_sort(const kiln_cpu_arguments *call, size_t task) {
     const kiln_span chunks = kiln_partition_span(p->lines.split, task);
     for (int64_t index = chunks.first; index < chunks.end; index++) {
         kiln_line_chunk chunk = kiln_line_set_chunk(&p->lines, index, call->buffers[0], call->buffers[1]);
-        chunk.from.row_stride = in_stride, chunk.to.row_stride = out_stride;
+        chunk.from.row_stride = in_stride;
+        chunk.to.row_stride = out_stride;
         if (p->isa) select_side_by_side(p, chunk, call->workspace);
         for (int64_t c = 0; !p->isa && c < chunk.width; c++) {
             char *line = (char *)chunk.from.data + c * chunk.from.column_stride * p->lines.from_size;
