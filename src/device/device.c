@@ -5,6 +5,7 @@
 #include "base/module.h"
 #include "device/cpu.h"
 #include "device/registry.h"
+#include "device/trace.h"
 #include "os/fork.h"
 #include "os/system.h"
 #include "os/thread.h"
@@ -30,6 +31,7 @@ struct kiln_device {
     bool automatic;
     _Atomic(char *) passed_over; /* by "auto", and why; until that is reported */
     atomic_bool failed;
+    kiln_trace trace;
 };
 
 static const kiln_backend *lock(kiln_device *device) {
@@ -46,6 +48,13 @@ static kiln_status unlock(kiln_device *device, kiln_status status, const char *a
     if (status == KILN_DEVICE_ERROR && device->address.backend && !atomic_exchange(&device->failed, true))
         kiln_registry_note_failure(&device->address);
     return in_context(device, status, action, err);
+}
+
+/* With the lock held. */
+static kiln_status wait_for_kernels(kiln_device *device, uint64_t *nanoseconds, kiln_error *err) {
+    const kiln_status status = device->backend->finish(device->context, nanoseconds, err);
+    kiln_trace_end(&device->trace, "kernels", &device->trace.kernels_began);
+    return status;
 }
 
 /* ---- Opening ---- */
@@ -75,6 +84,7 @@ kiln_status kiln_device_open_cpu(int threads, kiln_device **out, kiln_error *err
 kiln_status kiln_device_open_at(const kiln_device_address *address, kiln_device **out, kiln_error *err) {
     KILN_TRY(open_backend(address->backend, address->index, out, err));
     (*out)->address = *address;
+    kiln_trace_open(&(*out)->trace);
     kiln_registry_complete(address, &(*out)->capabilities);
     return KILN_OK;
 }
@@ -185,12 +195,19 @@ void kiln_device_free(kiln_device *device, kiln_range *range) {
 kiln_status kiln_device_map(kiln_device *device, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     *host = NULL;
     KILN_TRY(check_range(device, range, err));
-    return unlock(device, lock(device)->map(device->context, range, access, host, err), "mapping memory", err);
+    const kiln_backend *backend = lock(device);
+    /* A mapping waits in any case; a trace has to tell that from the transfer. */
+    kiln_status status = device->trace.kernels_began ? wait_for_kernels(device, NULL, err) : KILN_OK;
+    if (access & KILN_READ) kiln_trace_begin(&device->trace, &device->trace.read_began);
+    if (!status) status = backend->map(device->context, range, access, host, err);
+    return unlock(device, status, "mapping memory", err);
 }
 
 kiln_status kiln_device_unmap(kiln_device *device, kiln_range range, kiln_access access, void *host, kiln_error *err) {
     KILN_TRY(kiln_device_check_process(device, err));
-    return unlock(device, lock(device)->unmap(device->context, range, access, host, err), "unmapping memory", err);
+    const kiln_status status = lock(device)->unmap(device->context, range, access, host, err);
+    kiln_trace_end(&device->trace, "read back", &device->trace.read_began);
+    return unlock(device, status, "unmapping memory", err);
 }
 
 kiln_status kiln_device_copy(kiln_device *device, kiln_range from, kiln_range to, kiln_error *err) {
@@ -348,17 +365,20 @@ void kiln_device_forget(kiln_device *device, kiln_recording *recording) {
 }
 
 kiln_status kiln_device_replay(kiln_device *device, kiln_recording *recording, kiln_error *err) {
-    return unlock(device, lock(device)->replay(device->context, recording, err), "running kernels", err);
+    const kiln_backend *backend = lock(device);
+    kiln_trace_begin(&device->trace, &device->trace.kernels_began);
+    return unlock(device, backend->replay(device->context, recording, err), "running kernels", err);
 }
 
 kiln_status kiln_device_finish(kiln_device *device, kiln_error *err) {
-    return unlock(device, lock(device)->finish(device->context, NULL, err), "running kernels", err);
+    lock(device);
+    return unlock(device, wait_for_kernels(device, NULL, err), "running kernels", err);
 }
 
 kiln_status kiln_device_time(kiln_device *device, kiln_recording *recording, double *seconds, kiln_error *err) {
     uint64_t nanoseconds = 0;
     const kiln_backend *backend = lock(device);
-    kiln_status status = backend->finish(device->context, NULL, err); /* earlier work is not to be counted */
+    kiln_status status = wait_for_kernels(device, NULL, err); /* earlier work is not to be counted */
     if (!status) status = backend->replay(device->context, recording, err);
     if (!status) status = backend->finish(device->context, &nanoseconds, err);
     *seconds = (double)nanoseconds * 1e-9;

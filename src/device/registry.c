@@ -5,6 +5,7 @@
 #include "configuration.h"
 #include "device/device.h"
 #include "os/fork.h"
+#include "os/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,7 +51,7 @@ KILN_PRINTF(3, 4) static kiln_status core_fail(kiln_error *err, kiln_status stat
 }
 
 static bool minimum_limits(void) {
-    const char *limits = getenv("KILN_DEVICE_LIMITS");
+    const char *limits = kiln_setting("KILN_DEVICE_LIMITS");
     return limits && !strcmp(limits, "minimum");
 }
 
@@ -82,7 +83,7 @@ static void mask_to_minimum(kiln_capabilities *device) {
 void kiln_registry_complete(const kiln_device_address *address, kiln_capabilities *capabilities) {
     snprintf(capabilities->info.id, sizeof capabilities->info.id, "%s:%d", address->backend_name, address->index);
     if (minimum_limits()) mask_to_minimum(capabilities);
-    const char *binding_bytes = getenv("KILN_DEVICE_BINDING_BYTES"); /* for tests of large tensors */
+    const char *binding_bytes = kiln_setting("KILN_DEVICE_BINDING_BYTES"); /* for tests of large tensors */
     const uint64_t limit = binding_bytes ? strtoull(binding_bytes, NULL, 10) : 0;
     if (limit >= 4096 && limit < capabilities->info.max_tensor_bytes) capabilities->info.max_tensor_bytes = limit;
 }
@@ -210,7 +211,10 @@ kiln_status kiln_registry_find(const char *id, kiln_device_address *out, kiln_er
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "a device's number must follow the colon, as in vulkan:0");
     if (!copy_name(out->backend_name, id, name_length)) return fail_unknown(err);
     int count = 0;
-    KILN_TRY(load_backend(out, &count, err));
+    if (load_backend(out, &count, err)) { /* for whatever reason, there is no such device to be had */
+        if (err) err->status = KILN_UNAVAILABLE;
+        return KILN_UNAVAILABLE;
+    }
     out->index = digits ? (int)strtol(digits, NULL, 10) : best_index(*out, count);
     if (out->index < count) return KILN_OK;
     return kiln_fail(err, KILN_UNAVAILABLE, "there is no such device; the last is %s:%d", out->backend_name, count - 1);

@@ -23,3 +23,20 @@ foreach(name cuda vulkan opencl plugin)
   set_target_properties(mock_${name} PROPERTIES PREFIX "" OUTPUT_NAME kiln_${name} LIBRARY_OUTPUT_DIRECTORY ${mock_folder})
   add_dependencies(test_backends_registry mock_${name})
 endforeach()
+
+target_sources(test_backends_pace PRIVATE ${PROJECT_SOURCE_DIR}/src/backends/shared/pace.c)
+
+# The back end with broken kernels: as the device "faulty", and in another folder as two that "auto" chooses between.
+target_link_options(test_backends_failover PRIVATE -Wl,--wrap=kiln_system_may_have_gpu)
+target_compile_definitions(test_backends_failover PRIVATE BUILD_FOLDER="${PROJECT_BINARY_DIR}")
+foreach(path faulty/faulty faulty_auto/cuda faulty_auto/opencl)
+  cmake_path(GET path FILENAME name)
+  cmake_path(GET path PARENT_PATH folder)
+  add_library(faulty_${name} MODULE backends/faulty_backend.c)
+  target_include_directories(faulty_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_definitions(faulty_${name} PRIVATE FAULTY_NAME="${name}")
+  set_target_properties(faulty_${name} PROPERTIES PREFIX "" OUTPUT_NAME kiln_${name}
+                                                  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  add_dependencies(test_backends_failover faulty_${name})
+endforeach()
+target_sources(test_backends_toolkit PRIVATE ${PROJECT_SOURCE_DIR}/src/backends/cuda/toolkit.c)

@@ -18,26 +18,28 @@ static kiln_status find_functions(void *library, kiln_error *err) {
 static void start_driver(void) {
     kiln_error cause, *err = &cause;
     void *library;
+    cuda_result started = 0;
     if (core->library_open("libcuda.so.1", &library, err))
         core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver is not installed (%s)", cause.message);
     else if (find_functions(library, err))
-        core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver is too old: %s; install 470 or later", cause.message);
-    else if (CU(cuInit, 0) || CU(cuDriverGetVersion, &driver.version))
-        core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver did not start: %s", cause.message);
+        core->fail(&absence, KILN_UNSUPPORTED, "NVIDIA's driver is too old: %s; install 470 or later", cause.message);
+    else if (cuda_check(started = driver.cuInit(0), "cuInit", err) || CU(err, cuDriverGetVersion, &driver.version))
+        core->fail(&absence, started == RESULT_NO_DEVICE ? KILN_UNAVAILABLE : KILN_DEVICE_ERROR,
+                   "NVIDIA's driver did not start: %s", cause.message);
 }
 
 kiln_status cuda_count(int *count, kiln_error *err) {
     static kiln_once once;
     kiln_call_once(&once, start_driver);
     if (absence.status) return kiln_fail(err, absence.status, "%s", absence.message);
-    return CU(cuDeviceGetCount, count);
+    return CU(err, cuDeviceGetCount, count);
 }
 
 kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_error *err) {
     size_t memory;
-    KILN_TRY(CU(cuDeviceGet, device, index));
-    KILN_TRY(CU(cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
-    KILN_TRY(CU(cuDeviceTotalMem_v2, &memory, *device));
+    KILN_TRY(CU(err, cuDeviceGet, device, index));
+    KILN_TRY(CU(err, cuDeviceGetName, out->info.name, sizeof out->info.name, *device));
+    KILN_TRY(CU(err, cuDeviceTotalMem_v2, &memory, *device));
     uint32_t major, minor, integrated, clock_rate, cache_bytes;
     const struct {
         unsigned name;
@@ -61,7 +63,7 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
         {DEVICE_MAX_GRID_Z, &out->max_groups[2]},
     };
     for (size_t i = 0; i < KILN_COUNT(attributes); i++)
-        KILN_TRY(CU(cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
+        KILN_TRY(CU(err, cuDeviceGetAttribute, (int *)attributes[i].value, attributes[i].name, *device));
     out->vendor = KILN_VENDOR_NVIDIA;
     out->cache_bytes = cache_bytes;
     out->architecture = major * 10 + minor;
@@ -80,7 +82,7 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
     if (out->architecture == 90 && driver.cuTensorMapEncodeTiled) out->features |= KILN_FEATURE_TENSOR_MAPS;
     if (cublas_exists(out->architecture)) out->features |= KILN_FEATURE_LIBRARY_PRODUCT;
     out->max_bindings = KILN_MAX_BINDINGS;
-    out->max_workspace_bytes = larger(out->max_workspace_bytes, out->max_shared_bytes);
+    out->max_workspace_bytes = kiln_max(out->max_workspace_bytes, out->max_shared_bytes);
     out->binding_alignment = 128; /* a cache line */
     return KILN_OK;
 }

@@ -49,6 +49,7 @@ typedef struct cublas_advice {
 
 /* kiln's name, the value, and the toolkit's name. */
 #define CUDA_CONSTANTS(X)                                                                                              \
+    X(RESULT_NO_DEVICE, 100, CUDA_ERROR_NO_DEVICE)                                                                     \
     X(RESULT_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                                               \
     X(NVRTC_OUT_OF_MEMORY, 1, NVRTC_ERROR_OUT_OF_MEMORY)                                                               \
     X(DEVICE_MAX_THREADS, 1, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)                                                \

@@ -26,11 +26,11 @@ static void close_context(kiln_context *context) {
 static kiln_status create_stream(kiln_context *context, kiln_error *err) {
     struct CUstream_st *stream;
     struct CUevent_st *event;
-    KILN_TRY(CU(cuStreamCreate, &stream, STREAM_NON_BLOCKING));
+    KILN_TRY(CU(err, cuStreamCreate, &stream, STREAM_NON_BLOCKING));
     context->stream = stream;
-    KILN_TRY(CU(cuEventCreate, &event, 0));
+    KILN_TRY(CU(err, cuEventCreate, &event, 0));
     context->started = event;
-    KILN_TRY(CU(cuEventCreate, &event, 0));
+    KILN_TRY(CU(err, cuEventCreate, &event, 0));
     context->ended = event;
     return KILN_OK;
 }
@@ -38,7 +38,7 @@ static kiln_status create_stream(kiln_context *context, kiln_error *err) {
 static kiln_status attach(int index, kiln_context *context, kiln_error *err) {
     struct CUctx_st *handle;
     KILN_TRY(cuda_select(index, &context->device, &context->capabilities, err));
-    KILN_TRY(CU(cuDevicePrimaryCtxRetain, &handle, context->device));
+    KILN_TRY(CU(err, cuDevicePrimaryCtxRetain, &handle, context->device));
     context->handle = handle;
     KILN_TRY(cuda_enter(context, err));
     return cuda_leave(create_stream(context, err));
@@ -46,7 +46,7 @@ static kiln_status attach(int index, kiln_context *context, kiln_error *err) {
 
 /* Graphs take such launches from CUDA 12.3 on. */
 static bool may_start_early(void) {
-    const char *serial = getenv("KILN_CUDA_SERIAL");
+    const char *serial = kiln_setting("KILN_CUDA_SERIAL");
     return driver.cuLaunchKernelEx && driver.version >= 12030 && !(serial && !strcmp(serial, "1"));
 }
 

@@ -50,11 +50,11 @@ static inline kiln_status cuda_check(cuda_result result, const char *call, kiln_
     return result == RESULT_OUT_OF_MEMORY ? KILN_OUT_OF_MEMORY : KILN_DEVICE_ERROR;
 }
 /* Calls the driver and yields a status; `err` is in scope. */
-#define CU(function, ...) cuda_check(driver.function(__VA_ARGS__), #function, err)
+#define CU(err, function, ...) cuda_check(driver.function(__VA_ARGS__), #function, err)
 
 /* The current context belongs to a thread. These make it ours for one call, and then put the caller's back. */
 static inline kiln_status cuda_enter(kiln_context *context, kiln_error *err) {
-    return CU(cuCtxPushCurrent_v2, context->handle);
+    return CU(err, cuCtxPushCurrent_v2, context->handle);
 }
 static inline kiln_status cuda_leave(kiln_status status) {
     struct CUctx_st *popped;

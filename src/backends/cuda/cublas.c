@@ -17,8 +17,8 @@ static kiln_status check(cuda_result result, const char *call, kiln_error *err) 
     if (result == BLAS_NOT_SUPPORTED) return kiln_fail(err, KILN_UNSUPPORTED, "%s does not take this product", call);
     return result ? kiln_fail(err, KILN_DEVICE_ERROR, "cuBLASLt failed (%s returned %u)", call, result) : KILN_OK;
 }
-#define BLAS(function, ...) check(api.function(__VA_ARGS__), #function, err)
-#define SET(function, object, name, type, value) BLAS(function, object, name, &(type){value}, sizeof(type))
+#define BLAS(err, function, ...) check(api.function(__VA_ARGS__), #function, err)
+#define SET(err, function, object, name, type, value) BLAS(err, function, object, name, &(type){value}, sizeof(type))
 
 static bool locate(unsigned architecture, toolkit_library *out) {
     return toolkit_locate("cublasLt", toolkit_newest(driver.version, architecture), out);
@@ -46,7 +46,7 @@ kiln_status cublas_start(kiln_context *context, kiln_error *err) {
     kiln_mutex_unlock(&lock);
     KILN_TRY(status);
     struct cublasLtContext *handle;
-    KILN_TRY(BLAS(cublasLtCreate, &handle));
+    KILN_TRY(BLAS(err, cublasLtCreate, &handle));
     context->cublas = handle;
     return KILN_OK;
 }
@@ -72,7 +72,7 @@ static char *start_of(const call *c, const kiln_library_matrix *matrix) {
 static kiln_status describe_matrix(const kiln_library_matrix *matrix, int32_t rows, int32_t columns,
                                    cublas_layout **out, kiln_error *err) {
     cublas_layout *layout;
-    KILN_TRY(BLAS(cublasLtMatrixLayoutCreate, &layout, matrix->type == KILN_F16 ? BLAS_F16 : BLAS_F32,
+    KILN_TRY(BLAS(err, cublasLtMatrixLayoutCreate, &layout, matrix->type == KILN_F16 ? BLAS_F16 : BLAS_F32,
                   (uint64_t)columns, (uint64_t)rows, matrix->row_stride));
     *out = layout;
     return KILN_OK;
@@ -84,24 +84,25 @@ static kiln_status describe_operation(call *c, kiln_error *err) {
     KILN_TRY(describe_matrix(&p->x, p->rows, p->depth, &c->x, err));
     KILN_TRY(describe_matrix(&p->weights, p->depth, p->columns, &c->weights, err));
     KILN_TRY(describe_matrix(&p->y, p->rows, p->columns, &c->y, err));
-    KILN_TRY(BLAS(cublasLtMatmulDescCreate, &operation, BLAS_SUM_IN_F32, BLAS_F32));
+    KILN_TRY(BLAS(err, cublasLtMatmulDescCreate, &operation, BLAS_SUM_IN_F32, BLAS_F32));
     c->operation = operation;
     if (!p->bias.type) return KILN_OK;
-    KILN_TRY(SET(cublasLtMatmulDescSetAttribute, operation, BLAS_EPILOGUE, uint32_t, BLAS_ADD_BIAS));
-    return SET(cublasLtMatmulDescSetAttribute, operation, BLAS_BIAS, const void *, start_of(c, &p->bias));
+    KILN_TRY(SET(err, cublasLtMatmulDescSetAttribute, operation, BLAS_EPILOGUE, uint32_t, BLAS_ADD_BIAS));
+    return SET(err, cublasLtMatmulDescSetAttribute, operation, BLAS_BIAS, const void *, start_of(c, &p->bias));
 }
 
 static kiln_status choose_algorithm(kiln_context *context, call *c, size_t workspace_bytes, cublas_advice *advice,
                                     kiln_error *err) {
     cublas_preference *preference;
-    KILN_TRY(BLAS(cublasLtMatmulPreferenceCreate, &preference));
+    KILN_TRY(BLAS(err, cublasLtMatmulPreferenceCreate, &preference));
     c->preference = preference;
-    KILN_TRY(SET(cublasLtMatmulPreferenceSetAttribute, preference, BLAS_WORKSPACE_BYTES, uint64_t, workspace_bytes));
-    KILN_TRY(SET(cublasLtMatmulPreferenceSetAttribute, preference, BLAS_REDUCTIONS, uint32_t, BLAS_REDUCE_IN_F32));
+    KILN_TRY(
+        SET(err, cublasLtMatmulPreferenceSetAttribute, preference, BLAS_WORKSPACE_BYTES, uint64_t, workspace_bytes));
+    KILN_TRY(SET(err, cublasLtMatmulPreferenceSetAttribute, preference, BLAS_REDUCTIONS, uint32_t, BLAS_REDUCE_IN_F32));
     for (unsigned name = BLAS_ALIGNMENT_A; name <= BLAS_ALIGNMENT_D; name++)
-        KILN_TRY(SET(cublasLtMatmulPreferenceSetAttribute, preference, name, uint32_t, MATRIX_ALIGNMENT));
+        KILN_TRY(SET(err, cublasLtMatmulPreferenceSetAttribute, preference, name, uint32_t, MATRIX_ALIGNMENT));
     int count = 0;
-    KILN_TRY(BLAS(cublasLtMatmulAlgoGetHeuristic, context->cublas, c->operation, c->weights, c->x, c->y, c->y,
+    KILN_TRY(BLAS(err, cublasLtMatmulAlgoGetHeuristic, context->cublas, c->operation, c->weights, c->x, c->y, c->y,
                   preference, 1, advice, &count));
     return count ? KILN_OK : check(BLAS_NOT_SUPPORTED, "cublasLtMatmulAlgoGetHeuristic", err);
 }
@@ -115,7 +116,7 @@ static kiln_status multiply(kiln_context *context, call *c, kiln_error *err) {
     cublas_advice advice;
     KILN_TRY(describe_operation(c, err));
     KILN_TRY(choose_algorithm(context, c, workspace_bytes, &advice, err));
-    return BLAS(cublasLtMatmul, context->cublas, c->operation, &one, start_of(c, &p->weights), c->weights,
+    return BLAS(err, cublasLtMatmul, context->cublas, c->operation, &one, start_of(c, &p->weights), c->weights,
                 start_of(c, &p->x), c->x, &zero, y, c->y, y, c->y, &advice.algorithm, workspace, workspace_bytes,
                 context->stream);
 }

@@ -43,22 +43,22 @@ static bool can_grant(const kiln_context *context, const cuda_requests *requests
 static kiln_status load(kiln_context *context, const void *image, kiln_kernel *kernel, kiln_error *err) {
     if (kernel->requests.library_product) return cublas_start(context, err);
     struct CUmod_st *module;
-    KILN_TRY(CU(cuModuleLoadData, &module, image));
+    KILN_TRY(CU(err, cuModuleLoadData, &module, image));
     kernel->module = module;
-    KILN_TRY(CU(cuModuleGetFunction, &kernel->function, module, "kiln_main"));
+    KILN_TRY(CU(err, cuModuleGetFunction, &kernel->function, module, "kiln_main"));
     int threads, static_bytes, architecture;
-    KILN_TRY(CU(cuFuncGetAttribute, &threads, FUNCTION_MAX_THREADS, kernel->function));
+    KILN_TRY(CU(err, cuFuncGetAttribute, &threads, FUNCTION_MAX_THREADS, kernel->function));
     if ((uint32_t)threads < kernel->layout.group_size)
         return kiln_fail(err, KILN_UNSUPPORTED,
                          "the kernel has groups of %u threads, but the device fits only %d of them",
                          kernel->layout.group_size, threads);
-    KILN_TRY(CU(cuFuncGetAttribute, &kernel->local_bytes, FUNCTION_LOCAL_BYTES, kernel->function));
+    KILN_TRY(CU(err, cuFuncGetAttribute, &kernel->local_bytes, FUNCTION_LOCAL_BYTES, kernel->function));
     /* An old NVRTC compiles for an older GPU than this one. */
-    KILN_TRY(CU(cuFuncGetAttribute, &architecture, FUNCTION_PTX_VERSION, kernel->function));
+    KILN_TRY(CU(err, cuFuncGetAttribute, &architecture, FUNCTION_PTX_VERSION, kernel->function));
     kernel->waits = architecture >= 90;
     /* Shared memory past 48 KiB has to be asked for. */
-    KILN_TRY(CU(cuFuncGetAttribute, &static_bytes, FUNCTION_STATIC_SHARED, kernel->function));
-    return CU(cuFuncSetAttribute, kernel->function, FUNCTION_MAX_DYNAMIC_SHARED,
+    KILN_TRY(CU(err, cuFuncGetAttribute, &static_bytes, FUNCTION_STATIC_SHARED, kernel->function));
+    return CU(err, cuFuncSetAttribute, kernel->function, FUNCTION_MAX_DYNAMIC_SHARED,
               (int)context->capabilities.max_workspace_bytes - static_bytes);
 }
 

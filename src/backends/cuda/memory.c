@@ -14,9 +14,9 @@ void *cuda_element(const kiln_launch *launch, int binding, int32_t element, size
 }
 
 static kiln_status allocate(size_t bytes, kiln_placement where, kiln_buffer *buffer, kiln_error *err) {
-    if (where != KILN_PLACE_PINNED) return CU(cuMemAlloc_v2, &buffer->address, bytes);
+    if (where != KILN_PLACE_PINNED) return CU(err, cuMemAlloc_v2, &buffer->address, bytes);
     void *host;
-    KILN_TRY(CU(cuMemHostAlloc, &host, bytes, 0));
+    KILN_TRY(CU(err, cuMemHostAlloc, &host, bytes, 0));
     *buffer = (kiln_buffer){(uintptr_t)host, host};
     return KILN_OK;
 }
@@ -43,7 +43,7 @@ void cuda_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
 
 static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
     (void)context;
-    return CU(cuMemHostAlloc, &staging->host, staging->size, 0);
+    return CU(err, cuMemHostAlloc, &staging->host, staging->size, 0);
 }
 
 static void destroy_staging(kiln_context *context, staging_block *staging) {
@@ -57,7 +57,7 @@ void cuda_init_memory(kiln_context *context) {
 /* The block may still be the source of a copy. A read is queued behind that, so one wait serves for all. */
 static kiln_status stage(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
     if (range.buffer->pinned) {
-        KILN_TRY(CU(cuStreamSynchronize, context->stream));
+        KILN_TRY(CU(err, cuStreamSynchronize, context->stream));
         *host = range.buffer->pinned + range.offset;
         return KILN_OK;
     }
@@ -65,8 +65,8 @@ static kiln_status stage(kiln_context *context, kiln_range range, kiln_access ac
     KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ)
-        status = CU(cuMemcpyAsync, (uintptr_t)staging->host, cuda_address_of(range), range.size, context->stream);
-    if (!status) status = CU(cuStreamSynchronize, context->stream);
+        status = CU(err, cuMemcpyAsync, (uintptr_t)staging->host, cuda_address_of(range), range.size, context->stream);
+    if (!status) status = CU(err, cuStreamSynchronize, context->stream);
     if (status)
         staging->taken = false;
     else
@@ -86,10 +86,10 @@ kiln_status cuda_unmap(kiln_context *context, kiln_range range, kiln_access acce
     staging->taken = false; /* the next mapping waits for the copy */
     if (!(access & KILN_WRITE)) return KILN_OK;
     KILN_TRY(cuda_enter(context, err));
-    return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(range), (uintptr_t)host, range.size, context->stream));
+    return cuda_leave(CU(err, cuMemcpyAsync, cuda_address_of(range), (uintptr_t)host, range.size, context->stream));
 }
 
 kiln_status cuda_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
     KILN_TRY(cuda_enter(context, err));
-    return cuda_leave(CU(cuMemcpyAsync, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
+    return cuda_leave(CU(err, cuMemcpyAsync, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
 }

@@ -18,8 +18,8 @@ static kiln_status encode_map(const kiln_launch *launch, const char *description
         if (i) strides[i - 1] = (uint64_t)map.stride[i - 1] * HALF;
     }
     const unsigned swizzle = box[0] == 16 ? MAP_SWIZZLE_32 : box[0] == 32 ? MAP_SWIZZLE_64 : MAP_SWIZZLE_128;
-    return CU(cuTensorMapEncodeTiled, out, MAP_F16, RANK, cuda_element(launch, map.binding, map.offset, HALF), sizes,
-              strides, box, (const uint32_t[]){1, 1, 1, 1}, MAP_NOT_INTERLEAVED, swizzle, MAP_FETCH_128,
+    return CU(err, cuTensorMapEncodeTiled, out, MAP_F16, RANK, cuda_element(launch, map.binding, map.offset, HALF),
+              sizes, strides, box, (const uint32_t[]){1, 1, 1, 1}, MAP_NOT_INTERLEAVED, swizzle, MAP_FETCH_128,
               MAP_ZEROS_OUTSIDE);
 }
 
@@ -29,12 +29,12 @@ static kiln_status launch_kernel(kiln_context *context, const kiln_launch *launc
     const uint32_t *grid = launch->groups, threads = kernel->layout.group_size;
     const unsigned shared = (unsigned)launch->workspace_bytes;
     if (!early)
-        return CU(cuLaunchKernel, kernel->function, grid[0], grid[1], grid[2], threads, 1, 1, shared, context->stream,
-                  arguments, NULL);
+        return CU(err, cuLaunchKernel, kernel->function, grid[0], grid[1], grid[2], threads, 1, 1, shared,
+                  context->stream, arguments, NULL);
     cuda_launch_attribute attribute = {LAUNCH_MAY_START_EARLY, {1}};
     const cuda_launch_config config = {
         {grid[0], grid[1], grid[2]}, {threads, 1, 1}, shared, context->stream, &attribute, 1};
-    return CU(cuLaunchKernelEx, &config, kernel->function, arguments, NULL);
+    return CU(err, cuLaunchKernelEx, &config, kernel->function, arguments, NULL);
 }
 
 static kiln_status enqueue(kiln_context *context, const kiln_launch *launch, bool early, kiln_error *err) {
@@ -63,7 +63,7 @@ static kiln_status enqueue(kiln_context *context, const kiln_launch *launch, boo
 static kiln_status capture(kiln_context *context, const kiln_launch *launches, size_t count, bool early,
                            kiln_recording *recording, kiln_error *err) {
     /* In this mode, other threads and cuBLASLt may go on using CUDA meanwhile. */
-    KILN_TRY(CU(cuStreamBeginCapture_v2, context->stream, CAPTURE_RELAXED));
+    KILN_TRY(CU(err, cuStreamBeginCapture_v2, context->stream, CAPTURE_RELAXED));
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < count && !status; i++)
         status = enqueue(context, &launches[i],
@@ -71,7 +71,7 @@ static kiln_status capture(kiln_context *context, const kiln_launch *launches, s
     struct CUgraph_st *graph = NULL;
     const cuda_result ended = driver.cuStreamEndCapture(context->stream, &graph);
     if (!status) status = cuda_check(ended, "cuStreamEndCapture", err);
-    if (!status) status = CU(cuGraphInstantiateWithFlags, &recording->graph, graph, 0);
+    if (!status) status = CU(err, cuGraphInstantiateWithFlags, &recording->graph, graph, 0);
     if (graph) driver.cuGraphDestroy(graph);
     return status;
 }
@@ -98,9 +98,9 @@ void cuda_recording_destroy(kiln_context *context, kiln_recording *recording) {
 
 static kiln_status launch_graph(kiln_context *context, const kiln_recording *recording, kiln_error *err) {
     context->replayed = false;
-    KILN_TRY(CU(cuEventRecord, context->started, context->stream));
-    if (recording->graph) KILN_TRY(CU(cuGraphLaunch, recording->graph, context->stream));
-    KILN_TRY(CU(cuEventRecord, context->ended, context->stream));
+    KILN_TRY(CU(err, cuEventRecord, context->started, context->stream));
+    if (recording->graph) KILN_TRY(CU(err, cuGraphLaunch, recording->graph, context->stream));
+    KILN_TRY(CU(err, cuEventRecord, context->ended, context->stream));
     context->replayed = true;
     return KILN_OK;
 }
@@ -113,9 +113,9 @@ kiln_status cuda_replay(kiln_context *context, kiln_recording *recording, kiln_e
 kiln_status cuda_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
     KILN_TRY(cuda_enter(context, err));
     float milliseconds = 0;
-    kiln_status status = CU(cuStreamSynchronize, context->stream);
+    kiln_status status = CU(err, cuStreamSynchronize, context->stream);
     if (!status && nanoseconds && context->replayed)
-        status = CU(cuEventElapsedTime, &milliseconds, context->started, context->ended);
+        status = CU(err, cuEventElapsedTime, &milliseconds, context->started, context->ended);
     if (nanoseconds) *nanoseconds = (uint64_t)(milliseconds * 1e6);
     return cuda_leave(status);
 }

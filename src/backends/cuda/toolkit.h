@@ -6,9 +6,10 @@
 typedef struct toolkit_library {
     char path[512]; /* for core->library_open() */
     int major;      /* of the toolkit */
+    bool slow;      /* NVRTC 12.0 to 12.7, whose optimiser takes half a minute over a wgmma kernel */
 } toolkit_library;
 
 /* The newest toolkit, such as 12, that suits a driver for CUDA `driver_version` (12040) and a device (90). */
 int toolkit_newest(int driver_version, unsigned architecture);
-/* `name` is such as "nvrtc". */
+/* `name` is "nvrtc" or "cublasLt". docs/backends.md lists where it looks. */
 bool toolkit_locate(const char *name, int newest, toolkit_library *out);

@@ -31,7 +31,7 @@ static kiln_status list_devices(kiln_error *err) {
     KILN_TRY(opencl_load_library(err));
     const cl_int code = cl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
     if (opencl_status(code) == KILN_OUT_OF_MEMORY) return opencl_check(code, "clGetPlatformIDs", err);
-    for (cl_uint i = 0; !code && i < smaller(count, MAX_PLATFORMS); i++) KILN_TRY(add_devices(platforms[i], err));
+    for (cl_uint i = 0; !code && i < kiln_min(count, MAX_PLATFORMS); i++) KILN_TRY(add_devices(platforms[i], err));
     if (device_count) return KILN_OK;
     return kiln_fail(
         err, KILN_UNAVAILABLE,
@@ -116,20 +116,20 @@ static void describe_limits(inquiry *device, kiln_capabilities *out) {
     out->compute_units = number(device, CL_DEVICE_MAX_COMPUTE_UNITS);
     out->cache_bytes = number(device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
     out->max_bindings = KILN_MAX_BINDINGS;
-    out->max_group_size = smaller(smaller(number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), widths[0]), 1024);
+    out->max_group_size = kiln_min(kiln_min(number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE), widths[0]), 1024);
     out->max_shared_bytes = number(device, CL_DEVICE_LOCAL_MEM_SIZE);
-    out->max_texels = smaller(number(device, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE), INT32_MAX);
+    out->max_texels = kiln_min(number(device, CL_DEVICE_IMAGE_MAX_BUFFER_SIZE), INT32_MAX);
     /* OpenCL states no limit. These keep a global size within 32 bits, and within what NVIDIA's hardware takes. */
     out->max_groups[0] = INT32_MAX / 1024;
     out->max_groups[1] = out->max_groups[2] = 65535;
-    out->binding_alignment = larger(number(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 16); /* of a sub-buffer */
+    out->binding_alignment = kiln_max(number(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 16); /* of a sub-buffer */
 }
 
 static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_context *context, kiln_error *err) {
     kiln_capabilities *out = &context->capabilities;
     device_text found;
     char platform[256] = "";
-    KILN_TRY(CL(clGetPlatformInfo, platform_id, CL_PLATFORM_NAME, sizeof platform, platform, NULL));
+    KILN_TRY(CL(err, clGetPlatformInfo, platform_id, CL_PLATFORM_NAME, sizeof platform, platform, NULL));
     snprintf(out->info.name, sizeof out->info.name, "%.200s", text(device, CL_DEVICE_NAME, &found));
     text(device, CL_DEVICE_OPENCL_C_VERSION, &found);
     if (strcmp(found.text, "OpenCL C 1.2") < 0 || !number(device, CL_DEVICE_AVAILABLE) ||
@@ -159,7 +159,7 @@ static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_co
     snprintf(context->options, sizeof context->options, "%s%s", options, half ? " -DHAS_FP16" : "");
     describe_limits(device, out);
     context->unified = !out->discrete && !core->minimum_limits();
-    context->submission_flops = submission_flops(out);
+    context->pace = pace_for(out, core->minimum_limits());
     return KILN_OK;
 }
 

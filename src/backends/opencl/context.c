@@ -21,11 +21,12 @@ static void close_context(kiln_context *context) {
 
 static kiln_status create_queue(kiln_context *context, kiln_error *err) {
     cl_platform_id platform;
-    KILN_TRY(CL(clGetDeviceInfo, context->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL));
+    KILN_TRY(CL(err, clGetDeviceInfo, context->device, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL));
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int code;
-    KILN_TRY(CL_MAKE(context->handle, clCreateContext, properties, 1, &context->device, NULL, NULL));
-    return CL_MAKE(context->queue, clCreateCommandQueue, context->handle, context->device, CL_QUEUE_PROFILING_ENABLE);
+    KILN_TRY(CL_MAKE(err, code, context->handle, clCreateContext, properties, 1, &context->device, NULL, NULL));
+    return CL_MAKE(err, code, context->queue, clCreateCommandQueue, context->handle, context->device,
+                   CL_QUEUE_PROFILING_ENABLE);
 }
 
 static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {

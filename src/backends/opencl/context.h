@@ -22,7 +22,8 @@ struct kiln_context {
     char options[96]; /* the compiler's */
     bool pocl;        /* PoCL on the CPU, whose binaries need care: see kernel.c */
     bool unified;     /* mapping a buffer copies nothing */
-    uint64_t submission_flops;
+    submission_pace pace;
+    kiln_recording *untimed;            /* the latest replay's, until the pace has learnt from it */
     cl_event first_launch, last_launch; /* of the latest replay */
     staging_pool staging;
 };
@@ -49,10 +50,11 @@ static inline kiln_status opencl_check(cl_int code, const char *call, kiln_error
     opencl_explain(code, call, err);
     return opencl_status(code);
 }
-/* These call an OpenCL function and yield a status; `err` is in scope. The second is for one that returns an object,
- * and needs a `cl_int code` too. */
-#define CL(function, ...) opencl_check(cl.function(__VA_ARGS__), #function, err)
-#define CL_MAKE(object, function, ...) ((object) = cl.function(__VA_ARGS__, &code), opencl_check(code, #function, err))
+/* These call an OpenCL function and yield a status. The second is for one that returns an object, and reports through
+ * the cl_int `code`. */
+#define CL(err, function, ...) opencl_check(cl.function(__VA_ARGS__), #function, err)
+#define CL_MAKE(err, code, object, function, ...)                                                                      \
+    ((object) = cl.function(__VA_ARGS__, &(code)), opencl_check(code, #function, err))
 
 /* adapter.c */
 kiln_status opencl_count(int *count, kiln_error *err);

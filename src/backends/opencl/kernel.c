@@ -15,12 +15,12 @@ static kiln_status build(kiln_context *context, cl_program program, kiln_error *
 
 static kiln_status set_arguments(cl_kernel handle, const kiln_kernel_layout *layout, const void *parameters,
                                  const cl_mem *buffers, cl_int dry_run, kiln_error *err) {
-    KILN_TRY(CL(clSetKernelArg, handle, 0, layout->parameter_bytes, parameters));
+    KILN_TRY(CL(err, clSetKernelArg, handle, 0, layout->parameter_bytes, parameters));
     for (cl_uint i = 0; i < layout->binding_count; i++)
-        KILN_TRY(CL(clSetKernelArg, handle, i + 1, sizeof(cl_mem), &buffers[i]));
+        KILN_TRY(CL(err, clSetKernelArg, handle, i + 1, sizeof(cl_mem), &buffers[i]));
     cl_uint count;
-    KILN_TRY(CL(clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL));
-    if (count == layout->binding_count + 2) return CL(clSetKernelArg, handle, count - 1, sizeof dry_run, &dry_run);
+    KILN_TRY(CL(err, clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL));
+    if (count == layout->binding_count + 2) return CL(err, clSetKernelArg, handle, count - 1, sizeof dry_run, &dry_run);
     return dry_run ? KILN_UNSUPPORTED : KILN_OK;
 }
 
@@ -28,7 +28,7 @@ kiln_status opencl_bind(const kiln_kernel *kernel, const void *parameters, const
                         cl_kernel *out, kiln_error *err) {
     cl_int code;
     cl_kernel handle;
-    KILN_TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
+    KILN_TRY(CL_MAKE(err, code, handle, clCreateKernel, kernel->program, "kiln_main"));
     const kiln_status status = set_arguments(handle, &kernel->layout, parameters, buffers, dry_run, err);
     if (status)
         cl.clReleaseKernel(handle);
@@ -48,7 +48,7 @@ static void dry_run(kiln_context *context, const kiln_kernel *kernel) {
     if (!context->pocl || has_images || opencl_bind(kernel, parameters, buffers, true, &handle, NULL)) return;
     cl_command_queue queue = cl.clCreateCommandQueue(context->handle, context->device, 0, NULL);
     if (queue) {
-        const size_t local = kernel->layout.group_size, global = round_up(1 << 16, local);
+        const size_t local = kernel->layout.group_size, global = kiln_round_up(1 << 16, local);
         cl.clEnqueueNDRangeKernel(queue, handle, 1, NULL, &global, &local, 0, NULL, NULL);
         cl.clFinish(queue);
         cl.clReleaseCommandQueue(queue);
@@ -60,10 +60,10 @@ static void dry_run(kiln_context *context, const kiln_kernel *kernel) {
 static kiln_status check_fit(kiln_context *context, const kiln_kernel *kernel, kiln_error *err) {
     cl_int code;
     cl_kernel handle;
-    KILN_TRY(CL_MAKE(handle, clCreateKernel, kernel->program, "kiln_main"));
+    KILN_TRY(CL_MAKE(err, code, handle, clCreateKernel, kernel->program, "kiln_main"));
     size_t most = 0;
     const kiln_status status =
-        CL(clGetKernelWorkGroupInfo, handle, context->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
+        CL(err, clGetKernelWorkGroupInfo, handle, context->device, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most, NULL);
     cl.clReleaseKernel(handle);
     if (status || most >= kernel->layout.group_size) return status;
     return kiln_fail(err, KILN_UNSUPPORTED, "the kernel has groups of %u threads, but the device fits only %zu of them",
@@ -79,11 +79,11 @@ static kiln_status finish_program(kiln_context *context, const kiln_kernel *kern
 
 static kiln_status get_binary(cl_program program, kiln_bytes *binary, kiln_error *err) {
     size_t size = 0;
-    KILN_TRY(CL(clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+    KILN_TRY(CL(err, clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
     if (!size) return kiln_fail(err, KILN_DEVICE_ERROR, "the driver gave no binary");
     unsigned char *data = calloc(size, 1);
     if (!data) return kiln_out_of_memory(err);
-    const kiln_status status = CL(clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof data, &data, NULL);
+    const kiln_status status = CL(err, clGetProgramInfo, program, CL_PROGRAM_BINARIES, sizeof data, &data, NULL);
     if (status)
         free(data);
     else
@@ -102,7 +102,7 @@ static kiln_status compile_once(kiln_context *context, const char *source, const
                                 kiln_bytes *binary, kiln_error *err) {
     kiln_kernel kernel = {.layout = *layout};
     cl_int code;
-    KILN_TRY(CL_MAKE(kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
+    KILN_TRY(CL_MAKE(err, code, kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
     kiln_status status = finish_program(context, &kernel, err);
     if (!status) status = get_binary(kernel.program, binary, err);
     cl.clReleaseProgram(kernel.program);
@@ -128,8 +128,8 @@ kiln_status opencl_kernel_load(kiln_context *context, const void *binary, size_t
     kernel->layout = *layout;
     const unsigned char *bytes = binary;
     cl_int code;
-    kiln_status status =
-        CL_MAKE(kernel->program, clCreateProgramWithBinary, context->handle, 1, &context->device, &size, &bytes, NULL);
+    kiln_status status = CL_MAKE(err, code, kernel->program, clCreateProgramWithBinary, context->handle, 1,
+                                 &context->device, &size, &bytes, NULL);
     if (!status) status = finish_program(context, kernel, err);
     if (status)
         opencl_kernel_destroy(context, kernel);

@@ -7,9 +7,11 @@ struct opencl_functions cl;
 static const char *const libraries[] = {
     "libOpenCL.so.1",
     "libOpenCL.so",
+    "libOpenCL-pixel.so",
     "libGLES_mali.so",
     "libPVROCL.so",
     "/vendor/lib64/libOpenCL.so",
+    "/vendor/lib64/libOpenCL-pixel.so",
     "/vendor/lib64/egl/libGLES_mali.so",
     "/vendor/lib64/libPVROCL.so",
 };
@@ -17,6 +19,13 @@ static const char *const libraries[] = {
 static kiln_status load(const char *name, kiln_error *err) {
     void *library;
     KILN_TRY(core->library_open(name, &library, err));
+    /* A Pixel's library exports no OpenCL function. It has to be switched on, and then hands them out by name. */
+    void (*enable)(void);
+    void *(*look_up)(const char *name) = NULL;
+    if (!core->library_find(library, "enableOpenCL", &enable, NULL)) {
+        enable();
+        core->library_find(library, "loadOpenCLPointer", &look_up, NULL);
+    }
     static const struct {
         const char *name;
         void *pointer;
@@ -25,8 +34,13 @@ static kiln_status load(const char *name, kiln_error *err) {
 #include "backends/opencl/library.def"
 #undef FUNCTION
     };
-    for (size_t i = 0; i < KILN_COUNT(functions); i++)
-        KILN_TRY(core->library_find(library, functions[i].name, functions[i].pointer, err));
+    for (size_t i = 0; i < KILN_COUNT(functions); i++) {
+        void *address = look_up ? look_up(functions[i].name) : NULL;
+        if (address)
+            memcpy(functions[i].pointer, &address, sizeof address);
+        else
+            KILN_TRY(core->library_find(library, functions[i].name, functions[i].pointer, err));
+    }
     return KILN_OK;
 }
 
@@ -35,7 +49,8 @@ kiln_status opencl_load_library(kiln_error *err) {
     for (size_t i = 0; i < KILN_COUNT(libraries); i++)
         if (!load(libraries[i], i ? NULL : &first)) return KILN_OK;
 #ifdef __ANDROID__
-    const char *remedy = "an app needs <uses-native-library> for libOpenCL.so, and some phones have none";
+    const char *remedy =
+        "an app needs <uses-native-library> for libOpenCL.so or libOpenCL-pixel.so, and some phones have none";
 #else
     const char *remedy = "install the loader (ocl-icd-libopencl1)";
 #endif

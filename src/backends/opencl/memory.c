@@ -9,7 +9,7 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, cl_mem_fla
     buffer->mappable = context->unified || flags & CL_MEM_ALLOC_HOST_PTR;
     cl_int code;
     const kiln_status status =
-        CL_MAKE(buffer->handle, clCreateBuffer, context->handle, CL_MEM_READ_WRITE | flags, bytes, NULL);
+        CL_MAKE(err, code, buffer->handle, clCreateBuffer, context->handle, CL_MEM_READ_WRITE | flags, bytes, NULL);
     if (status)
         free(buffer);
     else
@@ -33,8 +33,9 @@ void opencl_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
 static kiln_status create_staging(kiln_context *context, staging_block *staging, kiln_error *err) {
     KILN_TRY(create_buffer(context, staging->size, CL_MEM_ALLOC_HOST_PTR, &staging->buffer, err));
     cl_int code;
-    const kiln_status status = CL_MAKE(staging->host, clEnqueueMapBuffer, context->queue, staging->buffer->handle,
-                                       CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, staging->size, 0, NULL, NULL);
+    const kiln_status status =
+        CL_MAKE(err, code, staging->host, clEnqueueMapBuffer, context->queue, staging->buffer->handle, CL_TRUE,
+                CL_MAP_READ | CL_MAP_WRITE, 0, staging->size, 0, NULL, NULL);
     if (status) opencl_buffer_destroy(context, staging->buffer);
     return status;
 }
@@ -57,14 +58,14 @@ kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access acce
         const cl_map_flags flags = access == KILN_WRITE ? CL_MAP_WRITE_INVALIDATE_REGION
                                                         : CL_MAP_READ | (access & KILN_WRITE ? CL_MAP_WRITE : 0);
         cl_int code;
-        return CL_MAKE(*host, clEnqueueMapBuffer, context->queue, range.buffer->handle, CL_TRUE, flags, 0, range.size,
-                       0, NULL, NULL);
+        return CL_MAKE(err, code, *host, clEnqueueMapBuffer, context->queue, range.buffer->handle, CL_TRUE, flags, 0,
+                       range.size, 0, NULL, NULL);
     }
     staging_block *staging;
     KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ)
-        status = CL(clEnqueueReadBuffer, context->queue, range.buffer->handle, CL_TRUE, range.offset, range.size,
+        status = CL(err, clEnqueueReadBuffer, context->queue, range.buffer->handle, CL_TRUE, range.offset, range.size,
                     staging->host, 0, NULL, NULL);
     if (status)
         staging->taken = false;
@@ -75,22 +76,22 @@ kiln_status opencl_map(kiln_context *context, kiln_range range, kiln_access acce
 
 kiln_status opencl_unmap(kiln_context *context, kiln_range range, kiln_access access, void *host, kiln_error *err) {
     staging_block *staging = staging_find(&context->staging, host);
-    if (!staging) return CL(clEnqueueUnmapMemObject, context->queue, range.buffer->handle, host, 0, NULL, NULL);
+    if (!staging) return CL(err, clEnqueueUnmapMemObject, context->queue, range.buffer->handle, host, 0, NULL, NULL);
     staging->taken = false; /* the next mapping waits for the write */
     if (!(access & KILN_WRITE)) return KILN_OK;
-    return CL(clEnqueueWriteBuffer, context->queue, range.buffer->handle, CL_FALSE, range.offset, range.size, host, 0,
-              NULL, NULL);
+    return CL(err, clEnqueueWriteBuffer, context->queue, range.buffer->handle, CL_FALSE, range.offset, range.size, host,
+              0, NULL, NULL);
 }
 
 kiln_status opencl_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
-    return CL(clEnqueueCopyBuffer, context->queue, from.buffer->handle, to.buffer->handle, from.offset, to.offset,
+    return CL(err, clEnqueueCopyBuffer, context->queue, from.buffer->handle, to.buffer->handle, from.offset, to.offset,
               from.size, 0, NULL, NULL);
 }
 
 cl_mem opencl_create_image(const kiln_context *context, cl_mem buffer, size_t bytes, bool half, cl_int *code) {
     const cl_image_format format = {CL_RGBA, half ? CL_HALF_FLOAT : CL_FLOAT};
     const cl_image_desc shape = {.image_type = CL_MEM_OBJECT_IMAGE1D_BUFFER,
-                                 .image_width = smaller(bytes / (half ? 8 : 16), context->capabilities.max_texels),
+                                 .image_width = kiln_min(bytes / (half ? 8 : 16), context->capabilities.max_texels),
                                  .buffer = buffer};
     return cl.clCreateImage(context->handle, CL_MEM_READ_ONLY, &format, &shape, NULL, code);
 }
@@ -103,8 +104,8 @@ kiln_status opencl_probe_images(kiln_context *context, kiln_error *err) {
     KILN_TRY(create_buffer(context, region.origin + region.size, 0, &whole, err));
     cl_int code;
     cl_mem part;
-    kiln_status status =
-        CL_MAKE(part, clCreateSubBuffer, whole->handle, CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region);
+    kiln_status status = CL_MAKE(err, code, part, clCreateSubBuffer, whole->handle, CL_MEM_READ_WRITE,
+                                 CL_BUFFER_CREATE_TYPE_REGION, &region);
     if (!status) {
         cl_mem image = opencl_create_image(context, part, region.size, false, &code);
         if (code <= CL_INVALID_VALUE || code == CL_IMAGE_FORMAT_NOT_SUPPORTED) /* every CL_INVALID_ code */

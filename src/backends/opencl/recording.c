@@ -6,13 +6,13 @@ typedef struct recorded_launch {
     cl_mem buffers[KILN_MAX_BINDINGS]; /* each retained */
     cl_mem images[KILN_MAX_BINDINGS];  /* of those that the kernel reads so */
     size_t groups[3], local[3];
-    size_t pieces; /* one that is too long for a submission is cut, along `axis` */
-    int axis;
-    bool flush; /* each piece ends a submission */
+    uint64_t flops;
+    int axis; /* along which it is cut, if it is too long for one submission */
 } recorded_launch;
 
 struct kiln_recording {
     size_t count;
+    uint64_t flops, budget; /* in all, and for one submission */
     recorded_launch launches[];
 };
 
@@ -23,15 +23,15 @@ static kiln_status bind_range(const kiln_launch *launch, uint32_t index, cl_mem 
     cl_mem existing = NULL;
     for (uint32_t i = 0; i < launch->binding_count; i++) {
         if (launch->bindings[i].buffer != range.buffer || launch->bindings[i].offset != range.offset) continue;
-        region.size = larger(region.size, launch->bindings[i].size);
+        region.size = kiln_max(region.size, launch->bindings[i].size);
         if (i < index) existing = buffers[i];
     }
     if (region.size == range.buffer->size) existing = range.buffer->handle;
     cl_int code;
     if (!existing)
-        return CL_MAKE(buffers[index], clCreateSubBuffer, range.buffer->handle, CL_MEM_READ_WRITE,
+        return CL_MAKE(err, code, buffers[index], clCreateSubBuffer, range.buffer->handle, CL_MEM_READ_WRITE,
                        CL_BUFFER_CREATE_TYPE_REGION, &region);
-    KILN_TRY(CL(clRetainMemObject, existing));
+    KILN_TRY(CL(err, clRetainMemObject, existing));
     buffers[index] = existing;
     return KILN_OK;
 }
@@ -61,7 +61,7 @@ static kiln_status record_launch(const kiln_context *context, const kiln_launch 
         out->groups[axis] = launch->groups[axis];
         if (launch->groups[axis] > launch->groups[out->axis]) out->axis = axis;
     }
-    out->pieces = smaller(launch->flops / context->submission_flops + 1, launch->groups[out->axis]);
+    out->flops = launch->flops;
     return opencl_bind(launch->kernel, parameters, arguments, false, &out->kernel, err);
 }
 
@@ -71,12 +71,10 @@ kiln_status opencl_record(kiln_context *context, const kiln_launch *launches, si
     if (!recording) return kiln_out_of_memory(err);
     recording->count = count;
     kiln_status status = KILN_OK;
-    uint64_t flops = 0;
+    recording->budget = context->pace.flops;
     for (size_t i = 0; i < count && !status; i++) {
         status = record_launch(context, &launches[i], &recording->launches[i], err);
-        flops += launches[i].flops;
-        recording->launches[i].flush = i + 1 == count || flops + launches[i + 1].flops > context->submission_flops;
-        if (recording->launches[i].flush) flops = 0;
+        recording->flops += launches[i].flops;
     }
     if (status)
         opencl_recording_destroy(context, recording);
@@ -87,6 +85,7 @@ kiln_status opencl_record(kiln_context *context, const kiln_launch *launches, si
 
 void opencl_recording_destroy(kiln_context *context, kiln_recording *recording) {
     cl.clFinish(context->queue);
+    if (context->untimed == recording) context->untimed = NULL;
     for (size_t i = 0; i < recording->count; i++) {
         const recorded_launch *launch = &recording->launches[i];
         if (launch->kernel) cl.clReleaseKernel(launch->kernel);
@@ -104,46 +103,59 @@ void opencl_release_events(kiln_context *context) {
     context->first_launch = context->last_launch = NULL;
 }
 
-static kiln_status enqueue_piece(kiln_context *context, const recorded_launch *launch, size_t piece, cl_event *event,
-                                 kiln_error *err) {
+static kiln_status enqueue_piece(kiln_context *context, const recorded_launch *launch, size_t piece, size_t pieces,
+                                 cl_event *event, kiln_error *err) {
     size_t offset[3], global[3];
     for (int axis = 0; axis < 3; axis++) {
         const size_t groups = launch->groups[axis];
         const bool cut = axis == launch->axis;
-        offset[axis] = (cut ? groups * piece / launch->pieces : 0) * launch->local[axis];
-        global[axis] = (cut ? groups * (piece + 1) / launch->pieces : groups) * launch->local[axis] - offset[axis];
+        offset[axis] = (cut ? groups * piece / pieces : 0) * launch->local[axis];
+        global[axis] = (cut ? groups * (piece + 1) / pieces : groups) * launch->local[axis] - offset[axis];
     }
-    KILN_TRY(CL(clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, piece ? offset : NULL, global, launch->local,
-                0, NULL, event));
-    return launch->flush ? CL(clFlush, context->queue) : KILN_OK;
+    return CL(err, clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, piece ? offset : NULL, global,
+              launch->local, 0, NULL, event);
 }
 
 kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
     opencl_release_events(context);
+    context->untimed = NULL;
+    uint64_t queued = 0; /* flops since the latest flush */
     for (size_t i = 0; i < recording->count; i++) {
         const recorded_launch *launch = &recording->launches[i];
-        for (size_t piece = 0; piece < launch->pieces; piece++) {
-            const bool first = !i && !piece, last = i + 1 == recording->count && piece + 1 == launch->pieces;
+        const size_t pieces = kiln_min(launch->flops / recording->budget + 1, launch->groups[launch->axis]);
+        for (size_t piece = 0; piece < pieces; piece++) {
+            if (queued && queued + launch->flops / pieces > recording->budget) {
+                KILN_TRY(CL(err, clFlush, context->queue));
+                queued = 0;
+            }
+            queued += launch->flops / pieces;
+            const bool first = !i && !piece, last = i + 1 == recording->count && piece + 1 == pieces;
             cl_event *event = last ? &context->last_launch : first ? &context->first_launch : NULL;
-            KILN_TRY(enqueue_piece(context, launch, piece, event, err));
+            KILN_TRY(enqueue_piece(context, launch, piece, pieces, event, err));
         }
     }
-    return KILN_OK;
+    if (pace_wants_time(&context->pace, recording->flops)) context->untimed = recording;
+    return CL(err, clFlush, context->queue);
 }
 
 kiln_status opencl_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
-    KILN_TRY(CL(clFinish, context->queue));
+    KILN_TRY(CL(err, clFinish, context->queue));
     if (nanoseconds) *nanoseconds = 0;
     if (!context->last_launch) return KILN_OK;
     /* clFinish() may succeed after a command has failed. */
     cl_int state;
-    KILN_TRY(CL(clGetEventInfo, context->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
+    KILN_TRY(
+        CL(err, clGetEventInfo, context->last_launch, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL));
     if (state < 0) return opencl_check(state, "a kernel", err);
-    if (!nanoseconds) return KILN_OK;
+    kiln_recording *recording = context->untimed;
+    if (!nanoseconds && !recording) return KILN_OK;
+    context->untimed = NULL;
     cl_event first = context->first_launch ? context->first_launch : context->last_launch;
     cl_ulong start, end;
-    KILN_TRY(CL(clGetEventProfilingInfo, first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
-    KILN_TRY(CL(clGetEventProfilingInfo, context->last_launch, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
-    *nanoseconds = end - smaller(start, end);
+    KILN_TRY(CL(err, clGetEventProfilingInfo, first, CL_PROFILING_COMMAND_START, sizeof start, &start, NULL));
+    KILN_TRY(CL(err, clGetEventProfilingInfo, context->last_launch, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
+    const uint64_t elapsed = end > start ? end - start : 0;
+    if (nanoseconds) *nanoseconds = elapsed;
+    if (recording) pace_learn(&context->pace, recording->flops, elapsed, &recording->budget);
     return KILN_OK;
 }

@@ -25,21 +25,11 @@ kiln_status copy_parameters(const kiln_launch *launch, const kiln_kernel_layout 
     return KILN_OK;
 }
 
-uint64_t submission_flops(const kiln_capabilities *device) {
-    if (core->minimum_limits()) return 20000000;
-    if (device->info.software) return UINT64_MAX;
-#ifdef __ANDROID__
-    return 500000000; /* a frame of the display, on a slow phone */
-#else
-    return device->discrete ? 100000000000 : 4000000000; /* about 0.1 s on a slow device of each kind */
-#endif
-}
-
 /* Sizes go up in steps of a quarter, so that tensors of similar sizes share a block. */
 static size_t block_size(size_t size) {
     size_t step = 4096;
     while (step * 8 <= size) step *= 2;
-    return round_up(size, step);
+    return kiln_round_up(size, step);
 }
 
 kiln_status staging_take(staging_pool *pool, size_t size, staging_block **out, kiln_error *err) {

@@ -1,8 +1,10 @@
 /* What the GPU modules have in common. Each is built with its own copy. */
 #pragma once
 
+#include "backends/shared/pace.h"
 #include "base/error.h"
 #include "base/math.h"
+#include "base/memory.h"
 #include "os/system.h"
 
 #include <kiln/backend.h>
@@ -14,15 +16,8 @@ extern const kiln_core *core;
 /* Each module defines this, and kiln_backend_entry() returns it. */
 extern const kiln_backend module_backend;
 
-static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static inline uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
-static inline uint64_t round_up(uint64_t a, uint64_t step) { return (a + step - 1) / step * step; }
-
 /* Checks a launch against its kernel, and copies its parameters to `to`, padded with zeros to the layout's size. */
 kiln_status copy_parameters(const kiln_launch *launch, const kiln_kernel_layout *layout, void *to, kiln_error *err);
-
-/* The most arithmetic to submit at once: a driver resets a GPU that is busy for long, and a phone's display waits. */
-uint64_t submission_flops(const kiln_capabilities *device);
 
 /* Host memory that the device can copy to and from. It is slow to make, so it is kept for the next mapping. */
 typedef struct staging_block {

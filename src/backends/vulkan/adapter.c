@@ -72,17 +72,17 @@ static uint64_t device_memory(VkPhysicalDevice adapter) {
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < memory.memoryHeapCount; i++)
         if (unified || memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
-            bytes = larger(bytes, memory.memoryHeaps[i].size);
+            bytes = kiln_max(bytes, memory.memoryHeaps[i].size);
     return bytes;
 }
 
 static void describe_limits(const VkPhysicalDeviceLimits *limits, kiln_capabilities *out) {
-    out->info.max_tensor_bytes = smaller(limits->maxStorageBufferRange, out->max_buffer_bytes);
-    out->max_bindings = smaller(limits->maxPerStageDescriptorStorageBuffers, KILN_MAX_BINDINGS);
-    out->max_group_size = smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    out->info.max_tensor_bytes = kiln_min(limits->maxStorageBufferRange, out->max_buffer_bytes);
+    out->max_bindings = kiln_min(limits->maxPerStageDescriptorStorageBuffers, KILN_MAX_BINDINGS);
+    out->max_group_size = kiln_min(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     out->max_shared_bytes = limits->maxComputeSharedMemorySize;
-    for (int i = 0; i < 3; i++) out->max_groups[i] = smaller(limits->maxComputeWorkGroupCount[i], INT32_MAX);
-    out->binding_alignment = larger(limits->minStorageBufferOffsetAlignment, 16);
+    for (int i = 0; i < 3; i++) out->max_groups[i] = kiln_min(limits->maxComputeWorkGroupCount[i], INT32_MAX);
+    out->binding_alignment = kiln_max(limits->minStorageBufferOffsetAlignment, 16);
 }
 
 kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) {
@@ -123,7 +123,7 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->non_conformant = driver.driverID && !driver.conformanceVersion.major;
     out->emulated_matrices = out->matrix_shape[0] && vulkan_emulates_matrices(adapter, out->vendor, driver.driverID);
     out->subgroup_size = subgroups.subgroupSize;
-    out->max_buffer_bytes = smaller(vulkan_largest_buffer(adapter), out->info.memory_bytes);
+    out->max_buffer_bytes = kiln_min(vulkan_largest_buffer(adapter), out->info.memory_bytes);
     describe_limits(&properties->limits, out);
     return KILN_OK;
 }
@@ -131,12 +131,26 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
 /* The device's settings follow the #version line, which has to be the first. */
 static kiln_status write_prelude(kiln_context *context, const vulkan_features *found, kiln_error *err) {
     const int first_line = (int)strcspn(kiln_prelude, "\n");
-    char *text;
-    if (asprintf(&text, "%.*s\n#define KEEPS_SPECIALS %d\n#define ROUNDS_TO_EVEN %d%s", first_line, kiln_prelude,
-                 found->keeps_specials, found->rounds_to_even, kiln_prelude + first_line) < 0)
-        return kiln_out_of_memory(err);
+    char *text = kiln_format("%.*s\n#define KEEPS_SPECIALS %d\n#define ROUNDS_TO_EVEN %d%s", first_line, kiln_prelude,
+                             found->keeps_specials, found->rounds_to_even, kiln_prelude + first_line);
+    if (!text) return kiln_out_of_memory(err);
     context->capabilities.prelude = context->prelude = text;
     return KILN_OK;
+}
+
+/* A family that can only copy is a discrete GPU's copy engine. For tests, the compute queue stands in for one. */
+static bool find_copy_family(VkPhysicalDevice adapter, kiln_context *context) {
+    VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
+    uint32_t count = MAX_QUEUE_FAMILIES;
+    vkGetPhysicalDeviceQueueFamilyProperties(adapter, &count, families);
+    for (uint32_t i = 0; i < count && context->capabilities.discrete; i++) {
+        const VkQueueFlags flags =
+            families[i].queueFlags & ~(VkQueueFlags)(VK_QUEUE_SPARSE_BINDING_BIT | VK_QUEUE_PROTECTED_BIT);
+        context->copy_family = i;
+        if (flags == VK_QUEUE_TRANSFER_BIT) return true;
+    }
+    context->copy_family = context->queue_family;
+    return context->minimum;
 }
 
 kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *err) {
@@ -150,19 +164,23 @@ kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *e
     vulkan_find_features(instance, adapter, &found);
     KILN_TRY(write_prelude(context, &found, err));
     const float priority = 0.5F;
-    const VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                           .queueFamilyIndex = context->queue_family,
-                                           .queueCount = 1,
-                                           .pQueuePriorities = &priority};
+    const bool copies = find_copy_family(adapter, context);
+    VkDeviceQueueCreateInfo queues[2];
+    for (int i = 0; i < 2; i++)
+        queues[i] = (VkDeviceQueueCreateInfo){.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                              .queueFamilyIndex = i ? context->copy_family : context->queue_family,
+                                              .queueCount = 1,
+                                              .pQueuePriorities = &priority};
     const VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                      .pNext = &found.core,
-                                     .queueCreateInfoCount = 1,
-                                     .pQueueCreateInfos = &queue,
+                                     .queueCreateInfoCount = 1 + (context->copy_family != context->queue_family),
+                                     .pQueueCreateInfos = queues,
                                      .enabledExtensionCount = found.extension_count,
                                      .ppEnabledExtensionNames = found.extensions};
     VkDevice device;
-    KILN_TRY(VK(vkCreateDevice, adapter, &info, NULL, &device));
+    KILN_TRY(VK(err, vkCreateDevice, adapter, &info, NULL, &device));
     context->device = device;
     vkGetDeviceQueue(device, context->queue_family, 0, &context->queue);
+    if (copies) vkGetDeviceQueue(device, context->copy_family, 0, &context->copy_queue);
     return KILN_OK;
 }

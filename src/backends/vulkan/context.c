@@ -24,6 +24,7 @@ static void close_context(kiln_context *context) {
         vulkan_free_memory(context);
         vulkan_destroy_layouts(context);
         vkDestroyCommandPool(context->device, context->command_pool, NULL);
+        vkDestroyCommandPool(context->device, context->copy_pool, NULL);
         vkDestroyDevice(context->device, NULL);
     }
     free(context->prelude);
@@ -42,7 +43,7 @@ static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln
         close_context(context);
         return status;
     }
-    context->submission_flops = submission_flops(&context->capabilities);
+    context->pace = pace_for(&context->capabilities, context->minimum);
     *capabilities = context->capabilities;
     *out = context;
     return KILN_OK;

@@ -1,4 +1,5 @@
-/* The Vulkan back end's objects. It needs Vulkan 1.1, and uses one compute queue. */
+/* The Vulkan back end's objects. It needs Vulkan 1.1, and uses one compute queue, and on a discrete GPU a
+ * second queue for reading results back. */
 #pragma once
 
 #include "backends/shared/support.h"
@@ -22,9 +23,15 @@ struct kiln_context {
     uint32_t transfers_pending;
     bool busy;
     uint64_t epoch; /* goes up each time that the queue has drained */
-    uint64_t submission_flops;
+    submission_pace pace;
     kiln_recording *latest_replay;
     uint64_t replay_started;
+
+    /* The copy engine's queue, which works beside other contexts' kernels; or NULL. */
+    VkQueue copy_queue;
+    uint32_t copy_family;
+    VkCommandPool copy_pool;
+    VkCommandBuffer copy_commands;
 
     /* By a kernel's count of buffers. */
     VkDescriptorSetLayout set_layouts[KILN_MAX_BINDINGS + 1];
@@ -58,11 +65,16 @@ static inline kiln_status vulkan_check(VkResult result, const char *call, kiln_e
     vulkan_explain(result, call, err);
     return vulkan_status(result);
 }
-/* Calls a Vulkan function and yields a status; `err` is in scope. */
-#define VK(function, ...) vulkan_check(function(__VA_ARGS__), #function, err)
-/* The same for one that creates `object`, which a failure would leave undefined. It needs a `kiln_status made` too. */
-#define VK_MAKE(object, function, ...)                                                                                 \
-    (made = VK(function, __VA_ARGS__, NULL, &(object)), (object) = made ? VK_NULL_HANDLE : (object), made)
+/* A call that fails leaves its result undefined, so this clears it. */
+static inline kiln_status vulkan_check_made(VkResult result, const char *call, void *object, size_t size,
+                                            kiln_error *err) {
+    if (result < VK_SUCCESS) memset(object, 0, size);
+    return vulkan_check(result, call, err);
+}
+/* These call a Vulkan function and yield a status. The second is for one that creates `object`. */
+#define VK(err, function, ...) vulkan_check(function(__VA_ARGS__), #function, err)
+#define VK_MAKE(err, object, function, ...)                                                                            \
+    vulkan_check_made(function(__VA_ARGS__, NULL, &(object)), #function, &(object), sizeof(VkBuffer), err)
 
 /* adapter.c */
 kiln_status vulkan_count(int *count, kiln_error *err);
@@ -79,6 +91,8 @@ kiln_status vulkan_end(VkCommandBuffer commands, kiln_error *err);
 kiln_status vulkan_submit(kiln_context *context, VkCommandBuffer commands, kiln_error *err);
 kiln_status vulkan_wait(kiln_context *context, kiln_error *err);
 kiln_status vulkan_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err);
+/* Copies to the host's memory, and waits for that. The compute queue must be idle. */
+kiln_status vulkan_read_back(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err);
 
 /* memory.c */
 void vulkan_init_memory(kiln_context *context);

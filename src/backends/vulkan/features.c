@@ -69,7 +69,7 @@ static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vul
         if (kind->scope == VK_SCOPE_SUBGROUP_KHR && !kind->saturatingAccumulation &&
             kind->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && kind->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
             kind->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && kind->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            larger(larger(sides[0], sides[1]), sides[2]) <= 16 &&
+            kiln_max(kiln_max(sides[0], sides[1]), sides[2]) <= 16 &&
             sides[0] * sides[1] * sides[2] > shape[0] * shape[1] * shape[2])
             memcpy(shape, sides, sizeof sides);
     }
@@ -123,7 +123,9 @@ uint64_t vulkan_largest_buffer(VkPhysicalDevice adapter) {
                                                          VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
     if (vulkan_has_extension(adapter, VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) memory.pNext = &buffers;
     get_properties(adapter, &memory);
-    return smaller(memory.maxMemoryAllocationSize, buffers.maxBufferSize);
+    const uint64_t allocation = memory.maxMemoryAllocationSize;
+    const uint64_t largest = allocation < buffers.maxBufferSize ? allocation : buffers.maxBufferSize;
+    return largest < INT64_MAX ? largest : INT64_MAX;
 }
 
 void vulkan_describe_units(VkPhysicalDevice adapter, kiln_capabilities *out) {

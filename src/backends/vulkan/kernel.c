@@ -24,12 +24,11 @@ kiln_status vulkan_create_layouts(kiln_context *context, kiln_error *err) {
         const VkDescriptorSetLayoutCreateInfo set = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                                      .bindingCount = count + 1,
                                                      .pBindings = bindings};
-        kiln_status made;
-        KILN_TRY(VK_MAKE(context->set_layouts[count], vkCreateDescriptorSetLayout, context->device, &set));
+        KILN_TRY(VK_MAKE(err, context->set_layouts[count], vkCreateDescriptorSetLayout, context->device, &set));
         const VkPipelineLayoutCreateInfo pipeline = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                      .setLayoutCount = 1,
                                                      .pSetLayouts = &context->set_layouts[count]};
-        KILN_TRY(VK_MAKE(context->pipeline_layouts[count], vkCreatePipelineLayout, context->device, &pipeline));
+        KILN_TRY(VK_MAKE(err, context->pipeline_layouts[count], vkCreatePipelineLayout, context->device, &pipeline));
     }
     return KILN_OK;
 }
@@ -45,8 +44,7 @@ static kiln_status create_cache(kiln_context *context, const void *data, size_t 
                                 kiln_error *err) {
     const VkPipelineCacheCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO, .initialDataSize = size, .pInitialData = data};
-    kiln_status made;
-    return VK_MAKE(*out, vkCreatePipelineCache, context->device, &info);
+    return VK_MAKE(err, *out, vkCreatePipelineCache, context->device, &info);
 }
 
 /* A module begins with its capabilities. */
@@ -78,8 +76,8 @@ static kiln_status create_pipeline(kiln_context *context, kiln_bytes spirv, cons
         info.stage.pNext = &subgroups;
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
     }
-    KILN_TRY(VK(vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
-    const kiln_status status = VK(vkCreateComputePipelines, context->device, cache, 1, &info, NULL, out);
+    KILN_TRY(VK(err, vkCreateShaderModule, context->device, &code, NULL, &info.stage.module));
+    const kiln_status status = VK(err, vkCreateComputePipelines, context->device, cache, 1, &info, NULL, out);
     vkDestroyShaderModule(context->device, info.stage.module, NULL);
     return status;
 }
@@ -90,7 +88,7 @@ static kiln_status fill_cache(kiln_context *context, kiln_bytes spirv, const kil
     VkPipeline pipeline;
     KILN_TRY(create_pipeline(context, spirv, layout, cache, &pipeline, err));
     vkDestroyPipeline(context->device, pipeline, NULL);
-    return VK(vkGetPipelineCacheData, context->device, cache, size, NULL);
+    return VK(err, vkGetPipelineCacheData, context->device, cache, size, NULL);
 }
 
 static kiln_status assemble(kiln_context *context, kiln_bytes spirv, VkPipelineCache cache, size_t cache_bytes,

@@ -50,9 +50,9 @@ static kiln_status create_block(kiln_context *context, uint32_t type, VkDeviceSi
     const VkMemoryAllocateInfo info = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, .allocationSize = size, .memoryTypeIndex = type};
     void *host = NULL;
-    kiln_status status = VK(vkAllocateMemory, context->device, &info, NULL, &block->memory);
+    kiln_status status = VK(err, vkAllocateMemory, context->device, &info, NULL, &block->memory);
     if (!status && mapped) {
-        status = VK(vkMapMemory, context->device, block->memory, 0, VK_WHOLE_SIZE, 0, &host);
+        status = VK(err, vkMapMemory, context->device, block->memory, 0, VK_WHOLE_SIZE, 0, &host);
         if (status) vkFreeMemory(context->device, block->memory, NULL);
     }
     if (status) {
@@ -83,7 +83,7 @@ static bool place_in_block(memory_block *block, kiln_buffer *buffer, VkDeviceSiz
     VkDeviceSize offset = 0;
     kiln_buffer **link = &block->buffers;
     for (; *link && offset + buffer->span > (*link)->offset; link = &(*link)->next)
-        offset = round_up((*link)->offset + (*link)->span, alignment);
+        offset = kiln_round_up((*link)->offset + (*link)->span, alignment);
     if (offset + buffer->span > block->size) return false;
     buffer->block = block;
     buffer->offset = offset;
@@ -107,8 +107,8 @@ static kiln_status place_in_type(kiln_context *context, uint32_t type, bool mapp
 static kiln_status place(kiln_context *context, const memory_choices *wanted, kiln_buffer *buffer, kiln_error *err) {
     VkMemoryRequirements needs;
     vkGetBufferMemoryRequirements(context->device, buffer->handle, &needs);
-    buffer->span = round_up(needs.size, atom_size(context));
-    const VkDeviceSize alignment = larger(larger(needs.alignment, atom_size(context)), 64);
+    buffer->span = kiln_round_up(needs.size, atom_size(context));
+    const VkDeviceSize alignment = kiln_max(kiln_max(needs.alignment, atom_size(context)), 64);
     kiln_status status = kiln_fail(err, KILN_OUT_OF_MEMORY, "the device has no suitable kind of memory");
     for (int choice = 0; choice < wanted->count && status == KILN_OUT_OF_MEMORY; choice++) {
         /* Drivers list the plainest and fastest type first. */
@@ -141,18 +141,22 @@ static void destroy_buffer(kiln_context *context, kiln_buffer *buffer) {
 
 static kiln_status create_buffer(kiln_context *context, size_t bytes, const memory_choices *wanted, kiln_buffer **out,
                                  kiln_error *err) {
+    const uint32_t families[] = {context->queue_family, context->copy_family};
+    const bool shared = families[0] != families[1];
     const VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                     .sharingMode = shared ? VK_SHARING_MODE_CONCURRENT : VK_SHARING_MODE_EXCLUSIVE,
+                                     .queueFamilyIndexCount = shared ? KILN_COUNT(families) : 0,
+                                     .pQueueFamilyIndices = families,
                                      .size = bytes,
                                      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
                                               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     kiln_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer) return kiln_out_of_memory(err);
     buffer->size = bytes;
-    kiln_status made;
-    kiln_status status = VK_MAKE(buffer->handle, vkCreateBuffer, context->device, &info);
+    kiln_status status = VK_MAKE(err, buffer->handle, vkCreateBuffer, context->device, &info);
     if (!status) status = place(context, wanted, buffer, err);
     if (!status)
-        status = VK(vkBindBufferMemory, context->device, buffer->handle, buffer->block->memory, buffer->offset);
+        status = VK(err, vkBindBufferMemory, context->device, buffer->handle, buffer->block->memory, buffer->offset);
     if (status)
         destroy_buffer(context, buffer);
     else
@@ -206,19 +210,19 @@ static VkMappedMemoryRange atoms_of(const kiln_context *context, kiln_range rang
     return (VkMappedMemoryRange){.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
                                  .memory = range.buffer->block->memory,
                                  .offset = range.buffer->offset + range.offset,
-                                 .size = round_up(range.size, atom_size(context))};
+                                 .size = kiln_round_up(range.size, atom_size(context))};
 }
 
 static kiln_status give_to_host(kiln_context *context, kiln_range range, kiln_error *err) {
     if (range.buffer->block->flags & COHERENT) return KILN_OK;
     const VkMappedMemoryRange atoms = atoms_of(context, range);
-    return VK(vkInvalidateMappedMemoryRanges, context->device, 1, &atoms);
+    return VK(err, vkInvalidateMappedMemoryRanges, context->device, 1, &atoms);
 }
 
 static kiln_status give_to_device(kiln_context *context, kiln_range range, kiln_error *err) {
     if (range.buffer->block->flags & COHERENT) return KILN_OK;
     const VkMappedMemoryRange atoms = atoms_of(context, range);
-    return VK(vkFlushMappedMemoryRanges, context->device, 1, &atoms);
+    return VK(err, vkFlushMappedMemoryRanges, context->device, 1, &atoms);
 }
 
 kiln_status vulkan_map(kiln_context *context, kiln_range range, kiln_access access, void **host, kiln_error *err) {
@@ -231,8 +235,7 @@ kiln_status vulkan_map(kiln_context *context, kiln_range range, kiln_access acce
     staging_block *staging;
     KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     const kiln_range staged = {.buffer = staging->buffer, .size = range.size};
-    kiln_status status = access & KILN_READ ? vulkan_copy(context, range, staged, err) : KILN_OK;
-    if (!status) status = vulkan_wait(context, err);
+    kiln_status status = access & KILN_READ ? vulkan_read_back(context, range, staged, err) : KILN_OK;
     if (!status) status = give_to_host(context, staged, err);
     if (status)
         staging->taken = false;

@@ -1,18 +1,30 @@
-/* A recording is a series of command buffers, each short enough to submit at once. */
+/* A recording is a series of command buffers, each short enough to submit at once. It is cut anew when its
+ * measured speed calls for that. */
 #include "backends/vulkan/context.h"
+
+typedef struct recorded_launch {
+    VkPipeline pipeline;
+    VkPipelineLayout layout;
+    VkDescriptorSet set;
+    uint32_t groups[3];
+    uint64_t flops;
+} recorded_launch;
 
 struct kiln_recording {
     kiln_buffer *parameters; /* of all its launches */
     VkDescriptorPool descriptors;
     VkQueryPool timestamps;
-    VkCommandBuffer *parts;
-    uint32_t part_count;
-    uint64_t last_part_flops;
-    uint64_t epoch; /* the queue's, at the latest replay */
+    KILN_ARRAY_OF(recorded_launch) launches;
+    KILN_ARRAY_OF(VkCommandBuffer) parts;
+    uint64_t flops, last_part_flops;
+    uint64_t budget, cut_for; /* the flops that a part should have, and that they were written for */
+    bool timed;               /* its latest replay has been measured */
+    uint64_t epoch;           /* the queue's, at the latest replay */
 };
 
 static VkDeviceSize parameter_span(const kiln_context *context, const kiln_launch *launch) {
-    return round_up(launch->kernel->layout.parameter_bytes, context->properties.limits.minUniformBufferOffsetAlignment);
+    return kiln_round_up(launch->kernel->layout.parameter_bytes,
+                         context->properties.limits.minUniformBufferOffsetAlignment);
 }
 
 static kiln_status upload_parameters(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
@@ -39,8 +51,7 @@ static kiln_status create_descriptor_pool(kiln_context *context, kiln_recording 
                                              .maxSets = (uint32_t)count,
                                              .poolSizeCount = KILN_COUNT(sizes),
                                              .pPoolSizes = sizes};
-    kiln_status made;
-    return VK_MAKE(recording->descriptors, vkCreateDescriptorPool, context->device, &info);
+    return VK_MAKE(err, recording->descriptors, vkCreateDescriptorPool, context->device, &info);
 }
 
 static kiln_status describe_buffers(kiln_context *context, const kiln_recording *recording, const kiln_launch *launch,
@@ -49,7 +60,7 @@ static kiln_status describe_buffers(kiln_context *context, const kiln_recording 
                                               .descriptorPool = recording->descriptors,
                                               .descriptorSetCount = 1,
                                               .pSetLayouts = &context->set_layouts[launch->binding_count]};
-    KILN_TRY(VK(vkAllocateDescriptorSets, context->device, &info, set));
+    KILN_TRY(VK(err, vkAllocateDescriptorSets, context->device, &info, set));
     const kiln_range parameters = {recording->parameters, parameter_offset, launch->kernel->layout.parameter_bytes};
     VkDescriptorBufferInfo buffers[KILN_MAX_BINDINGS + 1];
     VkWriteDescriptorSet writes[KILN_MAX_BINDINGS + 1];
@@ -69,28 +80,30 @@ static kiln_status describe_buffers(kiln_context *context, const kiln_recording 
 }
 
 static VkCommandBuffer last_part(const kiln_recording *recording) {
-    return recording->parts[recording->part_count - 1];
+    return recording->parts.items[recording->parts.count - 1];
 }
 
 static kiln_status begin_part(kiln_context *context, kiln_recording *recording, kiln_error *err) {
-    if (recording->part_count) KILN_TRY(vulkan_end(last_part(recording), err));
-    VkCommandBuffer *parts = realloc(recording->parts, (recording->part_count + 1) * sizeof(VkCommandBuffer));
-    if (!parts) return kiln_out_of_memory(err);
-    recording->parts = parts;
-    KILN_TRY(vulkan_allocate_commands(context, 1, &parts[recording->part_count], err));
-    recording->part_count++;
+    if (recording->parts.count) KILN_TRY(vulkan_end(last_part(recording), err));
+    if (!KILN_APPEND(recording->parts, VK_NULL_HANDLE)) return kiln_out_of_memory(err);
+    const kiln_status status =
+        vulkan_allocate_commands(context, 1, &recording->parts.items[recording->parts.count - 1], err);
+    if (status) {
+        recording->parts.count--;
+        return status;
+    }
     recording->last_part_flops = 0;
     return vulkan_begin(last_part(recording), err);
 }
 
 /* A launch that is too long for one submission is cut along its longest axis. */
-static kiln_status dispatch(kiln_context *context, kiln_recording *recording, const kiln_launch *launch,
-                            VkDescriptorSet set, kiln_error *err) {
+static kiln_status dispatch(kiln_context *context, kiln_recording *recording, const recorded_launch *launch,
+                            kiln_error *err) {
     int axis = 0;
     for (int i = 1; i < 3; i++)
         if (launch->groups[i] > launch->groups[axis]) axis = i;
-    const uint64_t budget = context->submission_flops, length = launch->groups[axis];
-    const uint64_t pieces = smaller(launch->flops / budget + 1, length), piece_flops = launch->flops / pieces;
+    const uint64_t budget = recording->budget, length = launch->groups[axis];
+    const uint64_t pieces = kiln_min(launch->flops / budget + 1, length), piece_flops = launch->flops / pieces;
     const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                      .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
                                      .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
@@ -101,14 +114,13 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
         else if (used)
             vkCmdPipelineBarrier(last_part(recording), VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                  VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
-        recording->last_part_flops += larger(piece_flops, 1);
+        recording->last_part_flops += kiln_max(piece_flops, 1);
         uint32_t first[3] = {0}, groups[3] = {launch->groups[0], launch->groups[1], launch->groups[2]};
         first[axis] = length * piece / pieces;
         groups[axis] = length * (piece + 1) / pieces - first[axis];
         VkCommandBuffer commands = last_part(recording);
-        vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->kernel->pipeline);
-        vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE,
-                                context->pipeline_layouts[launch->binding_count], 0, 1, &set, 0, NULL);
+        vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->pipeline);
+        vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->layout, 0, 1, &launch->set, 0, NULL);
         if (!piece)
             vkCmdDispatch(commands, groups[0], groups[1], groups[2]); /* validation sees hazards only in this */
         else
@@ -117,13 +129,27 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
     return KILN_OK;
 }
 
-static kiln_status start_timer(kiln_context *context, kiln_recording *recording, kiln_error *err) {
-    const VkQueryPoolCreateInfo info = {
-        .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
-    kiln_status made;
-    KILN_TRY(VK_MAKE(recording->timestamps, vkCreateQueryPool, context->device, &info));
-    vkCmdResetQueryPool(last_part(recording), recording->timestamps, 0, 2);
-    vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 0);
+static void free_parts(kiln_context *context, kiln_recording *recording) {
+    if (recording->parts.count)
+        vkFreeCommandBuffers(context->device, context->command_pool, (uint32_t)recording->parts.count,
+                             recording->parts.items);
+    recording->parts.count = 0;
+    recording->cut_for = 0;
+}
+
+static kiln_status write_parts(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    free_parts(context, recording);
+    KILN_TRY(begin_part(context, recording, err));
+    if (recording->timestamps) {
+        vkCmdResetQueryPool(last_part(recording), recording->timestamps, 0, 2);
+        vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 0);
+    }
+    for (size_t i = 0; i < recording->launches.count; i++)
+        KILN_TRY(dispatch(context, recording, &recording->launches.items[i], err));
+    if (recording->timestamps)
+        vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 1);
+    KILN_TRY(vulkan_end(last_part(recording), err));
+    recording->cut_for = recording->budget;
     return KILN_OK;
 }
 
@@ -131,16 +157,22 @@ static kiln_status fill(kiln_context *context, kiln_recording *recording, const 
                         kiln_error *err) {
     KILN_TRY(upload_parameters(context, recording, launches, count, err));
     KILN_TRY(create_descriptor_pool(context, recording, launches, count, err));
-    KILN_TRY(begin_part(context, recording, err));
-    if (context->timestamp_bits) KILN_TRY(start_timer(context, recording, err));
+    const VkQueryPoolCreateInfo timer = {
+        .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
+    if (context->timestamp_bits)
+        KILN_TRY(VK_MAKE(err, recording->timestamps, vkCreateQueryPool, context->device, &timer));
     for (size_t i = 0, offset = 0; i < count; offset += parameter_span(context, &launches[i++])) {
-        VkDescriptorSet set;
-        KILN_TRY(describe_buffers(context, recording, &launches[i], offset, &set, err));
-        KILN_TRY(dispatch(context, recording, &launches[i], set, err));
+        const kiln_launch *launch = &launches[i];
+        recorded_launch own = {.pipeline = launch->kernel->pipeline,
+                               .layout = context->pipeline_layouts[launch->binding_count],
+                               .groups = {launch->groups[0], launch->groups[1], launch->groups[2]},
+                               .flops = launch->flops};
+        KILN_TRY(describe_buffers(context, recording, launch, offset, &own.set, err));
+        if (!KILN_APPEND(recording->launches, own)) return kiln_out_of_memory(err);
+        recording->flops += launch->flops;
     }
-    if (recording->timestamps)
-        vkCmdWriteTimestamp(last_part(recording), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, recording->timestamps, 1);
-    return vulkan_end(last_part(recording), err);
+    recording->budget = context->pace.flops;
+    return write_parts(context, recording, err);
 }
 
 kiln_status vulkan_record(kiln_context *context, const kiln_launch *launches, size_t count, kiln_recording **out,
@@ -158,36 +190,51 @@ kiln_status vulkan_record(kiln_context *context, const kiln_launch *launches, si
 void vulkan_recording_destroy(kiln_context *context, kiln_recording *recording) {
     vulkan_wait(context, NULL);
     if (context->latest_replay == recording) context->latest_replay = NULL;
-    if (recording->part_count)
-        vkFreeCommandBuffers(context->device, context->command_pool, recording->part_count, recording->parts);
+    free_parts(context, recording);
     vkDestroyQueryPool(context->device, recording->timestamps, NULL);
     vkDestroyDescriptorPool(context->device, recording->descriptors, NULL);
     if (recording->parameters) vulkan_buffer_destroy(context, recording->parameters);
-    free(recording->parts);
+    free(recording->parts.items);
+    free(recording->launches.items);
     free(recording);
 }
 
 kiln_status vulkan_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
     /* A command buffer may not be submitted again while it is pending. */
     if (recording->epoch == context->epoch) KILN_TRY(vulkan_wait(context, err));
+    const bool stays_whole = recording->parts.count == 1 && recording->cut_for && recording->flops <= recording->budget;
+    if (recording->cut_for != recording->budget && !stays_whole) KILN_TRY(write_parts(context, recording, err));
     recording->epoch = context->epoch;
+    recording->timed = false;
     context->latest_replay = NULL;
     context->replay_started = kiln_nanoseconds();
-    for (uint32_t i = 0; i < recording->part_count; i++) KILN_TRY(vulkan_submit(context, recording->parts[i], err));
+    for (size_t i = 0; i < recording->parts.count; i++)
+        KILN_TRY(vulkan_submit(context, recording->parts.items[i], err));
     context->latest_replay = recording;
+    return KILN_OK;
+}
+
+static kiln_status read_timer(const kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
+    const kiln_recording *recording = context->latest_replay;
+    *nanoseconds = kiln_nanoseconds() - context->replay_started;
+    if (!recording->timestamps) return KILN_OK;
+    uint64_t ticks[2];
+    KILN_TRY(VK(err, vkGetQueryPoolResults, context->device, recording->timestamps, 0, 2, sizeof ticks, ticks,
+                sizeof ticks[0], VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
+    const uint64_t elapsed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - context->timestamp_bits); /* it may wrap */
+    *nanoseconds = (uint64_t)((double)elapsed * context->properties.limits.timestampPeriod);
     return KILN_OK;
 }
 
 kiln_status vulkan_finish(kiln_context *context, uint64_t *nanoseconds, kiln_error *err) {
     KILN_TRY(vulkan_wait(context, err));
-    if (!nanoseconds) return KILN_OK;
-    const kiln_recording *recording = context->latest_replay;
-    *nanoseconds = recording ? kiln_nanoseconds() - context->replay_started : 0;
-    if (!recording || !recording->timestamps) return KILN_OK;
-    uint64_t ticks[2];
-    KILN_TRY(VK(vkGetQueryPoolResults, context->device, recording->timestamps, 0, 2, sizeof ticks, ticks,
-                sizeof ticks[0], VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT));
-    const uint64_t elapsed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - context->timestamp_bits); /* it may wrap */
-    *nanoseconds = (uint64_t)((double)elapsed * context->properties.limits.timestampPeriod);
+    kiln_recording *recording = context->latest_replay;
+    uint64_t elapsed = 0;
+    const bool learns = recording && !recording->timed && pace_wants_time(&context->pace, recording->flops);
+    if (recording && (learns || nanoseconds)) KILN_TRY(read_timer(context, &elapsed, err));
+    if (nanoseconds) *nanoseconds = elapsed;
+    if (!learns) return KILN_OK;
+    pace_learn(&context->pace, recording->flops, elapsed, &recording->budget);
+    recording->timed = true;
     return KILN_OK;
 }
