@@ -10,15 +10,17 @@ import math
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cpu_peers import Array, milliseconds
 from gpu_cases import UPSCALERS, Case
 from gpu_process import Result
+from numpy.typing import NDArray
 
+Array = NDArray[Any]
 WARM_UP = 3  # torch.compile compiles, records its graph, and only then replays it
 MIN_RUNS, MAX_RUNS = 3, 1000  # as in `kiln bench`
 
@@ -37,12 +39,20 @@ def difference(found: Array, case: Case, work: Path) -> Result:
     return figures
 
 
+def report_absence(measure: Callable[[], Result]) -> Result:
+    """A peer that the host lacks is no failure."""
+    try:
+        return measure()
+    except ModuleNotFoundError as error:
+        return {"absent": f"{error.name} is not installed"}
+
+
 def time_series(run: Callable[[], Any], seconds: float) -> Result:
-    warm_up_ms = sum(milliseconds(run) for _ in range(WARM_UP))
+    warm_up_ms = 1e3 * timeit.timeit(run, number=WARM_UP)
     times: list[float] = []
     end = time.monotonic() + seconds
     while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and time.monotonic() < end):
-        times.append(milliseconds(run))
+        times.append(1e3 * timeit.timeit(run, number=1))
     return {"median_ms": statistics.median(times), "runs": len(times), "warm_up_ms": warm_up_ms}
 
 
@@ -50,7 +60,8 @@ def read_weights(case: Case, work: Path) -> list[Array]:
     return list(np.load(case.model_folder(work) / "weights.npz").values())
 
 
-def time_torch(case: Case, work: Path, compiled: bool, seconds: float) -> Result:
+def load_torch(case: Case, work: Path) -> tuple[Any, Callable[[Array], Any]]:
+    """The network, and a function that puts an array on its device."""
     import gpu_networks
     import torch
 
@@ -62,7 +73,14 @@ def time_torch(case: Case, work: Path, compiled: bool, seconds: float) -> Result
         tensor = torch.from_numpy(array).to(device, dtype if array.dtype.kind == "f" else None)
         return tensor.to(memory_format=torch.channels_last) if tensor.dim() == 4 else tensor
 
-    network: Any = gpu_networks.load(case.model, [place(array) for array in read_weights(case, work)])
+    return gpu_networks.load(case.model, [place(array) for array in read_weights(case, work)]), place
+
+
+def time_torch(case: Case, work: Path, compiled: bool, seconds: float) -> Result:
+    import torch
+
+    on_gpu = torch.cuda.is_available()
+    network, place = load_torch(case, work)
     inputs = [place(np.load(case.folder(work) / f"{name}.npy")) for name in case.inputs]
     if compiled:
         for tensor in inputs:
@@ -96,24 +114,22 @@ def write_ncnn_compact(weights: list[Array], folder: Path) -> None:
     (folder / "ncnn.param").write_text("\n".join(["7767517", f"{len(layers)} {len(layers) + 1}", *layers, ""]))
 
 
-def time_ncnn(case: Case, work: Path, seconds: float, device_name: str) -> Result:
-    """From host memory to host memory, with ncnn's default fp16 options."""
+def load_ncnn(case: Case, work: Path, device_name: str) -> Callable[[Any], Any]:
+    """A function from host memory to host memory, with ncnn's default fp16 options."""
     import ncnn
 
     names = [ncnn.get_gpu_info(index).device_name() for index in range(ncnn.get_gpu_count())]
     if device_name not in names:
-        return {"error": f"ncnn does not list {device_name}, only {names}"}
+        raise RuntimeError(f"ncnn does not list {device_name}, only {names}")
     folder = case.model_folder(work)
     write_ncnn_compact(read_weights(case, work), folder)
     net = ncnn.Net()
     net.opt.use_vulkan_compute = True
     net.set_vulkan_device(names.index(device_name))
     if net.load_param(str(folder / "ncnn.param")) or net.load_model(str(folder / "ncnn.bin")):
-        return {"error": "ncnn cannot load the model"}
-    array = np.load(case.folder(work) / "input.npy")[0]
-    picture = ncnn.Mat(array).clone()
+        raise RuntimeError("ncnn cannot load the model")
 
-    def run() -> Any:  # noqa: ANN401
+    def run(picture: Any) -> Any:  # noqa: ANN401
         extractor = net.create_extractor()
         extractor.input("in", picture)
         status, output = extractor.extract("out")
@@ -121,8 +137,16 @@ def time_ncnn(case: Case, work: Path, seconds: float, device_name: str) -> Resul
             raise RuntimeError(f"ncnn returned {status}")
         return output
 
-    figures = time_series(run, seconds) | difference(np.array(run())[None], case, work)
-    net.clear()
+    return run
+
+
+def time_ncnn(case: Case, work: Path, seconds: float, device_name: str) -> Result:
+    import ncnn
+
+    run = load_ncnn(case, work, device_name)
+    array = np.load(case.folder(work) / "input.npy")[0]
+    picture = ncnn.Mat(array).clone()
+    figures = time_series(lambda: run(picture), seconds) | difference(np.array(run(picture))[None], case, work)
     return figures | {"peer": f"ncnn {ncnn.__version__} on {device_name}"}
 
 
@@ -132,9 +156,9 @@ def main() -> None:
     if task == "compare":
         figures = difference(np.load(rest[0], mmap_mode="r"), case, work)
     elif task == "ncnn":
-        figures = time_ncnn(case, work, float(rest[0]), rest[1])
+        figures = report_absence(lambda: time_ncnn(case, work, float(rest[0]), rest[1]))
     else:
-        figures = time_torch(case, work, task == "compile", float(rest[0]))
+        figures = report_absence(lambda: time_torch(case, work, task == "compile", float(rest[0])))
     print("\n" + json.dumps(figures), flush=True)
 
 

@@ -1,20 +1,22 @@
 """Makes the folder that bench/gpu runs from on a host with no network, and finds kiln in that folder or in a build."""
 
+import json
 import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
 from gpu_cases import ROOT
 
 LIMIT_MIB = 60
-PROGRAMS = ("kiln", "gpu_kernels")
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 WHEELS = ("ncnn", "onnx", "protobuf", "ml_dtypes")  # PyTorch brings what else they need
-SCRIPTS = ("bench/gpu", "bench/gpu_*.py", "bench/models/cpu_peers.py", "docs/gpu-benchmark.md", "tools/models/*.py")
+SCRIPTS = ("bench/gpu", "bench/gpu_suite/*.py", "docs/gpu-benchmark.md", "tools/models/*.py")
 LIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 # The host's own are preferred, since its drivers may need newer ones.
 SPARE = re.compile(r"libstdc\+\+|libgcc_s")
@@ -44,7 +46,7 @@ def find_opened_libraries() -> list[Path]:
 
 
 def copy_binaries(build: Path, target: Path) -> None:
-    programs, modules = [build / name for name in PROGRAMS], sorted(build.glob("kiln[_-]*.so"))
+    programs, modules = [build / "kiln"], sorted(build.glob("kiln[_-]*.so"))
     opened = find_opened_libraries()
     listing = dependencies(programs + modules + opened)
     if "not found" in listing:
@@ -61,26 +63,44 @@ def copy_binaries(build: Path, target: Path) -> None:
         copy_stripped(file, target / ("lib/spare" if SPARE.match(name) else "lib") / name)
 
 
-def fetch_wheels(python: str, target: Path) -> None:
+def repack(wheel: Path, target: Path) -> None:
+    """Without test data and debugging symbols, which are most of a wheel."""
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as new:
+        for name in (name for name in old.namelist() if "/test/" not in name and not name.endswith("/")):
+            file = old.extract(name, wheel.with_suffix(""))
+            if name.startswith("ml_dtypes/") and name.endswith(".so"):
+                subprocess.run(["strip", "--strip-debug", file], check=True)
+            new.write(file, name)
+
+
+def fetch_wheels(pythons: list[str], target: Path) -> None:
+    """index.json lists the wheels for each version of Python."""
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
-    options = ["--quiet", "--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--dest={target}"]
-    options += [f"--platform={tag}_{platform.machine()}" for tag in tags]
-    subprocess.run([sys.executable, "-m", "pip", "download", *options, *WHEELS], check=True)
-    (target / "python").write_text(python)
+    options = ["--quiet", "--no-deps", "--only-binary=:all:", *(f"--platform={t}_{platform.machine()}" for t in tags)]
+    target.mkdir()
+    index = {}
+    for python in pythons:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "pip", "download", *options, f"--python-version={python}", "-d", folder]
+            subprocess.run([*command, *WHEELS], check=True)
+            wheels = list(Path(folder).glob("*.whl"))
+            index[python] = [wheel.name for wheel in wheels]
+            for wheel in wheels:
+                if not (target / wheel.name).exists():
+                    repack(wheel, target / wheel.name)
+    (target / "index.json").write_text(json.dumps(index))
 
 
-def make_bundle(build: Path, target: Path, python: str) -> None:
-    if missing := [name for name in PROGRAMS if not (build / name).exists()]:
-        raise SystemExit(f"{build} lacks {' and '.join(missing)}: build kiln with -DKILN_BUILD_TESTS=ON")
+def make_bundle(build: Path, target: Path, pythons: list[str]) -> None:
     if target.exists() and any(target.iterdir()):
         raise SystemExit(f"{target} is not empty: remove it, or name another --bundle")
     copy_binaries(build, target)
     for file in (file for pattern in SCRIPTS for file in ROOT.glob(pattern)):
         (target / file.parent.relative_to(ROOT)).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, target / file.relative_to(ROOT))
-    fetch_wheels(python, target / "wheels")
+    fetch_wheels(pythons, target / "wheels")
     size = sum(file.stat().st_size for file in target.rglob("*") if file.is_file()) / 2**20
-    print(f"{target}: {size:.1f} MiB, for Python {python}")
+    print(f"{target}: {size:.1f} MiB, for Python {', '.join(pythons)}")
     if size >= LIMIT_MIB:
         raise SystemExit(f"that is over the limit of {LIMIT_MIB} MiB")
 
@@ -89,16 +109,16 @@ def python_environment(work: Path) -> dict[str, str]:
     """For the scripts that build models and run ncnn. The wheels are unpacked on first use."""
     paths = [ROOT / "tools/models"]
     if BUNDLED:
-        wanted, running = (ROOT / "wheels/python").read_text(), "{}.{}".format(*sys.version_info)
-        if wanted != running:
-            raise SystemExit(f"this bundle is for Python {wanted}: make one with `bench/gpu bundle --python {running}`")
+        index, running = json.loads((ROOT / "wheels/index.json").read_text()), "{}.{}".format(*sys.version_info)
+        if running not in index:
+            print(f"warning: the bundle has no wheels for Python {running}, so the host's own onnx and ncnn are used")
         paths.append(work / f"python{running}")
-        if not paths[-1].exists():
-            for wheel in (ROOT / "wheels").glob("*.whl"):
-                with zipfile.ZipFile(wheel) as archive:
-                    archive.extractall(work / "unpacking", [n for n in archive.namelist() if "/test/" not in n])
+        if running in index and not paths[-1].exists():
+            for name in index[running]:
+                with zipfile.ZipFile(ROOT / "wheels" / name) as archive:
+                    archive.extractall(work / "unpacking")
             (work / "unpacking").rename(paths[-1])
-    return prepend(dict(os.environ), "PYTHONPATH", *paths, ROOT / "bench/models")
+    return prepend(dict(os.environ), "PYTHONPATH", *paths)
 
 
 def prepend(environment: dict[str, str], name: str, *paths: Path) -> dict[str, str]:

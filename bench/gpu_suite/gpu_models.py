@@ -5,13 +5,12 @@ from pathlib import Path
 
 import make_large
 import numpy as np
-from cpu_peers import Inputs
 from gpu_cases import UPSCALERS, Case
 from onnx import numpy_helper
-from onnx_cases import random_pictures
+from onnx_cases import Array, random_pictures
 
 
-def make_inputs(case: Case) -> Inputs:
+def make_inputs(case: Case) -> dict[str, Array]:
     rng = np.random.default_rng(0)
     if case.model in UPSCALERS:
         width, height = map(int, case.size.split("x"))

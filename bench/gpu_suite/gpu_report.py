@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from gpu_cases import FULL, SMALL, Case
+from gpu_cases import FULL, FULL_JOBS, SMALL, SMALL_JOBS, Case
 from gpu_process import Result
-from gpu_sweep import family
 
 Results = dict[str, dict[str, Result]]  # by stage, then by case and device or peer
 PEERS = ("eager", "compile", "ncnn")
@@ -34,20 +33,25 @@ def fault(key: str, entry: Result) -> str:
     return "" if close else f"wrong output: {accuracy(entry)}"
 
 
+def failed_families(selftest: Result) -> list[Result]:
+    return [family for family in selftest.get("results", []) if family["status"] != "ok"]
+
+
+def broken_families(results: Results, device: str) -> list[str]:
+    entries = [entry for key, entry in results.get("kernels", {}).items() if key.split()[0] == device]
+    names = {family["name"] for entry in entries for family in failed_families(entry)}
+    return sorted(names - {"built-in model"})
+
+
 def failures(results: Results) -> Iterator[tuple[str, str, str]]:
     """What failed, why, and its log."""
     for stage, entries in results.items():
         for key, entry in entries.items():
             if fault(key, entry):
                 yield f"{stage}: {key}", fault(key, entry), entry.get("log", "")
-            for number, verdict in entry.get("verdicts", {}).items():
-                if verdict:
-                    row, variant = entry["trials"][int(number)]
-                    yield (
-                        f"{stage}: {key}: {variant} on {row} (trial {number})",
-                        verdict["error"],
-                        verdict.get("log", ""),
-                    )
+            for family in failed_families(entry):
+                where = ", ".join(filter(None, [family.get("kernel"), family.get("problem")]))
+                yield f"{stage}: {key}: {family['name']}", f"{family['status']}: {where}", family.get("error") or ""
 
 
 class Report:
@@ -61,13 +65,15 @@ class Report:
 
     def good(self, stage: str, key: str) -> Result | None:
         entry = self.results[stage].get(key)
-        return None if entry is None or fault(key, entry) else entry
+        return None if entry is None or "absent" in entry or fault(key, entry) else entry
 
     def cell(self, stage: str, key: str, field: str = "") -> str:
         """A time, or with no `field` an accuracy."""
         entry = self.results[stage].get(key)
         if entry is None or fault(key, entry):
             return "not run" if entry is None else f"**{fault(key, entry)}**"
+        if "absent" in entry:
+            return str(entry["absent"])
         return f"{entry[field]:.4g}{' (CPU)' * entry.get('software', False)}" if field else accuracy(entry)
 
     def device(self, name: str) -> str:
@@ -115,19 +121,44 @@ class Report:
                     case, engine, *precision = key.split()
                     yield [case, " ".join([self.device(engine), *precision]), self.cell(stage, key)]
 
-    def sweeps(self, stage: str) -> Iterator[list[object]]:
-        for key, entry in self.results[stage].items():
-            if "trials" not in entry:
-                yield [key, "the whole model", "", "", fault(key, entry) or 0]
-            families, verdicts = defaultdict(list), entry.get("verdicts", {})
-            for number, trial in enumerate(entry.get("trials", [])):
-                families[family(trial)].append((trial[1], verdicts.get(str(number))))
-            device, _, tool = key.partition(" ")
-            for name, trials in sorted(families.items()):
-                ran = [(variant, verdict) for variant, verdict in trials if verdict is not None]
-                variants = f"{len(dict(ran))} of {len(dict(trials))}"
-                failed = sum(bool(verdict) for _, verdict in ran)
-                yield [f"{self.device(device)} {tool}".strip(), name, variants, f"{len(ran)} of {len(trials)}", failed]
+    def jobs(self) -> Iterator[list[str]]:
+        for job in SMALL_JOBS if self.data.get("small") else FULL_JOBS:
+            peers = [f"{job.name} eager", f"{job.name} ncnn"]
+            for device in self.data["devices"]:
+                key = f"{job.name} {device}"
+                if key not in self.results["jobs"]:
+                    continue
+                kiln = self.good("jobs", key) or {}
+                times = [entry["job_seconds"] for peer in peers if (entry := self.good("jobs", peer))]
+                ratio = f"{min(times) / kiln['job_seconds']:.3g}x" if kiln and times else ""
+                has_goal = job.goal_ratio and not self.data["devices"][device]["software"]
+                yield [
+                    job.name,
+                    self.device(device),
+                    self.cell("jobs", key, "job_seconds"),
+                    f"{kiln['warm_seconds']:.4g}" if "warm_seconds" in kiln else "",
+                    *(self.cell("jobs", peer, "job_seconds") for peer in peers),
+                    ratio + (f" (goal: {job.goal_ratio:g}x)" if has_goal else ""),
+                    self.cell("jobs", key),
+                ]
+
+    def families(self) -> Iterator[list[object]]:
+        for key, entry in self.results["kernels"].items():
+            device, _, which = key.partition(" ")
+            for family in entry.get("results", []):
+                speed = [f"{family['gflops'] / 1e3:.3g}", family["problem"]] if "gflops" in family else ["", ""]
+                yield [
+                    f"{self.device(device)} {which}".strip(),
+                    family["name"],
+                    family["status"],
+                    family["checked"],
+                    *speed,
+                ]
+
+    def sanitizers(self) -> Iterator[list[str]]:
+        for key, entry in self.results["sanitize"].items():
+            failed = ", ".join(family["name"] for family in failed_families(entry))
+            yield [key, entry.get("absent") or fault(key, entry) or failed or "clean"]
 
     def profiles(self) -> Iterator[str]:
         for case, device in self.pairs:
@@ -168,15 +199,16 @@ class Report:
         yield from (
             f"- {note}" for note in [*([": ".join(card)] if card else []), *sorted(peers), *data.get("notes", [])]
         )
+        for device in devices:
+            if broken := broken_families(self.results, device):
+                yield f"- **Left out on {device}, as broken:** {', '.join(broken)}"
+        if pending := data["pending"]:
+            yield f"- **Unfinished:** {len(pending)} steps are left, from `{pending[0]}`. Run it again to go on."
         yield ""
-        ends = {True: "**unfinished**: run it again", False: "finished"}
-        stages = ([name, f"{s['seconds']:.0f}", ends[s["budget_spent"]]] for name, s in data["stages"].items())
-        yield from table("Stage | Seconds | Last run", stages)
 
 
 def render(data: Result) -> str:
     report, failed = Report(data), list(failures(data["results"]))
-    coverage = "Device | Family | Variants run | Trials run | Failed"
     lines = [
         *report.heading(),
         "## Beside PyTorch\n\nMedians in ms, in fp16, with the data on the device. The ratio is to the faster mode.\n",
@@ -186,14 +218,16 @@ def render(data: Result) -> str:
         ),
         "## Beside ncnn\n\nMedians in ms, from host memory to host memory.\n",
         *table("Case | Device | kiln | ncnn | Ratio | Goal", report.beside_ncnn()),
+        "## Whole jobs\n\nSeconds for the whole process, with default options and an empty cache.\n",
+        *table("Job | Device | kiln | kiln, warm cache | PyTorch | ncnn | Ratio | kiln's output", report.jobs()),
         "## Failures\n",
         *(table("What | Why", (failure[:2] for failure in failed)) if failed else ["None in what has run.\n"]),
         "## Outputs\n\nAgainst kiln's CPU in fp32: PSNR, or the largest error as a share of the largest value.\n",
         *table("Case | Engine | Difference", report.outputs()),
-        "## Kernels\n\nA trial is one variant on one row of the kernel tests.\n",
-        *table(coverage, report.sweeps("kernels")),
+        "## Kernels\n\nFrom `kiln selftest`.\n",
+        *table("Device | Family | Result | Checks | TFLOP/s | On", report.families()),
         "## compute-sanitizer\n",
-        *table(coverage, report.sweeps("sanitize")),
+        *table("What | Result", report.sanitizers()),
         "## Profiles\n\nLike steps are added up, and the costliest shown. report.json has every step.\n",
         *report.profiles(),
         *(f"## Log of {what}\n\n````\n{log}\n````\n" for what, _, log in failed[:LOGS] if log),
