@@ -40,6 +40,7 @@ static kiln_status run_check(kiln_search *search, const kiln_task *task, const k
                              kiln_error *err) {
     const kiln_logger *logger = &search->options->logger;
     const kiln_candidate_string name = kiln_candidate_text(&task->choice);
+    kiln_trials_report(search, 0);
     const double start = kiln_seconds();
     const kiln_hash mark = kiln_attempt_begin(&search->records, task->step, &task->choice);
     kiln_harness *harness;

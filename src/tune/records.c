@@ -239,9 +239,22 @@ bool kiln_faults_wrong(const kiln_records *records, const kiln_candidate *candid
     return records->faults.count && count_faults(records, kiln_candidate_text(candidate).text, KILN_CACHE_WRONG);
 }
 
+/* Each variant takes a compilation to find out, so a few wrong ones speak for the rest. */
+static bool family_is_wrong(const kiln_records *records, const kiln_family *family) {
+    enum { ENOUGH = 3 };
+    int wrong = 0;
+    for (size_t i = 0; i < records->faults.count; i++) {
+        const char *kernel = records->faults.items[i].kernel.text;
+        wrong += records->faults.items[i].kind == KILN_CACHE_WRONG && strcspn(kernel, " ") == strlen(family->name) &&
+                 !strncmp(kernel, family->name, strlen(family->name));
+    }
+    return wrong >= ENOUGH;
+}
+
 bool kiln_faults_bar(const kiln_records *records, const kiln_candidate *candidate) {
     return kiln_faults_wrong(records, candidate) || kiln_faults_crashes(records, candidate) >= 2 ||
-           count_faults(records, candidate->family->name, KILN_CACHE_FAILED);
+           count_faults(records, candidate->family->name, KILN_CACHE_FAILED) ||
+           family_is_wrong(records, candidate->family);
 }
 
 static kiln_fault store_fault(const kiln_records *records, const kiln_step *step, const kiln_candidate *candidate,

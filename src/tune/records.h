@@ -59,7 +59,7 @@ void kiln_verdict_set_suspect(const kiln_records *records, kiln_hash sources, bo
 /* Attempts that ended with the process. */
 int kiln_faults_crashes(const kiln_records *records, const kiln_candidate *candidate);
 bool kiln_faults_wrong(const kiln_records *records, const kiln_candidate *candidate);
-/* It was wrong once or crashed twice, or its family made the device fail. */
+/* It was wrong once or crashed twice, or its family made the device fail or was wrong thrice. */
 bool kiln_faults_bar(const kiln_records *records, const kiln_candidate *candidate);
 void kiln_faults_add_wrong(kiln_records *records, const kiln_step *step, const kiln_candidate *candidate);
 /* For a kernel that made the device fail while it ran alone. */

@@ -53,6 +53,7 @@ static double plan_seconds(const kiln_search *search) {
 }
 
 bool kiln_search_stopped(kiln_search *search) {
+    if (search->reporting) kiln_trials_report(search, 0); /* the caller may cancel from there */
     if (!search->status) search->status = kiln_loader_check_cancelled(search->loader, search->err);
     return search->stopped |= search->status != KILN_OK;
 }
@@ -312,5 +313,4 @@ void kiln_search_run(kiln_search *search) {
         settle(search);
         seen = run_round(search, most_seen);
     }
-    kiln_trials_report(search, 1);
 }

@@ -60,7 +60,7 @@ typedef struct kiln_search {
     kiln_status status; /* if that is also the end of the plan */
     kiln_error *err;
     bool reporting;
-    double progress;
+    double progress, reported; /* the latest report's share, and its time */
 } kiln_search;
 
 /* tune.c: tunes problems that have been run `runs` times, and leaves their tasks loaded. */

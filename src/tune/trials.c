@@ -38,7 +38,10 @@ void kiln_trials_expect_sources(kiln_search *search, const kiln_option *option) 
 
 void kiln_trials_report(kiln_search *search, double done) {
     if (!search->options->tuning_progress || search->deferred || (!search->reporting && done >= 1)) return;
+    const double now = kiln_seconds();
+    if (search->reporting && done <= search->progress && now - search->reported < 0.1) return;
     search->reporting = true;
+    search->reported = now;
     search->progress = fmax(search->progress, done);
     search->options->tuning_progress(search->options->tuning_progress_user, search->progress);
 }
@@ -103,7 +106,7 @@ void kiln_trials_compile(kiln_search *search, bool leaders) {
             b.tasks[b.count] = (kiln_task){problem->task->step, option->candidate, .trial = !leaders};
             b.options[b.count++] = option;
             b.source_count += sources;
-            if (search->may_time) kiln_trials_report(search, leaders ? 0.4 * p / search->problems.count : 0);
+            kiln_trials_report(search, leaders ? 0.4 * p / search->problems.count : 0);
             if (alone || b.count == MAX_BATCH || b.source_count >= search->threads) compile_batch(search, &b);
         }
     }
@@ -176,6 +179,7 @@ static kiln_status challenge(contest *c, kiln_option *option) {
 static bool attempt(contest *c, kiln_option *option) {
     kiln_search *search = c->search;
     const kiln_step *step = c->problem->task->step;
+    kiln_trials_report(search, 0);
     const bool leads = option == c->problem->leader;
     const kiln_hash mark = kiln_attempt_begin(&search->records, step, &option->candidate);
     kiln_loader_get_figures(search->loader)->tuning_trials += !option->tried;

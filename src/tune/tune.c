@@ -204,7 +204,8 @@ static kiln_status verify(kiln_search *search, kiln_task *task, kiln_error *err)
     kiln_candidates candidates;
     for (const kiln_candidate *next = NULL;;) {
         bool usable = false;
-        KILN_TRY(kiln_loader_check_cancelled(search->loader, err));
+        kiln_search_stopped(search);
+        KILN_TRY(search->status);
         const bool loaded = kiln_task_is_loaded(task);
         if (loaded && (task->choice.family->plain || !kiln_faults_bar(&search->records, &task->choice)))
             KILN_TRY(kiln_check_task(search, task, &usable, err));
@@ -216,6 +217,13 @@ static kiln_status verify(kiln_search *search, kiln_task *task, kiln_error *err)
         task->choice = *next;
         kiln_tasks_load(search->loader, task, 1);
     }
+}
+
+static kiln_status verify_all(kiln_search *search, kiln_task *tasks, size_t count, kiln_error *err) {
+    if (search->records.device->language == KILN_LANGUAGE_HOST) return KILN_OK;
+    kiln_tasks_load(search->loader, tasks, count);
+    for (size_t i = 0; i < count; i++) KILN_TRY(verify(search, &tasks[i], err));
+    return KILN_OK;
 }
 
 static kiln_status choose(kiln_search *search, kiln_task *tasks, const double *weights, size_t count, kiln_error *err) {
@@ -233,9 +241,6 @@ static kiln_status choose(kiln_search *search, kiln_task *tasks, const double *w
         const kiln_task *first = problem_of[i]->task;
         tasks[i].usage = first == &tasks[i] ? kiln_usage_watch(search, problem_of[i]) : first->usage;
     }
-    if (search->records.device->language == KILN_LANGUAGE_HOST) return KILN_OK;
-    kiln_tasks_load(search->loader, tasks, count);
-    for (size_t i = 0; i < count; i++) KILN_TRY(verify(search, &tasks[i], err));
     return KILN_OK;
 }
 
@@ -246,7 +251,9 @@ static kiln_status run(kiln_search search, kiln_task *tasks, const double *weigh
     search.threads = search.options->threads > 0 ? search.options->threads : kiln_core_count();
     search.err = err;
     kiln_records_open(&search.records, search.loader);
-    const kiln_status status = choose(&search, tasks, weights, count, err);
+    kiln_status status = choose(&search, tasks, weights, count, err);
+    if (!status) status = verify_all(&search, tasks, count, err);
+    kiln_trials_report(&search, 1);
     kiln_records_close(&search.records);
     kiln_table_free(&search.sources);
     free(search.problems.items);

@@ -72,7 +72,7 @@ def expect_right_then_warm(kiln, case, device, cache):
     output = cache.parent / "output"
     assert kiln(*run_arguments(case, device, cache, output)).stderr == ""
     first = expect_right(case, output)
-    assert "cache miss" not in kiln(*run_arguments(case, device, cache, output), "-v").stderr
+    assert "cache miss" not in kiln(*run_arguments(case, device, cache, output), "-vv").stderr
     assert expect_right(case, output).tobytes() == first.tobytes()
 
 
@@ -133,7 +133,7 @@ def test_sixteen_processes_at_once(kiln, program, case, gpu, cache, tmp_path):
     assert [process.wait(600) for process in processes] == [0] * 16
     for output in outputs:
         expect_right(case, output)
-    assert "cache miss" not in kiln(*run_arguments(case, gpu, cache, tmp_path), "-v").stderr
+    assert "cache miss" not in kiln(*run_arguments(case, gpu, cache, tmp_path), "-vv").stderr
     kiln("cache", "verify", cache)
 
 

@@ -20,6 +20,7 @@ int cli_devices(int argc, char **argv);
 int cli_info(int argc, char **argv);
 int cli_pull(int argc, char **argv);
 int cli_run(int argc, char **argv);
+int cli_selftest(int argc, char **argv);
 int cli_tune(int argc, char **argv);
 int cli_upscale(int argc, char **argv);
 /* Through a link named realesrgan-ncnn-vulkan or upscayl-bin, kiln acts as that program. argv[0] is the link. */
@@ -96,6 +97,10 @@ typedef struct cli_syntax {
 /* Gives the index in argv of the first operand. Ends the program after --help, or on wrong usage. */
 int cli_parse(const cli_syntax *syntax, int argc, char **argv);
 _Noreturn void cli_usage_error(const char *command, const char *format, ...) KILN_PRINTF(2, 3);
+
+/* ---- devices.c ---- */
+
+json_t *cli_device_json(const kiln_device_info *info);
 
 /* ---- pull.c ---- */
 

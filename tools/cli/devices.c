@@ -10,17 +10,20 @@ static void print_device(void *user, const kiln_device_info *info) {
            info->fast_fp16 ? ", fast fp16" : "", info->software ? ", software" : "");
 }
 
+json_t *cli_device_json(const kiln_device_info *info) {
+    return json_pack("{so so so sb sb sI sI}", "id", cli_json_text(info->id), "name", cli_json_text(info->name),
+                     "driver", cli_json_text(info->driver), "software", info->software, "fast_fp16", info->fast_fp16,
+                     "memory_bytes", (json_int_t)info->memory_bytes, "max_tensor_bytes",
+                     (json_int_t)info->max_tensor_bytes);
+}
+
 /* The list holds only what --device accepts, so that a script may run on each entry. */
 static void list_device(void *list, const kiln_device_info *info) {
     if (*info->absent) {
         fprintf(stderr, "kiln: %s is absent: %s\n", info->id, info->absent);
         return;
     }
-    json_array_append_new(list, json_pack("{so so so sb sb sI sI}", "id", cli_json_text(info->id), "name",
-                                          cli_json_text(info->name), "driver", cli_json_text(info->driver), "software",
-                                          info->software, "fast_fp16", info->fast_fp16, "memory_bytes",
-                                          (json_int_t)info->memory_bytes, "max_tensor_bytes",
-                                          (json_int_t)info->max_tensor_bytes));
+    json_array_append_new(list, cli_device_json(info));
 }
 
 int cli_devices(int argc, char **argv) {

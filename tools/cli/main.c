@@ -11,6 +11,7 @@ static const struct command {
     {"upscale", "enlarge a picture, a folder of them or video", cli_upscale},
     {"pull", "download a model, and print its path", cli_pull},
     {"devices", "list the devices, and say why a back end has none", cli_devices},
+    {"selftest", "check and time a device's kernels", cli_selftest},
     {"info", "describe a model's inputs, outputs and operators", cli_info},
     {"run", "run a model on .npy files", cli_run},
     {"check", "run ONNX test-data folders and compare the results", cli_check},

@@ -204,11 +204,12 @@ static void summarize(const request *r, kiln_upscaler *upscaler) {
     if (has_run && is_for_people && (p->is_folder || p->verbose || p->style == CLI_PROGRESS_BAR))
         cli_progress_summarize(p);
     if (!r->json) return;
-    cli_print_json_line(json_pack("{sI sI sI sI sf sf sI sI sI}", "done", done, "up_to_date", skipped, "ignored",
+    cli_print_json_line(json_pack("{sI sI sI sI sf sf sI sI sI sI}", "done", done, "up_to_date", skipped, "ignored",
                                   (json_int_t)p->counts[KILN_UPSCALE_IGNORED], "failed",
                                   (json_int_t)p->counts[KILN_UPSCALE_FAILED], "first_result_ms", p->first_result_ms,
                                   "total_ms", total_ms, "kernels_compiled", (json_int_t)f.kernels_compiled,
-                                  "tuning_trials", (json_int_t)f.tuning_trials, "cache_hits", (json_int_t)f.cache_hits),
+                                  "kernels_checked", (json_int_t)f.kernels_checked, "tuning_trials",
+                                  (json_int_t)f.tuning_trials, "cache_hits", (json_int_t)f.cache_hits),
                         stdout);
 }
 

@@ -1,0 +1,16 @@
+"""Ctrl-C while kernels are compiled, checked or timed."""
+
+import json
+import signal
+import subprocess
+
+
+def test_ctrl_c_ends_tuning_and_leaves_no_mark_against_a_kernel(kiln, program, built_model, device, tmp_path):
+    cache = tmp_path / "kiln.cache"
+    command = [program, "tune", built_model("compact") / "model.onnx", "--shape", "1x3x200x200", "--cache", cache]
+    with subprocess.Popen([*command, "--device", device], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"tuning kernels" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert b"trials" not in process.communicate(timeout=600)[0]
+    assert process.returncode == -signal.SIGINT
+    assert not any(entry["faults"] for entry in json.loads(kiln("cache", "list", cache, "--json").stdout)["devices"])
