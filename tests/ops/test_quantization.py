@@ -329,7 +329,7 @@ REFUSALS = [
         "the zero point is uint8",
     ),
     (single("Unpack", quantized(3), np.int64(2**62), opset=29, bits=4), "overflows"),
-    (single("Unpack", quantized(3), np.int64(7), opset=29, bits=4), "7 codes do not pack into 3 words"),
+    (single("Unpack", quantized(3), np.int64(7), opset=29, bits=4), "7 values do not pack into 3 words"),
     (single("Pack", quantized(3), opset=29, radix=3, group_size=2**40), "overflows"),
     (nbits(4, Fixed(quantized(6, 1))), "cannot be reshaped"),
 ]
