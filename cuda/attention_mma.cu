@@ -9,13 +9,25 @@
 
 static_assert(2 * STAGE_CHUNKS * 16 <= SHARED_BYTES && TILE_ROWS * HEAD_PITCH <= STAGE_CHUNKS);
 
-// Copies `rows` rows from `first` on, with zeros past the matrix's edges.
+// Copies `rows` rows from `first` on, with zeros past the matrix's edges. Rows that are not whole aligned chunks, as with
+// the heads of 10 or 30 in window attention, pass through registers.
+#if WHOLE_CHUNKS
+#define COPY_CHUNK(to, view, batch, row, column, row_count, column_count) { \
+    const bool valid = row < row_count && column < column_count; \
+    copy_chunk<false>(to, (const Chunk *)view##_data + (valid ? view##_at(batch, row, column) >> 3 : 0), valid); \
+}
+#else
+#define COPY_CHUNK(to, view, batch, row, column, row_count, column_count) { \
+    const i32 width = row < row_count ? column_count : 0; \
+    const u32x2 low = pack_f16x4(LOAD_FOUR(view, batch, row, column, width)); \
+    const u32x2 high = pack_f16x4(LOAD_FOUR(view, batch, row, column + 4, width)); \
+    *(to) = {low.x, low.y, high.x, high.y}; \
+}
+#endif
 #define COPY_ROWS(to, pitch, rows, view, batch, first, row_count, column_count) \
     for (i32 i = LOCAL_ID; i < rows * (pitch - 1); i += GROUP_SIZE) { \
         const i32 row = i / (pitch - 1), chunk = i % (pitch - 1); \
-        const bool valid = first + row < row_count && chunk * 8 < column_count; \
-        const i32 from = valid ? view##_at(batch, first + row, chunk * 8) >> 3 : 0; \
-        copy_chunk<false>(to + row * pitch + chunk, (const Chunk *)view##_data + from, valid); \
+        COPY_CHUNK(to + row * pitch + chunk, view, batch, first + row, chunk * 8, row_count, column_count) \
     }
 
 FUNCTION void start_keys(CONTEXT, i32 batch, i32 first_key, Chunk *stage) {
@@ -107,7 +119,7 @@ FUNCTION void store_rows(CONTEXT, i32 batch, i32 row, RowState &state) {
     UNROLL for (i32 n = 0; n < COLUMNS / 8; n++) {
         const f32x4 four = trade_pairs(state.acc[n][0], state.acc[n][1], state.acc[n][2], state.acc[n][3], 1);
         const i32 column = 8 * n + LANE % 4 / 2 * 4;
-        if (row < p.rows && column < p.columns) store_y(y_at(batch, row, column) >> 2, blank ? ZERO4 : 1.0f / total * four);
+        store_four(PASS, batch, row, column, blank ? ZERO4 : 1.0f / total * four);
     }
 }
 

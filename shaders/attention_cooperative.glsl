@@ -18,13 +18,17 @@
 #define SUM(a, b) (a + b)
 
 // Fills `count` lines of a tile from a matrix of `height` by `width`, with zeros beyond it.
-#define FOUR(view, batch, row, column, height, width) \
-    (row < height && column < width ? view##_data[view##_at(batch, row, column) >> 2] : uvec2(0u))
+#if WIDTH == 4
+#define FOUR(view, batch, row, column, width) (column < width ? view##_data[view##_at(batch, row, column) >> 2] : uvec2(0u))
+#else // as with the heads of 10 or 30 in window attention
+#define FOUR(view, batch, row, column, width) pack_four(LOAD_FOUR(view, batch, row, column, width))
+uvec2 pack_four(vec4 four) { return pack_f16x4(four); }
+#endif
 #define FILL(tile, count, chunks, view, batch, first, height, width) \
     for (int i = LOCAL_ID; i < count * chunks; i += GROUP_SIZE) { \
-        const int row = first + i / chunks, column = i % chunks * 8; \
+        const int row = first + i / chunks, column = i % chunks * 8, row_width = row < height ? width : 0; \
         tile[i / chunks * (chunks + 1) + i % chunks] = \
-            uvec4(FOUR(view, batch, row, column, height, width), FOUR(view, batch, row, column + 4, height, width)); \
+            uvec4(FOUR(view, batch, row, column, row_width), FOUR(view, batch, row, column + 4, row_width)); \
     }
 
 KERNEL
@@ -110,7 +114,7 @@ BEGIN
         for (int v = member; v < LINE_VECTORS; v += ROW_THREADS) {
             const int row = first_row + line, column = c * MATRIX_N + v * 4;
             const vec4 result = GIVES_ZEROS(total) ? ZERO4 : exchange[line * LINE_VECTORS + v] / total;
-            if (row < p.rows && column < p.columns) store_y(y_at(batch, row, column) >> 2, result);
+            store_four(PASS, batch, row, column, result);
         }
     }
 END

@@ -21,9 +21,14 @@ enum { WARP_ROWS = 16, OPERANDS = 3, MOST_COLUMNS = 128 /* that registers hold *
 /* Each of the softmax's weights goes into the second matmul as `parts` halves. */
 static void write_attention(kiln_gpu_writer *w, int parts) {
     if (!kiln_cuda_require_mma(w)) return;
-    for (int v = 0; v < OPERANDS; v++) kiln_gpu_require(w, kiln_cuda_has_chunks(&w->views[v]));
-    if (!kiln_gpu_require(w, kiln_gpu_has_vectors(&w->step->output, 3))) return;
-    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 4);
+    const int width = kiln_gpu_attends_vectors(w) ? 4 : 1;
+    bool whole_chunks = width == 4;
+    for (int v = 0; v < OPERANDS; v++) {
+        kiln_gpu_require(w, w->views[v].type == KILN_F16);
+        whole_chunks &= kiln_cuda_has_chunks(&w->views[v]);
+    }
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, width);
+    kiln_gpu_define(w, "WHOLE_CHUNKS", whole_chunks);
     const int64_t head_size = kiln_round_up(size.head_size, 16), columns = kiln_round_up(size.columns, 16);
     const int64_t keys = variant_of(w)->keys, tile_rows = variant_of(w)->warps * WARP_ROWS;
     const int64_t head_pitch = head_size / KILN_CUDA_CHUNK + 1, value_pitch = columns / KILN_CUDA_CHUNK + 1;
@@ -42,7 +47,7 @@ static void write_attention(kiln_gpu_writer *w, int parts) {
     const double steps = (double)kiln_ceil_div(size.keys, keys), scores = steps * (double)keys / 2;
     const double products = scores * (double)(head_size + parts * columns), chunks = steps * (double)stage_chunks;
     const kiln_gpu_work work = {.arithmetic = products / w->hardware.matrix_gain + (8 + 3 * parts) * scores,
-                                .accesses = chunks / group_size,
+                                .accesses = chunks * (whole_chunks ? 1 : KILN_CUDA_CHUNK / width) / group_size,
                                 .shared_accesses = chunks / KILN_CUDA_WARP,
                                 .barriers = steps,
                                 .iterations = steps + 2,

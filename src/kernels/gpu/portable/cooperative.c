@@ -149,11 +149,12 @@ enum { MAX_HEAD = 128 }; /* the queries and accumulators of larger ones would no
 
 static void write_attention(kiln_gpu_writer *w) {
     const kiln_capabilities *device = w->device;
-    if (!kiln_gpu_require(w, has_matrices(w) && kiln_gpu_attends_vectors(w))) return;
+    if (!kiln_gpu_require(w, has_matrices(w))) return;
     for (int v = 0; v < 3; v++) kiln_gpu_require(w, w->views[v].type == KILN_F16 && w->views[v].shape[3] <= MAX_HEAD);
     const int64_t m = device->matrix_shape[0], n = device->matrix_shape[1], k = device->matrix_shape[2];
     const int64_t subgroup = device->subgroup_size, rows = kiln_gpu_variant_or(w, 1) * m, keys = 2 * kiln_max(n, k);
-    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, 4);
+    const int width = kiln_gpu_attends_vectors(w) ? 4 : 1;
+    const kiln_gpu_attention_sizes size = kiln_gpu_write_matrices(w, width);
     const int64_t head_size = kiln_round_up(size.head_size, k), columns = kiln_round_up(size.columns, n);
     const int64_t halves =
         kiln_max(rows, keys) * (head_size + CHUNK) + keys * (columns + CHUNK) + rows * (keys + CHUNK);
@@ -169,7 +170,7 @@ static void write_attention(kiln_gpu_writer *w) {
 
     const double steps = (double)kiln_ceil_div(size.keys, keys), both = (double)(head_size + columns);
     const double scores = steps * (double)(keys * m) / (double)subgroup;
-    const double loads = steps * (double)keys * both / 4 / (double)group_size;
+    const double loads = steps * (double)keys * both / width / (double)group_size;
     const kiln_gpu_work work = {.arithmetic = scores * (both / w->hardware.matrix_gain + 12) + 8 * loads,
                                 .accesses = loads,
                                 .shared_accesses = scores * (1 + both / CHUNK / (double)m),
