@@ -1,9 +1,10 @@
-// The convolution of wgmma_tile.cuh on pipeline.cuh. One box brings a tile with its halo, and zeros for the padding. A pixel is a
-// row of the swizzle, whose pattern follows the address, so a matrix may begin at any pixel.
+// A convolution of stride 1 on wgmma (wgmma_tile.cuh), with a producer warpgroup (pipeline.cuh). One TMA box brings a tile with
+// its halo, and zeros for the padding. A pixel is a row of the swizzle, whose pattern follows the address, so a matrix may
+// begin at any pixel.
 static_assert(PIXEL_CHUNKS >= HALO_PIXELS * STEP_CHUNKS);
 
 PIPELINE_KERNEL {
-    const i32 warpgroup = warp_uniform(LOCAL_ID / 128), left = RESIDENT ? 0 : 8 * warpgroup;
+    const i32 warpgroup = warp_uniform(LOCAL_ID / 128), left = CONSUMERS == 2 ? 0 : 8 * warpgroup;
     const i32 panel = MODULO(GROUP_ID, p.panel_count), first_tile = DIVIDE(GROUP_ID, p.panel_count);
     Chunk *resident = (Chunk *)shared_memory() + STAGES * STAGE_CHUNKS;
     open_pipeline(maps, 1);

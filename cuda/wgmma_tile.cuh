@@ -5,8 +5,8 @@
 // then one of wgmma's 8 x 8 matrices, and a tap is only another start address. With 64 columns, channels go on wgmma's M
 // and pixels on N, which asks least of shared memory; with 32, the reverse.
 //
-// If the weights are RESIDENT, the two warpgroups are CONSUMERS of their own, and one's epilogue overlaps the other's
-// products. Otherwise they are one consumer, side by side, and each step's weights arrive with its pixels.
+// The two warpgroups are either two CONSUMERS with tiles of their own, so that one's epilogue overlaps the other's wgmmas, or
+// one, side by side. The weights are either RESIDENT in shared memory, or each step's arrive with its pixels.
 #define TILE_W (16 / CONSUMERS)
 #define HALO_W (TILE_W + (TAPS_W - 1) * DILATION_W)
 #define HALO_PIXELS (HALO_W * (TILE_H + (TAPS_H - 1) * DILATION_H))

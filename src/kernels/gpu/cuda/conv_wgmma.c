@@ -3,10 +3,11 @@
 #include "kernels/gpu/portable/panels.h"
 
 typedef struct wgmma_variant {
-    int32_t columns;  /* output channels in a panel */
-    int32_t tile_h;   /* pixels */
-    int32_t step;     /* input channels in a stage */
-    int32_t resident; /* all of a panel's weights stay in shared memory */
+    int32_t columns;   /* output channels in a panel */
+    int32_t tile_h;    /* pixels */
+    int32_t step;      /* input channels in a stage */
+    int32_t resident;  /* all of a panel's weights stay in shared memory */
+    int32_t ping_pong; /* the warpgroups take tiles in turn even so, and each streams the weights for itself */
 } wgmma_variant;
 
 static const wgmma_variant copied_tiles[] = {
@@ -28,6 +29,8 @@ static const wgmma_variant mapped_tiles[] = {
     {.columns = 64, .tile_h = 32, .step = 32},
     {.columns = 64, .tile_h = 32, .step = 16},
     {.columns = 64, .tile_h = 16, .step = 32},
+    {.columns = 64, .tile_h = 32, .step = 32, .ping_pong = true},
+    {.columns = 64, .tile_h = 32, .step = 16, .ping_pong = true},
     {.columns = 32, .tile_h = 32, .step = 64, .resident = true},
     {.columns = 32, .tile_h = 32, .step = 32, .resident = true},
     {.columns = 32, .tile_h = 32, .step = 16, .resident = true},
@@ -96,8 +99,9 @@ static void write_operands(kiln_gpu_writer *w, const plan *p) {
 /* Writes all that does not depend on how tiles are loaded. Each group has tiles for at least `fewest` consumers. */
 static plan write_tiles(kiln_gpu_writer *w, int64_t fewest) {
     const kiln_taps *taps = &w->step->conv.taps;
-    const int64_t *weights = w->views[1].shape, *y = w->step->output.shape, tile_w = variant_of(w)->resident ? 8 : 16;
-    plan p = {.consumers = variant_of(w)->resident ? 2 : 1,
+    const int64_t *weights = w->views[1].shape, *y = w->step->output.shape,
+                  consumers = variant_of(w)->resident || variant_of(w)->ping_pong ? 2 : 1, tile_w = 16 / consumers;
+    plan p = {.consumers = consumers,
               .halo_h = variant_of(w)->tile_h + (taps->size[1] - 1) * taps->dilation[1],
               .halo_w = tile_w + (taps->size[2] - 1) * taps->dilation[2],
               .tap_count = taps->size[1] * taps->size[2],
@@ -128,7 +132,8 @@ static kiln_gpu_work estimate_work(const kiln_gpu_writer *w, const plan *p) {
     /* Shared memory holds the narrow form back. */
     const double gain = w->hardware.wgmma_gain / (variant_of(w)->columns == 64 ? 1 : 1.5);
     const double pixel_loads = (double)(p->halo_h * p->halo_w) * variant_of(w)->step / KILN_CUDA_CHUNK / consumer_size;
-    const double weight_loads = ((double)p->resident_chunks + steps * (double)p->streamed_chunks) / GROUP_SIZE;
+    const double weight_loads =
+        ((double)p->resident_chunks + steps * (double)(p->consumers * p->streamed_chunks)) / GROUP_SIZE;
     const double epilogue = tiles * accumulators * 12 / (double)p->consumers;
     return (kiln_gpu_work){.arithmetic =
                                steps * accumulators * variant_of(w)->step * (double)p->tap_count / gain + epilogue,
