@@ -2,9 +2,11 @@
  *
  * GPU is a name in cards.c, or a device to take the capabilities of. The model's input has a fixed shape. Nothing is
  * executed. Each launch gets a line, with tabs between: the kernel, the output's shape, the step's FLOPs, the dynamic
- * shared memory, the subgroup size, and a hash of the source. FOLDER gets HASH.cu, or HASH.glsl and HASH.spv. */
+ * shared memory, the subgroup size, and a hash of the source. FOLDER gets HASH.cu, or HASH.glsl and HASH.spv. Another
+ * line gives the bytes that the plan moves through device memory. */
 #include "backends/vulkan/glsl.h"
 #include "base/hash.h"
+#include "compile/passes/passes.h"
 #include "compilers/dry_backend.h"
 #include "device/device.h"
 #include "device/registry.h"
@@ -60,6 +62,17 @@ static void list_step(void *user, const kiln_step_profile *step) {
         if (folder) save_source(hash, source);
     }
 }
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker puts the second in the place of the pass */
+kiln_pass __real_kiln_tile_for_cache, __wrap_kiln_tile_for_cache;
+
+kiln_status __wrap_kiln_tile_for_cache(kiln_program *program, const kiln_target *target, kiln_error *error) {
+    const double before = kiln_program_traffic(program, target->device);
+    KILN_TRY(__real_kiln_tile_for_cache(program, target, error));
+    printf("traffic %.0f, or layer by layer %.0f\n", kiln_program_traffic(program, target->device), before);
+    return KILN_OK;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
 
 int main(int count, char **arguments) {
     if (count < 4) return 2;

@@ -1,5 +1,8 @@
 """Under default options, a 1080p picture's main convolutions get the fastest kind of kernel that a real card has."""
 
+import re
+import subprocess
+
 import networks
 import pytest
 
@@ -42,3 +45,14 @@ def test_fp16_gets_the_fastest_units(main_layers, card, network):
 @pytest.mark.parametrize("card", ["sm_86", "rx6800"])
 def test_fp32_gets_winograd_and_rounds_nothing(main_layers, card):
     assert main_layers(card, "compact", "fp32") == {"conv_winograd_fused"}
+
+
+@pytest.mark.parametrize("card", ["sm_89", "sm_120"])
+def test_a_large_cache_halves_the_traffic(program, tmp_path, card):
+    command = program.with_name("default_kernels"), card, networks.save("compact", 1080, 1920, tmp_path), "fp16"
+    if not command[0].exists():
+        pytest.skip("default_kernels is built with the tests and the Vulkan back end")
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    tiled, whole = map(int, re.search(r"traffic (\d+), or layer by layer (\d+)", listing).groups())
+    assert whole > 34 * 1080 * 1920 * 128
+    assert tiled <= whole / 2

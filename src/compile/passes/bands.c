@@ -76,15 +76,6 @@ static bool is_large(const cutter *c, const kiln_view *view) {
     return (int64_t)c->program->blocks.items[view->block].bytes > reachable_bytes(c, view->type);
 }
 
-static bool append(cutter *c, kiln_step step) {
-    kiln_arena *arena = &c->program->arena;
-    step.inputs = kiln_arena_copy(arena, step.inputs, (size_t)step.input_count, sizeof *step.inputs);
-    step.instructions =
-        kiln_arena_copy(arena, step.instructions, (size_t)step.instruction_count, sizeof *step.instructions);
-    c->out_of_memory |= !step.inputs || !step.instructions || !KILN_APPEND(c->program->steps, step);
-    return !c->out_of_memory;
-}
-
 /* Moves the views of a step that fits into their windows, and keeps it if the device then has a kernel for it. */
 static bool add_band(cutter *c, kiln_step *step) {
     window windows[KILN_MAX_INPUTS + 1];
@@ -106,7 +97,8 @@ static bool add_band(cutter *c, kiln_step *step) {
         c->out_of_memory |= !view->block;
     }
     if (c->out_of_memory || ++c->band_count > MAX_BANDS || !kiln_device_has_kernel(c->device, step)) return false;
-    return !c->program || append(c, *step);
+    c->out_of_memory |= c->program && !kiln_program_add_copy_of(c->program, step);
+    return !c->out_of_memory;
 }
 
 static bool place(cutter *c, kiln_step_part *slice);

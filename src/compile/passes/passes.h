@@ -39,6 +39,8 @@ kiln_pass kiln_fuse_epilogues;
 kiln_pass kiln_reduce_lines_first;
 /* On a GPU, chooses the blocks to store as f16. */
 kiln_pass kiln_choose_precision;
+/* On a GPU with a large L2 cache, neighbouring convolutions go through a picture together, a tile at a time. */
+kiln_pass kiln_tile_for_cache;
 /* On a GPU, steps on blocks that a kernel cannot reach at once become several, on windows of those. It has to come
  * last, as other passes take different blocks for different memory. */
 kiln_pass kiln_cut_into_bands;
@@ -53,6 +55,11 @@ typedef struct kiln_uses {
 
 /* An entry for each block, in one allocation for free(); NULL if memory ran out. */
 kiln_uses *kiln_uses_find(const kiln_program *program);
+
+/* The bytes that a run moves through a GPU's memory, taking temporaries that fit its cache to stay there. */
+double kiln_program_traffic(const kiln_program *program, const kiln_capabilities *device);
+/* Appends the step, with copies of its lists. False if memory ran out. */
+bool kiln_program_add_copy_of(kiln_program *program, const kiln_step *step);
 
 /* Marks the blocks that outputs depend on, and removes the steps that write others. */
 void kiln_remove_unneeded(kiln_program *program, bool *needed);

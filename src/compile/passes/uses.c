@@ -86,3 +86,11 @@ bool kiln_device_has_kernel(const kiln_capabilities *device, const kiln_step *st
     kiln_candidates_find(step, device, &candidates);
     return kiln_candidates_best(&candidates) != NULL;
 }
+
+bool kiln_program_add_copy_of(kiln_program *program, const kiln_step *step) {
+    kiln_step copy = *step;
+    copy.inputs = kiln_arena_copy(&program->arena, step->inputs, (size_t)step->input_count, sizeof *step->inputs);
+    copy.instructions = kiln_arena_copy(&program->arena, step->instructions, (size_t)step->instruction_count,
+                                        sizeof *step->instructions);
+    return copy.inputs && copy.instructions && KILN_APPEND(program->steps, copy);
+}

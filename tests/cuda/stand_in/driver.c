@@ -91,6 +91,11 @@ static int architecture(void) {
     return setting ? (int)strtol(setting, NULL, 10) : 90;
 }
 
+static int setting(const char *name, int otherwise) {
+    const char *text = getenv(name);
+    return text ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
 static int max_shared_bytes(void) {
     const int sm = architecture();
     return (sm < 75 ? 48 : sm == 75 ? 64 : sm == 80 ? 163 : sm == 90 ? 227 : 99) << 10;
@@ -123,9 +128,11 @@ cuda_result cuDeviceGetAttribute(int *value, unsigned attribute, int device) {
     case DEVICE_UNIT_SHARED: *value = max_shared_bytes() + (architecture() >= 80 ? 1024 : 0); break;
     case DEVICE_UNIT_REGISTERS: *value = 65536; break;
     case DEVICE_UNIT_THREADS: *value = architecture() == 75 ? 1024 : 1536; break;
-    case DEVICE_L2_BYTES: *value = 4 << 20; break;
+    case DEVICE_L2_BYTES: *value = setting("CUDA_STAND_IN_L2_BYTES", 4 << 20); break;
     case DEVICE_WARP_SIZE: *value = 32; break;
-    case DEVICE_MULTIPROCESSORS: *value = 3; break; /* few, so that a persistent kernel's loop goes round */
+    case DEVICE_MULTIPROCESSORS:
+        *value = setting("CUDA_STAND_IN_MULTIPROCESSORS", 3);
+        break; /* few, so that a persistent kernel loops */
     case DEVICE_CLOCK_RATE:
     case DEVICE_INTEGRATED: *value = 0; break;
     case DEVICE_MAJOR: *value = architecture() / 10; break;

@@ -23,6 +23,11 @@ enum {
     THREADS_PER_LANE = 4, /* hide the latency of arithmetic */
 };
 
+/* Cutting a layer into tiles costs about a tenth, in margins and idle units, and LAUNCH_SECONDS for each. It is done
+ * where a tile's arithmetic lasts this long, and its traffic would add this share to that. */
+#define LEAST_TILE_SECONDS 2.5e-5
+#define LEAST_TRAFFIC_SHARE 0.4
+
 /* ---- Costs on a software device, in cycles of a core, fitted to lavapipe and PoCL with AVX2 ---- */
 
 #define SOFTWARE_CLOCK_HERTZ 3e9
@@ -78,7 +83,8 @@ static void describe_nvidia(uint32_t architecture, kiln_gpu_hardware *out) {
     if (architecture == 80) out->matrix_gain = out->half_matrix_gain = 16;
     if (architecture == 90 || architecture / 10 == 10) out->matrix_gain = out->half_matrix_gain = 8;
     if (architecture == 90) out->wgmma_gain = 16;
-    if (out->matrix_gain >= 8) out->unit_bandwidth = 14; /* HBM */
+    if (architecture == 89 || architecture >= 120) out->unit_bandwidth = 4; /* they rely on a large L2 cache */
+    if (out->matrix_gain >= 8) out->unit_bandwidth = 14;                    /* HBM */
 }
 
 static kiln_gpu_hardware usual_for(const kiln_capabilities *device) {
@@ -119,6 +125,16 @@ int64_t kiln_gpu_busy_threads(const kiln_gpu_hardware *hardware) {
 
 double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware) {
     return hardware->software ? SOFTWARE_LEAST_SAVING_SECONDS : LEAST_SAVING_SECONDS;
+}
+
+bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, double flops, double bytes) {
+    const kiln_gpu_hardware hardware = kiln_gpu_describe(device);
+    const bool has_matrices = device->architecture >= 75 || device->matrix_shape[0];
+    const double gain = fmax(hardware.half_matrix_gain, hardware.wgmma_gain), hertz = hardware.units * CLOCK_HERTZ;
+    const double arithmetic = flops / 2 / (hardware.lanes * gain * hertz),
+                 traffic = bytes / (hardware.unit_bandwidth * hertz);
+    return has_matrices && !hardware.software && arithmetic >= LEAST_TILE_SECONDS &&
+           traffic >= LEAST_TRAFFIC_SHARE * arithmetic;
 }
 
 static double software_seconds(double threads_per_core, kiln_gpu_work work) {

@@ -39,3 +39,5 @@ double kiln_gpu_estimate(const kiln_gpu_hardware *hardware, int64_t groups, int 
 /* Every source has to be compiled once, so a fast kernel must save this many seconds to be preferred to the plain one.
  */
 double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware);
+/* Whether convolutions in f16, cut into launches of this size, run faster for having their `bytes` in the L2 cache. */
+bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, double flops, double bytes);
