@@ -2,7 +2,11 @@
  *
  * Every call that can fail returns a status and, if `err` is not NULL, writes the cause there. On failure, handles
  * that the call would have returned are NULL. Handles keep alive what they need, so they may be released in any
- * order, and every release function accepts NULL. Strings that a handle returns live as long as it does. */
+ * order, and every release function accepts NULL. Strings that a handle returns live as long as it does.
+ *
+ * Structs of options begin as zeros, which are the defaults: `kiln_session_options options = {.threads = 2}`. They keep
+ * their size. A later version takes its new fields from `reserved`, with 0 meaning what happened before, so a program
+ * runs with any later library. An earlier library refuses a field that it does not know. */
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
@@ -18,7 +22,14 @@ extern "C" {
 
 #define KILN_MAX_RANK 10
 
-/** The library's version, such as "0.1.0". */
+/** The version of this header: `#if KILN_VERSION_NUMBER >= KILN_MAKE_VERSION(0, 1, 0)`. */
+#define KILN_VERSION_MAJOR 0
+#define KILN_VERSION_MINOR 1
+#define KILN_VERSION_PATCH 0
+#define KILN_MAKE_VERSION(major, minor, patch) (1000000 * (major) + 1000 * (minor) + (patch))
+#define KILN_VERSION_NUMBER KILN_MAKE_VERSION(KILN_VERSION_MAJOR, KILN_VERSION_MINOR, KILN_VERSION_PATCH)
+
+/** The version of the library that is running, such as "0.1.0". */
 KILN_API const char *kiln_version(void);
 
 /* ---- Errors and logging ---- */
@@ -229,6 +240,14 @@ typedef struct kiln_external_file {
  *  No bytes are needed afterwards. */
 KILN_API kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_external_file *files,
                                             size_t file_count, kiln_model **out, kiln_error *err);
+/** The same, but large weights stay where they are: all the bytes must outlive the model and its sessions, unchanged.
+ */
+KILN_API kiln_status kiln_model_load_borrowed(const void *bytes, size_t size, const kiln_external_file *files,
+                                              size_t file_count, kiln_model **out, kiln_error *err);
+/** Maps an ONNX or MNN model that is `size` bytes of an open file, from `offset`, as an Android asset is. The caller
+ *  may close the descriptor afterwards. */
+KILN_API kiln_status kiln_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size, kiln_model **out,
+                                                kiln_error *err);
 KILN_API void kiln_model_release(kiln_model *model);
 
 KILN_API size_t kiln_model_input_count(const kiln_model *model);
@@ -310,7 +329,9 @@ KILN_API kiln_status kiln_model_for_pixels(const kiln_model *model, const kiln_p
 
 /* ---- Sessions ---- */
 
-/** A model prepared for a device. It serves one thread at a time. */
+/** A model prepared for a device. Any number of threads may make dynamic runs, cancel, and read figures at once. While
+ *  any other function is being called, no other thread may use the session but to cancel. Sessions of one model on one
+ *  device share its weights. */
 typedef struct kiln_session kiln_session;
 
 typedef enum kiln_precision {
@@ -372,6 +393,7 @@ typedef struct kiln_session_options {
     kiln_logger logger;
     /** If a GPU that "auto" chose fails, the run fails too. Otherwise the session moves to the next best device. */
     bool keep_device;
+    uint64_t reserved[8];
 } kiln_session_options;
 
 /** A NULL `device` opens "auto", and NULL `options` are the defaults. Kernels are chosen and compiled when the input
@@ -392,7 +414,8 @@ KILN_API void kiln_session_save_cache(kiln_session *session);
 
 /** Runs the model on its inputs, given in its order, and returns when the outputs are complete.
  *  Where `outputs[i]` is NULL it receives a new tensor, which the caller releases; otherwise the result is written
- *  into that tensor, whose type and shape must match. On failure no new tensor is returned. */
+ *  into that tensor, whose type and shape must match. It may be an input too, as a key-value cache is. On failure no
+ * new tensor is returned. */
 KILN_API kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                       kiln_tensor **outputs, size_t output_count, kiln_error *err);
 /** The same for some of the outputs: `outputs[i]` is the model's output `wanted[i]`. Only the operators that those need
@@ -400,6 +423,31 @@ KILN_API kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const 
 KILN_API kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                            const size_t *wanted, kiln_tensor **outputs, size_t output_count,
                                            kiln_error *err);
+
+/** A request to stop, for the runs that are given it. Any thread may use it. */
+typedef struct kiln_cancellation kiln_cancellation;
+
+KILN_API kiln_status kiln_cancellation_create(kiln_cancellation **out, kiln_error *err);
+/** While it is set, its runs end soon with KILN_CANCELLED, and so do any that begin. */
+KILN_API void kiln_cancellation_set(kiln_cancellation *cancellation, bool cancelled);
+KILN_API void kiln_cancellation_release(kiln_cancellation *cancellation); /**< after its runs have ended */
+
+struct kiln_step_profile;
+
+typedef struct kiln_run_options {
+    const size_t *wanted;            /**< as for kiln_session_run_some(); NULL for all outputs */
+    kiln_cancellation *cancellation; /**< stops this run, and none of the session's others */
+    /** If set, the run times each step alone and calls this for each, as kiln_session_profile() does. */
+    void (*profile)(void *user, const struct kiln_step_profile *step);
+    void *profile_user;
+    uint64_t reserved[6];
+} kiln_run_options;
+
+/** kiln_session_run() with options, which may be NULL. */
+KILN_API kiln_status kiln_session_run_with(kiln_session *session, const kiln_run_options *options,
+                                           kiln_tensor *const *inputs, size_t input_count, kiln_tensor **outputs,
+                                           size_t output_count, kiln_error *err);
+
 /** Does ahead of time what the first run on inputs of these shapes would: plans, tunes and compiles. A model whose
  *  shapes depend on its data is prepared up to that point. */
 KILN_API kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
@@ -445,7 +493,7 @@ KILN_API kiln_status kiln_session_run_bound(kiln_session *session, kiln_error *e
  *  cancelled or released, and the attached tensors are not the caller's to touch. */
 KILN_API kiln_status kiln_session_start(kiln_session *session, kiln_error *err);
 KILN_API kiln_status kiln_session_wait(kiln_session *session, kiln_error *err);
-/** From any thread: the run or preparation that is under way, tuning included, ends soon with KILN_CANCELLED. */
+/** From any thread: each run or preparation that is under way, tuning included, ends soon with KILN_CANCELLED. */
 KILN_API void kiln_session_cancel(kiln_session *session);
 
 /* ---- Looking inside ---- */

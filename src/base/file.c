@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 /* A descriptor follows a file that is renamed. A model may have a file for each tensor, so the rest go by path. */
 enum { MOST_DESCRIPTORS = 64 };
@@ -17,6 +18,7 @@ struct kiln_file_watch {
     int descriptor; /* -1 if none is kept */
     kiln_file_info info;
     kiln_hash sample;
+    int64_t mapped_at;       /* in seconds since 1970 */
     _Atomic int64_t checked; /* the file's `changed` time when the sample last matched */
 };
 
@@ -47,14 +49,15 @@ static kiln_status map_descriptor(const char *path, int descriptor, kiln_mapped_
                                       .descriptor = -1,
                                       .info = info,
                                       .sample = hash_sample(descriptor, info.size),
+                                      .mapped_at = time(NULL),
                                       .checked = info.changed};
     /* /proc/self/fd/N of a removed file has no other name. */
     return watch->path || (watch->path = strdup(path)) ? KILN_OK : kiln_out_of_memory(err);
 }
 
-kiln_status kiln_file_map(const char *path, kiln_mapped_file *out, kiln_error *err) {
+/* Takes over the descriptor, which is -1 if opening failed. */
+static kiln_status map_opened(const char *path, int descriptor, kiln_mapped_file *out, kiln_error *err) {
     *out = (kiln_mapped_file){0};
-    const int descriptor = kiln_file_open(path, KILN_OPEN_READ);
     if (descriptor < 0) return kiln_system_error(err);
     const kiln_status status = map_descriptor(path, descriptor, out, err);
     if (status) kiln_file_unmap(out);
@@ -65,6 +68,26 @@ kiln_status kiln_file_map(const char *path, kiln_mapped_file *out, kiln_error *e
         kiln_file_close(descriptor);
     }
     return status;
+}
+
+kiln_status kiln_file_map(const char *path, kiln_mapped_file *out, kiln_error *err) {
+    return map_opened(path, kiln_file_open(path, KILN_OPEN_READ), out, err);
+}
+
+kiln_status kiln_file_map_descriptor(int descriptor, kiln_mapped_file *out, kiln_error *err) {
+    return map_opened("the descriptor's file", kiln_file_duplicate(descriptor), out, err);
+}
+
+/* A file's times are coarse, so one that was written just now may be written again and keep them. */
+bool kiln_file_identify(const kiln_mapped_file *file, kiln_hash *out) {
+    enum { SETTLED_SECONDS = 3 };
+    const kiln_file_info *info = file->watch ? &file->watch->info : NULL;
+    if (!info || file->watch->mapped_at - info->changed / 1000000000 < SETTLED_SECONDS) return false;
+    const uint64_t facts[] = {info->volume, info->number, info->size, (uint64_t)info->modified,
+                              (uint64_t)info->changed};
+    *out = file->watch->sample;
+    kiln_hash_add(out, facts, sizeof facts);
+    return true;
 }
 
 /* A daemon may have closed the descriptor, and given its number to another file. */
@@ -105,6 +128,7 @@ kiln_status kiln_file_check_unchanged(const kiln_mapped_file *file, kiln_error *
 }
 
 void kiln_file_evict(const kiln_mapped_file *file, const uint8_t *start, size_t size) {
+    if (!file->watch) return;
     const size_t around = 2 << 20; /* a page fault brings in up to this much */
     const size_t offset = (size_t)(start - file->data), begin = offset < around ? 0 : (offset / around - 1) * around;
     const size_t end = offset + size + around;

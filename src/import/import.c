@@ -47,10 +47,10 @@ kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error
 }
 
 kiln_status kiln_import_memory(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
-                               kiln_network *network, kiln_error *err) {
+                               kiln_mapping *holder, kiln_network *network, kiln_error *err) {
     const struct format *format = &formats[is_mnn(bytes, size) ? MNN : ONNX];
     if (!format->from_memory) return refuse_left_out(format, err);
-    const kiln_status status = format->from_memory(bytes, size, files, file_count, network, err);
+    const kiln_status status = format->from_memory(bytes, size, files, file_count, holder, network, err);
     if (status) KILN_TRY(kiln_refuse_foreign(bytes, size, err));
     return status;
 }

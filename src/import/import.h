@@ -4,23 +4,27 @@
 
 #include "ir/graph.h"
 
-typedef kiln_status kiln_memory_importer(const uint8_t *bytes, size_t size, const kiln_external_file *files,
-                                         size_t file_count, kiln_network *network, kiln_error *err);
+/* A mapped file that tensors may point into. With no bytes of its own, it stands for memory that the caller lends. */
+typedef struct kiln_mapping {
+    atomic_int references;
+    kiln_mapped_file file;
+} kiln_mapping;
 
-/* Chooses the importer by the bytes, none of which is kept. MNN's one external file is its .weight file. */
+/* Large weights stay where they are if `holder` keeps all the bytes alive. If it is NULL, they are copied. */
+typedef kiln_status kiln_memory_importer(const uint8_t *bytes, size_t size, const kiln_external_file *files,
+                                         size_t file_count, kiln_mapping *holder, kiln_network *network,
+                                         kiln_error *err);
+
+/* Chooses the importer by the bytes. MNN's one external file is its .weight file. */
 kiln_memory_importer kiln_import_memory;
 /* Chooses the importer for the file at `path`. Large weights stay in the mapped file. */
 kiln_status kiln_import_file(const char *path, kiln_network *network, kiln_error *err);
 
 /* ---- For importers ---- */
 
-/* A mapped file that tensors may point into. */
-typedef struct kiln_mapping {
-    atomic_int references;
-    kiln_mapped_file file;
-} kiln_mapping;
-
 kiln_status kiln_mapping_open(const char *path, kiln_mapping **out, kiln_error *err);
+/* Takes over the file, even on failure. */
+kiln_status kiln_mapping_create(kiln_mapped_file file, kiln_mapping **out, kiln_error *err);
 void kiln_mapping_release(kiln_mapping *mapping);
 /* An array of the elements at `bytes`, which the caller has checked are all there. It points into `mapping` if it is
  * large, and aligned or a matrix of floats. It is a copy otherwise, or if `mapping` is NULL. */

@@ -11,6 +11,10 @@ kiln_status kiln_mapping_open(const char *path, kiln_mapping **out, kiln_error *
     *out = NULL;
     kiln_mapped_file file;
     KILN_TRY(kiln_file_map(path, &file, err));
+    return kiln_mapping_create(file, out, err);
+}
+
+kiln_status kiln_mapping_create(kiln_mapped_file file, kiln_mapping **out, kiln_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) {
         kiln_file_unmap(&file);
@@ -45,6 +49,11 @@ kiln_status kiln_mapping_tensor(kiln_mapping *mapping, const uint8_t *bytes, kil
     atomic_fetch_add(&mapping->references, 1);
     (*out)->data = (void *)bytes;
     (*out)->file = &mapping->file;
+    /* Models that are loaded from one file then share their packed weights. */
+    if (kiln_file_identify(&mapping->file, &(*out)->identity)) {
+        const int64_t place[] = {bytes - mapping->file.data, (int64_t)size, type};
+        kiln_hash_add(&(*out)->identity, place, sizeof place);
+    }
     (*out)->owner = mapping;
     (*out)->release_owner = release_owner;
     return KILN_OK;

@@ -140,15 +140,52 @@ kiln_status kiln_model_inspect(const char *path, kiln_model **out, kiln_error *e
     return load(path, false, out, err);
 }
 
+static kiln_status load_bytes(const void *bytes, size_t size, const kiln_external_file *files, size_t file_count,
+                              kiln_mapping *holder, kiln_model *model, kiln_error *err) {
+    if (!bytes) size = 0;
+    if (!files) file_count = 0;
+    model->network.file_bytes = size;
+    for (size_t i = 0; i < file_count; i++) model->network.file_bytes += files[i].size;
+    const kiln_status status = kiln_import_memory(bytes, size, files, file_count, holder, &model->network, err);
+    kiln_mapping_release(holder);
+    return status;
+}
+
 kiln_status kiln_model_load_memory(const void *bytes, size_t size, const kiln_external_file *files, size_t file_count,
                                    kiln_model **out, kiln_error *err) {
     KILN_TRY(create(out, err));
-    if (!bytes) size = 0;
-    if (!files) file_count = 0;
-    kiln_network *network = &(*out)->network;
-    network->file_bytes = size;
-    for (size_t i = 0; i < file_count; i++) network->file_bytes += files[i].size;
-    return complete(out, kiln_import_memory(bytes, size, files, file_count, network, err), true, err);
+    return complete(out, load_bytes(bytes, size, files, file_count, NULL, *out, err), true, err);
+}
+
+kiln_status kiln_model_load_borrowed(const void *bytes, size_t size, const kiln_external_file *files, size_t file_count,
+                                     kiln_model **out, kiln_error *err) {
+    KILN_TRY(create(out, err));
+    kiln_mapping *loan = NULL;
+    kiln_status status = kiln_mapping_create((kiln_mapped_file){0}, &loan, err);
+    if (!status) status = load_bytes(bytes, size, files, file_count, loan, *out, err);
+    return complete(out, status, true, err);
+}
+
+static kiln_status load_part(int descriptor, uint64_t offset, uint64_t size, kiln_model *model, kiln_error *err) {
+    kiln_mapped_file file;
+    KILN_TRY(kiln_file_map_descriptor(descriptor, &file, err));
+    if (!size || offset > file.size || size > file.size - offset) {
+        kiln_error_set(err, KILN_INVALID_ARGUMENT,
+                       "%" PRIu64 " bytes from offset %" PRIu64 " are no part of a file of %zu", size, offset,
+                       file.size);
+        kiln_file_unmap(&file);
+        return KILN_INVALID_ARGUMENT;
+    }
+    kiln_mapping *mapping = NULL;
+    KILN_TRY(kiln_mapping_create(file, &mapping, err));
+    return load_bytes(file.data + offset, (size_t)size, NULL, 0, mapping, model, err);
+}
+
+kiln_status kiln_model_load_descriptor(int descriptor, uint64_t offset, uint64_t size, kiln_model **out,
+                                       kiln_error *err) {
+    KILN_TRY(create(out, err));
+    const kiln_status status = complete(out, load_part(descriptor, offset, size, *out, err), true, err);
+    return status ? kiln_error_wrap(err, status, "loading from descriptor %d", descriptor) : KILN_OK;
 }
 
 #define COPY_ARRAY(to, from)                                                                                           \

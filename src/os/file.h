@@ -68,6 +68,9 @@ bool kiln_file_sync(int descriptor);
 bool kiln_file_lock(int descriptor, bool wait);
 void kiln_file_unlock(int descriptor);
 
+/* Another descriptor of the same open file, which child processes do not inherit; or -1. */
+int kiln_file_duplicate(int descriptor);
+
 /* ---- Read-only mappings, which outlive their descriptors ---- */
 
 const void *kiln_map_pages(int descriptor, size_t size);

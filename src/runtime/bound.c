@@ -103,8 +103,10 @@ kiln_status kiln_session_output(kiln_session *session, size_t index, kiln_tensor
 
 void kiln_session_release_memory(kiln_session *session) {
     if (kiln_session_check_idle(session, NULL)) return;
-    kiln_engine_release_memory(&session->cpu);
-    kiln_engine_release_memory(&session->gpu);
+    for (kiln_session *replica = session; replica; replica = replica->replicas.next) {
+        kiln_engine_release_memory(&replica->cpu);
+        kiln_engine_release_memory(&replica->gpu);
+    }
     if (session->bound.state == KILN_READY) session->bound.state = KILN_NEEDS_MEMORY;
 }
 
@@ -117,6 +119,7 @@ kiln_status kiln_session_resize(kiln_session *session, unsigned flags, kiln_erro
     for (size_t i = 0; session->bound.state == KILN_NEEDS_RESIZE && i < kiln_model_output_count(session->whole.model);
          i++)
         if (session->bound.owned[i]) attach(&session->bound.outputs[i], NULL);
+    atomic_store(&session->cancelled, false);
     const bool allocate = !(flags & KILN_RESIZE_PLAN_ONLY);
     KILN_TRY(kiln_session_plan_ahead(session, &request, allocate, err));
     if (allocate || session->bound.state != KILN_READY)

@@ -43,13 +43,22 @@ static kiln_plan *compile_range(kiln_engine *engine, const kiln_model *model, co
     return plan;
 }
 
-static kiln_status make_plan_on(kiln_engine *engine, const kiln_model *model, const kiln_frame *frame, size_t first,
-                                kiln_plan **out, kiln_error *err) {
+/* A node that is evaluated on every run packs nothing, and need not wait. */
+static kiln_status build(kiln_plan *plan, kiln_mutex *planning, kiln_error *err) {
+    if (plan->stage.evaluated) return kiln_plan_build(plan, err);
+    kiln_mutex_lock(planning);
+    const kiln_status status = kiln_plan_build(plan, err);
+    kiln_mutex_unlock(planning);
+    return status;
+}
+
+static kiln_status make_plan_on(kiln_engine *engine, kiln_mutex *planning, const kiln_model *model,
+                                const kiln_frame *frame, size_t first, kiln_plan **out, kiln_error *err) {
     kiln_plan *plan = new_plan(engine, frame, first);
     if (!plan) return kiln_out_of_memory(err);
     const size_t limit = engine->options->debug ? first + 1 : model->network.main.nodes.count;
     kiln_status status = kiln_stage_lower(model, frame->tensors, first, limit, engine->cpu_loader, &plan->stage, err);
-    if (!status) status = kiln_plan_build(plan, err);
+    if (!status) status = build(plan, planning, err);
     if (status) kiln_plan_destroy(plan);
     *out = status ? NULL : plan;
     return status;
@@ -84,25 +93,26 @@ kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *mode
                                    const kiln_plan *earlier, kiln_plan **out, kiln_error *err) {
     enum { MOST_DOUBLINGS = 10 };
     kiln_frame *frame = &session->frame;
+    kiln_mutex *planning = &session->replicas.original->replicas.planning;
     /* After each failure, twice as many plans are made before a range is tried again. */
     const int failures = earlier ? earlier->failed_ranges : 0, waited = earlier ? earlier->waited + 1 : 0;
     bool attempted = false;
     if (earlier && !earlier->stage.nested && !session->options.debug &&
         session->options.placement != KILN_FASTEST_DEVICE && waited >= 1 << kiln_min(failures, MOST_DOUBLINGS) >> 1 &&
         (*out = compile_range(session->engine, model, frame, earlier, &attempted))) {
-        const kiln_status status = kiln_plan_build(*out, err);
+        const kiln_status status = build(*out, planning, err);
         if (status) kiln_plan_destroy(*out);
         if (status) *out = NULL;
         return status;
     }
-    KILN_TRY(make_plan_on(session->engine, model, frame, first, out, err));
+    KILN_TRY(make_plan_on(session->engine, planning, model, frame, first, out, err));
     (*out)->failed_ranges = failures + attempted;
     (*out)->waited = attempted ? 0 : waited;
     if (session->options.placement != KILN_FASTEST_DEVICE || session->engine == &session->cpu ||
         (*out)->stage.evaluated || (*out)->stage.nested)
         return KILN_OK;
     kiln_plan *on_device = *out, *on_cpu = NULL;
-    const kiln_status status = make_plan_on(&session->cpu, model, frame, first, &on_cpu, err);
+    const kiln_status status = make_plan_on(&session->cpu, planning, model, frame, first, &on_cpu, err);
     if (status) {
         kiln_plan_destroy(on_device);
         *out = NULL;

@@ -161,6 +161,7 @@ static kiln_status end_run(kiln_session *session, const kiln_request *request, k
         kiln_engine_release_memory(&session->cpu);
         kiln_engine_release_memory(&session->gpu);
     }
+    kiln_session_publish_figures(session);
     atomic_store_explicit(&session->running_in, 0, memory_order_release);
     return status;
 }
@@ -249,7 +250,6 @@ static kiln_status plan_and_allocate(kiln_session *session, const kiln_request *
 
 kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *request, bool allocate,
                                     kiln_error *err) {
-    atomic_store(&session->cancelled, false);
     kiln_error own, *cause = err ? err : &own;
     kiln_status status;
     do {
@@ -259,29 +259,36 @@ kiln_status kiln_session_plan_ahead(kiln_session *session, const kiln_request *r
     return status;
 }
 
-/* A cancellation that came between runs is not meant for this one. */
-static kiln_status serve_now(kiln_session *session, const kiln_request *request, kiln_error *err) {
-    atomic_store_explicit(&session->cancelled, false, memory_order_relaxed);
-    return kiln_session_serve(session, request, err);
+kiln_status kiln_session_run_with(kiln_session *session, const kiln_run_options *options, kiln_tensor *const *inputs,
+                                  size_t input_count, kiln_tensor **outputs, size_t output_count, kiln_error *err) {
+    static const kiln_run_options defaults;
+    if (!options) options = &defaults;
+    KILN_TRY(kiln_session_check_idle(session, err));
+    KILN_TRY(kiln_check_reserved(options->reserved, KILN_COUNT(options->reserved), err));
+    const size_t expected = kiln_model_output_count(session->whole.model);
+    if (options->wanted && (!output_count || !outputs))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
+    if (!options->wanted && (output_count != expected || (output_count && !outputs)))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected room for %zu output(s), but got %zu", expected,
+                         outputs ? output_count : 0);
+    const kiln_profiler profiler = {options->profile, options->profile_user};
+    const kiln_request request = {.inputs = inputs,
+                                  .input_count = input_count,
+                                  .outputs = outputs,
+                                  .profiler = options->profile ? &profiler : NULL};
+    return kiln_session_take_turn(session, options, output_count, request, kiln_session_serve, err);
 }
 
 kiln_status kiln_session_run(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                              kiln_tensor **outputs, size_t output_count, kiln_error *err) {
-    KILN_TRY(kiln_session_check_idle(session, err));
-    const size_t expected = kiln_model_output_count(session->whole.model);
-    if (output_count != expected || (output_count && !outputs))
-        return kiln_fail(err, KILN_INVALID_ARGUMENT, "expected room for %zu output(s), but got %zu", expected,
-                         outputs ? output_count : 0);
-    return serve_now(session, &(kiln_request){&session->whole, inputs, input_count, outputs}, err);
+    return kiln_session_run_with(session, NULL, inputs, input_count, outputs, output_count, err);
 }
 
 kiln_status kiln_session_run_some(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                   const size_t *wanted, kiln_tensor **outputs, size_t output_count, kiln_error *err) {
-    KILN_TRY(kiln_session_check_idle(session, err));
-    if (!output_count || !wanted || !outputs) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
-    kiln_submodel *submodel = NULL;
-    KILN_TRY(kiln_session_find_submodel(session, wanted, output_count, &submodel, err));
-    return serve_now(session, &(kiln_request){submodel, inputs, input_count, outputs}, err);
+    if (!wanted) return kiln_fail(err, KILN_INVALID_ARGUMENT, "no output is wanted");
+    return kiln_session_run_with(session, &(kiln_run_options){.wanted = wanted}, inputs, input_count, outputs,
+                                 output_count, err);
 }
 
 kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
@@ -289,16 +296,18 @@ kiln_status kiln_session_profile(kiln_session *session, kiln_tensor *const *inpu
                                  kiln_error *err) {
     KILN_TRY(kiln_session_check_idle(session, err));
     if (!visit) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a profile needs a function to visit its steps");
-    return serve_now(
-        session, &(kiln_request){&session->whole, inputs, input_count, .profiler = &(kiln_profiler){visit, user}}, err);
+    const kiln_request request = {
+        .inputs = inputs, .input_count = input_count, .profiler = &(kiln_profiler){visit, user}};
+    return kiln_session_take_turn(session, &(kiln_run_options){0}, 0, request, kiln_session_serve, err);
+}
+
+static kiln_status prepare(kiln_session *session, const kiln_request *request, kiln_error *err) {
+    return kiln_session_plan_ahead(session, request, true, err);
 }
 
 kiln_status kiln_session_prepare(kiln_session *session, kiln_tensor *const *inputs, size_t input_count,
                                  kiln_error *err) {
     KILN_TRY(kiln_session_check_idle(session, err));
-    return kiln_session_plan_ahead(session, &(kiln_request){&session->whole, inputs, input_count}, true, err);
-}
-
-void kiln_session_cancel(kiln_session *session) {
-    if (session) atomic_store(&session->cancelled, true);
+    const kiln_request request = {.inputs = inputs, .input_count = input_count};
+    return kiln_session_take_turn(session, &(kiln_run_options){0}, 0, request, prepare, err);
 }

@@ -4,9 +4,11 @@
 #include "os/fork.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static kiln_status check_options(const kiln_session_options *options, kiln_error *err) {
     enum { MOST_THREADS = 1024 };
+    KILN_TRY(kiln_check_reserved(options->reserved, KILN_COUNT(options->reserved), err));
     if (options->threads < 0 || options->threads > MOST_THREADS)
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "%d threads were asked for; the range is 0 to %d",
                          options->threads, MOST_THREADS);
@@ -20,6 +22,9 @@ static kiln_status check_options(const kiln_session_options *options, kiln_error
     return wrong ? kiln_fail(err, KILN_INVALID_ARGUMENT, "the option `%s` is not valid", wrong) : KILN_OK;
 }
 
+/* The caller's string may go. */
+static bool keep_text(const char **text, char **copy) { return !*text || (*text = *copy = strdup(*text)); }
+
 /* Each session has a CPU device of its own, so that sessions do not wait for each other's threads. */
 static kiln_status start_engines(kiln_session *session, kiln_device *device, kiln_error *err) {
     session->cpu = session->gpu = (kiln_engine){&session->options, &session->cancelled};
@@ -28,7 +33,10 @@ static kiln_status start_engines(kiln_session *session, kiln_device *device, kil
     KILN_TRY(kiln_device_check_process(device, err));
     kiln_device_report_choice(device, &session->options.logger);
     KILN_TRY(kiln_cache_open(&session->options, &session->cache, err));
-    session->options.cache = session->options.shipped_cache = NULL; /* the caller's strings may go */
+    session->replicas.device = kiln_device_retain(device);
+    if (!keep_text(&session->options.cache, &session->replicas.cache) ||
+        !keep_text(&session->options.shipped_cache, &session->replicas.shipped_cache))
+        return kiln_out_of_memory(err);
     KILN_TRY(kiln_device_open_cpu(session->options.threads, &cpu, err));
     kiln_status status = kiln_engine_start(&session->cpu, cpu, session->cache, NULL, err);
     kiln_device_release(cpu);
@@ -58,6 +66,7 @@ kiln_status kiln_session_create(const kiln_model *model, kiln_device *device, co
     kiln_session *session = calloc(1, sizeof *session);
     if (!session) return kiln_out_of_memory(err);
     if (options) session->options = *options;
+    session->replicas.original = session->replicas.latest = session;
     kiln_status status;
     if ((status = kiln_submodel_create(kiln_model_retain(model), &session->whole, err))) goto done;
     if ((status = check_options(&session->options, err))) goto done;
@@ -80,8 +89,13 @@ static void release_list(kiln_tensor **tensors, size_t count) {
 
 kiln_status kiln_session_check_process(const kiln_session *session, kiln_error *err) {
     if (session->gpu.device) KILN_TRY(kiln_device_check_process(session->gpu.device, err));
-    if (!session->running_in || session->running_in == kiln_process_generation()) return KILN_OK;
-    return kiln_fail(err, KILN_UNAVAILABLE, "the session was running when this process was forked; create a new one");
+    for (; session; session = session->replicas.next) {
+        const unsigned running_in = session->running_in;
+        if (running_in && running_in != kiln_process_generation())
+            return kiln_fail(err, KILN_UNAVAILABLE,
+                             "the session was running when this process was forked; create a new one");
+    }
+    return KILN_OK;
 }
 
 void kiln_session_release(kiln_session *session) {
@@ -90,6 +104,7 @@ void kiln_session_release(kiln_session *session) {
         kiln_session_cancel(session);
         kiln_session_wait(session, NULL);
     }
+    kiln_session_release(session->replicas.next);
     release_list(session->bound.inputs, kiln_model_input_count(session->whole.model));
     release_list(session->bound.outputs, kiln_model_output_count(session->whole.model));
     kiln_submodels_free(&session->parts);
@@ -102,6 +117,9 @@ void kiln_session_release(kiln_session *session) {
     kiln_frame_free(&session->frame);
     free(session->bound.owned);
     free(session->made);
+    kiln_device_release(session->replicas.device);
+    free(session->replicas.cache);
+    free(session->replicas.shipped_cache);
     free(session);
 }
 
@@ -115,24 +133,6 @@ kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err
 kiln_device *kiln_session_device(const kiln_session *session) { return session->engine->device; }
 
 void kiln_session_save_cache(kiln_session *session) {
-    if (!kiln_session_check_idle(session, NULL)) kiln_cache_save(session->cache);
-}
-
-static void add_engine_figures(const kiln_engine *engine, kiln_session_figures *figures) {
-    if (!engine->loader) return;
-    const kiln_loader_figures *own = kiln_loader_get_figures(engine->loader);
-    figures->memory_bytes += own->constant_bytes;
-    figures->steps_planned += engine->steps_planned;
-    figures->kernels_compiled += own->kernels_compiled;
-    figures->kernels_checked += own->kernels_checked;
-    figures->tuning_trials += own->tuning_trials;
-    figures->cache_hits += own->cache_hits;
-    figures->cache_misses += own->cache_misses;
-}
-
-kiln_session_figures kiln_session_get_figures(const kiln_session *session) {
-    kiln_session_figures figures = session->figures;
-    add_engine_figures(&session->cpu, &figures);
-    add_engine_figures(&session->gpu, &figures);
-    return figures;
+    if (kiln_session_check_idle(session, NULL)) return;
+    for (; session; session = session->replicas.next) kiln_cache_save(session->cache);
 }

@@ -23,7 +23,24 @@ typedef struct kiln_request {
     const kiln_profiler *profiler;
 } kiln_request;
 
+/* A session serves one run at a time. For threads that run it at once, it makes replicas of itself, which have plans
+ * and arenas of their own and share its weights. */
+typedef struct kiln_replicas {
+    _Atomic(kiln_session *) next;
+    kiln_session *original; /* the session itself, if it is no replica */
+    atomic_bool busy;
+    kiln_session *next_cancelled; /* the next run under the same kiln_cancellation */
+    kiln_session_figures figures; /* as its latest run left them */
+    /* Only the original's are used: */
+    kiln_mutex planning; /* held while a plan is made, so that weights are packed only once */
+    kiln_mutex lock;     /* over every replica's `figures`, and `latest` */
+    kiln_session *latest;
+    kiln_device *device;
+    char *cache, *shipped_cache;
+} kiln_replicas;
+
 struct kiln_session {
+    kiln_replicas replicas;
     kiln_session_options options;
     kiln_cache *cache;
     kiln_engine cpu, gpu;                        /* `gpu` is started only for a GPU */
@@ -55,6 +72,18 @@ kiln_status kiln_session_check_process(const kiln_session *session, kiln_error *
 /* Fails for a NULL session, for one whose background run has not been waited for, and for one that a fork has left
  * unusable. */
 kiln_status kiln_session_check_idle(const kiln_session *session, kiln_error *err);
+
+/* ---- replicas.c ---- */
+
+/* Does the work on the session or a replica, whichever is free, with the submodel that the options ask for. */
+kiln_status kiln_session_take_turn(kiln_session *session, const kiln_run_options *options, size_t output_count,
+                                   kiln_request request,
+                                   kiln_status (*work)(kiln_session *, const kiln_request *, kiln_error *),
+                                   kiln_error *err);
+/* At the end of a run. */
+void kiln_session_publish_figures(kiln_session *session);
+/* Fails if options have a field set that this version does not know. */
+kiln_status kiln_check_reserved(const uint64_t *reserved, size_t count, kiln_error *err);
 
 /* ---- submodels.c ---- */
 

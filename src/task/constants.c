@@ -37,7 +37,11 @@ static int64_t space_for(const kiln_loader *loader, size_t bytes) {
 
 void kiln_constant_expect(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, kiln_table *seen) {
     const kiln_hash key = key_of(task, pack, 0);
-    if (!kiln_table_find(&loader->constants, key) && !kiln_table_find(seen, key) && kiln_table_put(seen, key, seen))
+    kiln_device_constant shared = {.key = key};
+    if (kiln_table_find(&loader->constants, key) || kiln_table_find(seen, key)) return;
+    if (kiln_constant_borrow(loader, &shared))
+        kiln_constant_withdraw(loader, &shared);
+    else if (kiln_table_put(seen, key, seen))
         loader->expected_bytes += space_for(loader, pack->bytes);
 }
 
@@ -58,6 +62,7 @@ static kiln_status place(kiln_loader *loader, size_t bytes, kiln_device_constant
             free(slab);
             return status;
         }
+        slab->references = 1;
         if (shares) loader->open_slab = slab;
     }
     constant->slab = slab;
@@ -69,6 +74,17 @@ static kiln_status place(kiln_loader *loader, size_t bytes, kiln_device_constant
     return KILN_OK;
 }
 
+static bool reads(const kiln_device_constant *constant, int input) {
+    return constant->pack ? constant->pack->inputs >> input & 1 : input == constant->input;
+}
+
+static bool has_sources(const kiln_device_constant *constant) {
+    const kiln_constant_block *sources = constant->task->constants;
+    for (int i = 0; i < KILN_MAX_INPUTS; i++)
+        if (reads(constant, i) && !sources[i].data && sources[i].bytes) return false;
+    return true;
+}
+
 kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, int input,
                                   kiln_device_constant **out, kiln_error *err) {
     const kiln_hash key = key_of(task, pack, input);
@@ -78,14 +94,18 @@ kiln_status kiln_constant_acquire(kiln_loader *loader, const kiln_task *task, co
         *out = constant;
         return KILN_OK;
     }
-    for (int i = 0; i < task->step->input_count; i++)
-        if ((pack ? pack->inputs >> i & 1 : i == input) && !task->constants[i].data && task->constants[i].bytes)
-            return kiln_fail(err, KILN_UNSUPPORTED, "the weights are no longer there to be packed");
     constant = malloc(sizeof *constant);
     if (!constant) return kiln_out_of_memory(err);
     *constant = (kiln_device_constant){.key = key, .users = 1, .task = task, .pack = pack, .input = input};
-    kiln_status status = place(loader, pack ? pack->bytes : task->constants[input].bytes, constant, err);
-    if (!status && !(kiln_table_put(&loader->constants, key, constant) && KILN_APPEND(loader->unfilled, constant)))
+    kiln_status status = KILN_OK;
+    if (kiln_constant_borrow(loader, constant))
+        loader->figures.constant_bytes += constant->range.size;
+    else if (!has_sources(constant))
+        status = kiln_fail(err, KILN_UNSUPPORTED, "the weights are no longer there to be packed");
+    else
+        status = place(loader, pack ? pack->bytes : task->constants[input].bytes, constant, err);
+    if (!status && !(kiln_table_put(&loader->constants, key, constant) &&
+                     (constant->published || KILN_APPEND(loader->unfilled, constant))))
         status = kiln_out_of_memory(err);
     if (status)
         kiln_constant_release(loader, constant);
@@ -120,9 +140,9 @@ void kiln_constant_release(kiln_loader *loader, kiln_device_constant *constant) 
     kiln_slab *slab = constant->slab;
     if (slab && !--slab->users) {
         if (loader->open_slab == slab) loader->open_slab = NULL;
-        kiln_device_free(loader->device, &slab->range);
-        free(slab);
+        kiln_slab_release(loader, slab);
     }
+    kiln_constant_withdraw(loader, constant);
     free(constant);
 }
 
@@ -140,10 +160,6 @@ typedef struct batch {
         void *host;
     } mappings[BATCH_CONSTANTS];
 } batch;
-
-static bool reads(const kiln_device_constant *constant, int input) {
-    return constant->pack ? constant->pack->inputs >> input & 1 : input == constant->input;
-}
 
 /* The room for a pack's aligned copy of an input, or 0 if it needs none. */
 static size_t copy_bytes(const kiln_device_constant *constant, int input) {
@@ -275,6 +291,7 @@ kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err) {
     reused room = {0};
     while (!status && done < loader->unfilled.count) status = fill_batch(loader, &done, &room, err);
     free(room.data);
+    for (size_t i = 0; i < done; i++) kiln_constant_publish(loader, loader->unfilled.items[i]);
     /* No other task may find one that was left empty. */
     for (; done < loader->unfilled.count; done++)
         kiln_table_remove(&loader->constants, loader->unfilled.items[done]->key);

@@ -20,14 +20,19 @@ typedef struct kiln_code {
 typedef struct kiln_slab {
     kiln_range range;
     size_t used;
-    int users;
+    int users;             /* among its loader's constants */
+    atomic_int references; /* one for all of those, and one for each published constant in it */
 } kiln_slab;
+
+/* A constant that is filled, and that any loader on the device may use. */
+typedef struct kiln_published_constant kiln_published_constant;
 
 /* A constant block or a pack in the device's memory. */
 typedef struct kiln_device_constant {
     kiln_hash key;
     int users;
-    kiln_slab *slab;
+    kiln_slab *slab; /* NULL if another loader made it, or if the CPU reads it in place */
+    kiln_published_constant *published;
     kiln_range range;
     /* Where its contents come from, while it waits to be filled: a pack of the task's, or else one of its inputs. */
     const kiln_task *task;
@@ -79,3 +84,13 @@ kiln_status kiln_constant_count(kiln_loader *loader, const kiln_task *task, int 
 void kiln_constant_expect(kiln_loader *loader, const kiln_task *task, const kiln_pack *pack, kiln_table *seen);
 kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err);
 void kiln_constant_release(kiln_loader *loader, kiln_device_constant *constant); /* accepts NULL */
+
+/* ---- published.c ---- */
+
+/* Gives the constant the memory of one with its key that another loader on the device has published, if there is one.
+ */
+bool kiln_constant_borrow(const kiln_loader *loader, kiln_device_constant *constant);
+void kiln_constant_publish(const kiln_loader *loader, kiln_device_constant *constant);
+/* After either of those. */
+void kiln_constant_withdraw(const kiln_loader *loader, const kiln_device_constant *constant);
+void kiln_slab_release(const kiln_loader *loader, kiln_slab *slab);

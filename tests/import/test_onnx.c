@@ -11,7 +11,7 @@ static kiln_network network;
 
 static kiln_status import_with(pb model, const kiln_external_file *files, size_t file_count, kiln_error *err) {
     kiln_network_free(&network);
-    KILN_TRY(kiln_import_memory(model.data, model.size, files, file_count, &network, err));
+    KILN_TRY(kiln_import_memory(model.data, model.size, files, file_count, NULL, &network, err));
     return kiln_network_finish(&network, err);
 }
 

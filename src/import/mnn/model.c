@@ -216,8 +216,8 @@ static void import_net(mnn_importer *m) {
 }
 
 kiln_status kiln_import_mnn(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
-                            kiln_network *network, kiln_error *err) {
-    mnn_importer m = {kiln_edit(network, MNN_OPSET, err), .file = {bytes, size}};
+                            kiln_mapping *holder, kiln_network *network, kiln_error *err) {
+    mnn_importer m = {kiln_edit(network, MNN_OPSET, err), .file = {bytes, size}, .mapping = holder};
     if (file_count == 1 && files->bytes) m.weights = (kiln_mapped_file){files->bytes, files->size};
     import_net(&m);
     return m.e.status;

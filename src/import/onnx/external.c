@@ -45,6 +45,7 @@ static kiln_status find_file(onnx_storage *storage, const char *location, kiln_m
         const kiln_external_file *given = &storage->files[i];
         if (!given->location || strcmp(given->location, location) != 0) continue;
         *out = (kiln_mapped_file){given->bytes, given->bytes ? given->size : 0};
+        *mapping = storage->model;
         return KILN_OK;
     }
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "that file's contents were not given");

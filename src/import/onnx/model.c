@@ -42,8 +42,8 @@ static kiln_status import(onnx_bytes bytes, onnx_storage storage, kiln_network *
 }
 
 kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const kiln_external_file *files, size_t file_count,
-                             kiln_network *network, kiln_error *err) {
-    const onnx_storage storage = {.files = files, .file_count = file_count};
+                             kiln_mapping *holder, kiln_network *network, kiln_error *err) {
+    const onnx_storage storage = {.model = holder, .files = files, .file_count = file_count};
     return import((onnx_bytes){size, (uint8_t *)bytes}, storage, network, err);
 }
 

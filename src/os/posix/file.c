@@ -132,6 +132,8 @@ bool kiln_file_lock(int descriptor, bool wait) {
 
 void kiln_file_unlock(int descriptor) { flock(descriptor, LOCK_UN); }
 
+int kiln_file_duplicate(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }
+
 const void *kiln_map_pages(int descriptor, size_t size) {
     const void *start = mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     return start == MAP_FAILED ? NULL : start;

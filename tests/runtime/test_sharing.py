@@ -1,0 +1,53 @@
+"""Sessions share a model's packed weights."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+kiln = pytest.importorskip("kiln", reason="the build found no headers of Python 3.11 or later")
+SIZE = 2048
+
+MEASURE = f"""
+import re, sys, numpy, kiln
+def private_bytes(): return 1024 * int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
+source = kiln.Model(sys.argv[1]) if sys.argv[2] == "model" else sys.argv[1]
+sessions, results, used = [], [], []
+for _ in range(2):
+    sessions.append(kiln.Session(source, "cpu", threads=1, cache="none", tune="off"))
+    results.append(sessions[-1].run({{"x": numpy.ones((8, {SIZE}), "f")}})["y"])
+    used.append(private_bytes())
+del sessions[0]
+assert (sessions[0].run({{"x": numpy.ones((8, {SIZE}), "f")}})["y"] == results[0]).all()
+print(used[1] - used[0], sessions[0].figures.memory_bytes)
+"""
+
+
+def save(path, value):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[n, {SIZE}] x) => (float[n, {SIZE}] y) {{ y = MatMul(x, w) }}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full((SIZE, SIZE), value, "f"), "w"))
+    onnx.save(model, path)
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's count of memory")
+@pytest.mark.parametrize("source", ["model", "path"])
+def test_a_second_session_adds_little_memory(tmp_path, source):
+    save(tmp_path / "m.onnx", 1)
+    time.sleep(4 if source == "path" else 0)  # a file that was written just now is not taken to be the same
+    environment = {"PYTHONPATH": str(Path(kiln.__file__).parents[1])}
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, tmp_path / "m.onnx", source], env=environment)
+    added, counted = map(int, printed.split())
+    assert added < 0.1 * 4 * SIZE * SIZE <= 0.1 * counted
+
+
+def test_a_file_that_was_written_again_is_not_shared(tmp_path):
+    sessions = []
+    for value in (1, 2):
+        save(tmp_path / "m.onnx", value)
+        sessions.append(kiln.Session(tmp_path / "m.onnx", "cpu", threads=1, cache="none", tune="off"))
+        assert (sessions[-1].run({"x": np.ones((8, SIZE), "f")})["y"] == value * SIZE).all()
