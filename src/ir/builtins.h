@@ -1,4 +1,4 @@
-/* Operations of the `call` primitive that the CPU back end implements itself. Their floats are f32. */
+/* Operations of the `call` primitive that have kernels of their own. Their floats are f32, unless it is said. */
 #pragma once
 
 #define KILN_RANGE_PARTS 8
@@ -16,4 +16,8 @@ typedef enum kiln_builtin {
      * x [M, K]; bytes [N, K * bits / 8], low halves first; scales [N, blocks]; and zeros of that shape, or else a
      * placeholder [] for the middle value -> [M, N]. */
     KILN_BUILTIN_MATMUL_BLOCKS,
+    /* The same for GPUs, in floats and with any weights. A block's size is a power of two. x and the result are f32 or
+     * f16, as the scales may be, and the zeros, which are optional, may also be u8. Only the inputs' rows need be
+     * dense. The step has a plain function too, for the CPU. */
+    KILN_BUILTIN_MATMUL_PACKED,
 } kiln_builtin;

@@ -17,7 +17,12 @@ static bool keeps_order(const kiln_view *output, int axis) {
     return true;
 }
 
+static bool is_packed_matmul(const kiln_step *step) {
+    return step->primitive == KILN_CALL && step->call.builtin == KILN_BUILTIN_MATMUL_PACKED;
+}
+
 bool kiln_step_is_free_along(const kiln_step *step, int axis) {
+    if (is_packed_matmul(step)) return true;
     switch (step->primitive) {
     case KILN_MAP:
     case KILN_GATHER:
@@ -30,6 +35,7 @@ bool kiln_step_is_free_along(const kiln_step *step, int axis) {
 
 static bool view_follows(const kiln_step *step, int index, int axis) {
     if (index >= step->operand_count) return true;
+    if (is_packed_matmul(step)) return axis == (index > 0);
     switch (step->primitive) {
     case KILN_CONV:
     case KILN_WINDOW: return index == 0 && axis == 0;
@@ -62,10 +68,13 @@ void kiln_step_part_keep(kiln_step_part *slice, int axis, int64_t first, int64_t
     for (int i = 0; i <= step->input_count; i++) {
         if (!view_follows(step, i, axis)) continue;
         kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output;
-        view->offset += first * view->stride[axis];
-        view->shape[axis] = count;
-        if (count > 1) view->stride[axis] *= gap;
+        const int own = is_packed_matmul(step) && i < step->input_count ? 0 : axis; /* a column's weights are a row */
+        view->offset += first * view->stride[own];
+        view->shape[own] = count;
+        if (count > 1) view->stride[own] *= gap;
     }
+    if (is_packed_matmul(step))
+        step->call.operations = 2 * (uint64_t)kiln_view_count(&step->output) * (uint64_t)step->inputs[0].shape[1];
     if (axis && (step->primitive == KILN_CONV || step->primitive == KILN_WINDOW))
         keep_taps(step, axis, first, count, gap);
 }

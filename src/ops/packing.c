@@ -1,4 +1,5 @@
 /* Small integers that are packed along the last axis, least significant first, and weights that are stored that way. */
+#include "ops/algorithms/packed_matmul.h"
 #include "ops/quantization.h"
 
 #include <inttypes.h>
@@ -158,7 +159,7 @@ static kiln_view call_matmul(kiln_builder *b, const blocked_weights *w, kiln_cal
                              const kiln_view inputs[4]) {
     const int64_t m = inputs[0].shape[0];
     call.operations = (uint64_t)kiln_size_mul(b, kiln_size_mul(b, m, w->n), 2 * w->k);
-    return kiln_call(b, call, inputs, 4, inputs[0].type, KILN_INTS(m, w->n));
+    return kiln_call(b, call, inputs, inputs[3].block ? 4 : 3, inputs[0].type, KILN_INTS(m, w->n));
 }
 
 /* The kernel has a factor for each half of a byte. For 8 bits those are x and 16 x, which between them take a shift 17
@@ -182,20 +183,35 @@ static kiln_view multiply_in_integers(kiln_builder *b, kiln_view x, const blocke
     return call_matmul(b, w, call, (kiln_view[]){x, w->bytes, kiln_cast(b, w->scales, KILN_F32), zeros});
 }
 
+static kiln_view as_f16_or_f32(kiln_builder *b, kiln_view x) {
+    return x.type == KILN_F16 ? x : kiln_cast(b, x, KILN_F32);
+}
+
+static kiln_view multiply_on_gpu(kiln_builder *b, kiln_view x, const blocked_weights *w) {
+    kiln_view zeros = kiln_has_input(b, 3) ? w->zeros : KILN_NO_VIEW;
+    if (zeros.block && zeros.type != KILN_U8) zeros = as_f16_or_f32(b, zeros);
+    const kiln_call_plan call = {"matmul_packed", kiln_multiply_packed, .builtin = KILN_BUILTIN_MATMUL_PACKED};
+    return call_matmul(b, w, call, (kiln_view[]){x, w->bytes, as_f16_or_f32(b, w->scales), zeros});
+}
+
 static bool stays_packed(kiln_builder *b, kiln_view x, const blocked_weights *w) {
-    return kiln_is_for_cpu(b) && (w->bits == 4 || w->bits == 8) && w->block % KILN_INT4_BLOCK == 0 &&
-           !kiln_has_input(b, 4) && w->bytes.type == KILN_U8 && x.type != KILN_F64 && x.rank &&
-           x.shape[x.rank - 1] == w->k;
+    const bool block_suits = kiln_is_for_cpu(b) ? w->block % KILN_INT4_BLOCK == 0 : !(w->block & (w->block - 1));
+    return (w->bits == 4 || w->bits == 8) && block_suits && !kiln_has_input(b, 4) && w->bytes.type == KILN_U8 &&
+           x.type != KILN_F64 && x.rank && x.shape[x.rank - 1] == w->k;
 }
 
 static kiln_view multiply_packed(kiln_builder *b, kiln_view x, const blocked_weights *w) {
     enum { INT8_LEVEL = 4 };
-    kiln_view matrix = kiln_reshape(b, kiln_cast(b, x, KILN_F32), KILN_INTS(kiln_extent(x, 0, x.rank - 1), w->k));
+    const bool on_cpu = kiln_is_for_cpu(b);
+    kiln_view matrix = on_cpu ? kiln_cast(b, x, KILN_F32) : as_f16_or_f32(b, x);
+    matrix = kiln_reshape(b, matrix, KILN_INTS(kiln_extent(x, 0, x.rank - 1), w->k));
     if (padded_k(w) > w->k)
         matrix = kiln_pad(b, matrix, (int64_t[]){0, 0}, (int64_t[]){0, padded_k(w) - w->k}, kiln_number(b, matrix, 0));
     const bool in_integers = kiln_attr_int(b, "accuracy_level", 0) == INT8_LEVEL && kiln_is_constant(b, w->bytes) &&
                              kiln_is_constant(b, w->scales) && kiln_is_constant(b, w->zeros);
-    const kiln_view y = in_integers ? multiply_in_integers(b, matrix, w) : multiply_in_floats(b, matrix, w);
+    const kiln_view y = (!on_cpu       ? multiply_on_gpu
+                         : in_integers ? multiply_in_integers
+                                       : multiply_in_floats)(b, matrix, w);
     x.shape[x.rank - 1] = w->n;
     return kiln_cast(b, kiln_reshape(b, y, KILN_SHAPE_OF(x)), x.type);
 }

@@ -55,6 +55,10 @@ static void describe_primitive(const kiln_step *step, kiln_hash *kind, int64_t *
         sizes[0] = in[1].shape[2];
         sizes[1] = in[1].shape[3];
         break;
+    case KILN_CALL: /* those that are tuned are matmuls */
+        sizes[0] = last_size(in);
+        sizes[1] = last_size(&step->output);
+        break;
     case KILN_ATTENTION:
         kiln_hash_add_int(kind, in[0].shape[3]);
         kiln_hash_add_int(kind, in[2].shape[3]);

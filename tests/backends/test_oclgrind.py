@@ -29,6 +29,7 @@ SLOW_TURNS = [
     ("reduce/argmin_late_nan", "reduce_team 8 1"),
     ("scatter/bad_longs", "scatter_lists"),
     ("matmul/dots", "matmul_team 8 1"),
+    ("call/int4_prompt", "matmul_packed_tiled 4 4 16"),
     ("attention/blank_rows", "attention_tiled 1 1"),
     ("sort/few_ties", "sort_team 8 1"),
     ("sort/nan_descending", "sort_merge 4"),

@@ -2,6 +2,7 @@
 #include "kernels/cases.h"
 
 #include "base/math.h"
+#include "ops/algorithms/packed_matmul.h"
 #include "support/testing.h"
 
 #include <ctype.h>
@@ -136,6 +137,8 @@ static void set_defaults(kiln_step *step) {
     step->operand_count = step->primitive == KILN_MAP ? 0 : step->input_count;
     if (kiln_primitive_takes_epilogue(step->primitive)) step->operand_count = step->primitive == KILN_NORMALIZE ? 1 : 2;
     for (int i = step->operand_count; i < step->input_count; i++) broadcast(&step->inputs[i], &step->output);
+    if (step->primitive == KILN_CALL)
+        step->call = (kiln_call_plan){"matmul_packed", kiln_multiply_packed, .builtin = KILN_BUILTIN_MATMUL_PACKED};
     if (step->primitive == KILN_NORMALIZE) step->normalize.epsilon = 1e-5;
     if (step->primitive == KILN_SCATTER) step->indexing.reduction = KILN_REPLACE;
     if (step->primitive == KILN_WINDOW) {

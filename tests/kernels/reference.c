@@ -237,6 +237,24 @@ static void multiply(const job *j) {
     free(b);
 }
 
+static void multiply_packed(const job *j) {
+    const int64_t depth = j->in[0].shape[1], columns = j->in[1].shape[0], blocks = j->in[2].shape[1];
+    const bool has_halves = j->in[1].shape[1] < depth;
+    for (int64_t i = 0; i < j->count; i++) {
+        for (int64_t k = 0; k < depth; k++) {
+            const int64_t at = i % columns * depth + k, block = at / (depth / blocks);
+            const int64_t byte = element(j, 1, has_halves ? at / 2 : at).integer;
+            double weight = (double)(has_halves ? (k % 2 ? byte / 16 : byte % 16) : byte);
+            if (j->step->input_count == 3)
+                weight -= has_halves ? 8 : 128;
+            else
+                weight -= j->in[3].type == KILN_U8 ? (double)element(j, 3, block).integer : element(j, 3, block).real;
+            add_product(j, &j->results[i], element(j, 0, i / columns * depth + k),
+                        (test_number){.real = weight * element(j, 2, block).real});
+        }
+    }
+}
+
 static void attend(const job *j) {
     const int64_t queries = j->in[0].shape[2], depth = j->in[0].shape[3];
     const int64_t keys = j->in[1].shape[2], width = j->in[2].shape[3];
@@ -345,9 +363,9 @@ static bool move_indexed(const job *j, test_expectation *expected) {
 bool test_reference(const kiln_step *step, void *const *blocks, bool on_gpu, bool half_arithmetic,
                     test_expectation *expected) {
     static void (*const primitives[KILN_PRIMITIVE_COUNT])(const job *) = {
-        [KILN_REDUCE] = reduce, [KILN_NORMALIZE] = normalize, [KILN_SCAN] = scan,
-        [KILN_SORT] = sort,     [KILN_WINDOW] = window,       [KILN_RESAMPLE] = resample,
-        [KILN_CONV] = convolve, [KILN_MATMUL] = multiply,     [KILN_ATTENTION] = attend};
+        [KILN_REDUCE] = reduce,    [KILN_NORMALIZE] = normalize, [KILN_SCAN] = scan,     [KILN_SORT] = sort,
+        [KILN_WINDOW] = window,    [KILN_RESAMPLE] = resample,   [KILN_CONV] = convolve, [KILN_MATMUL] = multiply,
+        [KILN_ATTENTION] = attend, [KILN_CALL] = multiply_packed};
     const kiln_type type = kiln_type_compute(kiln_step_view(step, 0)->type);
     const double unit = half_arithmetic ? 0x1p-9 : type == KILN_F64 ? 1e-13 : 2e-5;
     job j = {step, blocks, step->inputs, type, unit, NULL, kiln_view_count(&step->output)};

@@ -397,6 +397,10 @@ static const char *const written[] = {
     "attention/few_selected f32[9,2,2,16] f32[9,2,5,16]:nan f32[9,2,5,8] f32[9,2,2,5]:masked -> f32[9,2,2,8] scale=1"
         " selects",
     "attention/f64 f64[1,2,5,6] f64[1,2,7,6] f64[1,2,7,4] f64[1,*2,*5,7] -> f64[1,2,5,4] scale=0.4",
+
+    "call/int4_token f32[1,320] u8[37,160]!<0,255> f32[37,10]! -> f32[1,37]",
+    "call/int4_prompt f32[19,48]+1 u8[13,24]!<0,255> f32[13,3]! u8[13,3]!<0,15> -> f32[19,13]/16+2",
+    "call/int8 f32[5,384] u8[70,384]+8<0,255> f32[70,3]<-0.01,0.01> f32[70,3]<100,150> -> f32[5,70]",
 };
 /* NOLINTEND(bugprone-suspicious-missing-comma) */
 /* clang-format on */

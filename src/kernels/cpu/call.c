@@ -31,6 +31,7 @@ static void propose_call(const kiln_family *self, const kiln_step *step, const k
         [KILN_BUILTIN_RANGE] = &kiln_cpu_range,
         [KILN_BUILTIN_MATMUL_INT4] = &kiln_cpu_matmul_int4,
         [KILN_BUILTIN_MATMUL_BLOCKS] = &kiln_cpu_matmul_blocks,
+        [KILN_BUILTIN_MATMUL_PACKED] = self,
     };
     kiln_propose_plain(families[step->call.builtin], step, device, out);
 }

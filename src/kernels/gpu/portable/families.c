@@ -17,7 +17,7 @@
     X(gather) X(gather_vector) X(scatter) X(scatter_lists) \
     X(window) X(window_vector) X(resample) X(resample_vector) \
     X(conv) X(conv_direct) X(conv_tiled) X(conv_depthwise) X(conv_winograd) \
-    X(matmul) X(matmul_team) X(matmul_direct) X(matmul_tiled) \
+    X(matmul) X(matmul_team) X(matmul_direct) X(matmul_tiled) X(matmul_packed) X(matmul_packed_tiled) \
     X(conv_direct_half) X(conv_tiled_half) X(matmul_direct_half) X(matmul_tiled_half) \
     X(conv_image) X(conv_image_half) X(matmul_image) X(matmul_image_half) \
     X(conv_halo) X(conv_halo_half) X(conv_winograd_fused) X(conv_winograd_fused_half) \

@@ -2,7 +2,7 @@
 #pragma once
 
 extern const char kiln_source_attention[], kiln_source_attention_cooperative[], kiln_source_attention_merge[],
-    kiln_source_attention_tiled[], kiln_source_best[], kiln_source_common[], kiln_source_conv[],
+    kiln_source_attention_tiled[], kiln_source_best[], kiln_source_blocks[], kiln_source_common[], kiln_source_conv[],
     kiln_source_conv_cooperative_halo[], kiln_source_conv_halo[], kiln_source_depthwise[], kiln_source_dot[],
     kiln_source_gather[], kiln_source_gemm[], kiln_source_gemm_cooperative[], kiln_source_gemm_direct[],
     kiln_source_gemm_tiled[], kiln_source_halo[], kiln_source_index[], kiln_source_map[], kiln_source_math[],
