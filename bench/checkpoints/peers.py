@@ -4,7 +4,8 @@
     PYTHONPATH=build/python .torch/bin/python bench/checkpoints/peers.py FOLDER [NAME...] [--side N] [--threads N]
 
 FOLDER keeps the checkpoints, whose weights are random, and their ONNX exports. The engines take turns, and each one's
-best time counts. "kiln onnx" is kiln on the export that ONNX Runtime runs.
+best time counts. "kiln onnx" is kiln on the export that ONNX Runtime runs. With one thread the clock is the
+process's own, which other programs disturb less.
 """
 
 import argparse
@@ -52,14 +53,15 @@ def prepare(folder: Path, name: str, picture: torch.Tensor) -> tuple[Any, Path, 
     return net, checkpoint, export
 
 
-def best_times(engines: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def best_times(engines: dict[str, Callable[[], object]], rounds: int, threads: int) -> dict[str, float]:
+    clock = time.process_time if threads == 1 else time.perf_counter
     best = dict.fromkeys(engines, float("inf"))
     for _ in range(rounds):
         for name, run in engines.items():
             time.sleep(0.05)  # lets the previous engine's threads stop spinning
-            start = time.perf_counter()
+            start = clock()
             run()
-            best[name] = min(best[name], 1000 * (time.perf_counter() - start))
+            best[name] = min(best[name], 1000 * (clock() - start))
     return best
 
 
@@ -73,7 +75,8 @@ def compare(folder: Path, name: str, side: int, threads: int, rounds: int) -> No
     peer = onnxruntime.InferenceSession(export, options)
     own, exported = (kiln.Session(path, device="cpu", threads=threads) for path in (checkpoint, export))
     engines = {"kiln": lambda: own.run(feed), "kiln onnx": lambda: exported.run(feed)}
-    best = best_times(engines | {"PyTorch": lambda: net(picture), "ONNX Runtime": lambda: peer.run(None, feed)}, rounds)
+    engines |= {"PyTorch": lambda: net(picture), "ONNX Runtime": lambda: peer.run(None, feed)}
+    best = best_times(engines, rounds, threads)
     ratio = min(best["PyTorch"], best["ONNX Runtime"]) / best["kiln"]
     print(f"{name:19}", *(f"{engine} {ms:.1f} ms," for engine, ms in best.items()), f"{ratio:.2f}x", flush=True)
 
