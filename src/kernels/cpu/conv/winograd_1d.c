@@ -1,5 +1,8 @@
 /* Winograd convolution along one axis, for the 3 to 7 taps of audio and text models and of 5x5 layers. Eight GEMMs give
- * 9 - taps outputs. The taps along the other axis stay in those GEMMs' K. */
+ * 9 - taps outputs. The taps along the other axis stay in those GEMMs' K.
+ *
+ * A longer filter is cut into chunks of 6 taps, which also join K. A tile then has 3 outputs, so each chunk reads the
+ * transformed input of the tile two further on. */
 #include "kernels/cpu/conv/outliers.h"
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
@@ -7,9 +10,10 @@
 
 #include <math.h>
 
-enum { POINTS = 8, MIN_TAPS = 3, MIN_CHANNELS = 8, MAX_DEPTH = 2048, MAX_DILATION = 32 };
-enum { MIN_ROWS = 48, MAX_ROWS = 96, CACHED_FLOATS = 128 * 1024 }; /* of a block's GEMMs, and its points */
-enum { ARCHITECTURE, AXIS };                                       /* a pack's layout */
+enum { POINTS = 8, MIN_TAPS = 3, MAX_TAPS = 36, MIN_CHANNELS = 8, MAX_DEPTH = 2048, MAX_DILATION = 32 };
+enum { MIN_ROWS = 48, MAX_ROWS = 96, CACHED_FLOATS = 128 * 1024 };   /* of a block's GEMMs, and its points */
+enum { CHUNK_TAPS = 6, TILES_IN_CHUNK = 2, MAX_CHUNKED_ROWS = 288 }; /* more rows share the wider borders */
+enum { ARCHITECTURE, AXIS };                                         /* a pack's layout */
 
 /* Each row is a weighted sum. */
 typedef struct transforms {
@@ -19,7 +23,8 @@ typedef struct transforms {
 typedef struct winograd_1d_plan {
     const kiln_step *step;
     const kiln_isa *isa;
-    int axis; /* of the taps; the lines are along the one before */
+    int axis;                 /* of the taps; the lines are along the one before */
+    int64_t all_taps, chunks; /* `taps` and `depth` are those of one chunk */
     int64_t taps, side, dilation, line_taps, channels, depth, columns;
     int64_t length, lines, tiles; /* of the output */
     int64_t block_tiles, block_lines, blocks_along, blocks_down;
@@ -56,13 +61,24 @@ static transforms transforms_for(int64_t taps) {
 
 static winograd_1d_plan shape_of(const kiln_step *step, const kiln_isa *isa, int axis) {
     const int64_t *w = step->inputs[1].shape;
-    winograd_1d_plan p = {
-        step,    isa,  axis,           w[axis + 1], POINTS + 1 - w[axis + 1], step->conv.taps.dilation[axis],
-        w[axis], w[4], w[axis] * w[4], w[0]};
+    winograd_1d_plan p = {.step = step, .isa = isa, .axis = axis, .all_taps = w[axis + 1]};
+    p.taps = p.all_taps < POINTS ? p.all_taps : CHUNK_TAPS;
+    p.chunks = kiln_ceil_div(p.all_taps, p.taps);
+    p.side = POINTS + 1 - p.taps;
+    p.dilation = step->conv.taps.dilation[axis];
+    p.line_taps = w[axis];
+    p.channels = w[4];
+    p.depth = p.line_taps * p.channels;
+    p.columns = w[0];
     p.length = step->output.shape[axis + 1];
     p.lines = step->output.shape[axis];
     return p;
 }
+
+/* The K of one point's GEMM. */
+static int64_t point_depth(const winograd_1d_plan *p) { return p->chunks * p->depth; }
+/* The tiles after a block's own that its later chunks read. */
+static int64_t extra_tiles(const winograd_1d_plan *p) { return (p->chunks - 1) * TILES_IN_CHUNK; }
 
 /* A part is one panel, which holds one point after another. */
 static void fill_points(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
@@ -71,18 +87,20 @@ static void fill_points(const kiln_step *step, const int32_t *layout, const void
     const winograd_1d_plan p = shape_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]), layout[AXIS]);
     const transforms by = transforms_for(p.taps);
     const kiln_view *w = &step->inputs[1];
-    const kiln_panel panel = kiln_panel_at(p.isa, POINTS * p.depth, p.columns, (int64_t)part * p.isa->panel_width);
+    const kiln_panel panel =
+        kiln_panel_at(p.isa, POINTS * point_depth(&p), p.columns, (int64_t)part * p.isa->panel_width);
     float taps[POINTS - 1][TAP_FLOATS];
-    for (int64_t k = 0, rows; k < p.depth; k += rows) {
+    for (int64_t k = 0, rows; k < point_depth(&p); k += rows) {
+        const int64_t first_tap = k / p.depth * p.taps, count = kiln_min(p.taps, p.all_taps - first_tap);
         rows = kiln_min(AT_ONCE, p.channels - k % p.channels);
-        float *first =
-            (float *)blocks[1] + w->offset + k / p.channels * w->stride[p.axis] + k % p.channels * w->stride[4];
-        for (int tap = 0; tap < p.taps; tap++)
+        float *first = (float *)blocks[1] + w->offset + first_tap * w->stride[p.axis + 1] +
+                       k % p.depth / p.channels * w->stride[p.axis] + k % p.channels * w->stride[4];
+        for (int tap = 0; tap < count; tap++)
             kiln_panel_fill(p.isa, panel, taps[tap], panel.padded_width,
                             (kiln_grid){first + tap * w->stride[p.axis + 1], w->stride[4], w->stride[0]}, rows);
         for (int j = 0; j < POINTS; j++)
-            p.isa->blend(taps[0], TAP_FLOATS, in_order, by.weights[j], p.taps,
-                         (float *)packed + panel.offset + (j * p.depth + k) * panel.padded_width,
+            p.isa->blend(taps[0], TAP_FLOATS, in_order, by.weights[j], count,
+                         (float *)packed + panel.offset + (j * point_depth(&p) + k) * panel.padded_width,
                          rows * panel.padded_width);
     }
 }
@@ -99,7 +117,7 @@ static int64_t tile_start(const winograd_1d_plan *p, int64_t tile) {
 }
 
 static int64_t input_pixels(const winograd_1d_plan *p, int64_t tiles) {
-    return tiles * p->side + (p->taps - 1) * p->dilation;
+    return tiles * p->side + (p->chunks * p->taps - 1) * p->dilation;
 }
 
 /* Fills a row of `energies` for each input line of the block. False if they are too alike to hide an outlier. */
@@ -126,10 +144,15 @@ static bool measure_input(const winograd_1d_plan *p, const kiln_cpu_arguments *c
 
 static bool has_outlier(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, float *energies) {
     if (!measure_input(p, call, b, energies)) return false;
-    kiln_tile_energies one = {.stride = {input_pixels(p, b.tiles), p->dilation},
-                              .inputs = {p->line_taps, POINTS},
+    /* All of an output line's windows hold the same input lines, so those are summed once. */
+    const int64_t pitch = input_pixels(p, b.tiles);
+    for (float *row = energies; row < energies + b.lines * pitch; row += pitch)
+        for (const float *below = row + pitch; below < row + p->line_taps * pitch; below += pitch)
+            for (int64_t x = 0; x < pitch; x++) row[x] += below[x];
+    kiln_tile_energies one = {.stride = {pitch, p->dilation},
+                              .inputs = {1, POINTS + (p->chunks - 1) * p->taps},
                               .outputs = {1},
-                              .taps = {p->line_taps, p->taps}};
+                              .taps = {1, p->all_taps}};
     for (int64_t tile = 0; tile < b.tiles; tile++) {
         const int64_t left = kiln_max(p->length - tile_start(p, b.tile + tile), 0);
         one.outputs[1] = kiln_min(p->side, kiln_ceil_div(left, p->dilation));
@@ -143,7 +166,7 @@ static bool has_outlier(const winograd_1d_plan *p, const kiln_cpu_arguments *cal
 
 static void compute_directly(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, kiln_span panels) {
     const int64_t start = tile_start(p, b.tile), count = kiln_min(b.tiles * p->side, p->length - start);
-    kiln_span runs[MAX_ROWS];
+    kiln_span runs[MAX_CHUNKED_ROWS];
     for (int64_t line = 0; line < b.lines; line++) {
         const int64_t first = (b.sample * p->lines + b.line + line) * p->length + start;
         runs[line] = (kiln_span){first, first + count};
@@ -158,7 +181,7 @@ static void transform_input(const winograd_1d_plan *p, const kiln_cpu_arguments 
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, height = p->block_lines + p->line_taps - 1;
     const float *sample = (float *)call->buffers[0] + x->offset + b.sample * x->stride[0];
-    for (int64_t tile = 0; tile < b.tiles; tile++) {
+    for (int64_t tile = 0; tile < b.tiles + extra_tiles(p); tile++) {
         const int64_t start = tile_start(p, b.tile + tile) - pad[p->axis];
         for (int j = 0; j < POINTS; j++) {
             int32_t positions[POINTS];
@@ -182,15 +205,16 @@ static void transform_input(const winograd_1d_plan *p, const kiln_cpu_arguments 
 static void multiply_points(const winograd_1d_plan *p, const kiln_cpu_arguments *call, block b, kiln_panel panel,
                             const float *points, float *sums) {
     const float *weights = (float *)call->buffers[1] + panel.offset;
-    for (int j = 0; j < POINTS; j++, weights += p->depth * panel.padded_width) {
+    for (int j = 0; j < POINTS; j++, weights += point_depth(p) * panel.padded_width) {
         const kiln_gemm gemm = {.a = points + j * p->point_stride,
                                 .b = weights,
+                                .a_stride = TILES_IN_CHUNK * (p->block_lines + p->line_taps - 1) * p->channels,
                                 .rows = b.tiles * p->block_lines,
                                 .depth = p->depth,
                                 .width = panel.padded_width,
-                                .next = weights + p->depth * panel.padded_width,
+                                .next = weights + point_depth(p) * panel.padded_width,
                                 .starts = p->starts,
-                                .runs = 1};
+                                .runs = p->chunks};
         p->isa->multiply(&gemm,
                          &(kiln_tile_epilogue){.out = sums + j * p->sum_stride, .row_stride = panel.padded_width});
     }
@@ -228,7 +252,8 @@ static void run_winograd_1d(const kiln_cpu_arguments *call, size_t task) {
         if (b.lines < p->block_lines) memset(points, 0, (size_t)(POINTS * p->point_stride) * sizeof *points);
         transform_input(p, call, b, points);
         for (int64_t i = panels.first; i < panels.end; i++) {
-            const kiln_panel panel = kiln_panel_at(p->isa, POINTS * p->depth, p->columns, i * p->isa->panel_width);
+            const kiln_panel panel =
+                kiln_panel_at(p->isa, POINTS * point_depth(p), p->columns, i * p->isa->panel_width);
             multiply_points(p, call, b, panel, points, sums);
             transform_output(p, call, b, panel, sums, results);
         }
@@ -246,7 +271,8 @@ static int find_axis(const kiln_step *step) {
     const int axis = in[3] * out[3] * taps->size[2] == 1 && !taps->pad[2] ? 1 : 2;
     if (axis == 2 && (in[1] * out[1] * taps->size[0] != 1 || taps->pad[0])) return 0;
     const bool dense = taps->stride[axis] == 1 && taps->stride[axis - 1] == 1 && taps->dilation[axis - 1] == 1;
-    const bool long_enough = taps->size[axis] >= MIN_TAPS + (taps->size[axis - 1] == 3) && taps->size[axis] < POINTS;
+    const bool long_enough = taps->size[axis] >= MIN_TAPS + (taps->size[axis - 1] == 3) &&
+                             (taps->size[axis] < POINTS || (taps->size[axis] <= MAX_TAPS && taps->dilation[axis] == 1));
     return dense && long_enough && taps->dilation[axis] <= MAX_DILATION && in[4] >= MIN_CHANNELS &&
                    step->inputs[1].shape[0] > KILN_MAX_NARROW && in[4] * taps->size[axis - 1] <= MAX_DEPTH &&
                    in[axis + 1] < INT32_MAX
@@ -256,7 +282,8 @@ static int find_axis(const kiln_step *step) {
 
 /* Returns the seconds that all of the work takes. */
 static double divide(winograd_1d_plan *p, const kiln_capabilities *device) {
-    const int64_t rows = kiln_clamp(CACHED_FLOATS / POINTS / p->channels, MIN_ROWS, MAX_ROWS),
+    const int64_t rows = kiln_clamp(CACHED_FLOATS / POINTS / p->channels, MIN_ROWS,
+                                    p->chunks > 1 ? MAX_CHUNKED_ROWS : MAX_ROWS),
                   threads = device->compute_units;
     const int64_t groups = kiln_ceil_div(p->length, p->side * p->dilation); /* of interleaved tiles */
     const int64_t along = kiln_max(rows / kiln_min(p->lines, 2 * p->line_taps - 1) / p->dilation, 1);
@@ -270,9 +297,10 @@ static double divide(winograd_1d_plan *p, const kiln_capabilities *device) {
     p->panels.tasks = blocks % threads && blocks < 4 * threads ? kiln_min(threads, p->panels.items) : 1;
     p->split.items = blocks * p->panels.tasks;
 
-    const double weights = (double)kiln_packed_count(p->isa, POINTS * p->depth, p->columns);
+    const double weights = (double)kiln_packed_count(p->isa, POINTS * point_depth(p), p->columns);
     const double tiles = (double)p->block_tiles, lines = (double)p->block_lines;
-    const double input = (double)(p->panels.tasks * POINTS) * tiles * (lines + (double)p->line_taps - 1) *
+    const double input = (double)(p->panels.tasks * POINTS) * (tiles + (double)extra_tiles(p)) *
+                         (lines + (double)p->line_taps - 1) *
                          (KILN_COST_BLEND_CALL + (double)p->channels * KILN_COST_BLEND_ELEMENT);
     const double output =
         (double)p->side * tiles *
@@ -308,12 +336,14 @@ static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const ki
     for (int64_t r = 0; r < rows; r++)
         starts[r] = (int32_t)((r / p.block_lines * height + r % p.block_lines) * p.channels);
     /* An odd number of cache lines. */
-    p.point_stride = kiln_round_up(p.block_tiles * height * p.channels, KILN_MAX_LANES) | KILN_MAX_LANES;
+    p.point_stride =
+        kiln_round_up((p.block_tiles + extra_tiles(&p)) * height * p.channels, KILN_MAX_LANES) | KILN_MAX_LANES;
     p.sum_stride = kiln_round_up(rows * p.isa->panel_width, KILN_MAX_LANES) | KILN_MAX_LANES;
     const int64_t floats = POINTS * p.point_stride + (POINTS + p.side) * p.sum_stride;
     KILN_TRY(kiln_add_launch(step, run_winograd_1d, p.split.tasks, &p, sizeof p,
                              p.epilogue.workspace_bytes + (size_t)floats * sizeof(float), arena, recipe, err));
-    const kiln_pack pack = {.bytes = (size_t)kiln_packed_count(p.isa, POINTS * p.depth, p.columns) * sizeof(float),
+    const kiln_pack pack = {.bytes =
+                                (size_t)kiln_packed_count(p.isa, POINTS * point_depth(&p), p.columns) * sizeof(float),
                             .parts = (size_t)p.panels.items,
                             .fill = fill_points,
                             .layout = {[ARCHITECTURE] = p.isa->architecture, [AXIS] = p.axis}};

@@ -10,10 +10,11 @@ typedef struct progress {
     uintptr_t ahead, ahead_step;      /* what to prefetch, and how far that moves for each row of B */
 } progress;
 
+/* Where rows are not aligned, a tile's first cache line is the previous tile's last, so it asks for the lines' ends. */
 INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vectors) {
     for (int r = 0; r < rows; r++) {
         UNROLLED for (size_t byte = 0; byte < vectors * sizeof(vec); byte += LINE_BYTES)
-            prefetch((uintptr_t)(first + r * stride) + byte);
+            prefetch((uintptr_t)(first + r * stride) + byte + LINE_BYTES - sizeof(float));
     }
 }
 
