@@ -52,6 +52,27 @@ def compact(channels=3, scale=2, features=2, seed=0):
     return {f"body.{name}": random.normal(0, 0.08, shape).astype(np.float32) for name, shape in shapes.items()}
 
 
+def layers(*rows):
+    """A state dict from rows of a name and a weight's shape. Normalisations, with one dimension, have a bias too."""
+    weights = {f"{name}.weight": np.ones(shape, np.float32) for name, *shape in rows}
+    return weights | {f"{name}.bias": np.zeros(shape, np.float32) for name, *shape in rows if len(shape) == 1}
+
+
+def smallest_networks():
+    """State dicts that are small enough for a fuzzer to begin with."""
+    dense = [(f"body.0.rdb{i}.conv{j}", 1, j, 1, 1) for i in (1, 2, 3) for j in range(1, 6)]
+    yield layers(*dense, *[(f"conv_{name}", 1, 1, 1, 1) for name in ("first", "body", "up1", "hr", "last")])
+    block = "layers.0.residual_group.blocks.0"
+    linear = [(f"{block}.{name}", 2, 2) for name in ("attn.proj", "mlp.fc1", "mlp.fc2")]
+    norms = [(f"{block}.norm1", 2), (f"{block}.norm2", 2), ("norm", 2)]
+    swin = layers(("conv_first", 2, 1, 3, 3), (f"{block}.attn.qkv", 6, 2), *linear, *norms, ("upsample.0", 4, 2, 1, 1))
+    yield swin | {f"{block}.attn.relative_position_bias_table": np.ones((9, 1), np.float32)}
+    mixer = [(f"feats.1.{name}", 4, 4, 1, 1) for name in ("channel_mixer.0", "channel_mixer.2", "refine")]
+    ends = [("feats.0", 4, 3, 1, 1), ("feats.3", 3, 4, 1, 1), ("to_img.offset", 6, 3), ("to_img.scope", 6, 3)]
+    plksr = layers(*mixer, *ends, ("feats.1.lk.conv", 1, 1, 3, 3), ("feats.1.norm", 4))
+    yield plksr | {"to_img.init_pos": np.zeros(6, np.float32)}
+
+
 def safetensors(state):
     header, offset = {}, 0
     for name, array in state.items():

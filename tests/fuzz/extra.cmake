@@ -31,7 +31,7 @@ target_link_libraries(fuzz_model PUBLIC test_support)
 target_link_options(fuzz_support INTERFACE -Wl,--wrap=__ubsan_handle_pointer_overflow)
 target_link_options(fuzz_model INTERFACE -Wl,--wrap=kiln_plan_execute,--wrap=kiln_task_run_once)
 
-foreach(name onnx ncnn mnn npy y4m metadata cache)
+foreach(name onnx ncnn mnn npy y4m metadata cache checkpoint)
   add_executable(fuzz_${name} fuzz/fuzz_${name}.c)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
@@ -51,6 +51,11 @@ target_sources(fuzz_y4m PRIVATE ${PROJECT_SOURCE_DIR}/src/upscale/video/y4m.c ${
 set(upscale ${PROJECT_SOURCE_DIR}/src/upscale)
 target_sources(fuzz_metadata PRIVATE ${upscale}/metadata/exif.c ${upscale}/metadata/xmp.c ${upscale}/metadata/metadata.c
                                      ${upscale}/codecs/animation.c)
+
+# The library's own copy of ONNX's messages would clash with the engine's, which serve as well.
+target_sources(fuzz_checkpoint PRIVATE ${checkpoint_sources})
+target_include_directories(fuzz_checkpoint SYSTEM PRIVATE ${generated})
+target_link_libraries(fuzz_checkpoint PRIVATE PkgConfig::CHECKPOINT)
 
 target_sources(fuzz_cache PRIVATE kernels/cases.c kernels/rows.c)
 target_link_options(fuzz_cache PRIVATE -Wl,--wrap=kill)

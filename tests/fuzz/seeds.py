@@ -16,7 +16,7 @@ from PIL import Image
 TESTS = Path(__file__).resolve().parent.parent
 SUITE = Path(os.environ.get("KILN_TEST_DATA") or TESTS.parent.parent / "shared") / "suites/onnx-1.21.0.tar.xz"
 MOST_BYTES = 6000
-sys.path += [str(TESTS / folder) for folder in ("ops", "differential", "import/ncnn", "import/mnn")]
+sys.path += [str(TESTS / folder) for folder in ("ops", "differential", "import/ncnn", "import/mnn", "checkpoint")]
 
 
 def suite_files():
@@ -164,6 +164,15 @@ def metadata_seeds(_):
         file = io.BytesIO()
         frames[0].save(file, kind, save_all=True, append_images=frames[1:], duration=50, loop=2, big_tiff=True)
         yield file.getvalue()
+
+
+def checkpoint_seeds(_):
+    import checkpoints
+
+    state = checkpoints.compact(channels=1)
+    yield from (write(state) for write in (checkpoints.safetensors, checkpoints.zipped, checkpoints.older_format))
+    yield checkpoints.zipped(state, compression=8)
+    yield from map(checkpoints.safetensors, checkpoints.smallest_networks())
 
 
 def cache_seeds(_):
