@@ -1,12 +1,14 @@
 """Makes the folder that bench/gpu runs from on a host with no network, and finds kiln in that folder or in a build."""
 
 import json
+import lzma
 import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
@@ -63,14 +65,18 @@ def copy_binaries(build: Path, target: Path) -> None:
         copy_stripped(file, target / ("lib/spare" if SPARE.match(name) else "lib") / name)
 
 
-def repack(wheel: Path, target: Path) -> None:
-    """Without test data and debugging symbols, which are most of a wheel."""
-    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as new:
-        for name in (name for name in old.namelist() if "/test/" not in name and not name.endswith("/")):
-            file = old.extract(name, wheel.with_suffix(""))
-            if name.startswith("ml_dtypes/") and name.endswith(".so"):
-                subprocess.run(["strip", "--strip-debug", file], check=True)
-            new.write(file, name)
+def pack_wheels(wheels: list[Path], target: Path) -> None:
+    """A folder for each, without test data and debugging symbols. A package's builds for different versions of Python
+    are much alike, so they follow each other in one stream with a long window."""
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 3, "dict_size": 64 << 20}]
+    with lzma.open(target, "wb", filters=filters) as stream, tarfile.open(fileobj=stream, mode="w|") as archive:
+        for wheel in sorted(wheels):
+            with zipfile.ZipFile(wheel) as files:
+                for name in (name for name in files.namelist() if "/test/" not in name and not name.endswith("/")):
+                    file = files.extract(name, wheel.with_suffix(""))
+                    if name.startswith("ml_dtypes/") and name.endswith(".so"):
+                        subprocess.run(["strip", "--strip-debug", file], check=True)
+                    archive.add(file, f"{wheel.stem}/{name}")
 
 
 def fetch_wheels(pythons: list[str], target: Path) -> None:
@@ -78,17 +84,23 @@ def fetch_wheels(pythons: list[str], target: Path) -> None:
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
     options = ["--quiet", "--no-deps", "--only-binary=:all:", *(f"--platform={t}_{platform.machine()}" for t in tags)]
     target.mkdir()
-    index = {}
-    for python in pythons:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, "-m", "pip", "download", *options, f"--python-version={python}", "-d", folder]
-            subprocess.run([*command, *WHEELS], check=True)
-            wheels = list(Path(folder).glob("*.whl"))
-            index[python] = [wheel.name for wheel in wheels]
-            for wheel in wheels:
-                if not (target / wheel.name).exists():
-                    repack(wheel, target / wheel.name)
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for python in pythons:
+            command = [sys.executable, "-m", "pip", "download", *options, f"--python-version={python}"]
+            subprocess.run([*command, f"--dest={folder / python}", *WHEELS], check=True)
+        pack_wheels(list({wheel.name: wheel for wheel in folder.glob("*/*.whl")}.values()), target / "all.tar.xz")
+        index = {python: [wheel.stem for wheel in (folder / python).glob("*.whl")] for python in pythons}
     (target / "index.json").write_text(json.dumps(index))
+
+
+def unpack_wheels(wanted: list[str], target: Path) -> None:
+    with tarfile.open(ROOT / "wheels/all.tar.xz", "r|xz") as archive:
+        for member in archive:
+            wheel, name = member.name.split("/", 1)
+            if wheel in wanted and (contents := archive.extractfile(member)):
+                (target / name).parent.mkdir(parents=True, exist_ok=True)
+                (target / name).write_bytes(contents.read())
 
 
 def make_bundle(build: Path, target: Path, pythons: list[str]) -> None:
@@ -114,9 +126,7 @@ def python_environment(work: Path) -> dict[str, str]:
             print(f"warning: the bundle has no wheels for Python {running}, so the host's own onnx and ncnn are used")
         paths.append(work / f"python{running}")
         if running in index and not paths[-1].exists():
-            for name in index[running]:
-                with zipfile.ZipFile(ROOT / "wheels" / name) as archive:
-                    archive.extractall(work / "unpacking")
+            unpack_wheels(index[running], work / "unpacking")
             (work / "unpacking").rename(paths[-1])
     return prepend(dict(os.environ), "PYTHONPATH", *paths)
 

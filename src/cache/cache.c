@@ -1,6 +1,7 @@
 /* A session's view of its caches. What is new gathers in memory, and stays there if the file cannot take it. */
 #include "base/math.h"
 #include "cache/store.h"
+#include "os/system.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,7 +136,7 @@ void kiln_cache_remove(kiln_cache *cache, kiln_hash topic, kiln_hash key) {
 }
 
 static uint64_t size_limit(void) {
-    const char *setting = getenv("KILN_CACHE_LIMIT_MB");
+    const char *setting = kiln_setting("KILN_CACHE_LIMIT_MB");
     const int64_t megabytes = setting ? strtoll(setting, NULL, 10) : 0;
     return (uint64_t)(megabytes > 0 ? kiln_min(megabytes, INT32_MAX) : DEFAULT_LIMIT_MEGABYTES) << 20;
 }

@@ -117,7 +117,7 @@ kiln_status kiln_store_open(const kiln_store_place *place, kiln_store_mode mode,
         return mode == KILN_STORE_UPDATE && errno == ENOENT ? KILN_OK : kiln_system_error(err);
     if (info.kind != KILN_REGULAR_FILE) return kiln_fail(err, KILN_UNSUPPORTED, "it is not a file");
 
-    char name[PATH_MAX + 2]; /* SQLite gives meanings to names such as ":memory:" and "file:x" */
+    char name[sizeof place->path + 2]; /* SQLite gives meanings to names such as ":memory:" and "file:x" */
     snprintf(name, sizeof name, "%s%s", *place->path == '/' ? "" : "./", place->path);
     kiln_status status =
         open_database(name, mode == KILN_STORE_READ ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE, out, err);

@@ -5,15 +5,14 @@
 #include "base/memory.h"
 #include "cache/cache.h"
 
-#include <limits.h>
 #include <sqlite3.h>
 
 #define KILN_CACHE_FORMAT "1"
 #define KILN_STORE_TABLE "kiln_entries_" KILN_CACHE_FORMAT
 
 typedef struct kiln_store_place {
-    char path[PATH_MAX]; /* empty for "none" */
-    bool is_default;     /* the default one, which is kiln's whatever it holds */
+    char path[4096]; /* empty for "none" */
+    bool is_default; /* the default one, which is kiln's whatever it holds */
 } kiln_store_place;
 
 /* `named` is a session's `cache` option. */

@@ -292,7 +292,7 @@ static void bad_launches_are_refused(void **state) {
     kiln_device_unload(test_device(), kernel);
 }
 
-/* A chain through parts of one buffer, some steps in place, some heavy enough to be submitted in pieces. */
+/* A chain through parts of one buffer, some steps in place, some heavy enough to be submitted in parts. */
 static void launches_see_what_earlier_ones_wrote(void **state) {
     (void)state;
     enum { STEPS = 24, SLOTS = 3, WORDS = GROUP * 7 * 5, REPLAYS = 3 };

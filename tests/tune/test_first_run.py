@@ -59,7 +59,7 @@ class Job:
     def expect_tensor_cores(self, device, env):
         options = ["--device", device, "--precision", "fp16"]
         first = self.upscale("first", *options, env=env)
-        assert "warning" not in first.stderr
+        assert "kernel" not in first.stderr
         assert json.loads(first.stdout)["kernels_checked"] > 0
         assert self.psnr("first") >= 50
         # The main layers are those with 64 input channels or more, and 32 outputs or more.
@@ -118,7 +118,7 @@ def test_a_wrong_kernel_is_caught_on_the_first_run(kiln, stand_in, tmp_path):
     assert job.psnr("first") >= 50
     assert [fault["fault"] for fault in job.stored()["faults"]] == ["wrong"]
     second = job.upscale("second", *options, env=env)
-    assert "warning" not in second.stderr
+    assert "kernel" not in second.stderr
     assert json.loads(second.stdout)["kernels_checked"] == 0
     assert job.psnr("second") >= 50
 

@@ -11,7 +11,7 @@ enum { DEFAULT_IDLE_DAYS = 30 };
 
 typedef struct request {
     const char *cache; /* as the library takes it */
-    char path[PATH_MAX];
+    char path[sizeof(kiln_path)];
     bool json;
     double megabytes, days;
     const char *const *sources;

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <kiln/cache.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -79,7 +78,7 @@ int cli_tune(int argc, char **argv) {
         engine.options.tuning_progress = print_tenths;
         engine.options.tuning_progress_user = &printed;
     }
-    char path[PATH_MAX];
+    char path[sizeof(kiln_path)];
     cli_job job = {0};
     kiln_error err;
     kiln_status status = kiln_cache_locate(engine.options.cache, path, sizeof path, &err);

@@ -35,7 +35,7 @@ typedef struct cuda_requests {
 } cuda_requests;
 
 struct kiln_kernel {
-    struct CUmod_st *module; /* NULL for a library's product */
+    struct CUmod_st *module; /* NULL for a library's GEMM */
     struct CUfunc_st *function;
     kiln_kernel_layout layout;
     cuda_requests requests;

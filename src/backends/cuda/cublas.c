@@ -1,4 +1,4 @@
-/* Matrix products by cuBLASLt, which is loaded only when one is about to be used. Its matrices are column-major, so it
+/* GEMMs by cuBLASLt, which is loaded only when one is about to be used. Its matrices are column-major, so it
  * is asked for y's transpose: that of the weights times that of x. */
 #include "backends/cuda/context.h"
 #include "os/thread.h"
@@ -14,7 +14,7 @@ static struct {
 
 static kiln_status check(cuda_result result, const char *call, kiln_error *err) {
     if (result == BLAS_OUT_OF_MEMORY) return kiln_fail(err, KILN_OUT_OF_MEMORY, "out of memory in %s", call);
-    if (result == BLAS_NOT_SUPPORTED) return kiln_fail(err, KILN_UNSUPPORTED, "%s does not take this product", call);
+    if (result == BLAS_NOT_SUPPORTED) return kiln_fail(err, KILN_UNSUPPORTED, "%s does not take this GEMM", call);
     return result ? kiln_fail(err, KILN_DEVICE_ERROR, "cuBLASLt failed (%s returned %u)", call, result) : KILN_OK;
 }
 #define BLAS(err, function, ...) check(api.function(__VA_ARGS__), #function, err)

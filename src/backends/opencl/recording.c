@@ -103,16 +103,16 @@ void opencl_release_events(kiln_context *context) {
     context->first_launch = context->last_launch = NULL;
 }
 
-static kiln_status enqueue_piece(kiln_context *context, const recorded_launch *launch, size_t piece, size_t pieces,
+static kiln_status enqueue_chunk(kiln_context *context, const recorded_launch *launch, size_t chunk, size_t chunks,
                                  cl_event *event, kiln_error *err) {
     size_t offset[3], global[3];
     for (int axis = 0; axis < 3; axis++) {
         const size_t groups = launch->groups[axis];
         const bool cut = axis == launch->axis;
-        offset[axis] = (cut ? groups * piece / pieces : 0) * launch->local[axis];
-        global[axis] = (cut ? groups * (piece + 1) / pieces : groups) * launch->local[axis] - offset[axis];
+        offset[axis] = (cut ? groups * chunk / chunks : 0) * launch->local[axis];
+        global[axis] = (cut ? groups * (chunk + 1) / chunks : groups) * launch->local[axis] - offset[axis];
     }
-    return CL(err, clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, piece ? offset : NULL, global,
+    return CL(err, clEnqueueNDRangeKernel, context->queue, launch->kernel, 3, chunk ? offset : NULL, global,
               launch->local, 0, NULL, event);
 }
 
@@ -122,16 +122,16 @@ kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln
     uint64_t queued = 0; /* flops since the latest flush */
     for (size_t i = 0; i < recording->count; i++) {
         const recorded_launch *launch = &recording->launches[i];
-        const size_t pieces = kiln_min(launch->flops / recording->budget + 1, launch->groups[launch->axis]);
-        for (size_t piece = 0; piece < pieces; piece++) {
-            if (queued && queued + launch->flops / pieces > recording->budget) {
+        const size_t chunks = kiln_min(launch->flops / recording->budget + 1, launch->groups[launch->axis]);
+        for (size_t chunk = 0; chunk < chunks; chunk++) {
+            if (queued && queued + launch->flops / chunks > recording->budget) {
                 KILN_TRY(CL(err, clFlush, context->queue));
                 queued = 0;
             }
-            queued += launch->flops / pieces;
-            const bool first = !i && !piece, last = i + 1 == recording->count && piece + 1 == pieces;
+            queued += launch->flops / chunks;
+            const bool first = !i && !chunk, last = i + 1 == recording->count && chunk + 1 == chunks;
             cl_event *event = last ? &context->last_launch : first ? &context->first_launch : NULL;
-            KILN_TRY(enqueue_piece(context, launch, piece, pieces, event, err));
+            KILN_TRY(enqueue_chunk(context, launch, chunk, chunks, event, err));
         }
     }
     if (pace_wants_time(&context->pace, recording->flops)) context->untimed = recording;

@@ -103,25 +103,25 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
     for (int i = 1; i < 3; i++)
         if (launch->groups[i] > launch->groups[axis]) axis = i;
     const uint64_t budget = recording->budget, length = launch->groups[axis];
-    const uint64_t pieces = kiln_min(launch->flops / budget + 1, length), piece_flops = launch->flops / pieces;
+    const uint64_t chunks = kiln_min(launch->flops / budget + 1, length), chunk_flops = launch->flops / chunks;
     const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                      .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
                                      .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
-    for (uint64_t piece = 0; piece < pieces; piece++) {
+    for (uint64_t chunk = 0; chunk < chunks; chunk++) {
         const uint64_t used = recording->last_part_flops;
-        if (used && (used > budget || piece_flops > budget - used))
+        if (used && (used > budget || chunk_flops > budget - used))
             KILN_TRY(begin_part(context, recording, err));
         else if (used)
             vkCmdPipelineBarrier(last_part(recording), VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                  VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
-        recording->last_part_flops += kiln_max(piece_flops, 1);
+        recording->last_part_flops += kiln_max(chunk_flops, 1);
         uint32_t first[3] = {0}, groups[3] = {launch->groups[0], launch->groups[1], launch->groups[2]};
-        first[axis] = length * piece / pieces;
-        groups[axis] = length * (piece + 1) / pieces - first[axis];
+        first[axis] = length * chunk / chunks;
+        groups[axis] = length * (chunk + 1) / chunks - first[axis];
         VkCommandBuffer commands = last_part(recording);
         vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->pipeline);
         vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->layout, 0, 1, &launch->set, 0, NULL);
-        if (!piece)
+        if (!chunk)
             vkCmdDispatch(commands, groups[0], groups[1], groups[2]); /* validation sees hazards only in this */
         else
             vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
