@@ -193,9 +193,12 @@ static const char *best_device; /* that "auto" takes, although it is software */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 bool __wrap_kiln_system_may_have_gpu(void);
-bool __wrap_kiln_registry_open_best(kiln_device **out);
+bool __wrap_kiln_registry_open_best(kiln_device **out, kiln_text *passed_over);
 bool __wrap_kiln_system_may_have_gpu(void) { return true; }
-bool __wrap_kiln_registry_open_best(kiln_device **out) { return !kiln_device_open(best_device, out, NULL); }
+bool __wrap_kiln_registry_open_best(kiln_device **out, kiln_text *passed_over) {
+    (void)passed_over;
+    return !kiln_device_open(best_device, out, NULL);
+}
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static kiln_status create_upscaler(const char *id, kiln_upscaler **out, kiln_error *err) {

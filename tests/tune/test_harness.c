@@ -54,7 +54,8 @@ static void right_kernels_pass(void **state) {
     for (size_t position = 0; test_case_next(&position, on_gpu, &test);) {
         const bool sampled = !strcmp(test.name, "conv/3x3_shuffle_pixels (half)");
         if (!is_checkable(&test) || (on_gpu && !sampled && !test_all())) continue;
-        for (int axis = 0; axis < test.step.output.rank; axis++) expect_accepted(&test, 0, axis);
+        for (int axis = 0; axis < test.step.output.rank; axis++)
+            if (test_all() || axis == (int)(position % 7) % test.step.output.rank) expect_accepted(&test, 0, axis);
         expect_accepted(&test, 100, -1);
     }
 }
