@@ -13,7 +13,7 @@ set(python_libraries kiln kiln_checkpoint kiln_upscale kiln_pull)
 file(GLOB python_sources CONFIGURE_DEPENDS bindings/python/core/*.c)
 add_library(kiln_python MODULE ${python_sources})
 target_compile_definitions(kiln_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
-target_link_libraries(kiln_python PRIVATE ${python_libraries} Python::Module)
+target_link_libraries(kiln_python PRIVATE ${python_libraries} kiln_base Python::Module)
 set_target_properties(kiln_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
                                              LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 

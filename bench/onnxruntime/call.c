@@ -11,8 +11,8 @@
 #include <stdlib.h>
 
 #define SLOTS_VERSION 24
-#define FUNCTION(result, name, ...) result (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses): a declaration  \
-                                                                  */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration */
+#define FUNCTION(result, name, ...) result (*name)(__VA_ARGS__);
 #define STATUS(name, ...) FUNCTION(OrtStatus *, name, __VA_ARGS__)
 #define NO_EFFECT(name) FUNCTION(void, name, void)
 #define ACCEPTED(name) NO_EFFECT(name)

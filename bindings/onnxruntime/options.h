@@ -30,5 +30,5 @@ struct OrtSessionOptions {
     ExecutionMode execution_mode;
 };
 
-/* $KILN_DEVICE, else the first provider's device, else the CPU. */
-const char *ort_chosen_device(const OrtSessionOptions *options);
+/* $KILN_DEVICE, else the first provider's device, else the CPU. It is borrowed. */
+kiln_status ort_chosen_device(const OrtSessionOptions *options, kiln_device **out, kiln_error *err);

@@ -1,5 +1,6 @@
 /* Execution providers, which stand for kiln's back ends, and their devices. */
 #include "allocator.h"
+#include "base/hash.h"
 #include "options.h"
 #include "os/system.h"
 #include "os/thread.h"
@@ -23,9 +24,31 @@ static const provider providers[PROVIDER_COUNT] = {
 
 static const char *forced_device(void) { return kiln_setting("KILN_DEVICE"); }
 
-const char *ort_chosen_device(const OrtSessionOptions *options) {
-    if (forced_device()) return forced_device();
-    return *options->device ? options->device : "cpu";
+/* ---- Open devices. A GPU takes a while to open, so each stays open, and all sessions share it. ---- */
+
+static struct {
+    kiln_mutex lock;
+    kiln_table by_id;
+} opened;
+
+static kiln_status find_or_open(const char *id, kiln_device **out, kiln_error *err) {
+    if ((*out = kiln_table_find(&opened.by_id, kiln_hash_text(id)))) return KILN_OK;
+    KILN_TRY(kiln_device_open(id, out, err));
+    if (kiln_table_put(&opened.by_id, kiln_hash_text(id), *out)) return KILN_OK;
+    kiln_device_release(*out);
+    return kiln_out_of_memory(err);
+}
+
+static kiln_status open_device(const char *id, kiln_device **out, kiln_error *err) {
+    kiln_mutex_lock(&opened.lock);
+    const kiln_status status = find_or_open(id, out, err);
+    kiln_mutex_unlock(&opened.lock);
+    return status;
+}
+
+kiln_status ort_chosen_device(const OrtSessionOptions *options, kiln_device **out, kiln_error *err) {
+    const char *asked_for = *options->device ? options->device : providers[CPU].backend;
+    return open_device(forced_device() ? forced_device() : asked_for, out, err);
 }
 
 /* ---- The devices that are present ---- */
@@ -139,9 +162,7 @@ static OrtStatus *require_device(const provider *wanted, const char *id) {
     if (forced_device() || wanted == &providers[CPU]) return NULL;
     kiln_device *device = NULL;
     kiln_error err;
-    if (kiln_device_open(id, &device, &err))
-        return ort_fail(ORT_FAIL, "%s is not available: %s", wanted->name, err.message);
-    kiln_device_release(device);
+    if (open_device(id, &device, &err)) return ort_fail(ORT_FAIL, "%s is not available: %s", wanted->name, err.message);
     return NULL;
 }
 
@@ -217,7 +238,7 @@ OrtStatus *ort_SessionOptionsAppendExecutionProvider_CUDA_V2(OrtSessionOptions *
 
 /* Programs find out from this call whether there is CUDA. */
 OrtStatus *ort_CreateCUDAProviderOptions(OrtCUDAProviderOptionsV2 **out) {
-    ORT_TRY(require_device(&providers[CUDA], providers[CUDA].backend));
+    ORT_TRY(require_device(&providers[CUDA], "cuda:0"));
     return ort_check_allocated((*out = calloc(1, sizeof **out)));
 }
 

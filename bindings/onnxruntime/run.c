@@ -173,26 +173,16 @@ static OrtStatus *deliver(const request *call, arguments *args) {
 
 /* ---- Running ---- */
 
-static kiln_status run_session(const arguments *args, size_t output_count, ort_profile *profile, kiln_error *err) {
-    kiln_session *session = args->variant->session;
-    if (profile)
-        KILN_TRY(kiln_session_profile(session, args->inputs, args->input_count, ort_profile_step, profile, err));
-    if (args->wants_all)
-        return kiln_session_run(session, args->inputs, args->input_count, args->outputs, output_count, err);
-    return kiln_session_run_some(session, args->inputs, args->input_count, args->wanted, args->outputs, output_count,
-                                 err);
-}
-
+/* `profile` may be NULL. */
 static OrtStatus *execute(const request *call, const arguments *args, ort_profile *profile) {
-    kiln_mutex_lock(&call->session->run_lock);
-    OrtStatus *status = ort_run_begins(call->options, args->variant->session);
-    if (!status) {
-        kiln_error err;
-        status = ort_check(run_session(args, call->output_count, profile, &err), &err);
-        ort_run_ends(call->options, args->variant->session);
-    }
-    kiln_mutex_unlock(&call->session->run_lock);
-    return status;
+    const kiln_run_options options = {.wanted = args->wants_all ? NULL : args->wanted,
+                                      .cancellation = call->options ? call->options->cancellation : NULL,
+                                      .profile = profile ? ort_profile_step : NULL,
+                                      .profile_user = profile};
+    kiln_error err;
+    return ort_check(kiln_session_run_with(args->variant->session, &options, args->inputs, args->input_count,
+                                           args->outputs, call->output_count, &err),
+                     &err);
 }
 
 static OrtStatus *execute_profiled(const request *call, const arguments *args, ort_profile *profile) {

@@ -1,10 +1,13 @@
 #include "run_options.h"
 
-#include "os/system.h"
-
 OrtStatus *ort_CreateRunOptions(OrtRunOptions **out) {
-    if (!(*out = calloc(1, sizeof **out))) return ort_out_of_memory();
-    (*out)->log_severity = -1;
+    OrtRunOptions *options = calloc(1, sizeof *options);
+    if (!options || kiln_cancellation_create(&options->cancellation, NULL)) {
+        free(options);
+        return ort_out_of_memory();
+    }
+    options->log_severity = -1;
+    *out = options;
     return NULL;
 }
 
@@ -12,46 +15,18 @@ void ort_ReleaseRunOptions(OrtRunOptions *options) {
     if (!options) return;
     ort_pairs_free(&options->entries);
     free(options->profile_prefix);
-    free(options->running.items);
+    kiln_cancellation_release(options->cancellation);
     free(options->tag);
     free(options);
 }
 
-OrtStatus *ort_run_begins(const OrtRunOptions *options, kiln_session *session) {
-    if (!options) return NULL;
-    OrtRunOptions *shared = (OrtRunOptions *)options;
-    kiln_mutex_lock(&shared->lock);
-    OrtStatus *status = shared->terminate ? ort_fail(ORT_FAIL, "the run was cancelled")
-                                          : ort_check_allocated(KILN_APPEND(shared->running, session));
-    kiln_mutex_unlock(&shared->lock);
-    return status;
-}
-
-void ort_run_ends(const OrtRunOptions *options, kiln_session *session) {
-    if (!options) return;
-    OrtRunOptions *shared = (OrtRunOptions *)options;
-    kiln_mutex_lock(&shared->lock);
-    size_t i = 0;
-    while (shared->running.items[i] != session) i++;
-    shared->running.items[i] = shared->running.items[--shared->running.count];
-    kiln_mutex_unlock(&shared->lock);
-}
-
-/* kiln forgets a cancellation that comes just before a run starts, so it is repeated until the runs have ended. */
 OrtStatus *ort_RunOptionsSetTerminate(OrtRunOptions *options) {
-    options->terminate = true;
-    for (bool running = true; running && options->terminate;) {
-        kiln_mutex_lock(&options->lock);
-        running = options->running.count > 0;
-        for (size_t i = 0; i < options->running.count; i++) kiln_session_cancel(options->running.items[i]);
-        kiln_mutex_unlock(&options->lock);
-        if (running) kiln_sleep(1e-3);
-    }
+    kiln_cancellation_set(options->cancellation, true);
     return NULL;
 }
 
 OrtStatus *ort_RunOptionsUnsetTerminate(OrtRunOptions *options) {
-    options->terminate = false;
+    kiln_cancellation_set(options->cancellation, false);
     return NULL;
 }
 

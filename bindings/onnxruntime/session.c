@@ -138,13 +138,10 @@ static OrtStatus *start(OrtSession *session, const OrtEnv *env, model_source sou
     ORT_TRY(list_ports(session));
     kiln_device *device = NULL;
     kiln_error err;
-    kiln_status status = kiln_device_open(ort_chosen_device(options), &device, &err);
-    if (!status)
-        status = kiln_session_create(session->main.model, device, &session->settings, &session->main.session, &err);
-    if (!status)
-        kiln_log(&session->settings.logger, KILN_LOG_INFO, "the session runs on %s", kiln_device_describe(device)->id);
-    kiln_device_release(device);
-    ORT_TRY(ort_check(status, &err));
+    ORT_TRY(ort_check(ort_chosen_device(options, &device, &err), &err));
+    ort_variant *own = &session->main;
+    ORT_TRY(ort_check(kiln_session_create(own->model, device, &session->settings, &own->session, &err), &err));
+    kiln_log(&session->settings.logger, KILN_LOG_INFO, "the session runs on %s", kiln_device_describe(device)->id);
     return options->profile_prefix ? ort_profile_begin(&session->profile, options->profile_prefix) : NULL;
 }
 

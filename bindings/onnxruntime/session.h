@@ -18,8 +18,7 @@ struct OrtSession {
     atomic_int references; /* an asynchronous run holds one */
     ort_variant main;      /* its list only grows */
     kiln_session_options settings;
-    kiln_mutex lock;     /* for that list */
-    kiln_mutex run_lock; /* a kiln session serves one thread at a time */
+    kiln_mutex lock; /* for that list */
     ort_log log;
     OrtKeyValuePairs sizes_by_name, sizes_by_denotation; /* of free dimensions */
     ort_profile profile;

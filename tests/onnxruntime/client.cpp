@@ -206,7 +206,8 @@ static void binds() {
 // defaults.onnx: y = x * scale + shift, where the last two have the defaults 2 and 1.
 static void replaces_defaults() {
     Ort::Session session = load("defaults.onnx");
-    CHECK(session.GetInputCount() == 1 && session.GetOverridableInitializerNames() == Strings{"scale", "shift"});
+    CHECK(session.GetInputCount() == 1 && session.GetOverridableInitializerCount() == 2);
+    CHECK(session.GetOverridableInitializerNameAllocated(1, allocator).get() == std::string("shift"));
     const auto one = [](float x) { return tensor<float>({x}, {1}); };
     CHECK(elements<float>(run(session, {"shift", "x"}, list(one(5), one(3)), {"y"})[0]) == Floats{11});
     CHECK(elements<float>(run(session, {"shift", "x", "scale"}, list(one(5), one(3), one(4)), {"y"})[0]) == Floats{17});

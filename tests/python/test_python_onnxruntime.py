@@ -7,6 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -157,6 +158,17 @@ def test_terminates_until_cleared(runtime):
             session.run(None, {"times": np.float32([times])}, options)
     options.terminate = False
     assert lists(session.run(None, {"times": np.float32([3])}, options)) == [[3]]
+
+
+def test_a_run_goes_on_beside_one_that_is_terminated(runtime):
+    session, options = runtime.InferenceSession(LOOP, providers=CPU), runtime.RunOptions()
+    with ThreadPoolExecutor(1) as pool:
+        endless = pool.submit(session.run, None, {"times": np.float32([90000])}, options)
+        try:
+            assert lists(session.run(None, {"times": np.float32([20])})) == [[20]]
+        finally:
+            options.terminate = True
+        assert isinstance(endless.exception(), runtime.capi.onnxruntime_pybind11_state.Fail)
 
 
 def test_runs_asynchronously(runtime):

@@ -1,6 +1,7 @@
 """The Python package, as the build lays it out in build/python."""
 
 import gc
+import signal
 import subprocess
 import sys
 import threading
@@ -189,6 +190,34 @@ def test_threads_may_share_a_session(session):
     with ThreadPoolExecutor(4) as pool:
         for given, results in zip(cases, pool.map(session.run, cases), strict=True):
             np.testing.assert_array_equal(results["next"], given["x"] + given["state"])
+
+
+def test_runs_and_bound_runs_may_be_mixed_across_threads(session):
+    bound = feeds(5)
+    session.bind(bound)
+
+    def work(index):
+        given = bound if index == 0 else feeds(index)
+        for _ in range(200):
+            results = session.run_bound() if index == 0 else session.run(given)
+            np.testing.assert_array_equal(results["next"], given["x"] + given["state"])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_ctrl_c_interrupts_tuning(need_device):
+    pending = [signal.SIGINT]
+
+    def interrupt_once(share):
+        while pending:
+            signal.raise_signal(pending.pop())
+
+    graph = "g (float[64, 64] x) => (float[64, 64] y) { y = MatMul(x, x) }"
+    session = kiln.Session(model(graph), need_device("vulkan"), tune="full", tuning_progress=interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        session.run({"x": np.eye(64, dtype=np.float32)})
+    assert session.figures.tuning_trials <= 1
 
 
 def test_another_thread_runs_meanwhile_and_can_cancel():

@@ -17,10 +17,30 @@
         PyEval_RestoreThread(saved_thread);                                                                            \
     } while (0)
 
+/* A call into a session or upscaler that this thread is making. Calls nest, through callbacks. */
+typedef struct py_call {
+    void (*cancel)(void *object);
+    void *object;
+    const struct py_call *outer;
+} py_call;
+
+extern _Thread_local const py_call *py_current_call;
+
+bool py_is_within_call(const void *object);
+
+/* WITHOUT_GIL, for a statement that may tune or compile. Ctrl-C then calls `cancel`, and leaves its exception set. */
+#define INTERRUPTIBLY(cancel, object, statement)                                                                       \
+    do {                                                                                                               \
+        const py_call this_call = {cancel, object, py_current_call};                                                   \
+        py_current_call = &this_call;                                                                                  \
+        WITHOUT_GIL(statement);                                                                                        \
+        py_current_call = this_call.outer;                                                                             \
+    } while (0)
+
 /* In a PyMethodDef, a function that takes an array of arguments, which spares a tuple. */
 #define PY_FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
-/** Raises kiln's message as the exception for its status, and gives NULL. */
+/** Raises kiln's message as the exception for its status, unless an exception is set already, and gives NULL. */
 PyObject *py_raise(const kiln_error *err);
 /** None, or that exception. */
 PyObject *py_result(kiln_status status, const kiln_error *err);

@@ -6,6 +6,7 @@ PyObject *py_text(const char *text) {
 }
 
 PyObject *py_raise(const kiln_error *err) {
+    if (PyErr_Occurred()) return NULL;
     PyObject *errors = PyImport_ImportModule("kiln._errors");
     if (!errors) return NULL;
     Py_XDECREF(PyObject_CallMethod(errors, "fail", "iy", (int)err->status, err->message));
@@ -13,7 +14,9 @@ PyObject *py_raise(const kiln_error *err) {
     return NULL;
 }
 
-PyObject *py_result(kiln_status status, const kiln_error *err) { return status ? py_raise(err) : Py_NewRef(Py_None); }
+PyObject *py_result(kiln_status status, const kiln_error *err) {
+    return status || PyErr_Occurred() ? py_raise(err) : Py_NewRef(Py_None);
+}
 
 int py_to_text(PyObject *object, void *text) {
     *(char **)text = NULL;
@@ -68,7 +71,26 @@ static void write_log(void *function, kiln_log_level level, const char *message)
     py_call_back(function, "(iy)", (int)level, message);
 }
 
-static void report_tuning(void *function, double done) { py_call_back(function, "(d)", done); }
+_Thread_local const py_call *py_current_call;
+
+bool py_is_within_call(const void *object) {
+    const py_call *call = py_current_call;
+    while (call && call->object != object) call = call->outer;
+    return call != NULL;
+}
+
+/* kiln calls it several times a second while it compiles or tunes, which may take long, so signals are handled here. */
+static void report_tuning(void *function, double done) {
+    const py_call *call = py_current_call; /* NULL on a thread of kiln's own */
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    if (!PyErr_Occurred() && !(call && PyErr_CheckSignals()) && function != Py_None) {
+        Py_XDECREF(PyObject_CallFunction(function, "d", done));
+        /* The function's own failure is only printed, but Ctrl-C may come while it runs. */
+        if (PyErr_Occurred() && (!call || PyErr_ExceptionMatches(PyExc_Exception))) PyErr_WriteUnraisable(function);
+    }
+    if (call && PyErr_Occurred()) call->cancel(call->object);
+    PyGILState_Release(gil);
+}
 
 int py_to_options(PyObject *tuple, void *options) {
     kiln_session_options *o = options;
@@ -85,7 +107,7 @@ int py_to_options(PyObject *tuple, void *options) {
     o->debug = debug;
     o->shipped_cache_size = (size_t)size;
     o->expected_runs = (uint64_t)runs;
-    o->tuning_progress = progress == Py_None ? NULL : report_tuning;
+    o->tuning_progress = report_tuning;
     o->tuning_progress_user = progress;
     o->logger = (kiln_logger){write_log, Py_NewRef(log), (kiln_log_level)level}; /* one function, kept for good */
     return 1;

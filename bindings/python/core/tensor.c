@@ -13,11 +13,11 @@ typedef struct tensor_object {
 static PyTypeObject *tensor_type;
 
 /* From _arrays.py. */
-static struct { PyObject *array_type, *dtype_of_type, *type_of_dtype, *make_rare_array, *dtype_attribute; } numpy;
+static struct { PyObject *array_type, *dtype_of_type, *type_of_dtype, *make_ml_dtypes_array, *dtype_attribute; } numpy;
 
-static PyObject *meet_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *register_numpy_types(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OOOO", &numpy.array_type, &numpy.dtype_of_type, &numpy.type_of_dtype,
-                          &numpy.make_rare_array))
+                          &numpy.make_ml_dtypes_array))
         return NULL;
     Py_INCREF(args); /* kept for good */
     numpy.dtype_attribute = PyUnicode_InternFromString("dtype");
@@ -52,7 +52,7 @@ static tensor_object *allocate(void) { return (tensor_object *)PyType_GenericAll
 static PyObject *finish(tensor_object *self, kiln_status status, const kiln_error *err) {
     if (!status) return &self->base;
     Py_DECREF(&self->base);
-    return PyErr_Occurred() ? NULL : py_raise(err);
+    return py_raise(err);
 }
 
 int py_to_tensor(PyObject *object, void *tensor) {
@@ -187,7 +187,7 @@ static PyObject *array_of_strings(PyObject *shape, PyObject *dtype, const char *
 static PyObject *array_over(tensor_object *elements, PyObject *shape) {
     const kiln_type type = kiln_tensor_type(elements->tensor);
     if (type >= PyTuple_Size(numpy.dtype_of_type))
-        return PyObject_CallFunction(numpy.make_rare_array, "OiO", shape, (int)type, elements);
+        return PyObject_CallFunction(numpy.make_ml_dtypes_array, "OiO", shape, (int)type, elements);
     PyObject *dtype = PyTuple_GetItem(numpy.dtype_of_type, type);
     return type == KILN_STRING ? array_of_strings(shape, dtype, elements->data)
                                : PyObject_CallFunctionObjArgs(numpy.array_type, shape, dtype, elements, NULL);
@@ -208,6 +208,9 @@ PyObject *py_from_tensor(kiln_tensor *tensor, bool copy) {
     return array;
 }
 
-PyMethodDef py_tensor_functions[] = {{"meet_numpy", meet_numpy, METH_VARARGS}, {"wrap", wrap, METH_VARARGS},
-                                     {"wrap_feeds", PY_FASTCALL(wrap_feeds)},  {"sequence", sequence, METH_VARARGS},
-                                     {"absent", absent, METH_NOARGS},          {0}};
+PyMethodDef py_tensor_functions[] = {{"register_numpy_types", register_numpy_types, METH_VARARGS},
+                                     {"wrap", wrap, METH_VARARGS},
+                                     {"wrap_feeds", PY_FASTCALL(wrap_feeds)},
+                                     {"sequence", sequence, METH_VARARGS},
+                                     {"absent", absent, METH_NOARGS},
+                                     {0}};

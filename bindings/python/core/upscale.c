@@ -91,13 +91,16 @@ static int to_pixels(PyObject *object, void *pixels) {
     return 0;
 }
 
+static void interrupt(void *upscaler) { kiln_upscaler_cancel(upscaler); }
+
 static PyObject *upscale_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     kiln_upscaler *upscaler;
     kiln_pixels input, output;
     if (!PyArg_ParseTuple(args, "O&O&O&", to_upscaler, &upscaler, to_pixels, &input, to_pixels, &output)) return NULL;
     kiln_error err;
     kiln_status status;
-    WITHOUT_GIL(status = kiln_upscale_pixels(upscaler, &input, &output, &err));
+    INTERRUPTIBLY(interrupt, upscaler, status = kiln_upscale_pixels(upscaler, &input, &output, &err));
+    if (PyErr_Occurred()) kiln_upscaler_uncancel(upscaler);
     return py_result(status, &err);
 }
 

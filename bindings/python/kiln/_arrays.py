@@ -27,7 +27,7 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return np.dtype(object if name == "string" else name)
 
 
-def _rare_array(shape: tuple[int, ...], number: int, elements: Any) -> NDArray[Any]:
+def _ml_dtypes_array(shape: tuple[int, ...], number: int, elements: Any) -> NDArray[Any]:
     dtype = numpy_type(TYPE_NAMES[number])
     if number in _SIGN_EXTENDED:
         return np.ndarray(shape, np.int8, elements).astype(dtype)
@@ -35,7 +35,7 @@ def _rare_array(shape: tuple[int, ...], number: int, elements: Any) -> NDArray[A
 
 
 _PLAIN_TYPES = {numpy_type(TYPE_NAMES[number]): number for number in range(1, TYPE_NUMBERS["uint64"] + 1)}
-_core.meet_numpy(np.ndarray, (None, *_PLAIN_TYPES), _PLAIN_TYPES, _rare_array)
+_core.register_numpy_types(np.ndarray, (None, *_PLAIN_TYPES), _PLAIN_TYPES, _ml_dtypes_array)
 
 
 def as_array(value: Any, type_name: str = "") -> NDArray[Any]:

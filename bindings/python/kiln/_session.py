@@ -4,6 +4,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 from . import _core
@@ -72,8 +73,16 @@ def _input_tensor(port: Port, value: Any, bound: bool = False) -> _core.Tensor:
         raise InvalidArgumentError(f'input "{port.name}": {error}') from None
 
 
+def _destinations(names: Iterable[str], into: Feeds) -> list[_core.Tensor | None]:
+    return [to_shared_tensor(into[name], writable=True) if name in into else None for name in names]
+
+
+def _add_step(steps: list[Step], *row: Any) -> None:
+    steps.append(Step._make((*map(_text, row[:4]), bool(row[4]), *row[5:])))
+
+
 class Session:
-    """A model prepared for a device. Threads that share a session take turns; give each its own to run at once."""
+    """A model prepared for a device. Threads may call `run` at once; for the other methods they take turns."""
 
     def __init__(
         self, model: ModelSource, device: str = "auto", *, debug: bool = False, **options: Unpack[Options]
@@ -88,7 +97,8 @@ class Session:
         self._overriding: dict[tuple[str, ...], Session] = {}  # a session for each set of defaults that has been fed
         self._latest: Session | None = None  # the one of those that took the latest call
         self._bound_to: Session | None = None  # and the one that the arrays are bound to
-        self._lock = threading.RLock()
+        self._lock = threading.RLock()  # for the calls that need the session to themselves
+        self._debug = debug
         self._input_index = {port.name: i for i, port in enumerate(self.inputs)}
         self._array_names = tuple(None if port.sequence else port.name for port in self.inputs)
         self._output_names = tuple(self.model._output_names)
@@ -129,29 +139,46 @@ class Session:
 
         Each is a new array, unless `into` has an array for it to be written into.
         """
+        return self._run(feeds, outputs, into, None, None)
+
+    def _run(
+        self,
+        feeds: Feeds,
+        outputs: Sequence[str] | None,
+        into: Feeds | None,
+        cancellation: object,
+        steps: list[Step] | None,
+    ) -> dict[str, Any]:
+        """With a list for `steps`, each step is timed alone and added to it."""
         tensors = _core.wrap_feeds(feeds, self._array_names)
         if (not tensors or self._latest) and (other := self._delegate(feeds)):
-            return other.run(feeds, outputs, into=into)
+            return other._run(feeds, outputs, into, cancellation, steps)
         tensors = tensors or self._tensors(feeds)
-        names, wanted = self._output_names, None
+        names, wanted, destinations = self._output_names, None, None
         if outputs is not None and (chosen := tuple(outputs)) != names:
             _check_names("output", chosen, self._output_index)
             names, wanted = chosen, struct.pack(f"{len(chosen)}N", *map(self._output_index.get, chosen))
-        if not into:
+        if into:
+            _check_names("output", into, self._output_index)
+            destinations = _destinations(names, into)
+        profiler = None if steps is None else partial(_add_step, steps)
+        arguments = self._handle, tensors, names, wanted, destinations, cancellation, profiler
+        # A debug session's runs take turns, or another thread's `trace` would observe this one.
+        results = None if self._debug else _core.run(*arguments)
+        while results is None:
             with self._lock:
-                return _core.run(self._handle, tensors, names, wanted, None)
-        _check_names("output", into, self._output_index)
-        destinations = [to_shared_tensor(into[name], True) if name in into else None for name in names]
-        with self._lock:
-            results = _core.run(self._handle, tensors, names, wanted, destinations)
-        return {name: into.get(name, result) for name, result in results.items()}
+                results = _core.run(*arguments)
+        if into:
+            for name in into.keys() & results.keys():
+                results[name] = into[name]
+        return results
 
     def prepare(self, feeds: Feeds) -> None:
         """Plans, tunes and compiles for inputs of these shapes, as the first run would."""
         if other := self._delegate(feeds):
             return other.prepare(feeds)
         with self._lock:
-            _core.rehearse(self._handle, self._tensors(feeds))
+            _core.prepare(self._handle, self._tensors(feeds))
 
     def bind(self, inputs: Feeds, outputs: Feeds | None = None) -> None:
         """Attaches arrays for `run_bound`: all inputs, and any outputs. One array may be both, as a state is."""
@@ -219,15 +246,12 @@ class Session:
 
     def profile(self, feeds: Feeds) -> list[Step]:
         """Runs once, timing each step alone."""
-        if other := self._delegate(feeds):
-            return other.profile(feeds)
-        rows: list[tuple[Any, ...]] = []
-        with self._lock:
-            _core.rehearse(self._handle, self._tensors(feeds), lambda *row: rows.append(row))
-        return [Step._make((*map(_text, row[:4]), bool(row[4]), *row[5:])) for row in rows]
+        steps: list[Step] = []
+        self._run(feeds, None, None, None, steps)
+        return steps
 
     def cancel(self) -> None:
-        """From any thread: the run that is under way ends soon with CancelledError."""
+        """From any thread: each run that is under way ends soon with CancelledError."""
         for session in (self, *self._overriding.values()):
             _core.cancel(session._handle)
 

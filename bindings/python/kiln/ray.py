@@ -40,14 +40,14 @@ def _settings(model: StrPath | bytes | None, num_cpus: float, options: _Settings
     return {"model": model, "threads": max(1, int(num_cpus)), **options}
 
 
-def _hand_over(settings: _Settings, rehearse: Callable[[_Settings], object]) -> _Settings:
+def _hand_over(settings: _Settings, warm_up: Callable[[_Settings], object]) -> _Settings:
     """Tunes here, unless tuning is off, and gives the actors' settings, with all that the caches then hold."""
     with tempfile.TemporaryDirectory() as folder:
         scratch, given, merged = (Path(folder, name) for name in ("scratch", "given", "merged"))
         is_off = (settings.get("cache") or os.environ.get("KILN_CACHE")) == "none"
         own = scratch if is_off else cache.locate(settings.get("cache"))
         if settings.get("tune") != "off":
-            rehearse({**settings, "cache": own})
+            warm_up({**settings, "cache": own})
         shipped = settings.get("shipped_cache")
         if isinstance(shipped, bytes):
             given.write_bytes(shipped)
@@ -93,13 +93,13 @@ def infer(
     """
     columns = dict(columns or {})
 
-    def rehearse(settings: _Settings) -> None:
+    def warm_up(settings: _Settings) -> None:
         session = Session(**settings)
         for batch in dataset.limit(batch_size).iter_batches(batch_size=batch_size):
             session.run(_feeds(session, batch, columns))
         session.save_cache()
 
-    settings = _hand_over(_settings(model, num_cpus, options), rehearse)
+    settings = _hand_over(_settings(model, num_cpus, options), warm_up)
     return dataset.map_batches(
         _Inference,
         fn_constructor_args=([ray.put(settings)], columns),  # in a list, so that Ray passes the reference on
@@ -157,14 +157,14 @@ def upscale_folder(
     if not pairs:
         return []
 
-    def rehearse(settings: _Settings) -> None:
+    def warm_up(settings: _Settings) -> None:
         upscaler = Upscaler(**{"expected_runs": len(pairs), **settings})
         with tempfile.TemporaryDirectory() as folder:
             for picture, _ in pairs:
                 with suppress(InvalidFileError, UnsupportedError, FileError):  # its actor will report it
                     return upscaler.files(picture, Path(folder, "first.png"))
 
-    settings = _hand_over(_settings(model, num_cpus, options), rehearse)
+    settings = _hand_over(_settings(model, num_cpus, options), warm_up)
     job = {"compression": compression, "overwrite": overwrite}
     # Ready-made blocks need no task to read them, so actors may hold every core.
     ids = [{"id": i} for i in range(len(pairs))]

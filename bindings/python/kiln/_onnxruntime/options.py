@@ -1,16 +1,12 @@
 """The options of sessions and runs."""
 
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
-from .._errors import CancelledError, InvalidArgumentError, UnsupportedError
+from .. import _core
+from .._errors import InvalidArgumentError, UnsupportedError
 from .._options import not_negative
-from .._session import Session
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -94,8 +90,7 @@ class RunOptions:
 
     def __init__(self) -> None:
         self._terminate = False
-        self._lock = threading.Lock()
-        self._running: list[Session] = []
+        self._cancellation = _core.create_cancellation()
         # These only tune ONNX Runtime, and have no effect.
         self.log_severity_level = -1
         self.log_verbosity_level = 0
@@ -110,22 +105,7 @@ class RunOptions:
     @terminate.setter
     def terminate(self, terminate: bool) -> None:
         self._terminate = terminate
-        while self._terminate and self._running:  # kiln forgets a cancellation that comes just before a run starts
-            with self._lock:
-                for session in self._running:
-                    session.cancel()
-            time.sleep(1e-3)
-
-    @contextmanager
-    def _watching(self, session: Session) -> Iterator[None]:
-        self._running.append(session)
-        try:
-            if self._terminate:
-                raise CancelledError("the run was cancelled")
-            yield
-        finally:
-            with self._lock:
-                self._running.remove(session)
+        _core.set_cancellation(self._cancellation, terminate)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -14,7 +14,7 @@ from .. import _core
 from .._errors import Error, InvalidArgumentError, UnsupportedError
 from .._model import Model, ModelSource, as_model
 from .._options import Options
-from .._session import Feeds, Session
+from .._session import Feeds, Session, Step
 from .options import RunOptions, SessionOptions
 from .ports import ModelMetadata, NodeArg, Ports
 from .profile import Profile
@@ -85,14 +85,13 @@ class InferenceSession:
             feeds = {name: value._contents if type(value) is OrtValue else value for name, value in feeds.items()}
         if self._ports.has_overrides:
             self._ports.check_overridden_sizes(feeds)
+        cancellation = getattr(options, "_cancellation", None)
         if profile := self._profile:
-            profile.add_run(time.time_ns(), self.session.profile(feeds))
-        session = self.session
-        if isinstance(options, RunOptions):
-            with session._lock, options._watching(session):
-                results = session.run(feeds, names, into=into)
+            began, steps = time.time_ns(), list[Step]()
+            results = self.session._run(feeds, names, into, cancellation, steps)
+            profile.add_run(began, steps)
         else:
-            results = session.run(feeds, names, into=into)
+            results = self.session._run(feeds, names, into, cancellation, None)
         for name, labels in self._ports.labels.items():
             if name in results:
                 rows = results[name].reshape(-1, len(labels)).tolist()
