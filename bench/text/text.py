@@ -1,14 +1,16 @@
 """Text and speech models beside ONNX Runtime, at lengths that neither engine has seen before.
 
-    bench/text/text.py --decoder gqa/model.onnx --decoder plain/model.onnx --encoder minilm.onnx --voice piper.onnx
+    python bench/text/text.py --decoder smollm2/model.onnx --encoder minilm.onnx --voice piper.onnx
 
 docs/text.md says how to get the models. The engines take turns, and each figure is a median in milliseconds.
 """
 
 import argparse
+import ctypes
+import mmap
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,7 +20,9 @@ import onnxruntime
 from numpy.typing import NDArray
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "build/python"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "api"))
 import kiln
+from c_api import call, library, make
 
 Arrays = dict[str, NDArray[Any]]
 Run = Callable[[Arrays], Arrays]
@@ -28,6 +32,7 @@ RANDOM = np.random.default_rng(0)
 
 class Engines:
     def __init__(self, path: str, device: str, threads: int) -> None:
+        self.path, self.device, self.threads = path, device, threads
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.peer = onnxruntime.InferenceSession(path, options)
@@ -38,9 +43,11 @@ class Engines:
     def run_peer(self, feeds: Arrays) -> Arrays:
         return dict(zip(self.outputs, self.peer.run(None, feeds), strict=True))
 
-    def compare(self, label: str, measure: Callable[[Run], list[float]]) -> None:
-        runs: list[Run] = [self.own.run, self.run_peer]
-        report(label, *(in_turn(measure, run) for run in runs))
+    def compare(self, label: str, measure: Callable[[Run], list[float]]) -> list[float]:
+        """Gives the peer's times."""
+        own, peer = in_turn(measure, self.own.run), in_turn(measure, self.run_peer)
+        report(label, own, peer)
+        return peer
 
 
 def in_turn(measure: Callable[[Run], list[float]], run: Run) -> list[float]:
@@ -119,6 +126,47 @@ def bound_runs(engines: Engines, cache: Arrays) -> list[Run]:
     return [own, peer]
 
 
+def tokens_from_c(engines: Engines, prompt: list[int], count: int) -> list[float]:
+    """Times kiln_session_run() alone, with each cache fed back unmapped."""
+    model, device = make("model_load", engines.path.encode()), make("device_open", engines.device.encode())
+    session = make("session_create", model, device, (ctypes.c_int * 128)(0, 0, 0, 0, engines.threads))
+    types = {"float32": 1, "int64": 7}
+
+    def tensors(arrays: Arrays) -> dict[str, int | None]:
+        return {
+            name: make("tensor_create_from", x.ctypes, types[x.dtype.name], x.ndim, x.ctypes.shape).value
+            for name, x in arrays.items()
+        }
+
+    def release(handles: Iterable[int | None]) -> None:
+        for handle in handles:
+            library.kiln_tensor_release(ctypes.c_void_p(handle))
+
+    held, times = tensors(empty_cache(engines, 0)), []
+    for past in [0, *range(len(prompt), len(prompt) + count)]:
+        fresh = tensors(step_inputs(engines, [past] if past else prompt, past))
+        inputs = (ctypes.c_void_p * len(engines.inputs))(*((held | fresh)[name] for name in engines.inputs))
+        outputs = (ctypes.c_void_p * len(engines.outputs))()
+        began = time.perf_counter()
+        call("session_run", session, inputs, ctypes.c_size_t(len(inputs)), outputs, ctypes.c_size_t(len(outputs)))
+        times.append(time.perf_counter() - began)
+        results = dict(zip(engines.outputs, outputs, strict=True))
+        for name in [name for name in held if present(name) in results]:
+            release([held[name]])
+            held[name] = results.pop(present(name))
+        release([*fresh.values(), *results.values()])
+    release(held.values())
+    library.kiln_session_release(session)
+    library.kiln_device_release(device)
+    library.kiln_model_release(model)
+    return times[1:]
+
+
+def has_fused_attention(path: str) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(b"GroupQueryAttention") >= 0
+
+
 def bench_decoder(engines: Engines, count: int) -> None:
     takes_prompts = "attention_mask" in engines.inputs
     prompt = list(range(300, 324 if takes_prompts else 301))
@@ -129,7 +177,8 @@ def bench_decoder(engines: Engines, count: int) -> None:
         chosen.append([int(feeds["input_ids"][0, -1]) for feeds in generate(engines, run, prompt, count, times)])
         return times
 
-    engines.compare("a token, fed back", tokens)
+    peer = engines.compare("a token, fed back", tokens)
+    report("the same through kiln's C API", tokens_from_c(engines, prompt, count), peer)
     same = next((i for i, (a, b) in enumerate(zip(*chosen, strict=True)) if a != b), count)
     new: list[float] = []
     again: list[float] = []
@@ -156,7 +205,7 @@ def bench_decoder(engines: Engines, count: int) -> None:
             timed(run, step_inputs(engines, [past], past), times)
         return times
 
-    for capacity in (256, 8192) if "GroupQueryAttention" in str(engines.own.model.operators) else ():
+    for capacity in (256, 8192) if has_fused_attention(engines.path) else ():
         runs = bound_runs(engines, empty_cache(engines, capacity))
         report(f"a token, bound to a cache of {capacity}", *(in_turn(in_place, run) for run in runs))
 

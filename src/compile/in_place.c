@@ -1,9 +1,9 @@
 /* Outputs that begin as a copy of an input, as a key-value cache does. Where the output is computed in the input's own
- * memory, that copy is dropped, and a run costs only what it adds. */
+ * memory, or extends it there, that copy is dropped, and a run costs only what it adds. */
 #include "compile/stage.h"
+#include "tensor/growing.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* The step that copies all of an input to the same places in an output, if nothing else reads the input. A run may be
  * repeated after a failure, so the output's other writers must not add to what they find. */
@@ -24,6 +24,102 @@ static kiln_step *find_copy(const kiln_program *program, const kiln_uses *uses, 
     return copy;
 }
 
+/* The view in rows that are `pitch` apart. False if it runs across the end of a row. */
+static bool space_view(kiln_view *view, int64_t row, int64_t pitch) {
+    int64_t low = view->offset % row, high = low;
+    view->offset = view->offset / row * pitch + low;
+    for (int i = 0; i < view->rank; i++) {
+        const int64_t reach = (view->shape[i] - 1) * view->stride[i];
+        if (view->stride[i] % row == 0)
+            view->stride[i] = view->stride[i] / row * pitch;
+        else if (reach > 0)
+            high += reach;
+        else
+            low += reach;
+    }
+    return low >= 0 && high < row;
+}
+
+/* Whether the step can use the output in spaced rows, as it is made to if `apply` is set. */
+static bool space_step(kiln_step *step, const kiln_view *output, int64_t rows, bool apply) {
+    const int64_t row = kiln_view_count(output) / rows;
+    for (int i = 0; i <= step->input_count; i++) {
+        kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output;
+        if (view->block != output->block) continue;
+        kiln_view spaced = *view;
+        if (kiln_step_indexes(step, i) || step->primitive == KILN_CALL || step->primitive == KILN_RESAMPLE ||
+            kiln_type_size(view->type) != kiln_type_size(output->type) ||
+            !space_view(&spaced, row, kiln_growing_pitch(row)))
+            return false;
+        if (apply) *view = spaced;
+    }
+    return true;
+}
+
+/* If the input's one reader copies it to the start of each row of an output, how many rows there are; else 0. */
+static int64_t count_rows(const kiln_step *copy, const kiln_view *input, const kiln_view *output) {
+    int axis = 0;
+    while (axis < input->rank && input->shape[axis] == output->shape[axis]) axis++;
+    if (input->type != output->type || input->rank != output->rank || axis == input->rank ||
+        !kiln_shape_equal(input->rank - axis - 1, input->shape + axis + 1, input->rank - axis - 1,
+                          output->shape + axis + 1))
+        return 0;
+    kiln_view from = *input, to = *output;
+    to.shape[axis] = from.shape[axis];
+    kiln_views_simplify((kiln_view *[]){&to, &from}, 2);
+    const bool appends =
+        kiln_step_is_copy(copy) && kiln_view_equal(&from, copy->inputs) && kiln_view_equal(&to, &copy->output);
+    return appends ? kiln_extent(*input, 0, axis) : 0;
+}
+
+static void grow_in_place(kiln_stage *stage, const kiln_uses *uses, const kiln_stage_io *input) {
+    kiln_program *program = &stage->program;
+    if (!input->view.block || uses[input->view.block].reader_count != 1) return;
+    kiln_step *copy = &program->steps.items[uses[input->view.block].readers[0]];
+    for (kiln_stage_io *output = stage->outputs.items; output < stage->outputs.items + stage->outputs.count; output++) {
+        const int block = output->view.block;
+        if (!block || block != copy->output.block || output->item >= 0 || program->blocks.items[block].mutated)
+            continue;
+        int64_t rows = count_rows(copy, &input->view, &output->view);
+        for (int use = 0; rows && use < uses[block].reader_count + uses[block].writer_count; use++)
+            if (!space_step(&program->steps.items[uses[block].readers[use]], &output->view, rows, false)) rows = 0;
+        int axis = 0;
+        while (rows && input->view.shape[axis] == output->view.shape[axis]) axis++;
+        if (!rows || !(input->open >> axis & 1)) return;
+        copy->output.block = 0;
+        output->in_place_of = input->value + 1;
+        output->growing_rows = rows;
+    }
+}
+
+bool kiln_stage_space_rows(kiln_stage *stage) {
+    kiln_program *program = &stage->program;
+    bool grows = false;
+    const size_t mark = ++program->visits;
+    for (size_t i = 0; i < stage->outputs.count; i++) {
+        const kiln_stage_io *output = &stage->outputs.items[i];
+        if (!output->growing_rows) continue;
+        kiln_block *block = &program->blocks.items[output->view.block];
+        const int64_t pitch = kiln_growing_pitch(kiln_view_count(&output->view) / output->growing_rows);
+        block->bytes = (size_t)(output->growing_rows * pitch) * kiln_type_size(output->view.type);
+        block->visit = mark;
+        block->input = i;
+        grows = true;
+    }
+    for (size_t index = 0; grows && index < program->steps.count; index++) {
+        kiln_step *step = &program->steps.items[index];
+        for (int i = 0; i <= step->input_count; i++) {
+            const int number = kiln_step_view(step, i)->block;
+            const kiln_block *block = &program->blocks.items[number];
+            bool first = block->visit == mark;
+            for (int earlier = 0; first && earlier < i; earlier++) first = step->inputs[earlier].block != number;
+            const kiln_stage_io *output = first ? &stage->outputs.items[block->input] : NULL;
+            if (output && !space_step(step, &output->view, output->growing_rows, true)) return false;
+        }
+    }
+    return true;
+}
+
 static void close_up_steps(kiln_program *program) {
     size_t kept = 0;
     for (size_t i = 0; i < program->steps.count; i++)
@@ -31,11 +127,18 @@ static void close_up_steps(kiln_program *program) {
     program->steps.count = kept;
 }
 
+/* The rows are spaced anew for each length, from the numbers that the range rewrites, so their length must be one. */
+static bool grows_by_length(const kiln_stage *stage, const kiln_stage_io *input) {
+    return stage->for_cpu && input->open && !input->contents && input->item < 0;
+}
+
 static kiln_status compute_in_place(kiln_stage *stage, kiln_error *err) {
     kiln_uses *uses = NULL;
     for (const kiln_stage_io *input = stage->inputs.items; input < stage->inputs.items + stage->inputs.count; input++) {
-        if (!input->overwritten_by || stage->read_until[input->value] > stage->end) continue;
+        const bool grows = input->overwritten_by == KILN_MAY_GROW && grows_by_length(stage, input);
+        if ((input->overwritten_by <= 0 && !grows) || stage->read_until[input->value] > stage->end) continue;
         if (!uses && !(uses = kiln_uses_find(&stage->program))) return kiln_out_of_memory(err);
+        if (grows) grow_in_place(stage, uses, input);
         for (kiln_stage_io *output = stage->outputs.items; output < stage->outputs.items + stage->outputs.count;
              output++) {
             if (output->value != input->overwritten_by - 1 || output->item >= 0 ||
@@ -74,6 +177,8 @@ static void drop_unread_inputs(kiln_stage *stage) {
 kiln_status kiln_stage_optimize(kiln_stage *stage, const kiln_target *target, kiln_loader *cpu_loader,
                                 kiln_error *err) {
     KILN_TRY(kiln_optimize(&stage->program, target, cpu_loader, err));
+    if (target->optimization == KILN_OPTIMIZE_ALL) KILN_TRY(kiln_remove_repeated_steps(&stage->program, err));
+    close_up_steps(&stage->program);
     KILN_TRY(compute_in_place(stage, err));
     drop_unread_inputs(stage);
     return KILN_OK;

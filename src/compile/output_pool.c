@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_BYTES = 256 << 10 }; /* malloc() recycles smaller blocks itself */
+enum { SMALLEST_BYTES = 32 << 10 }; /* malloc() recycles smaller blocks itself */
 enum { RUNS_KEPT = 2, MOST_SPARE_BYTES = 1 << 20 };
 
 typedef struct pooled_block {

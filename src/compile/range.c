@@ -284,6 +284,7 @@ static reader read_stage(kiln_stage *stage) {
         kiln_stage_io *io = &stage->outputs.items[i];
         read_view(&r, &io->view);
         kiln_hash_add_int(&r.structure, io->in_place_of);
+        add_number(&r, &io->growing_rows, KILN_I64, false);
         if (io->tensor) kiln_hash_add(&r.structure, &io->tensor->identity, sizeof(kiln_hash));
     }
     return r;
@@ -475,6 +476,7 @@ const char *kiln_range_compile(const kiln_range_request *request, kiln_stage *st
     const char *failure = c.varies && c.lowered ? sample_all(&c) : NO_MEMORY;
     if (!failure) failure = find_polynomials(&c);
     if (!failure) failure = mark_what_varies(&c);
+    if (!failure && !kiln_stage_space_rows(stage)) failure = DIFFERENT;
     free(c.varies);
     free(c.lowered);
     free(c.numbers.items);
@@ -520,5 +522,5 @@ bool kiln_range_set_lengths(kiln_length_range *range, kiln_stage *stage, const i
     }
     for (size_t i = 0; i < stage->program.steps.count; i++)
         if (range->varying_views[i] && !stays_in_blocks(&stage->program, &stage->program.steps.items[i])) return false;
-    return true;
+    return kiln_stage_space_rows(stage);
 }

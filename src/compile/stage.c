@@ -139,7 +139,7 @@ static kiln_view import_tensor(tracer *t, int value, int item, kiln_tensor *tens
         if (item < 0) open_input(t, &io, tensor);
         if (io.is_constant && kiln_may_hold_sizes(tensor)) keep_contents(b, &io, kiln_block_of(b, io.view));
         if (item < 0 && t->stage->overwritten_by) io.overwritten_by = t->stage->overwritten_by[value];
-        kiln_block_of(b, io.view)->overwritten = io.overwritten_by;
+        kiln_block_of(b, io.view)->overwritten = io.overwritten_by > 0;
     }
     return append_io(b, &t->stage->inputs, io)->view;
 }

@@ -8,6 +8,8 @@
 #include "ops/symbolic.h"
 #include "task/loader.h"
 
+#define KILN_MAY_GROW (-1)
+
 /* A tensor that enters or leaves a stage. A sequence is followed by an entry for each of its items. */
 typedef struct kiln_stage_io {
     int value;
@@ -17,8 +19,10 @@ typedef struct kiln_stage_io {
     kiln_view view;       /* dense. Its block is 0 unless the program reads or writes the array at run time. */
     const void *contents; /* of a parameter, or an input that the stage is keyed by */
     uint32_t open;        /* bit i: an input's axis i is symbolic, or with `contents`, its element i */
-    int overwritten_by;   /* of an input: 1 + the value that the caller wants in the same memory, or 0 */
+    /* Of an input: 1 + the value that the caller wants in its memory, KILN_MAY_GROW if it is unseen, or 0. */
+    int overwritten_by;
     int in_place_of;      /* of an output: 1 + the input value whose memory it is computed in, or 0 */
+    int64_t growing_rows; /* if not 0, that output is kiln_tensor_extend() of the input, with this many rows */
     bool is_constant;     /* an input that must have `identity` */
     kiln_hash identity;
     kiln_tensor *tensor; /* a reference: an output that is already known, or the array's home on a GPU */
@@ -70,6 +74,10 @@ kiln_status kiln_stage_probe(const kiln_model *model, kiln_tensor *const *inputs
 kiln_status kiln_stage_check_probes(double spent, kiln_error *err);
 /* Runs the passes, has outputs computed in place where they can be, and drops the inputs that no step reads. */
 kiln_status kiln_stage_optimize(kiln_stage *stage, const kiln_target *target, kiln_loader *cpu_loader, kiln_error *err);
+/* Spaces out the rows of growing outputs, in a program whose numbers have just been set. False if it cannot. */
+bool kiln_stage_space_rows(kiln_stage *stage);
+/* Leaves removed steps in the list. */
+kiln_status kiln_remove_repeated_steps(kiln_program *program, kiln_error *err);
 void kiln_stage_free(kiln_stage *stage);
 /* Gives each of the model's outputs that the stage makes as an array its view. False if memory ran out. */
 bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, kiln_view *views);

@@ -2,6 +2,7 @@
 #include "base/math.h"
 #include "device/device.h"
 #include "ir/view.h"
+#include "tensor/growing.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@ struct kiln_rearrangement {
 static kiln_status map_whole(kiln_tensor *array, kiln_access access, void **data, kiln_error *err) {
     kiln_device_memory *memory = array->device_memory;
     if (!memory) {
+        KILN_TRY(kiln_tensor_settle(array, err));
         *data = array->data;
         return *data ? KILN_OK : kiln_fail(err, KILN_NOT_READY, "the tensor has a shape, but no contents");
     }

@@ -1,6 +1,7 @@
 #include "runtime/frame.h"
 
 #include "device/copy.h"
+#include "tensor/growing.h"
 
 #include <stdlib.h>
 
@@ -106,6 +107,7 @@ static kiln_status own_tensor(kiln_plan *plan, kiln_stage_io *io, kiln_error *er
 
 static kiln_status bind_input(kiln_frame *frame, kiln_plan *plan, kiln_stage_io *io, kiln_error *err) {
     kiln_tensor *tensor = kiln_stage_io_tensor(io, frame->tensors);
+    if (!tensor->data) KILN_TRY(kiln_tensor_settle(tensor, err));
     if (!is_worth_binding(plan, io, tensor)) {
         KILN_TRY(own_tensor(plan, io, err));
         KILN_TRY(kiln_tensor_copy(tensor, io->tensor, err));
@@ -149,6 +151,11 @@ static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_st
     if (!view->block) {
         *out = kiln_tensor_retain(io->tensor);
         return KILN_OK;
+    }
+    if (io->growing_rows) {
+        kiln_tensor *input = frame->tensors[io->in_place_of - 1];
+        return kiln_tensor_extend(input, io->growing_rows, view->shape, out,
+                                  &plan->port_of_block[view->block]->pointer.data, err);
     }
     if (io->in_place_of) {
         *out = kiln_tensor_retain(frame->tensors[io->in_place_of - 1]);

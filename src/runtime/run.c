@@ -2,6 +2,7 @@
 #include "device/copy.h"
 #include "os/fork.h"
 #include "runtime/session.h"
+#include "tensor/growing.h"
 
 #include <stdlib.h>
 
@@ -49,6 +50,11 @@ static bool is_same_array(const kiln_tensor *x, const kiln_tensor *y) {
     return kiln_is_array_of(x, y->type, y->rank, y->shape) && x->data == y->data && (x->data || x == y);
 }
 
+/* Whether results that are fed back unseen may be extended where they are. */
+static bool may_grow(const kiln_session *session, const kiln_request *request) {
+    return session->engine == &session->cpu && !request->owned && !session->options.allocator.allocate;
+}
+
 /* A result is computed in the caller's own tensor, unless that is an input too, as a stream's state is. Then only a
  * plan that knows it may write there. */
 static void set_destinations(kiln_session *session, const kiln_request *request, bool clear) {
@@ -57,7 +63,10 @@ static void set_destinations(kiln_session *session, const kiln_request *request,
     const kiln_graph *graph = &model->network.main;
     const bool direct = !clear && request->input_count * graph->outputs.count <= MOST_PAIRS;
     const bool in_place = !session->options.debug && session->options.placement != KILN_FASTEST_DEVICE;
-    for (size_t i = 0; clear && i < graph->inputs.count; i++) session->frame.overwritten_by[graph->inputs.items[i]] = 0;
+    const bool grows = !clear && in_place && may_grow(session, request);
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        session->frame.overwritten_by[graph->inputs.items[i]] =
+            grows && kiln_tensor_is_unseen(request->inputs[i]) ? KILN_MAY_GROW : 0;
     for (size_t i = 0; request->outputs && i < graph->outputs.count; i++) {
         kiln_tensor *given = request->outputs[i];
         const bool usable = direct && given && (given->data || given->device_memory);
@@ -120,8 +129,8 @@ static kiln_status make_output(const kiln_session *session, kiln_tensor *result,
                                kiln_error *err) {
     const kiln_memory memory = session->engine == &session->cpu ? KILN_HOST_MEMORY : session->options.io_memory;
     if (result->kind != KILN_ARRAY) return kiln_tensor_duplicate(result, out, err);
-    const bool in_memory =
-        memory == KILN_HOST_MEMORY ? result->data != NULL : memory == KILN_DEVICE_MEMORY && result->device_memory;
+    const bool in_memory = memory == KILN_HOST_MEMORY ? result->data || kiln_tensor_is_unseen(result)
+                                                      : memory == KILN_DEVICE_MEMORY && result->device_memory;
     if (in_frame && in_memory && atomic_load(&result->references) == 1) {
         *out = kiln_tensor_retain(result);
         return KILN_OK;
@@ -150,6 +159,9 @@ static kiln_status end_run(kiln_session *session, const kiln_request *request, k
     const kiln_model *model = request->submodel->model;
     for (size_t i = 0; request->outputs && i < kiln_model_output_count(model); i++) {
         if (!session->made[i]) continue;
+        /* A cache has axes for the batch, the tokens and the features at least. If this fails, it is copied to grow. */
+        if (!status && may_grow(session, request) && session->made[i]->rank >= 3)
+            kiln_tensor_watch(&session->made[i], NULL);
         kiln_tensor_release(status ? session->made[i] : request->outputs[i]);
         if (!status) request->outputs[i] = session->made[i];
         session->made[i] = NULL;

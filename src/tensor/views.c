@@ -1,6 +1,6 @@
 /* Users' views of arrays, and DLPack's. */
 #include "base/math.h"
-#include "tensor/tensor.h"
+#include "tensor/growing.h"
 
 #include <dlpack/dlpack.h>
 #include <stdlib.h>
@@ -33,6 +33,7 @@ kiln_status kiln_tensor_view(kiln_tensor *array, kiln_type type, int64_t offset,
     *out = NULL;
     if (!array || array->kind != KILN_ARRAY || !kiln_type_is_plain(array->type) || !kiln_type_is_plain(type))
         return kiln_fail(err, KILN_INVALID_ARGUMENT, "only an array of numbers can be viewed, and only as numbers");
+    KILN_TRY(kiln_tensor_settle(array, err));
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
     kiln_tensor *view = *out, *base = view->base = kiln_tensor_retain(array->base ? array->base : array);
     const bool dense = set_strides(view, strides);
@@ -119,6 +120,7 @@ static void delete_managed(DLManagedTensor *managed) {
 
 kiln_status kiln_tensor_to_dlpack(kiln_tensor *array, struct DLManagedTensor **out, kiln_error *err) {
     *out = NULL;
+    if (array) KILN_TRY(kiln_tensor_settle(array, err));
     char *memory = !array ? NULL : array->base ? array->base->data : array->data;
     if (!memory) return kiln_fail(err, KILN_UNSUPPORTED, "only an array in the host's memory can go to DLPack");
     if (!dlpack_type(array->type).lanes)

@@ -2,6 +2,7 @@
 
 import decoders
 import numpy as np
+import onnx
 import pytest
 from length_graphs import reference
 
@@ -76,3 +77,21 @@ def test_a_full_buffer_is_an_error():
     session.bind(feeds | cache, {f"present_{name}": cache[name] for name in cache})
     with pytest.raises(kiln.InvalidArgumentError, match="out of range"):
         session.run_bound()
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("hidden", [slice(0), slice(0, 290), slice(100, 400), slice(None)])
+def test_one_query_is_split_over_the_keys(threads, hidden):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[3, 1, 32] q, float[3, 32, 401] k, float[3, 401, 20] v, float[401] mask) => (float[3, 1, 20] y)
+        { scores = MatMul(q, k) masked = Add(scores, mask) weights = Softmax(masked) y = MatMul(weights, v) }""")
+    random = np.random.default_rng(1)
+    shapes = {"q": (3, 1, 32), "k": (3, 32, 401), "v": (3, 401, 20), "mask": (401,)}
+    feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    feeds["mask"][hidden] = -np.inf
+    feeds["k"][1, 0, 300] = np.nan if hidden == slice(0) else 0
+    with np.errstate(invalid="ignore"):
+        weights = np.exp((feeds["q"] @ feeds["k"] + feeds["mask"]).astype(float))
+        want = weights / weights.sum(-1, keepdims=True) @ feeds["v"]
+    session = kiln.Session(model.SerializeToString(), "cpu", threads=threads, cache="none", tune="off")
+    np.testing.assert_allclose(session.run(feeds)["y"], want, atol=1e-4)

@@ -1,7 +1,9 @@
 /* Ports, named dimensions, metadata and parts of models. */
+#include "os/file.h"
 #include "runtime/samples.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static void expect_dimensions(const kiln_port *port, const char *expected) {
@@ -113,6 +115,41 @@ TEST(parts_run_on_devices_of_their_own) {
     kiln_session_release(second);
 }
 
+TEST(models_load_from_lent_memory_and_from_part_of_a_file) {
+    enum { OFFSET = 12 };
+    const char *path = "models/builtin-x4.onnx";
+    kiln_mapped_file file;
+    assert_ok(kiln_file_map(path, &file, &err));
+    uint8_t *bytes = calloc(OFFSET + file.size, 1);
+    assert_non_null(bytes);
+    memcpy(bytes + OFFSET, file.data, file.size);
+    const test_path archive = test_temporary("archive");
+    FILE *stream = fopen(archive.text, "w+b");
+    assert_true(stream && fwrite(bytes, OFFSET + file.size, 1, stream) == 1 && !fflush(stream));
+
+    kiln_model *models[3] = {0}, *none = NULL;
+    const int descriptor = kiln_stream_descriptor(stream);
+    assert_ok(kiln_model_load(path, &models[0], &err));
+    assert_ok(kiln_model_load_borrowed(bytes + OFFSET, file.size, NULL, 0, &models[1], &err));
+    assert_ok(kiln_model_load_descriptor(descriptor, OFFSET, file.size, &models[2], &err));
+    assert_fails(kiln_model_load_descriptor(descriptor, OFFSET + 1, file.size, &none, &err), KILN_INVALID_ARGUMENT,
+                 "no part of");
+    fclose(stream);
+    kiln_tensor *input = test_random(TEST_SHAPE(1, 3, 8, 8)), *results[3];
+    for (int i = 0; i < 3; i++) {
+        kiln_session *session = test_session(models[i], (kiln_session_options){.tuning = KILN_TUNE_OFF});
+        results[i] = test_run(session, input);
+        test_expect_close(results[i], results[0], 1e-6);
+        kiln_session_release(session);
+        kiln_model_release(models[i]);
+    }
+    assert_memory_equal(bytes + OFFSET, file.data, file.size);
+    for (int i = 0; i < 3; i++) kiln_tensor_release(results[i]);
+    kiln_tensor_release(input);
+    kiln_file_unmap(&file);
+    free(bytes);
+}
+
 TEST(wrong_bounds_are_refused) {
     kiln_model *model = test_model(two_branches), *part = NULL;
     assert_fails(kiln_model_slice(model, NULL, 0, (const char *[]){"z"}, 1, &part, &err), KILN_INVALID_ARGUMENT,
@@ -130,6 +167,7 @@ int main(void) {
         cmocka_unit_test(metadata_and_operators_are_listed),
         cmocka_unit_test(parts_run_on_devices_of_their_own),
         cmocka_unit_test(wrong_bounds_are_refused),
+        cmocka_unit_test(models_load_from_lent_memory_and_from_part_of_a_file),
     };
     return test_run_on_devices(tests, KILN_COUNT(tests));
 }

@@ -35,6 +35,7 @@ typedef struct attention_plan {
     bool masked, mask_is_packed;
     int64_t mask_shape[3], mask_stride;                /* how many panels differ along each axis, and their width */
     int64_t values_at, scores_at, mask_at, staging_at; /* in the workspace, after the keys */
+    int64_t parts;                                     /* that a few queries' keys are split into */
     float scale;
     kiln_partition split;
 } attention_plan;
@@ -267,8 +268,8 @@ static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_cap
 
 /* ---- A few queries ---- */
 
-/* Turns the mask in `scores`, a row for each query, into the weights of the keys in `range`. */
-static void weigh_keys(const attention_plan *p, kiln_grid keys, kiln_span range, const float *queries, float *scores) {
+/* Turns the mask in `scores`, a row for each query, into the scores of the keys in `range`. */
+static void score_keys(const attention_plan *p, kiln_grid keys, kiln_span range, const float *queries, float *scores) {
     const int64_t block = p->queries > 1 && keys.column_stride == 1 ? (CACHED_FLOATS / p->depth | 3) + 1 : p->keys;
     for (int64_t key = range.first; key < range.end; key += block) {
         const kiln_grid part = from_element(keys, key, 0);
@@ -277,9 +278,6 @@ static void weigh_keys(const attention_plan *p, kiln_grid keys, kiln_span range,
                                               scores + q * p->keys + key);
     }
     if (p->step->attention.mask_selects) p->isa->select_masked(scores, scores + p->mask_at, p->queries * p->keys);
-    scores += range.first;
-    p->isa->normalize(KILN_SOFTMAX, 0, scores, p->keys, p->queries, range.end - range.first,
-                      &(kiln_tile_epilogue){.out = scores, .row_stride = p->keys});
 }
 
 static void sum_values(const attention_plan *p, kiln_grid values, kiln_span range, const float *weights, float *sums) {
@@ -296,26 +294,102 @@ static void sum_values(const attention_plan *p, kiln_grid values, kiln_span rang
     }
 }
 
+/* What one part of the keys leaves for each query, before its result as if it were all the keys. */
+typedef struct partial_softmax {
+    float highest; /* score, or NaN if any is */
+    float sum;     /* of exp(score - highest) */
+} partial_softmax;
+
+static size_t part_bytes(const attention_plan *p) {
+    return (size_t)kiln_round_up(p->queries * (int64_t)(sizeof(partial_softmax) + (size_t)p->width * sizeof(float)),
+                                 KILN_ALIGNMENT);
+}
+
+static partial_softmax *part_at(const attention_plan *p, const kiln_cpu_arguments *call, int64_t index) {
+    return (partial_softmax *)((char *)call->buffers[p->step->input_count + 1] + (size_t)index * part_bytes(p));
+}
+
+static void attend_part(const attention_plan *p, const kiln_cpu_arguments *call, int64_t index) {
+    const void *const *blocks = (const void *const *)call->buffers;
+    const int64_t head = index / p->parts;
+    float *scores = call->workspace, *staging = scores + p->staging_at;
+    copy_matrix(p, kiln_grid_rows(staging, p->depth), matrix_of(p, blocks, QUERIES, head), p->queries, p->depth);
+    kiln_multiply_by(p->isa, staging, &p->scale, 0, staging, p->queries * p->depth);
+    kiln_span range = {0, p->keys};
+    if (p->masked) {
+        copy_matrix(p, kiln_grid_rows(scores, p->keys), matrix_of(p, blocks, MASK, head), p->queries, p->keys);
+        range = keys_in_sight((kiln_grid){scores, 1, p->keys}, p->keys, p->queries);
+        if (p->mask_at) memcpy(scores + p->mask_at, scores, (size_t)(p->queries * p->keys) * sizeof *scores);
+    } else {
+        memset(scores, 0, (size_t)(p->queries * p->keys) * sizeof *scores);
+    }
+    const kiln_span own =
+        kiln_partition_span((kiln_partition){range.end - range.first, p->parts}, (size_t)(index % p->parts));
+    range = (kiln_span){range.first + own.first, range.first + own.end};
+    const int64_t count = range.end - range.first;
+    score_keys(p, matrix_of(p, blocks, KEYS, head), range, staging, scores);
+
+    partial_softmax *partials = p->parts > 1 ? part_at(p, call, index) : NULL;
+    float *weights = scores + range.first, lowest;
+    for (int64_t q = 0; partials && q < p->queries; q++) {
+        partials[q].highest = -INFINITY;
+        if (count) p->isa->find_range(weights + q * p->keys, count, &lowest, &partials[q].highest);
+    }
+    if (!count) return;
+    p->isa->normalize(KILN_SOFTMAX, 0, weights, p->keys, p->queries, count,
+                      &(kiln_tile_epilogue){.out = weights, .row_stride = p->keys});
+    for (int64_t q = 0; partials && q < p->queries; q++) { /* the highest score's weight is 1 / sum */
+        p->isa->find_range(weights + q * p->keys, count, &lowest, &partials[q].sum);
+        partials[q].sum = 1 / partials[q].sum;
+    }
+    float *sums = partials ? (float *)(partials + p->queries) : staging;
+    sum_values(p, matrix_of(p, blocks, VALUES, head), range, scores, sums);
+    if (!partials)
+        copy_matrix(p, matrix_of(p, blocks, OUTPUT, head), kiln_grid_rows(sums, p->width), p->queries, p->width);
+}
+
 static void run_few(const kiln_cpu_arguments *call, size_t task) {
     const attention_plan *p = call->parameters;
-    const void *const *blocks = (const void *const *)call->buffers;
-    float *scores = call->workspace, *staging = scores + p->staging_at;
-    const kiln_span heads = kiln_partition_span(p->split, task);
-    for (int64_t head = heads.first; head < heads.end; head++) {
-        copy_matrix(p, kiln_grid_rows(staging, p->depth), matrix_of(p, blocks, QUERIES, head), p->queries, p->depth);
-        kiln_multiply_by(p->isa, staging, &p->scale, 0, staging, p->queries * p->depth);
-        kiln_span range = {0, p->keys};
-        if (p->masked) {
-            copy_matrix(p, kiln_grid_rows(scores, p->keys), matrix_of(p, blocks, MASK, head), p->queries, p->keys);
-            range = keys_in_sight((kiln_grid){scores, 1, p->keys}, p->keys, p->queries);
-            if (p->mask_at) memcpy(scores + p->mask_at, scores, (size_t)(p->queries * p->keys) * sizeof *scores);
-        } else {
-            memset(scores, 0, (size_t)(p->queries * p->keys) * sizeof *scores);
-        }
-        weigh_keys(p, matrix_of(p, blocks, KEYS, head), range, staging, scores);
-        sum_values(p, matrix_of(p, blocks, VALUES, head), range, scores, staging);
-        copy_matrix(p, matrix_of(p, blocks, OUTPUT, head), kiln_grid_rows(staging, p->width), p->queries, p->width);
+    const kiln_span parts = kiln_partition_span(p->split, task);
+    for (int64_t index = parts.first; index < parts.end; index++) attend_part(p, call, index);
+}
+
+/* Weighs the parts' results by their shares of the whole softmax. */
+static void merge_query(const attention_plan *p, const kiln_cpu_arguments *call, int64_t head, int64_t q, float *row) {
+    float highest = -INFINITY, total = 0;
+    for (int64_t i = head * p->parts; i < (head + 1) * p->parts; i++)
+        highest = fmaxf(highest, part_at(p, call, i)[q].highest);
+    memset(row, 0, (size_t)p->width * sizeof *row);
+    for (int64_t i = head * p->parts; i < (head + 1) * p->parts; i++) {
+        const partial_softmax *partials = part_at(p, call, i);
+        if (partials[q].highest == -INFINITY) continue;
+        const float share = expf(partials[q].highest - highest) * partials[q].sum;
+        const float *result = (const float *)(partials + p->queries) + q * p->width;
+        for (int64_t e = 0; e < p->width; e++) row[e] += share * result[e];
+        total += share;
     }
+    const bool zeroed = p->step->attention.zero_nan_rows && !(total > 0);
+    for (int64_t e = 0; e < p->width; e++) row[e] = zeroed ? 0 : row[e] / total;
+}
+
+static void run_merge(const kiln_cpu_arguments *call, size_t task) {
+    (void)task;
+    const attention_plan *p = call->parameters;
+    float *rows = call->workspace;
+    for (int64_t head = 0; head < p->batch[0] * p->batch[1]; head++) {
+        for (int64_t q = 0; q < p->queries; q++) merge_query(p, call, head, q, rows + q * p->width);
+        copy_matrix(p, matrix_of(p, (const void *const *)call->buffers, OUTPUT, head), kiln_grid_rows(rows, p->width),
+                    p->queries, p->width);
+    }
+}
+
+/* Decoders have few heads of keys. Where those cannot be dealt out evenly to the threads, the keys are split too. */
+static int64_t count_parts(const attention_plan *p, int64_t threads) {
+    enum { LEAST_KEYS = 64, EVEN_ENOUGH = 4 /* heads for each thread */ };
+    const int64_t heads = p->batch[0] * p->batch[1];
+    int64_t parts = 1;
+    while (heads < EVEN_ENOUGH * threads && heads * parts % threads && p->keys >= (parts + 1) * LEAST_KEYS) parts++;
+    return parts;
 }
 
 static bool has_few_queries(const attention_plan *p) {
@@ -337,10 +411,16 @@ static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln
     const int64_t score_floats = kiln_round_up(p.queries * p.keys, KILN_MAX_LANES);
     p.mask_at = step->attention.mask_selects ? score_floats : 0;
     p.staging_at = p.mask_at + score_floats;
-    p.split = kiln_partition_items(p.batch[0] * p.batch[1], kiln_vector_seconds(step), device);
-    const int64_t floats = p.staging_at + p.queries * kiln_max(p.depth, p.width);
-    return kiln_add_launch(step, run_few, p.split.tasks, &p, sizeof p, (size_t)floats * sizeof(float), arena, recipe,
-                           err);
+    p.parts = count_parts(&p, kiln_max(device->compute_units, 1));
+    p.split = kiln_partition_items(p.batch[0] * p.batch[1] * p.parts, kiln_vector_seconds(step), device);
+    const size_t bytes = (size_t)(p.staging_at + p.queries * kiln_max(p.depth, p.width)) * sizeof(float);
+    KILN_TRY(kiln_add_launch(step, run_few, p.split.tasks, &p, sizeof p, bytes, arena, recipe, err));
+    if (p.parts == 1) return KILN_OK;
+    KILN_TRY(kiln_add_launch(step, run_merge, 1, &p, sizeof p, bytes, arena, recipe, err));
+    for (kiln_recipe_launch *launch = recipe->launches; launch < recipe->launches + 2; launch++)
+        launch->bindings[launch->binding_count++] = (kiln_binding){.kind = KILN_BIND_SCRATCH};
+    recipe->scratch_bytes = (size_t)p.split.items * part_bytes(&p);
+    return KILN_OK;
 }
 
 const kiln_family kiln_cpu_attention_fused = {"attention_fused", KILN_ATTENTION, .propose = kiln_propose_vector,
