@@ -49,7 +49,7 @@ static int read_array(ncnn_importer *n, uint32_t tag, int rank, const int64_t *s
     kiln_hash key = kiln_hash_bytes(shape, (size_t)rank * sizeof *shape);
     kiln_hash_add_int(&key, (int64_t)n->weights_read);
     int *value = kiln_table_find(&n->arrays, key);
-    if (value) return *value;
+    if (value && *value != KILN_NO_VALUE) return *value;
     if (!(value = ncnn_allocate(n, 1, sizeof *value)) || !kiln_table_put(&n->arrays, key, value)) {
         ncnn_fail(n, KILN_OUT_OF_MEMORY, "out of memory");
         return KILN_NO_VALUE;
