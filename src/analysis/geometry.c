@@ -110,11 +110,12 @@ static int64_t size_step(const survey *s) {
     return kiln_picture_common_multiple(kiln_picture_common_multiple(s->strides.period, SIZE_STEP), s->alignment);
 }
 
-/* Lowers at the first size that the model takes, among those at which every kernel fits into its feature map. A size
+/* Lowers at the first size that the model takes, among those at which every kernel and two windows fit. A size
  * that does not suit usually fails at one of the first nodes. Networks with no padding need a certain remainder. */
 static kiln_status lower_at_first_size(const survey *s, probe *p) {
     const int64_t step = size_step(s), least = s->strides.has_attention ? LEAST_SIZE_WITH_ATTENTION : LEAST_SIZE;
-    int64_t size = kiln_round_up(kiln_max(least, s->strides.extent + 2 * s->strides.period), step);
+    int64_t size =
+        kiln_round_up(kiln_max(least, s->strides.extent + 2 * kiln_max(s->strides.period, s->alignment)), step);
     const kiln_status status = lower_at(s, size, size, p, s->err);
     if (!status || status == KILN_UNSUPPORTED) return status;
     for (int i = 0; i < (declares_size(s) ? STEPS_TRIED_BESIDE_DECLARED_SIZE : STEPS_TRIED); i++) {
