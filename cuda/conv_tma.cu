@@ -3,6 +3,33 @@
 // begin at any pixel.
 static_assert(PIXEL_CHUNKS >= HALO_PIXELS * STEP_CHUNKS);
 
+#if TMA_STORE
+// Each warpgroup has a buffer of 8 x 8 pixels by 64 channels, swizzled as TMA wants it. Eight rows of the tile at a time go
+// there by stmatrix, which turns them from channel-major to pixel-major, and TMA then stores whole lines of memory. The
+// epilogue depends on the channel alone, of which a lane has two.
+FUNCTION void store_tile(CONTEXT, const TensorMap &map, Chunk *buffer, i32 warpgroup, Tile tile, i32 first_column, const Accumulators &acc) {
+    const i32 warp = LOCAL_ID / 32 % 4, column = first_column + 16 * warp + LANE / 4;
+    Chunk *own = buffer + (LANE / 16 * 8 + LANE % 8) * 8 + ((2 * warp + LANE / 8 % 2) ^ LANE % 8);
+    UNROLL for (i32 top = 0; top < TILE_H; top += 8) {
+        u32 matrices[4][4]; // each four are two rows of 16 channels
+        UNROLL for (i32 i = 0; i < 16; i++) {
+            const i32 channel = min(column + i % 2 * 8, p.columns - 1);
+            const f32 *pair = acc[0] + 4 * top + 2 * i;
+            matrices[i / 4][i % 4] = f32_to_f16(epilogue_compute(PASS, 0, channel, pair[0])) |
+                                     f32_to_f16(epilogue_compute(PASS, 0, channel, pair[1])) << 16;
+        }
+        if (LOCAL_ID % 128 == 0) wait_stores();
+        __syncwarp();
+        consumer_barrier(warpgroup, 128);
+        UNROLL for (i32 i = 0; i < 4; i++) store_transposed(own + i * 16 * 8, matrices[i]);
+        fence_async_proxy();
+        consumer_barrier(warpgroup, 128);
+        if (LOCAL_ID % 128 == 0) store_box(buffer, map, first_column, tile.w, tile.h + top, tile.image);
+    }
+    __syncwarp();
+}
+#endif
+
 PIPELINE_KERNEL {
     const i32 warpgroup = warp_uniform(LOCAL_ID / 128), left = CONSUMERS == 2 ? 0 : 8 * warpgroup;
     const i32 panel = MODULO(GROUP_ID, p.panel_count), first_tile = DIVIDE(GROUP_ID, p.panel_count);
@@ -37,7 +64,13 @@ PIPELINE_KERNEL {
         consume<Accumulators>(warpgroup, first_tile, p.panel_groups, p.tile_count, p.steps, multiply, [&](i32 index, const Accumulators &acc) {
             Tile tile = find_tile(PASS, index);
             tile.w += left;
+#if TMA_STORE
+            Chunk *buffer = resident + RESIDENT * p.steps * WEIGHT_CHUNKS + warpgroup * STORE_CHUNKS;
+            store_tile(PASS, maps.at[1], buffer, warpgroup, tile, panel * COLUMNS, acc);
+#else
             tile_epilogue(PASS, tile, panel * COLUMNS, acc);
+#endif
         });
+        if (TMA_STORE && LOCAL_ID % 128 == 0) wait_stores();
     }
 }

@@ -51,14 +51,14 @@ BEGIN
     Cursor loading = {first_tile};
     ROLLED for (i32 i = 0; i < STAGES - 1; i++) start_step(PASS, weights, stages, loading);
     wait_copies<STAGES - 2>();
-    fence_for_wgmma();
+    fence_async_proxy();
     BARRIER();
 
     Accumulators acc = {};
     for (i32 index = first_tile, stage = 0; index < p.tile_count; index += tile_stride) {
         ROLLED for (i32 step = 0; step < p.steps; step++, stage = next_stage(stage)) {
             wait_copies<STAGES - 2>();
-            fence_for_wgmma();
+            fence_async_proxy();
             consumer_barrier(consumer, CONSUMER_SIZE);
             const Chunk *pixels = stages + stage * STAGE_CHUNKS;
             pin_accumulators(acc);

@@ -72,7 +72,7 @@ PIPELINE_KERNEL {
         take_registers<MAPPED ? 232 : 208>();
         const auto multiply = [&](i32 step, const Chunk *stage, Accumulators &acc) {
             const u64 x = describe(stage + top * 8, 1, 64, 8), weights = describe(stage + X_CHUNKS, 512, 64, 8);
-            if (!MAPPED) fence_for_wgmma();
+            if (!MAPPED) fence_async_proxy();
             wgmma_begin();
             UNROLL for (i32 k = 0; k < STEP / 16; k++)
                 UNROLL for (i32 block = 0; block < BLOCKS; block++)

@@ -5,8 +5,8 @@ struct alignas(64) TensorMap {
 };
 
 #ifdef __CUDA_ARCH__ // a build for another machine supplies these itself
-// Comes between ordinary writes to shared memory, cp.async's among them, and the wgmma that reads them.
-FUNCTION void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Comes between ordinary writes to shared memory, cp.async's among them, and the wgmma or TMA store that reads them.
+FUNCTION void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 FUNCTION void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FUNCTION void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <i32 left> FUNCTION void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(left) : "memory"); }
@@ -76,6 +76,22 @@ FUNCTION void load_box(void *to, const TensorMap &map, i32 x, i32 y, i32 z, i32 
                  " [%0], [%1, {%2, %3, %4, %5}], [%6];"
                  ::"r"(shared_address(to)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(barrier))
                  : "memory");
+}
+
+// The reverse, without the parts of the box that lie outside the array. Its source is free again after wait_stores().
+FUNCTION void store_box(const void *from, const TensorMap &map, i32 x, i32 y, i32 z, i32 w) {
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.tile.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
+                 " cp.async.bulk.commit_group;"
+                 ::"r"(shared_address(from)), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w) : "memory");
+}
+
+FUNCTION void wait_stores() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
+// Stores four 8 x 8 matrices, transposed. Lane 4g + t gives row g, columns 2t and 2t + 1, of each. Lane 8m + r gives the place
+// for column r of matrix m.
+FUNCTION void store_transposed(void *row, const u32 (&from)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 ::"r"(shared_address(row)), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
 }
 
 FUNCTION void prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }

@@ -99,7 +99,7 @@ struct Result {
     f32x4 values;
 };
 
-#ifdef STORED
+#ifdef HAS_EPILOGUE4
 // Runs the epilogue on find(0) to find(count - 1). The compiler moves no load before a store, so they all go first here.
 // If even the results that are not inside have a place `clamped` into the output, the loads need no branch.
 template <i32 count, bool clamped = false, class Find> FUNCTION void batched_epilogue(CONTEXT, i32 first_row, i32 first_column, Find find) {

@@ -46,6 +46,7 @@ FUNCTION void start_wgmmas(u64 pixels, i32 pixel_pitch, i32 slice_pitch, const C
     }
 }
 
+#if !TMA_STORE
 // The weights are packed in the order that gives a lane neighbouring channels here.
 FUNCTION void tile_epilogue(CONTEXT, Tile tile, i32 first_column, const Accumulators &acc) {
     const i32 warp = LOCAL_ID / 32 % 4, g = LANE / 4, t = LANE % 4;
@@ -77,3 +78,4 @@ FUNCTION void tile_epilogue(CONTEXT, Tile tile, i32 first_column, const Accumula
             });
 #endif
 }
+#endif

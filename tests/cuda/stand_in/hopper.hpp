@@ -9,7 +9,7 @@ static inline char *swizzled(unsigned offset, unsigned width) {
 }
 
 // ---- wgmma.m64nNk16, with both operands in shared memory ----
-// The sums are ready at once. At the wait, the operands must still be what they were.
+// The accumulators are ready at once. At the wait, the operands must still be what they were.
 
 struct operand {
     unsigned long long descriptor;
@@ -19,11 +19,11 @@ struct operand {
     unsigned hash;
 };
 
-static struct pending_products {
+static struct pending_wgmmas {
     operand operands[512];
     int count, committed;
     bool fenced;
-} products_of[8];
+} wgmmas_of[8];
 
 // Reads the operand's rows of 16 into `to`, unless that is null, and returns their hash.
 static unsigned read_operand(const operand &from, float (*to)[16]) {
@@ -45,14 +45,14 @@ static unsigned read_operand(const operand &from, float (*to)[16]) {
     return hash;
 }
 
-static inline pending_products &my_products() { return products_of[threadIdx.x / 128]; }
+static inline pending_wgmmas &my_wgmmas() { return wgmmas_of[threadIdx.x / 128]; }
 
-static inline void fence_for_wgmma() {}
+static inline void fence_async_proxy() {}
 
 template <typename Accumulators> static inline void pin_accumulators(Accumulators &) {}
 
 static inline void wgmma_begin() {
-    machine->meet(128, nullptr, [](void **) { my_products().fenced = true; });
+    machine->meet(128, nullptr, [](void **) { my_wgmmas().fenced = true; });
 }
 
 template <int transposed, int count>
@@ -64,7 +64,7 @@ static inline void wgmma(float (&acc)[count], unsigned long long a, unsigned lon
     } mine = {acc, a, b, accumulate};
     machine->meet(128, &mine, [](void **all) {
         request **thread = (request **)all;
-        pending_products &pending = my_products();
+        pending_wgmmas &pending = my_wgmmas();
         static float left[64][16], right[256][16];
         if (!pending.fenced || pending.count == 512) machine->fault("wgmma with no fence before it, or too many");
         operand *both = pending.operands + pending.count;
@@ -87,15 +87,15 @@ static inline void wgmma(float (&acc)[count], unsigned long long a, unsigned lon
 }
 
 static inline void wgmma_commit() {
-    machine->meet(128, nullptr, [](void **) { my_products().committed++; });
+    machine->meet(128, nullptr, [](void **) { my_wgmmas().committed++; });
 }
 
 template <int left> static inline void wgmma_wait() {
     machine->meet(128, nullptr, [](void **) {
-        pending_products &pending = my_products();
+        pending_wgmmas &pending = my_wgmmas();
         int kept = 0;
         for (const operand *at = pending.operands; at < pending.operands + pending.count; at++) {
-            if (at->group == pending.committed) machine->fault("a wait for products that were not committed");
+            if (at->group == pending.committed) machine->fault("a wait for wgmmas that were not committed");
             if (at->group + left >= pending.committed)
                 pending.operands[kept++] = *at;
             else if (read_operand(*at, nullptr) != at->hash)
@@ -141,7 +141,7 @@ static struct {
         bool counted;
     } items[1 << 16];
     int count;
-} deliveries;
+} bulk_copies;
 
 static inline barrier_state *state_of(unsigned long long *barrier) {
     shared_address(barrier, 8, 8);
@@ -158,8 +158,8 @@ static inline void publish_barriers() {}
 
 static inline void end_phase_if_due(barrier_state *state) {
     if (state->missing || state->bytes) return;
-    for (int i = 0; i < deliveries.count; i++)
-        if (deliveries.items[i].barrier == state) return;
+    for (int i = 0; i < bulk_copies.count; i++)
+        if (bulk_copies.items[i].barrier == state) return;
     state->parity ^= 1;
     state->missing = state->arrivals;
 }
@@ -173,10 +173,10 @@ static inline void announce(unsigned long long *barrier, int bytes) {
 static inline void arrive(unsigned long long *barrier) { announce(barrier, 0); }
 
 static inline void promise(unsigned long long *barrier, char *to, const void *from, int bytes, bool counted) {
-    if (deliveries.count == 1 << 16) machine->fault("more copies are pending than the stand-in holds");
+    if (bulk_copies.count == 1 << 16) machine->fault("more copies are pending than the stand-in holds");
     shared_address(to, bytes);
     __builtin_memset(to, 0xff, bytes);
-    deliveries.items[deliveries.count++] = {state_of(barrier), to, from, bytes, counted};
+    bulk_copies.items[bulk_copies.count++] = {state_of(barrier), to, from, bytes, counted};
 }
 
 static inline void arrive_after_copies(unsigned long long *barrier) {
@@ -187,17 +187,17 @@ static inline void arrive_after_copies(unsigned long long *barrier) {
 
 static void land(barrier_state *state) {
     int kept = 0;
-    for (int i = 0; i < deliveries.count; i++) {
-        const auto copy = deliveries.items[i];
+    for (int i = 0; i < bulk_copies.count; i++) {
+        const auto copy = bulk_copies.items[i];
         if (copy.barrier != state)
-            deliveries.items[kept++] = copy;
+            bulk_copies.items[kept++] = copy;
         else if (copy.from)
             __builtin_memcpy(copy.to, copy.from, copy.bytes);
         else
             __builtin_memset(copy.to, 0, copy.bytes);
         if (copy.barrier == state && copy.counted) state->bytes -= copy.bytes;
     }
-    deliveries.count = kept;
+    bulk_copies.count = kept;
     end_phase_if_due(state);
 }
 
@@ -220,27 +220,71 @@ static inline void load_bytes(void *to, const void *from, int bytes, unsigned lo
 
 template <typename Map> static inline void prefetch_map(const Map &) {}
 
+static inline unsigned chunks_in_box(const stand_in_map &map) { return map.box[0] / 8 * map.box[1] * map.box[2] * map.box[3]; }
+
+// Null outside the array.
+static inline const char *find_chunk(const stand_in_map &map, const long *corner, unsigned chunk) {
+    const char *at = map.first;
+    for (unsigned axis = 0, rest = chunk * 8; axis < 4 && at; rest /= map.box[axis++]) {
+        const unsigned long long position = corner[axis] + rest % map.box[axis];
+        at = position < map.sizes[axis] ? at + position * map.strides[axis] : nullptr;
+    }
+    return at;
+}
+
 template <typename Map>
 static inline void load_box(void *to, const Map &opaque, int x, int y, int z, int w, unsigned long long *barrier) {
     const stand_in_map &map = (const stand_in_map &)opaque;
     const unsigned width = map.box[0] * 2, start = shared_address(to, 16, 8 * width);
-    const unsigned chunks = width / 16 * map.box[1] * map.box[2] * map.box[3];
+    const long corner[] = {x, y, z, w};
     require_following();
     if (x % 8 || map.sizes[0] % 8) machine->fault("a box that is not of whole chunks");
-    for (unsigned chunk = 0; chunk < chunks; chunk++) {
-        const long corner[] = {x, y, z, w};
-        const char *from = map.first;
-        for (unsigned axis = 0, rest = chunk * 8; axis < 4 && from; rest /= map.box[axis++]) {
-            const unsigned long long position = corner[axis] + rest % map.box[axis];
-            from = position < map.sizes[axis] ? from + position * map.strides[axis] : nullptr;
-        }
-        promise(barrier, swizzled(start + 16 * chunk, width), from, 16, true);
-    }
+    for (unsigned chunk = 0; chunk < chunks_in_box(map); chunk++)
+        promise(barrier, swizzled(start + 16 * chunk, width), find_chunk(map, corner, chunk), 16, true);
+}
+
+// ---- stmatrix.x4.trans, and a box that is stored: it is read only at the wait ----
+
+static inline void store_transposed(void *row, const unsigned (&from)[4]) {
+    struct request {
+        unsigned short *row;
+        const unsigned *from;
+    } mine = {(unsigned short *)row, from};
+    shared_address(row);
+    machine->meet(32, &mine, [](void **all) {
+        request **lane = (request **)all;
+        for (int i = 0; i < 32; i++)
+            for (int e = 0; e < 8; e++) lane[i]->row[e] = lane[4 * e + i % 8 / 2]->from[i / 8] >> i % 2 * 16;
+    });
+}
+
+static struct pending_store {
+    const stand_in_map *map; // null if there is none
+    unsigned start;
+    long corner[4];
+} store_of[1024];
+
+template <typename Map> static inline void store_box(const void *from, const Map &opaque, int x, int y, int z, int w) {
+    const stand_in_map &map = (const stand_in_map &)opaque;
+    require_following();
+    if (store_of[threadIdx.x].map) machine->fault("more stores are pending than the stand-in holds");
+    if ((x | y | z | w) < 0 || x % 8 || map.sizes[0] % 8) machine->fault("a stored box with a bad corner");
+    store_of[threadIdx.x] = {&map, shared_address(from, 16, 16 * map.box[0]), {x, y, z, w}};
+}
+
+static inline void wait_stores() {
+    pending_store &mine = store_of[threadIdx.x];
+    if (!mine.map) return;
+    for (unsigned chunk = 0; chunk < chunks_in_box(*mine.map); chunk++)
+        if (const char *to = find_chunk(*mine.map, mine.corner, chunk))
+            __builtin_memcpy((char *)to, swizzled(mine.start + 16 * chunk, mine.map->box[0] * 2), 16);
+    mine.map = nullptr;
 }
 
 static inline void hopper_end_thread() {
-    if (my_products().count) machine->fault("a thread ended with products pending");
+    if (store_of[threadIdx.x].map) machine->fault("a thread ended with a store pending");
+    if (my_wgmmas().count) machine->fault("a thread ended with wgmmas pending");
     if (ended_threads) return;
-    if (deliveries.count) machine->fault("a block ended with bulk copies pending");
+    if (bulk_copies.count) machine->fault("a block ended with bulk copies pending");
     spare_registers = 0;
 }

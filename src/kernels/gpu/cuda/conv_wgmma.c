@@ -8,6 +8,7 @@ typedef struct wgmma_variant {
     int32_t step;      /* input channels in a stage */
     int32_t resident;  /* all of a panel's weights stay in shared memory */
     int32_t ping_pong; /* the warpgroups take tiles in turn even so, and each streams the weights for itself */
+    int32_t tma_store; /* results leave through stmatrix and TMA */
 } wgmma_variant;
 
 static const wgmma_variant copied_tiles[] = {
@@ -22,6 +23,8 @@ static const wgmma_variant copied_tiles[] = {
     {.columns = 32, .tile_h = 32, .step = 16},
 };
 static const wgmma_variant mapped_tiles[] = {
+    {.columns = 64, .tile_h = 32, .step = 64, .resident = true, .tma_store = true},
+    {.columns = 64, .tile_h = 32, .step = 16, .resident = true, .tma_store = true},
     {.columns = 64, .tile_h = 32, .step = 64, .resident = true},
     {.columns = 64, .tile_h = 32, .step = 32, .resident = true},
     {.columns = 64, .tile_h = 32, .step = 16, .resident = true},
@@ -46,6 +49,7 @@ enum {
     MOST_TAPS = 25,
     MOST_DILATION = 8,
     MOST_STAGES = 4,
+    STORED_SIDE = 8, /* pixels, of a box that TMA stores */
 };
 
 static bool suits(const kiln_gpu_writer *w) {
@@ -68,17 +72,22 @@ typedef struct plan {
     int64_t groups, consumer_tiles;
 } plan;
 
+static kiln_gpu_column_order column_order(const wgmma_variant *variant) {
+    if (variant->tma_store) return KILN_GPU_COLUMNS_IN_ORDER;
+    return variant->columns == 64 ? KILN_GPU_COLUMNS_FOR_A : KILN_GPU_COLUMNS_FOR_B;
+}
+
 static void write_operands(kiln_gpu_writer *w, const plan *p) {
     const kiln_taps *taps = &w->step->conv.taps;
     const kiln_gpu_packing packing = {.width = variant_of(w)->columns,
                                       .k_group = KILN_CUDA_CHUNK,
                                       .slice = SLICE,
-                                      .order = variant_of(w)->columns == 64 ? KILN_GPU_COLUMNS_FOR_A
-                                                                            : KILN_GPU_COLUMNS_FOR_B};
+                                      .order = column_order(variant_of(w))};
     kiln_gpu_bind(w, 0, 4);
     kiln_gpu_bind_array(w, "panels", kiln_gpu_make_panels(w, packing).array, 4, false);
     kiln_gpu_add_taps(w, taps);
-    kiln_gpu_add_epilogue(w, 4, 4);
+    kiln_gpu_add_epilogue(w, 4, variant_of(w)->tma_store ? 1 : 4);
+    kiln_gpu_define(w, "TMA_STORE", variant_of(w)->tma_store);
     kiln_gpu_define(w, "COLUMNS", variant_of(w)->columns);
     kiln_gpu_define(w, "TILE_H", variant_of(w)->tile_h);
     kiln_gpu_define(w, "STEP", variant_of(w)->step);
@@ -135,12 +144,13 @@ static kiln_gpu_work estimate_work(const kiln_gpu_writer *w, const plan *p) {
     const double weight_loads =
         ((double)p->resident_chunks + steps * (double)(p->consumers * p->streamed_chunks)) / GROUP_SIZE;
     const double epilogue = tiles * accumulators * 12 / (double)p->consumers;
-    return (kiln_gpu_work){.arithmetic =
-                               steps * accumulators * variant_of(w)->step * (double)p->tap_count / gain + epilogue,
-                           .accesses = (steps * pixel_loads + weight_loads + tiles * accumulators / 4) / 2,
-                           .barriers = steps,
-                           .iterations = steps / 2 + 4,
-                           .uses_matrices = true};
+    return (kiln_gpu_work){
+        .arithmetic = steps * accumulators * variant_of(w)->step * (double)p->tap_count / gain + epilogue,
+        .accesses =
+            (steps * pixel_loads + weight_loads + tiles * accumulators / (variant_of(w)->tma_store ? 8 : 4)) / 2,
+        .barriers = steps,
+        .iterations = steps / 2 + 4,
+        .uses_matrices = true};
 }
 
 static void write_copied(kiln_gpu_writer *w) {
@@ -162,18 +172,33 @@ static void write_copied(kiln_gpu_writer *w) {
     kiln_gpu_launch_groups(w, kiln_source_conv_wgmma, p.groups, GROUP_SIZE, estimate_work(w, &p));
 }
 
+static kiln_cuda_array map_picture(const kiln_gpu_writer *w, int view, int64_t channels, int64_t width,
+                                   int64_t height) {
+    const kiln_view *picture = &w->views[view];
+    return (kiln_cuda_array){.binding = {KILN_BIND_VIEW, view},
+                             .offset = picture->offset,
+                             .size = {picture->shape[4], picture->shape[3], picture->shape[2], picture->shape[0]},
+                             .stride = {picture->stride[3], picture->stride[2], picture->stride[0]},
+                             .box = {channels, width, height, 1}};
+}
+
 static void write_mapped(kiln_gpu_writer *w) {
     if (!kiln_cuda_require_mma(w) || !kiln_gpu_require(w, suits(w))) return;
+    const wgmma_variant *variant = w->variant;
+    const kiln_view *y = &w->step->output;
+    if (variant->tma_store &&
+        !kiln_gpu_require(w, y->rank == 5 && kiln_cuda_has_chunks(y) && kiln_cuda_has_light_epilogue(w)))
+        return;
     const plan p = write_tiles(w, 1);
-    const kiln_view *x = &w->views[0];
-    const kiln_cuda_array image = {{KILN_BIND_VIEW, 0},
-                                   x->offset,
-                                   {x->shape[4], x->shape[3], x->shape[2], x->shape[0]},
-                                   {x->stride[3], x->stride[2], x->stride[0]},
-                                   {variant_of(w)->step, p.halo_w, p.halo_h, 1}};
+    const kiln_cuda_array pictures[] = {map_picture(w, 0, variant->step, p.halo_w, p.halo_h),
+                                        map_picture(w, w->output, variant->columns, STORED_SIDE, STORED_SIDE)};
     const int64_t pixels =
-        kiln_round_up(p.halo_h * p.halo_w * variant_of(w)->step / KILN_CUDA_CHUNK, KILN_CUDA_SWIZZLE_CHUNKS);
-    kiln_cuda_begin_pipeline(w, &image, 1, pixels + p.streamed_chunks, p.resident_chunks);
+        kiln_round_up(p.halo_h * p.halo_w * variant->step / KILN_CUDA_CHUNK, KILN_CUDA_SWIZZLE_CHUNKS);
+    const int64_t store_chunks =
+        variant->tma_store ? STORED_SIDE * STORED_SIDE * variant->columns / KILN_CUDA_CHUNK : 0;
+    kiln_cuda_begin_pipeline(w, pictures, 1 + variant->tma_store, pixels + p.streamed_chunks,
+                             p.resident_chunks + 2 * store_chunks);
+    kiln_gpu_define(w, "STORE_CHUNKS", store_chunks);
     kiln_gpu_define(w, "PIXEL_CHUNKS", pixels);
     kiln_gpu_include(w, kiln_source_wgmma_tile);
 

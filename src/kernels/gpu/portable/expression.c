@@ -244,7 +244,7 @@ static void write_epilogue_function(kiln_gpu_writer *w, const kiln_gpu_epilogue 
              "#define REGULAR_EPILOGUE\nSTRUCT(Outputs, i32 at; STORED y0; STORED y1; STORED y2; STORED y3;)\n"
              "FUNCTION Outputs epilogue_compute4(CONTEXT, i32 row, i32 column, f32x4 result) {\n    Outputs four;\n");
     else
-        EMIT(w, "FUNCTION void epilogue(CONTEXT, i32 row, i32 column, RESULT result) {\n");
+        EMIT(w, "FUNCTION STORED epilogue_compute(CONTEXT, i32 row, i32 column, RESULT result) {\n");
     for (int v = 0; v <= w->output; v++) {
         if (v != w->output && !is_loaded(w, epilogue, v)) continue;
         const char *name = w->names[v];
@@ -257,13 +257,19 @@ static void write_epilogue_function(kiln_gpu_writer *w, const kiln_gpu_epilogue 
         if (epilogue->regular)
             EMIT(w, "    four.y%d = expression(PASS, result.%c", lane, "xyzw"[lane]);
         else
-            EMIT(w, "    const STORED y = expression(PASS, result");
+            EMIT(w, "    return expression(PASS, result");
         for (int v = 0; v < w->output; v++)
             if (is_loaded(w, epilogue, v)) write_lane(w, epilogue, v, lane);
         EMIT(w, ");\n");
     }
-    EMIT(w, "    %s;\n}\n", epilogue->regular ? "four.at = y_at;\n    return four" : "store_y(y_at, y)");
-    if (epilogue->regular) write_store4(w, epilogue);
+    if (epilogue->regular) {
+        EMIT(w, "    four.at = y_at;\n    return four;\n}\n");
+        write_store4(w, epilogue);
+    } else {
+        EMIT(w, "}\nFUNCTION void epilogue(CONTEXT, i32 row, i32 column, RESULT result) {\n"
+                "    const i32 y_at = p.y_offset + y_row(row) + y_column(column);\n"
+                "    const STORED y = epilogue_compute(PASS, row, column, result);\n    store_y(y_at, y);\n}\n");
+    }
 }
 
 void kiln_gpu_write_epilogue(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilogue) {
@@ -271,6 +277,7 @@ void kiln_gpu_write_epilogue(kiln_gpu_writer *w, const kiln_gpu_epilogue *epilog
     kiln_gpu_write_indexer(w, "column", &epilogue->columns);
     write_expression(w, epilogue);
     write_epilogue_function(w, epilogue);
+    if (epilogue->width == 4) EMIT(w, "#define HAS_EPILOGUE4\n");
     if (epilogue->width == 4 && !epilogue->regular) EMIT(w, "EPILOGUE4_BY_ELEMENTS\n");
 }
 

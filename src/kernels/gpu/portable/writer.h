@@ -179,7 +179,8 @@ typedef struct kiln_gpu_epilogue {
     kiln_type result;
     int staged; /* an input that the kernel hands over as the result; else -1 */
     int width; /* 1 defines epilogue(PASS, row, column, result), 4 epilogue4(PASS, row, column, columns_left, result) */
-    /* With a width of 4: four columns are always all there, and along one axis. That defines REGULAR_EPILOGUE, and
+    /* epilogue_compute(), with epilogue()'s arguments, returns what that would store.
+     * With a width of 4: four columns are always all there, and along one axis. That defines REGULAR_EPILOGUE, and
      * epilogue4's two halves: epilogue_compute4(PASS, row, column, result), which loads, and epilogue_store4(PASS, what
      * that gave). */
     bool regular;
