@@ -1,7 +1,7 @@
 /* Global pooling reads a whole picture, which threads wrote a band each. Reducing each line first lets them do that in
  * their own caches, as the last step of a depth-first fusion. */
+#include "base/math.h"
 #include "compile/passes/passes.h"
-#include "kernels/cpu/axes.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,8 @@ static bool pools_globally(const kiln_program *program, const kiln_step *conv, c
 
 /* Appends the step that reduces the lines, and leaves `step` to reduce its results. */
 static bool reduce_lines(kiln_program *program, const kiln_view *picture, kiln_step *step) {
-    const int64_t lines = kiln_axes_count(picture, 0, 3), width = picture->shape[3], channels = picture->shape[4];
+    const int64_t lines = picture->shape[0] * picture->shape[1] * picture->shape[2], width = picture->shape[3],
+                  channels = picture->shape[4];
     kiln_step first = *step;
     first.output = kiln_view_dense((int)program->blocks.count, KILN_F32, 2, (int64_t[]){lines, channels});
     const kiln_view pixels = {
