@@ -12,7 +12,7 @@ import argparse
 import importlib
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ def prepare(folder: Path, name: str, picture: torch.Tensor) -> tuple[Any, Path, 
     return net, checkpoint, export
 
 
-def best_times(engines: dict[str, Callable[[], object]], rounds: int, threads: int) -> dict[str, float]:
+def best_times(engines: Mapping[str, Callable[[], object]], rounds: int, threads: int) -> dict[str, float]:
     clock = time.process_time if threads == 1 else time.perf_counter
     best = dict.fromkeys(engines, float("inf"))
     for _ in range(rounds):
