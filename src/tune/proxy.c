@@ -78,7 +78,7 @@ static bool adopt(const resizing *r, const kiln_step_part *changed) {
 }
 
 static bool shrink_weights(const resizing *r) {
-    enum { MOST_ELEMENTS = 1 << 22 }; /* more would take too long to pack */
+    enum { MOST_ELEMENTS = 1 << 20 }; /* more would take too long to pack */
     const kiln_step *step = &r->part->step;
     kiln_step_part changed;
     kiln_step_part_whole(&changed, step);
