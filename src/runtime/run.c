@@ -205,6 +205,7 @@ static kiln_status compute(kiln_session *session, const kiln_request *request, k
 static kiln_status serve_once(kiln_session *session, const kiln_request *request, bool *written, kiln_error *err) {
     const kiln_model *model = request->submodel->model;
     kiln_status status = with_inputs(session, request, compute, err);
+    if (!status) status = kiln_engine_check_cancelled(session->engine, err); /* during the last step, or the only one */
     for (size_t i = 0; request->outputs && i < kiln_model_output_count(model) && !status; i++) {
         if ((status = deliver(session, request, i, err)))
             kiln_error_prefix(err, "output \"%s\"", kiln_port_of(model, model->network.main.outputs.items[i])->name);

@@ -206,6 +206,24 @@ def test_runs_and_bound_runs_may_be_mixed_across_threads(session):
         list(pool.map(work, range(4)))
 
 
+def test_a_cancellation_during_the_last_step_is_reported():
+    session = kiln.Session(SUMS, "cpu", debug=True)
+    with pytest.raises(kiln.CancelledError):
+        session.trace(feeds(), after=lambda call: session.cancel() if call.op == "Relu" else None)
+
+
+def test_binding_again_follows_what_changed():
+    session = kiln.Session(model("g (float[a, b] x, float[c] k) => (float[a, b] y) { y = Mul(x, k) }"), "cpu")
+    x, y = np.arange(6, dtype=np.float32).reshape(2, 3), np.zeros((2, 3), np.float32)
+    for factor, outputs in ((2, {"y": y}), (3, {"y": y}), (4, None)):
+        session.bind({"x": x, "k": np.float32([factor])}, outputs)
+        np.testing.assert_array_equal(session.run_bound()["y"], x * factor)
+    np.testing.assert_array_equal(y, x * 3)
+    x.resize((3, 2), refcheck=False)  # in place, as the size stays
+    session.bind({"x": x, "k": np.float32([1])})
+    assert session.run_bound()["y"].shape == (3, 2)
+
+
 def test_ctrl_c_interrupts_tuning(need_device):
     pending = [signal.SIGINT]
 
