@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
+
 from . import _core
 from ._arrays import to_sequence, to_shared_tensor, to_tensor
 from ._errors import CancelledError, Error, InvalidArgumentError
@@ -73,6 +75,27 @@ def _input_tensor(port: Port, value: Any, bound: bool = False) -> _core.Tensor:
         raise InvalidArgumentError(f'input "{port.name}": {error}') from None
 
 
+class _Binding(NamedTuple):
+    """What was bound, and how it looked then. The tensor keeps its memory alive."""
+
+    array: Any  # None unless it is NumPy's
+    shape: object
+    dtype: object
+    tensor: _core.Tensor
+
+    @classmethod
+    def of(cls, value: Any, tensor: _core.Tensor) -> "_Binding":
+        return (
+            cls(value, value.shape, value.dtype, tensor) if type(value) is np.ndarray else cls(None, (), None, tensor)
+        )
+
+
+def _is_bound(binding: _Binding | None, value: Any) -> bool:
+    if binding is None or value is None or value is not binding.array:
+        return False
+    return value.dtype is binding.dtype and bool(value.shape == binding.shape)
+
+
 def _destinations(names: Iterable[str], into: Feeds) -> list[_core.Tensor | None]:
     return [to_shared_tensor(into[name], writable=True) if name in into else None for name in names]
 
@@ -103,7 +126,8 @@ class Session:
         self._array_names = tuple(None if port.sequence else port.name for port in self.inputs)
         self._output_names = tuple(self.model._output_names)
         self._output_index = {name: i for i, name in enumerate(self._output_names)}
-        self._bound: dict[tuple[bool, int], _core.Tensor] = {}  # keeps the arrays alive
+        self._bound_inputs: dict[str, _Binding] = {}
+        self._bound_destinations: dict[str, _Binding] = {}
         self._bound_outputs: dict[str, Any] | None = None  # all of them, with None for those that kiln makes
         self._unbound_outputs: list[str] = []
 
@@ -129,10 +153,10 @@ class Session:
             return other
         return None
 
-    def _tensors(self, feeds: Feeds, bound: bool = False) -> list[_core.Tensor]:
+    def _tensors(self, feeds: Feeds) -> list[_core.Tensor]:
         if not feeds.keys() <= self._input_index.keys():
             _check_names("input", feeds, self._input_index)
-        return [_input_tensor(port, feeds.get(port.name), bound) for port in self.inputs]
+        return [_input_tensor(port, feeds.get(port.name)) for port in self.inputs]
 
     def run(self, feeds: Feeds, outputs: Sequence[str] | None = None, *, into: Feeds | None = None) -> dict[str, Any]:
         """All outputs in the model's order, or the named ones, which alone are then computed.
@@ -185,20 +209,34 @@ class Session:
         self._bound_to = self._delegate(inputs)
         if self._bound_to:
             return self._bound_to.bind(inputs, outputs)
-        outputs = dict(outputs or {})
-        _check_names("output", outputs, self._output_index)
-        tensors = {(False, i): tensor for i, tensor in enumerate(self._tensors(inputs, bound=True))}
-        tensors |= {(True, self._output_index[name]): to_shared_tensor(outputs[name], True) for name in outputs}
+        outputs = outputs or {}
+        if not (inputs.keys() <= self._input_index.keys() and outputs.keys() <= self._output_index.keys()):
+            _check_names("input", inputs, self._input_index)
+            _check_names("output", outputs, self._output_index)
         with self._lock:
+            # A decoder binds anew for each token, and changes only a few of its many arrays.
+            new_inputs = {
+                name: _Binding.of(inputs.get(name), _input_tensor(self.inputs[index], inputs.get(name), bound=True))
+                for name, index in self._input_index.items()
+                if not _is_bound(self._bound_inputs.get(name), inputs.get(name))
+            }
+            new_outputs = {
+                name: _Binding.of(value, to_shared_tensor(value, writable=True))
+                for name, value in outputs.items()
+                if not _is_bound(self._bound_destinations.get(name), value)
+            }
             self._bound_outputs = None
-            for place in self._bound.keys() - tensors.keys():
-                _core.bind(self._handle, *place)
-                del self._bound[place]
-            for place, tensor in tensors.items():
-                _core.bind(self._handle, *place, tensor)
-                self._bound[place] = tensor
+            for name in self._bound_destinations.keys() - outputs.keys():
+                _core.bind(self._handle, True, self._output_index[name])
+                del self._bound_destinations[name]
+            for name, binding in new_inputs.items():
+                _core.bind(self._handle, False, self._input_index[name], binding.tensor)
+                self._bound_inputs[name] = binding
+            for name, binding in new_outputs.items():
+                _core.bind(self._handle, True, self._output_index[name], binding.tensor)
+                self._bound_destinations[name] = binding
             self._unbound_outputs = [name for name in self._output_index if name not in outputs]
-            self._bound_outputs = {name: outputs.get(name) for name in self._output_index}
+            self._bound_outputs = dict.fromkeys(self._output_index) | dict(outputs)
 
     def run_bound(self) -> dict[str, Any]:
         """Runs on what the bound arrays hold now. The next bound run writes over the results."""
