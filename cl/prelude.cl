@@ -44,7 +44,7 @@
 #define ROLLED _Pragma("unroll 1")
 
 #define LOCAL_ID ((int)get_local_id(0))
-/* A long launch runs in pieces, each at an offset. */
+/* A long launch runs in parts, each at an offset. */
 #define GROUP_X ((int)(get_group_id(0) + get_global_offset(0) / GROUP_SIZE))
 #define GROUP_Y ((int)get_global_id(1))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)

@@ -103,7 +103,10 @@ static void kernels_compile(void **state) {
 
 int main(int count, char **arguments) {
     static uint32_t architectures[] = {75, 90};
-    if (count > 2) row_filter = arguments[1], kernel_filter = arguments[2];
+    if (count > 2) {
+        row_filter = arguments[1];
+        kernel_filter = arguments[2];
+    }
     if (count > 3) folder = arguments[3];
     const struct CMUnitTest tests[] = {
         {.name = "sm_75", .test_func = kernels_compile, .initial_state = &architectures[0]},

@@ -20,7 +20,8 @@ static const kiln_candidate *real;
 static kiln_status prepare_with_model(const kiln_candidate *candidate, const kiln_step *step,
                                       const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                       kiln_error *err) {
-    (void)candidate, (void)device;
+    (void)candidate;
+    (void)device;
     KILN_TRY(real->family->prepare(real, step, &imagined, arena, recipe, err));
     for (kiln_recipe_launch *launch = recipe->launches; launch < recipe->launches + recipe->launch_count; launch++) {
         const char *found = strstr(launch->source, kiln_source_matrices);
@@ -85,9 +86,18 @@ static void run_shape(uint32_t m, uint32_t n, uint32_t k, uint32_t subgroup_size
     kiln_loader_destroy(loader);
 }
 
-static void sixteens_in_subgroups_of_32(void **state) { (void)state, run_shape(16, 16, 16, 32); }
-static void sixteens_in_subgroups_of_64(void **state) { (void)state, run_shape(16, 16, 16, 64); }
-static void eight_rows_in_subgroups_of_16(void **state) { (void)state, run_shape(8, 16, 16, 16); }
+static void sixteens_in_subgroups_of_32(void **state) {
+    (void)state;
+    run_shape(16, 16, 16, 32);
+}
+static void sixteens_in_subgroups_of_64(void **state) {
+    (void)state;
+    run_shape(16, 16, 16, 64);
+}
+static void eight_rows_in_subgroups_of_16(void **state) {
+    (void)state;
+    run_shape(8, 16, 16, 16);
+}
 
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);

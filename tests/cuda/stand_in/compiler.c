@@ -32,9 +32,19 @@ typedef struct _nvrtcProgram { /* NOLINT(bugprone-reserved-identifier): NVRTC's 
 
 static const int architectures[] = {75, 80, 86, 89, 90, 120};
 
-cuda_result nvrtcVersion(int *major, int *minor) { return *major = 13, *minor = 0, 0; }
-cuda_result nvrtcGetNumSupportedArchs(int *count) { return *count = sizeof architectures / sizeof(int), 0; }
-cuda_result nvrtcGetSupportedArchs(int *out) { return memcpy(out, architectures, sizeof architectures), 0; }
+cuda_result nvrtcVersion(int *major, int *minor) {
+    *major = 13;
+    *minor = 0;
+    return 0;
+}
+cuda_result nvrtcGetNumSupportedArchs(int *count) {
+    *count = sizeof architectures / sizeof(int);
+    return 0;
+}
+cuda_result nvrtcGetSupportedArchs(int *out) {
+    memcpy(out, architectures, sizeof architectures);
+    return 0;
+}
 
 static FILE *create(temporary *file) {
     *file = (temporary){P_tmpdir "/kiln-stand-in-XXXXXX"};
@@ -97,7 +107,10 @@ cuda_result nvrtcCompileProgram(program *self, int option_count, const char *con
     return status ? COMPILATION : 0;
 }
 
-cuda_result nvrtcGetProgramLogSize(program *self, size_t *size) { return *size = size_of(&self->log) + 1, 0; }
+cuda_result nvrtcGetProgramLogSize(program *self, size_t *size) {
+    *size = size_of(&self->log) + 1;
+    return 0;
+}
 
 cuda_result nvrtcGetProgramLog(program *self, char *log) {
     log[size_of(&self->log)] = 0;
@@ -105,7 +118,8 @@ cuda_result nvrtcGetProgramLog(program *self, char *log) {
 }
 
 cuda_result nvrtcGetCUBINSize(program *self, size_t *size) {
-    return *size = sizeof(stand_in_image) + size_of(&self->library), 0;
+    *size = sizeof(stand_in_image) + size_of(&self->library);
+    return 0;
 }
 
 cuda_result nvrtcGetCUBIN(program *self, char *cubin) {

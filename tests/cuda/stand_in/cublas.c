@@ -38,10 +38,22 @@ static cuda_result create(void *out, const void *contents, size_t size) {
 #define SET(field) (size == sizeof(field) ? (memcpy(&(field), value, size), 0) : INVALID_VALUE)
 
 cuda_result cublasLtCreate(struct cublasLtContext **out) { return CREATE(out, struct cublasLtContext, 0); }
-cuda_result cublasLtDestroy(struct cublasLtContext *handle) { return free(handle), 0; }
-cuda_result cublasLtMatmulDescDestroy(cublas_operation *operation) { return free(operation), 0; }
-cuda_result cublasLtMatrixLayoutDestroy(cublas_layout *layout) { return free(layout), 0; }
-cuda_result cublasLtMatmulPreferenceDestroy(cublas_preference *preference) { return free(preference), 0; }
+cuda_result cublasLtDestroy(struct cublasLtContext *handle) {
+    free(handle);
+    return 0;
+}
+cuda_result cublasLtMatmulDescDestroy(cublas_operation *operation) {
+    free(operation);
+    return 0;
+}
+cuda_result cublasLtMatrixLayoutDestroy(cublas_layout *layout) {
+    free(layout);
+    return 0;
+}
+cuda_result cublasLtMatmulPreferenceDestroy(cublas_preference *preference) {
+    free(preference);
+    return 0;
+}
 
 cuda_result cublasLtMatmulDescCreate(cublas_operation **out, unsigned sum_type, unsigned scale_type) {
     REQUIRE(sum_type == BLAS_SUM_IN_F32 && scale_type == BLAS_F32, INVALID_VALUE);

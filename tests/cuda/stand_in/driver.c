@@ -102,10 +102,22 @@ static int max_shared_bytes(void) {
 }
 
 cuda_result cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
-cuda_result cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-cuda_result cuDeviceGetCount(int *count) { return *count = 1, 0; }
-cuda_result cuDeviceGet(int *device, int index) { return *device = 0, index ? INVALID_VALUE : 0; }
-cuda_result cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = (size_t)4 << 30, device; }
+cuda_result cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return 0;
+}
+cuda_result cuDeviceGetCount(int *count) {
+    *count = 1;
+    return 0;
+}
+cuda_result cuDeviceGet(int *device, int index) {
+    *device = 0;
+    return index ? INVALID_VALUE : 0;
+}
+cuda_result cuDeviceTotalMem_v2(size_t *bytes, int device) {
+    *bytes = (size_t)4 << 30;
+    return device;
+}
 
 cuda_result cuGetErrorString(cuda_result result, const char **text) {
     *text = result == RESULT_OUT_OF_MEMORY ? "out of memory" : "the stand-in refused";
@@ -356,10 +368,10 @@ cuda_result cuModuleGetFunction(struct CUfunc_st **function, struct CUmod_st *mo
 cuda_result cuFuncGetAttribute(int *value, unsigned attribute, struct CUfunc_st *function) {
     BEGIN_CALL;
     switch (attribute) {
-    case FUNCTION_MAX_THREADS: return *value = STAND_IN_MAX_THREADS, 0;
-    case FUNCTION_STATIC_SHARED: return *value = static_shared_bytes(function), 0;
-    case FUNCTION_LOCAL_BYTES: return *value = 0, 0;
-    case FUNCTION_PTX_VERSION: return *value = architecture(), 0;
+    case FUNCTION_MAX_THREADS: *value = STAND_IN_MAX_THREADS; return 0;
+    case FUNCTION_STATIC_SHARED: *value = static_shared_bytes(function); return 0;
+    case FUNCTION_LOCAL_BYTES: *value = 0; return 0;
+    case FUNCTION_PTX_VERSION: *value = architecture(); return 0;
     default: return INVALID_VALUE;
     }
 }

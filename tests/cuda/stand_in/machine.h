@@ -10,7 +10,7 @@ typedef struct stand_in_machine {
     char *shared;                 /* dynamic shared memory; what lies after it may not be touched */
     unsigned shared_bytes, threads;
     int early; /* the launch may start before the one before it has ended */
-    /* Waits for the `size` threads of this one's warp or team, or for its whole block if `size` is 0. Unless NULL,
+    /* Waits for the `size` threads of this one's warp or warpgroup, or for its whole block if `size` is 0. Unless NULL,
      * `combine` then runs once, with every thread's `mine`. All must give the same `size` and `combine`. */
     void (*meet)(unsigned size, void *mine, void (*combine)(void **all));
     /* Waits until `ready`, which any thread may come to ask. */

@@ -22,7 +22,10 @@ static inline unsigned f32_to_f16(float x) {
 static bool has_followed[1024];
 static unsigned followers; // in this block
 
-static inline void follow_earlier_kernel() { has_followed[threadIdx.x] = true, followers++; }
+static inline void follow_earlier_kernel() {
+    has_followed[threadIdx.x] = true;
+    followers++;
+}
 
 static inline void require_following() {
     if (machine->early && !has_followed[threadIdx.x]) machine->fault("a read that does not wait for the earlier kernel");

@@ -100,7 +100,7 @@ static void await(int (*ready)(void *user), void *user) {
 static bool release(unsigned thread) {
     const fibre *model = &fibres[thread];
     const unsigned size = model->meeting_size ? model->meeting_size : running->threads, first = thread / size * size;
-    if (first + size > running->threads) stand_in_fault("a warp or team is not whole");
+    if (first + size > running->threads) stand_in_fault("a warp or warpgroup is not whole");
     for (const fibre *other = fibres + first; other < fibres + first + size; other++) {
         if (other->state == DONE && !model->meeting_size) continue;
         if (other->state != WAITING || other->meeting_size != model->meeting_size) return false;
