@@ -70,7 +70,9 @@ def timed(run: Run, feeds: Arrays, times: list[float]) -> Arrays:
 
 def empty_cache(engines: Engines, capacity: int) -> Arrays:
     return {
-        name: RANDOM.standard_normal((1, shape[1], ENCODER_POSITIONS, shape[3]), np.float32)
+        name: np.random.default_rng(list(name.encode())).standard_normal(
+            (1, shape[1], ENCODER_POSITIONS, shape[3]), np.float32
+        )
         if ".encoder." in name
         else np.zeros((1, shape[1], capacity, shape[3]), np.float32)
         for name, shape in engines.inputs.items()
@@ -208,6 +210,11 @@ def bench_decoder(engines: Engines, count: int) -> None:
     for capacity in (256, 8192) if has_fused_attention(engines.path) else ():
         runs = bound_runs(engines, empty_cache(engines, capacity))
         report(f"a token, bound to a cache of {capacity}", *(in_turn(in_place, run) for run in runs))
+        new, again = [], []
+        for past in range(len(prompt), len(prompt) + count // 2):
+            timed(runs[0], step_inputs(engines, [past], past), new)
+            timed(runs[0], step_inputs(engines, [past], past), again)
+        print(f"  there, a new length costs {median(new) / median(again):.2f} of a repeat")
 
 
 def bench_lengths(engines: Engines, label: str, samples: list[Arrays]) -> None:

@@ -53,13 +53,17 @@ static void set_up(void) {
     kiln_on_fork(take_lock, release_lock);
 }
 
+/* A block is a little larger than was asked for, so that it also serves a result that grows from run to run. */
+static size_t spare_bytes(size_t size) { return (size_t)kiln_min((int64_t)size, MOST_SPARE_BYTES); }
+
 static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size) {
     kiln_tensor *found = NULL;
     kiln_mutex_lock(&lock);
     for (size_t i = 0; i < blocks.count && !found; i++) {
         pooled_block *block = &blocks.items[i];
         const size_t room = block->bytes->count;
-        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 4) continue;
+        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8 + spare_bytes(size))
+            continue;
         block->runs_since_use = 0;
         found = kiln_tensor_retain(block->bytes);
     }
@@ -72,9 +76,7 @@ static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor *
     kiln_call_once(&once, set_up);
     pool->is_used = true;
     if ((*out = reuse_block(pool, size))) return KILN_OK;
-    /* A little more, so that it also serves a result that grows from run to run. */
-    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)size + kiln_min((int64_t)size / 8, MOST_SPARE_BYTES)},
-                                  out, err));
+    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)(size + spare_bytes(size))}, out, err));
     kiln_mutex_lock(&lock);
     const bool listed = KILN_APPEND(blocks, (pooled_block){.pool = pool, .bytes = *out});
     if (listed) kiln_tensor_retain(*out);
