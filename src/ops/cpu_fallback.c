@@ -31,7 +31,7 @@ const void *kiln_prepared(kiln_builder *b, const void *(*make)(kiln_builder *b))
     kiln_preparations *kept = ((kiln_lowering *)b)->preparations;
     if (!kept) return make(b);
     /* The attributes stand for the node, since the parts of a model share them. */
-    const uintptr_t facts[] = {(uintptr_t)b->node->attributes, (uintptr_t)make, kiln_input(b, 0).type};
+    const uintptr_t facts[] = {(uintptr_t)b->node->attributes, (uintptr_t)make, kiln_optional_input(b, 0).type};
     const kiln_hash key = kiln_hash_bytes(facts, sizeof facts);
     const void *result = kiln_table_find(&kept->results, key);
     if (result) return result;

@@ -1,8 +1,9 @@
 /* Arrays that are made from positions, or at random. */
-#include "ops/expression.h"
+#include "ops/cpu_fallback.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <time.h>
 
 static void lower_constant_of_shape(kiln_builder *b) {
@@ -74,18 +75,28 @@ static void lower_one_hot(kiln_builder *b) {
     kiln_output(b, 0, kiln_select(b, hot, kiln_pick(b, values, 0, 1), kiln_pick(b, values, 0, 0)));
 }
 
-/* ---- Random numbers. A node with a seed draws the same ones on every run. ---- */
+/* ---- Random numbers. A node with a seed draws the same sequence in every session. ---- */
+
+typedef struct seeded_generator {
+    uint64_t *state;
+} seeded_generator;
+
+static const void *seed_generator(kiln_builder *b) {
+    const double seed = kiln_attr_float(b, "seed", 0);
+    seeded_generator *generator = kiln_scratch(b, 1, sizeof *generator);
+    generator->state = memcpy(kiln_scratch(b, 1, sizeof(uint64_t)), &seed, sizeof seed);
+    return generator;
+}
 
 static uint64_t first_state(kiln_builder *b) {
+    if (kiln_has_attr(b, "seed")) {
+        const seeded_generator *generator = kiln_prepared(b, seed_generator);
+        return kiln_random(generator->state);
+    }
     static atomic_uint draws;
     struct timespec now;
     timespec_get(&now, TIME_UTC);
-    const union {
-        double real;
-        uint64_t bits;
-    } seed = {kiln_attr_float(b, "seed", 0)};
-    uint64_t state =
-        kiln_has_attr(b, "seed") ? seed.bits : ((uint64_t)now.tv_sec << 30) + now.tv_nsec + ((uint64_t)draws++ << 44);
+    uint64_t state = ((uint64_t)now.tv_sec << 30) + now.tv_nsec + ((uint64_t)draws++ << 44);
     return kiln_random(&state);
 }
 
