@@ -156,7 +156,9 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
     if (stage->evaluated) {
         kiln_program_free(&stage->program);
         plan->figures.steps = 1;
-        return kiln_device_is_cpu(engine->device) ? KILN_OK : count_cpu_fallback(plan, stage->first_node, err);
+        /* Drawing a random key moves no tensor to the host. */
+        if (kiln_device_is_cpu(engine->device) || kiln_node_draws_key(stage->first_node)) return KILN_OK;
+        return count_cpu_fallback(plan, stage->first_node, err);
     }
     const kiln_target target = kiln_plan_target(plan);
     if (!plan->range.count) KILN_TRY(kiln_stage_optimize(stage, &target, engine->cpu_loader, err));

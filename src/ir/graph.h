@@ -33,6 +33,13 @@ typedef struct kiln_attribute {
     };
 } kiln_attribute;
 
+/* For a GPU, a node whose operator has a prologue is split in two (see kiln_model_split_nodes). */
+typedef enum kiln_node_part {
+    KILN_WHOLE_NODE,
+    KILN_NODE_PROLOGUE,
+    KILN_NODE_BODY, /* it has one more input: the prologue's result */
+} kiln_node_part;
+
 typedef struct kiln_node {
     const char *name; /* never empty: an unnamed node is called after its first output */
     const char *op;
@@ -43,6 +50,7 @@ typedef struct kiln_node {
     kiln_attribute *attributes;
     int *captures;             /* outer values that its subgraphs read; set by kiln_network_finish() */
     const struct kiln_op *row; /* set by kiln_ops_resolve(); NULL if kiln lacks the operator */
+    kiln_node_part part;
 } kiln_node;
 
 /* Values are numbered across a network's graphs, so a subgraph names outer ones directly. Each has one source: a

@@ -31,6 +31,9 @@ kiln_status kiln_model_check_files(const kiln_model *model, kiln_error *err);
 kiln_status kiln_model_derive(const kiln_model *parent, kiln_status (*edit)(kiln_network *, void *user, kiln_error *),
                               void *user, kiln_model **out, kiln_error *err);
 
+/* The model as a GPU runs it: in the main graph, each node whose operator has a prologue becomes two. */
+kiln_status kiln_model_split_nodes(const kiln_model *model, kiln_model **out, kiln_error *err);
+
 static inline const kiln_port *kiln_port_of(const kiln_model *model, int value) {
     return &model->network.values.items[value].port;
 }

@@ -83,15 +83,15 @@ typedef struct seeded_generator {
 
 static const void *seed_generator(kiln_builder *b) {
     const double seed = kiln_attr_float(b, "seed", 0);
-    seeded_generator *generator = kiln_scratch(b, 1, sizeof *generator);
-    generator->state = memcpy(kiln_scratch(b, 1, sizeof(uint64_t)), &seed, sizeof seed);
-    return generator;
+    seeded_generator *seeded = kiln_scratch(b, 1, sizeof *seeded);
+    seeded->state = memcpy(kiln_scratch(b, 1, sizeof(uint64_t)), &seed, sizeof seed);
+    return seeded;
 }
 
 static uint64_t first_state(kiln_builder *b) {
     if (kiln_has_attr(b, "seed")) {
-        const seeded_generator *generator = kiln_prepared(b, seed_generator);
-        return kiln_random(generator->state);
+        const seeded_generator *seeded = kiln_prepared(b, seed_generator);
+        return kiln_random(seeded->state);
     }
     static atomic_uint draws;
     struct timespec now;
@@ -100,65 +100,136 @@ static uint64_t first_state(kiln_builder *b) {
     return kiln_random(&state);
 }
 
-/* f64 numbers in [0, 1). */
-static kiln_view draw_uniform(kiln_builder *b, uint64_t *state, kiln_ints shape) {
-    const int64_t count = kiln_elements(kiln_filled(b, KILN_F64, shape, 0));
-    double *numbers = kiln_scratch(b, count, sizeof *numbers);
-    for (int64_t i = 0; i < count; i++) numbers[i] = kiln_random_unit(state);
-    return kiln_constant(b, KILN_F64, shape, numbers);
+enum { KEY_WORDS = 2 /* for a stream of bits */, STREAMS = 4, STREAM_BITS = 24 };
+
+static kiln_view draw_key(kiln_builder *b) {
+    uint64_t state = first_state(b);
+    uint32_t words[STREAMS * KEY_WORDS];
+    for (size_t i = 0; i < KILN_COUNT(words); i++) words[i] = (uint32_t)kiln_random(&state);
+    return kiln_constant(b, KILN_U32, KILN_INTS(STREAMS, KEY_WORDS), words);
+}
+
+static void lower_key(kiln_builder *b) { kiln_output(b, 0, draw_key(b)); }
+
+/* A counter-based generator: each number is a hash of its position and the key, so all devices draw the same ones. */
+typedef struct generator {
+    kiln_view key;
+    int streams_used;
+    kiln_type type; /* f32 or f64 */
+    kiln_ints shape;
+} generator;
+
+static generator start_generator(kiln_builder *b, kiln_type result, kiln_ints shape) {
+    const kiln_view key = kiln_prologue_result(b);
+    return (generator){
+        .key = key.block ? key : draw_key(b), .type = result == KILN_F64 ? KILN_F64 : KILN_F32, .shape = shape};
+}
+
+static kiln_view xorshift(kiln_builder *b, kiln_view x, int bits) {
+    return kiln_binary(b, KILN_OP_XOR, x, kiln_binary_scalar(b, KILN_OP_SHIFT_RIGHT, x, bits));
+}
+
+/* Each word of the key enters before the rounds of Wellons's hash, lowbias32. */
+static const struct {
+    int shift;
+    uint32_t factor;
+} rounds[] = {{16, 0x7FEB352D}, {15, 0x846CA68B}};
+
+static kiln_view hash_in_steps(kiln_builder *b, kiln_view words, int64_t count) {
+    kiln_view x = kiln_iota(b, KILN_U32, count);
+    for (int i = 0; i < KEY_WORDS; i++) {
+        x = kiln_add(b, x, kiln_pick(b, words, 0, i));
+        for (size_t r = 0; r < KILN_COUNT(rounds); r++)
+            x = kiln_times(b, xorshift(b, x, rounds[r].shift), rounds[r].factor);
+    }
+    return kiln_cast(b, kiln_binary_scalar(b, KILN_OP_SHIFT_RIGHT, x, 32 - STREAM_BITS), KILN_F32);
+}
+
+/* The same numbers. Folding those steps one by one would take several times as long. */
+static kiln_view hash_at_once(kiln_builder *b, const uint32_t *words, int64_t count) {
+    kiln_view result;
+    float *numbers = kiln_new_constant(b, KILN_F32, KILN_INTS(count), &result);
+    for (int64_t position = 0; position < count; position++) {
+        uint32_t x = (uint32_t)position;
+        for (int i = 0; i < KEY_WORDS; i++) {
+            x += words[i];
+            for (size_t r = 0; r < KILN_COUNT(rounds); r++) x = (x ^ x >> rounds[r].shift) * rounds[r].factor;
+        }
+        numbers[position] = (float)(x >> (32 - STREAM_BITS));
+    }
+    return result;
+}
+
+/* Multiples of 2^-STREAM_BITS in [0, 1). */
+static kiln_view draw_stream(kiln_builder *b, generator *g) {
+    const int64_t count = kiln_elements(kiln_filled(b, KILN_U32, g->shape, 0));
+    if (count > UINT32_MAX) kiln_unsupported(b, "it draws over 2^32 numbers");
+    const kiln_view words = kiln_pick(b, g->key, 0, g->streams_used++);
+    const kiln_view bits =
+        kiln_is_constant(b, words) ? hash_at_once(b, kiln_read(b, words), count) : hash_in_steps(b, words, count);
+    return kiln_reshape(b, kiln_times(b, kiln_cast(b, bits, g->type), ldexp(1, -STREAM_BITS)), g->shape);
+}
+
+static kiln_view draw_uniform(kiln_builder *b, generator *g) {
+    const kiln_view high = draw_stream(b, g);
+    return g->type == KILN_F32 ? high : kiln_add(b, high, kiln_times(b, draw_stream(b, g), ldexp(1, -STREAM_BITS)));
 }
 
 /* Box and Muller's transform. */
-static kiln_view draw_normal(kiln_builder *b, uint64_t *state, kiln_ints shape) {
-    const kiln_view u = draw_uniform(b, state, shape), angle = kiln_times(b, draw_uniform(b, state, shape), 2 * M_PI);
+static kiln_view draw_normal(kiln_builder *b, generator *g) {
+    const kiln_view u = draw_uniform(b, g), angle = kiln_times(b, draw_uniform(b, g), 2 * M_PI);
     const kiln_view square = kiln_times(b, kiln_unary(b, KILN_OP_LOG, kiln_sub(b, kiln_number(b, u, 1), u)), -2);
     return kiln_mul(b, kiln_unary(b, KILN_OP_SQRT, square), kiln_unary(b, KILN_OP_COS, angle));
 }
 
 enum { UNIFORM, NORMAL, BERNOULLI };
 
-static kiln_view draw(kiln_builder *b, kiln_ints shape) {
-    uint64_t state = first_state(b);
+static kiln_view draw(kiln_builder *b, generator g) {
     if (kiln_variant(b) == NORMAL) {
-        const kiln_view spread = kiln_times(b, draw_normal(b, &state, shape), kiln_attr_float(b, "scale", 1));
+        const kiln_view spread = kiln_times(b, draw_normal(b, &g), kiln_attr_float(b, "scale", 1));
         return kiln_plus(b, spread, kiln_attr_float(b, "mean", 0));
     }
-    const kiln_view u = draw_uniform(b, &state, shape);
-    if (kiln_variant(b) == BERNOULLI) return kiln_binary(b, KILN_OP_LESS, u, kiln_cast(b, kiln_input(b, 0), KILN_F64));
+    const kiln_view u = draw_uniform(b, &g);
+    if (kiln_variant(b) == BERNOULLI) return kiln_binary(b, KILN_OP_LESS, u, kiln_cast(b, kiln_input(b, 0), g.type));
     const double low = kiln_attr_float(b, "low", 0);
     return kiln_plus(b, kiln_times(b, u, kiln_attr_float(b, "high", 1) - low), low);
 }
 
 static void lower_random(kiln_builder *b) {
-    const kiln_view like = kiln_optional_input(b, 0);
+    const kiln_view like = kiln_current_node(b)->row->max_inputs ? kiln_input(b, 0) : (kiln_view){0};
     if (!like.block) kiln_required_attr(b, "shape", KILN_ATTRIBUTE_INTS);
-    const kiln_view y = draw(b, like.block ? KILN_SHAPE_OF(like) : kiln_attr_ints(b, "shape"));
-    kiln_output(b, 0, kiln_cast(b, y, kiln_attr_type(b, "dtype", like.block ? like.type : KILN_F32)));
+    const kiln_type type = kiln_attr_type(b, "dtype", like.block ? like.type : KILN_F32);
+    const kiln_ints shape = like.block ? KILN_SHAPE_OF(like) : kiln_attr_ints(b, "shape");
+    kiln_output(b, 0, kiln_cast(b, draw(b, start_generator(b, type, shape)), type));
 }
 
 /* A sample's class is the number of cumulative probabilities that do not exceed it. */
 static void lower_multinomial(kiln_builder *b) {
-    const kiln_view x = kiln_cast(b, kiln_float_input(b, 0), KILN_F64);
+    const kiln_view x = kiln_widen(b, kiln_float_input(b, 0));
     kiln_require(b, x.rank == 2 && x.shape[1] > 0, "the input must be batch x classes, not %s", KILN_SHAPE_TEXT(x));
-    uint64_t state = first_state(b);
-    const kiln_view u = draw_uniform(b, &state, KILN_INTS(x.shape[0], kiln_attr_int(b, "sample_size", 1), 1));
-    const kiln_view cumulative = kiln_scan(b, KILN_SUM, kiln_normalize(b, KILN_SOFTMAX, x, 1, 2, 0), 1);
-    const kiln_view bounds = kiln_unsqueeze(b, kiln_slice(b, cumulative, 1, 0, x.shape[1] - 1), 1);
+    generator g = start_generator(b, x.type, KILN_INTS(x.shape[0], kiln_attr_int(b, "sample_size", 1), 1));
+    const kiln_view cumulative =
+        kiln_unsqueeze(b, kiln_scan(b, KILN_SUM, kiln_normalize(b, KILN_SOFTMAX, x, 1, 2, 0), 1), 1);
+    /* Rounding leaves the total a little off 1, which must not give a chance to classes that have none. */
+    const kiln_view u = kiln_mul(b, draw_uniform(b, &g), kiln_slice(b, cumulative, 2, x.shape[1] - 1, 1));
+    const kiln_view bounds = kiln_slice(b, cumulative, 2, 0, x.shape[1] - 1);
     const kiln_view passed = kiln_cast(b, kiln_binary(b, KILN_OP_LESS_EQUAL, bounds, u), KILN_I32);
     const kiln_view classes = kiln_pick(b, kiln_reduce(b, KILN_SUM, passed, 1U << 2), 2, 0);
     kiln_output(b, 0, kiln_cast(b, classes, kiln_attr_type(b, "dtype", KILN_I32)));
 }
 
+#define DRAWN .place = KILN_ON_HOST_ALWAYS, .lower_prologue = lower_key
+
 static const kiln_op rows[] = {
-    {"Bernoulli", 15, 1, 1, lower_random, .variant = BERNOULLI, .place = KILN_ON_HOST_ALWAYS},
+    {"Bernoulli", 15, 1, 1, lower_random, .variant = BERNOULLI, DRAWN},
     {"ConstantOfShape", 9, 1, 1, lower_constant_of_shape},
     {"EyeLike", 9, 1, 1, lower_eye_like},
-    {"Multinomial", 7, 1, 1, lower_multinomial, .place = KILN_ON_HOST_ALWAYS},
+    {"Multinomial", 7, 1, 1, lower_multinomial, DRAWN},
     {"OneHot", 9, 3, 3, lower_one_hot},
-    {"RandomNormal", 1, 0, 0, lower_random, .variant = NORMAL, .place = KILN_ON_HOST_ALWAYS},
-    {"RandomNormalLike", 1, 1, 1, lower_random, .variant = NORMAL, .place = KILN_ON_HOST_ALWAYS},
-    {"RandomUniform", 1, 0, 0, lower_random, .variant = UNIFORM, .place = KILN_ON_HOST_ALWAYS},
-    {"RandomUniformLike", 1, 1, 1, lower_random, .variant = UNIFORM, .place = KILN_ON_HOST_ALWAYS},
+    {"RandomNormal", 1, 0, 0, lower_random, .variant = NORMAL, DRAWN},
+    {"RandomNormalLike", 1, 1, 1, lower_random, .variant = NORMAL, DRAWN},
+    {"RandomUniform", 1, 0, 0, lower_random, .variant = UNIFORM, DRAWN},
+    {"RandomUniformLike", 1, 1, 1, lower_random, .variant = UNIFORM, DRAWN},
     {"Range", 11, 3, 3, lower_range},
     {"Trilu", 14, 1, 2, lower_trilu},
 };

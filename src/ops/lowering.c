@@ -109,6 +109,20 @@ void kiln_on_host(kiln_builder *b) {
 void kiln_decide_at_run_time(kiln_builder *b) { lowering_of(b)->require_host(lowering_of(b)); }
 void kiln_forbid_nesting(kiln_builder *b) { lowering_of(b)->nesting_forbidden = true; }
 
+kiln_view kiln_prologue_result(kiln_builder *b) {
+    return b->node->part == KILN_NODE_BODY ? kiln_input(b, b->node->input_count - 1) : (kiln_view){0};
+}
+
+void kiln_call_lowering(kiln_builder *b) {
+    (b->node->part == KILN_NODE_PROLOGUE ? b->node->row->lower_prologue : b->node->row->lower)(b);
+}
+
+static void check_input_count(kiln_builder *b, const kiln_op *row) {
+    kiln_require(b, kiln_input_count(b) <= row->max_inputs, "it has %d inputs, but takes at most %d",
+                 kiln_input_count(b), row->max_inputs);
+    for (int i = 0; i < row->min_inputs; i++) kiln_require(b, kiln_has_input(b, i), "input %d is missing", i);
+}
+
 void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node) {
     kiln_builder *b = &lowering->builder;
     const kiln_node *outer = b->node;
@@ -117,18 +131,16 @@ void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node) {
     spend_on_links(b, (size_t)node->input_count + (size_t)node->output_count + (size_t)node->attribute_count);
     if (outer) spend_on_attributes(b, node);
     if (!row) kiln_unsupported(b, "the operator is not supported at opset %d", node->opset);
-    kiln_require(b, node->input_count <= row->max_inputs, "it has %d inputs, but takes at most %d", node->input_count,
-                 row->max_inputs);
-    for (int i = 0; i < row->min_inputs; i++) kiln_require(b, kiln_has_input(b, i), "input %d is missing", i);
+    if (node->part == KILN_WHOLE_NODE) check_input_count(b, row);
 
-    bool on_host = row->place == KILN_ON_HOST;
+    bool on_host = row->place == KILN_ON_HOST && node->part == KILN_WHOLE_NODE;
     for (int i = 0; i < node->input_count; i++) on_host |= kiln_input_item(b, i).array.type == KILN_STRING;
     if (on_host) kiln_on_host(b);
-    if (row->place == KILN_ON_HOST_ALWAYS) lowering->require_host(lowering);
+    if (row->place == KILN_ON_HOST_ALWAYS && node->part != KILN_NODE_BODY) lowering->require_host(lowering);
     if (lowering->symbolic)
         kiln_symbolic_lower(lowering);
     else
-        row->lower(b);
+        kiln_call_lowering(b);
     for (int i = 0; i < node->output_count; i++)
         if (kiln_has_output(b, i) && !find_item(lowering, node->outputs[i]))
             kiln_unsupported(b, "output %d is not supported", i);

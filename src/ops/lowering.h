@@ -28,4 +28,6 @@ struct kiln_lowering {
 };
 
 void kiln_lower_node(kiln_lowering *lowering, const kiln_node *node);
+/* The part of that which is the operator's own, for the current node. */
+void kiln_call_lowering(kiln_builder *b);
 kiln_item kiln_lowering_item(kiln_lowering *lowering, int value);

@@ -19,6 +19,9 @@ typedef struct kiln_op {
         KILN_ON_HOST,        /* as if its lowering began with kiln_on_host() */
         KILN_ON_HOST_ALWAYS, /* the same, but never folded: its result differs from run to run */
     } place;
+    /* Gives the few numbers with which a device can compute a node of one output after all: a size, from the node's
+     * inputs; or with KILN_ON_HOST_ALWAYS a random key, from none. */
+    void (*lower_prologue)(kiln_builder *b);
 } kiln_op;
 
 /* The rows of one file. */
@@ -38,11 +41,16 @@ int kiln_ops_newest_opset(const char *domain);
 /* Sets each node's row, or leaves it NULL. */
 void kiln_ops_resolve(kiln_network *network);
 
+static inline bool kiln_node_draws_key(const kiln_node *node) {
+    return node->part == KILN_NODE_PROLOGUE && node->row->place == KILN_ON_HOST_ALWAYS;
+}
+
 /* ---- The node being lowered ---- */
 
 const kiln_node *kiln_current_node(const kiln_builder *b);
 int kiln_opset(const kiln_builder *b);
 int kiln_variant(const kiln_builder *b);
+kiln_view kiln_prologue_result(kiln_builder *b); /* its block is 0 unless the node was split */
 
 /* From here on the inputs' contents can be had from kiln_read(), whatever their size, and the results are computed on
  * the host on every run: for sizes that depend on data. A node that has a string input is always lowered that way. */

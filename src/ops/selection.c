@@ -14,7 +14,42 @@ static kiln_view find_nonzero(kiln_builder *b, kiln_view x) {
     return found;
 }
 
-static void lower_non_zero(kiln_builder *b) { kiln_output(b, 0, find_nonzero(b, kiln_input(b, 0))); }
+/* A vector with 1 for each element that is not 0. */
+static kiln_view flag_nonzero(kiln_builder *b, kiln_view x) {
+    const kiln_view flags = kiln_cast(b, kiln_cast(b, x, KILN_BOOL), kiln_index_type(kiln_elements(x)));
+    return kiln_reshape(b, flags, KILN_INTS(kiln_elements(x)));
+}
+
+static void lower_nonzero_count(kiln_builder *b) {
+    kiln_output(b, 0, kiln_reduce(b, KILN_SUM, flag_nonzero(b, kiln_input(b, 0)), 1));
+}
+
+/* Stream compaction: a prefix sum gives each element's place. The zeros fill the places from the end, so that no two
+ * updates of the scatter meet. */
+static kiln_view compact_nonzero(kiln_builder *b, kiln_view x, int64_t count) {
+    const int64_t total = kiln_elements(x);
+    const kiln_view flags = flag_nonzero(b, x), zero = kiln_number(b, flags, 0);
+    const kiln_view back = kiln_select(b, kiln_equals(b, flags, 0), kiln_iota(b, flags.type, total), zero);
+    const kiln_view places = kiln_sub(b, kiln_plus(b, kiln_scan(b, KILN_SUM, flags, 0), -1), back);
+    kiln_view rows[KILN_MAX_RANK];
+    for (int axis = 0; axis < x.rank; axis++) {
+        const kiln_view positions = kiln_broadcast(b, kiln_positions(b, flags.type, x, axis), KILN_SHAPE_OF(x));
+        rows[axis] = kiln_reshape(b, positions, KILN_INTS(1, total));
+    }
+    const kiln_view coordinates = kiln_concat(b, rows, x.rank, 0);
+    const kiln_view moved = kiln_scatter(b, KILN_REPLACE, coordinates, kiln_unsqueeze(b, places, 0), coordinates, 1);
+    return kiln_cast(b, kiln_slice(b, moved, 1, 0, count), KILN_I64);
+}
+
+static void lower_non_zero(kiln_builder *b) {
+    const kiln_view x = kiln_input(b, 0), count = kiln_prologue_result(b);
+    if (count.block && x.rank && !kiln_is_constant(b, x)) {
+        kiln_output(b, 0, compact_nonzero(b, x, kiln_read_int(b, count)));
+        return;
+    }
+    kiln_on_host(b);
+    kiln_output(b, 0, find_nonzero(b, kiln_input(b, 0)));
+}
 
 /* The first input and the node's axis. With no axis, the input is flattened. */
 static kiln_view input_with_axis(kiln_builder *b, int *axis) {
@@ -106,7 +141,7 @@ static void lower_unique(kiln_builder *b) {
 
 static const kiln_op rows[] = {
     {"Compress", 9, 2, 2, lower_compress},
-    {"NonZero", 9, 1, 1, lower_non_zero, .place = KILN_ON_HOST},
+    {"NonZero", 9, 1, 1, lower_non_zero, .place = KILN_ON_HOST, .lower_prologue = lower_nonzero_count},
     {"Unique", 11, 1, 1, lower_unique, .place = KILN_ON_HOST},
 };
 KILN_OP_FAMILY(kiln_selection_ops, "", rows);

@@ -441,6 +441,15 @@ static bool gather_nd(kiln_inference *n) {
            copy_sizes(n, outer, 0, rank_of(n, 0) - inner, inner);
 }
 
+/* NonZero of a constant is worked out while lowering, in no step. */
+static bool nonzero(kiln_inference *n) {
+    if (n->b->node->part == KILN_WHOLE_NODE || kiln_is_constant(n->b, kiln_input(n->b, 0))) return false;
+    if (n->b->node->part == KILN_NODE_PROLOGUE) return true;
+    const symint *count = kiln_input_elements(n, 1);
+    n->sizes[1] = count ? *count : NULL;
+    return true;
+}
+
 #define ANY UINT32_MAX
 
 static const kiln_shape_rule rules[] = {
@@ -455,7 +464,7 @@ static const kiln_shape_rule rules[] = {
      "Sign SimplifiedLayerNormalization Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu "
      ".DequantizeLinear .Gelu .GroupNorm .QLinearLeakyRelu .QLinearSigmoid .QLinearSoftmax .QuantizeLinear .QuickGelu ",
      like_input, .open_inputs = 1},
-    {" CastLike RandomNormalLike RandomUniformLike RotaryEmbedding ScatterElements ScatterND TensorScatter "
+    {" Bernoulli CastLike RandomNormalLike RandomUniformLike RotaryEmbedding ScatterElements ScatterND TensorScatter "
      ".RotaryEmbedding .SkipGroupNorm ",
      like_input, .open_inputs = ANY},
     {" Reshape ", reshape, .open_inputs = 1, .follows_values = true},
@@ -497,6 +506,7 @@ static const kiln_shape_rule rules[] = {
     {" .GatherBlockQuantized ", gather, .open_inputs = 2},
     {" GatherElements ", like_indices, .open_inputs = 3},
     {" GatherND ", gather_nd, .open_inputs = 3},
+    {" NonZero ", nonzero, .open_inputs = 1, .follows_values = true},
     {" .Binarizer .Imputer .LinearClassifier .LinearRegressor .Normalizer .SVMClassifier .SVMRegressor .Scaler "
      ".TreeEnsemble .TreeEnsembleClassifier .TreeEnsembleRegressor ",
      per_sample, .open_inputs = 1},

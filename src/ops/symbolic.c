@@ -298,7 +298,7 @@ void kiln_symbolic_lower(kiln_lowering *lowering) {
     kiln_inference n = {lowering->symbolic, &lowering->symbolic->env, b};
     const size_t first_step = b->program->steps.count, first_block = b->program->blocks.count;
     const size_t earlier_reads = b->varying_reads;
-    node->row->lower(b);
+    kiln_call_lowering(b);
     const bool read_varying = b->varying_reads != earlier_reads;
 
     if (is_op(node, "Identity")) {

@@ -45,6 +45,14 @@ static kiln_status start_engines(kiln_session *session, kiln_device *device, kil
     return status;
 }
 
+static kiln_status split_nodes(kiln_submodel *whole, kiln_error *err) {
+    kiln_model *split = NULL;
+    KILN_TRY(kiln_model_split_nodes(whole->model, &split, err));
+    kiln_submodel_free(whole);
+    *whole = (kiln_submodel){0};
+    return kiln_submodel_create(split, whole, err);
+}
+
 static kiln_status allocate_lists(kiln_session *session, const kiln_model *model, kiln_error *err) {
     const size_t outputs = kiln_model_output_count(model) + 1;
     session->made = calloc(outputs, sizeof(kiln_tensor *));
@@ -71,9 +79,10 @@ kiln_status kiln_session_create(const kiln_model *model, kiln_device *device, co
     if ((status = kiln_submodel_create(kiln_model_retain(model), &session->whole, err))) goto done;
     if ((status = check_options(&session->options, err))) goto done;
     if ((status = kiln_model_check_operators(model, err))) goto done;
-    if ((status = allocate_lists(session, model, err))) goto done;
     if (!device && (status = kiln_device_open("auto", &chosen, err))) goto done;
     if ((status = start_engines(session, device ? device : chosen, err))) goto done;
+    if (session->gpu.device && (status = split_nodes(&session->whole, err))) goto done;
+    if ((status = allocate_lists(session, session->whole.model, err))) goto done;
     *out = session;
     session = NULL;
 done:

@@ -21,7 +21,7 @@ static int in_order(const void *first, const void *second) {
     return by_domain ? by_domain : by_name ? by_name : a->row->since - b->row->since;
 }
 
-static bool on_host(const entry *e) { return e->row->place != KILN_ON_DEVICE; }
+static bool on_host(const entry *e) { return e->row->place != KILN_ON_DEVICE && !e->row->lower_prologue; }
 
 static bool same_operator(const entry *a, const entry *b) {
     return !strcmp(a->domain, b->domain) && !strcmp(a->row->name, b->row->name);

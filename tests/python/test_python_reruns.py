@@ -58,3 +58,39 @@ def test_the_cpu_takes_the_first_nan_as_the_best(dtype, shape, axis):
     results = kiln.Session(onnx.parser.parse_model(text).SerializeToString(), "cpu", cache="none").run({"x": x})
     np.testing.assert_array_equal(results["y"], x.argmax(axis, keepdims=True))
     np.testing.assert_array_equal(results["z"], x.argmin(axis, keepdims=True))
+
+
+def open_graph(graph, device):
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]> g' + graph)
+    return kiln.Session(model.SerializeToString(), device, cache="none", tune="off")
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3), (1,), (5000,), (7, 1, 45)])
+def test_nonzero_needs_no_host_step(device, shape):
+    sizes = ",".join("abc"[: len(shape)])
+    session = open_graph(f"(float[{sizes}] x) => (int64[?,?] at) {{ y = Neg(x) at = NonZero(y) }}", device)
+    for share in (0.5, 0.3, 0.7, 0, 1, 0.4):
+        x = np.where(RANDOM.random(shape) < share, RANDOM.choice([np.nan, -2, 1e-30], shape), 0).astype(np.float32)
+        np.testing.assert_array_equal(session.run({"x": x})["at"], np.nonzero(x), strict=True)
+        assert session.figures.host_steps == 0
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "RandomUniform <seed = 3.0, shape = [4, 50]> ()",
+        "RandomNormalLike <seed = 3.0> (x)",
+        "Bernoulli <seed = 3.0> (x)",
+        "Multinomial <seed = 3.0, sample_size = 20> (x)",
+    ],
+    ids=lambda node: node.split()[0],
+)
+def test_a_seed_gives_one_sequence_on_every_device(device, node):
+    graph = f"(float[4, n] x) => (float[?,?] y) {{ drawn = {node} y = Cast <to = 1> (drawn) }}"
+    feeds = [{"x": np.full((4, n), 0.5, np.float32)} for n in (50, 50, 31, 44, 37)]
+    on_cpu, on_device = open_graph(graph, "cpu"), open_graph(graph, device)
+    expected = [on_cpu.run(feed)["y"] for feed in feeds]
+    assert not np.array_equal(expected[0], expected[1])
+    for feed, numbers in zip(feeds, expected, strict=True):
+        np.testing.assert_allclose(on_device.run(feed)["y"], numbers, atol=1e-3)
+        assert on_device.figures.host_steps == 0

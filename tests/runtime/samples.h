@@ -21,7 +21,7 @@ static inline void two_branches(kiln_editor *e) {
     kiln_edit_output(e, test_name(e, KILN_EDIT_OP(e, "Neg", b), "minus"));
 }
 
-/* The positions of the elements that are not 0, as floats: the size depends on the data, so the host finds it. */
+/* The positions of the elements that are not 0, as floats: the size depends on the data. */
 static inline void positions(kiln_editor *e) {
     const int found =
         test_name(e, KILN_EDIT_OP(e, "NonZero", KILN_EDIT_OP(e, "Relu", test_input(e, "x", "n"))), "found");

@@ -159,20 +159,25 @@ static void note_host_step(void *user, const kiln_step_profile *step) {
     if (step->on_host) snprintf(user, 32, "%s", step->op);
 }
 
+static void distinct(kiln_editor *e) {
+    const int rectified = KILN_EDIT_OP(e, "Relu", test_input(e, "x", "n"));
+    kiln_edit_output(e, KILN_EDIT_OP(e, "Abs", test_name(e, KILN_EDIT_OP(e, "Unique", rectified), "found")));
+}
+
 TEST(host_steps_are_counted_logged_or_refused) {
     char log[4096] = "", op[32] = "";
     const kiln_logger logger = {keep_message, log, KILN_LOG_INFO, "app"};
-    const fixture f = set_up(positions, (kiln_session_options){.logger = logger}, test_ramp(-2, TEST_SHAPE(6)));
-    expect_run(f, 3, 1);
+    const fixture f = set_up(distinct, (kiln_session_options){.logger = logger}, test_ramp(-2, TEST_SHAPE(6)));
+    expect_run(f, 0, 1);
     assert_int_equal(kiln_session_get_figures(f.session).host_steps, !on_cpu());
     assert_ok(kiln_session_profile(f.session, &f.input, 1, note_host_step, op, &err));
-    assert_string_equal(op, "NonZero");
+    assert_string_equal(op, "Unique");
     if (!on_cpu()) {
-        test_expect_words(log, "app: node \"found\" (NonZero) has a step that runs on the host");
+        test_expect_words(log, "app: node \"found\" (Unique) has a step that runs on the host");
         kiln_session *strict = test_session(f.model, (kiln_session_options){.placement = KILN_DEVICE_ONLY});
         kiln_tensor *output = NULL;
         assert_fails(kiln_session_run(strict, &f.input, 1, &output, 1, &err), KILN_UNSUPPORTED,
-                     "node \"found\" (NonZero)");
+                     "node \"found\" (Unique)");
         kiln_session_release(strict);
     }
     tear_down(f);
