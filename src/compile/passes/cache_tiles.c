@@ -141,7 +141,8 @@ static group find_group(const kiln_program *program, const kiln_capabilities *de
     g.tile_w = part_of(g.width, pixels / (g.tile_h + 2 * g.widest_margin), g.widest_margin);
     const double launches = (double)(count_tiles(&g) * g.count);
     const bool roomy = 8 * g.widest_margin <= kiln_min(g.tile_h, g.tile_w);
-    return KILN_GPU_KERNELS && roomy && kiln_gpu_gains_from_cache(device, flops / launches, bytes / launches)
+    return KILN_GPU_KERNELS && roomy &&
+                   kiln_gpu_gains_from_cache(device, g.tile_h * g.tile_w, flops / launches, bytes / launches)
                ? g
                : (group){0};
 }

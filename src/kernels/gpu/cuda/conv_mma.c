@@ -16,6 +16,7 @@ enum { WARPS = 4, GROUP_SIZE = WARPS * KILN_CUDA_WARP, MMA_SIDE = 16 };
 /* Each mma rounds an f16 accumulator once. This many roundings cost about two bits, and cover a 3x3 window of 64
  * channels. */
 enum { MOST_ROUNDINGS = 36 };
+enum { STEP_INSTRUCTIONS = 80, SETUP_INSTRUCTIONS = 250 }; /* for addresses, roughly as ptxas compiles them */
 
 static void write_variant(kiln_gpu_writer *w, bool half) {
     const halo_variant *variant = w->variant;
@@ -47,8 +48,8 @@ static void write_variant(kiln_gpu_writer *w, bool half) {
     const double x_loads = steps * 2 * pixels / GROUP_SIZE, weight_loads = steps * taps * 2 * halo.columns / GROUP_SIZE;
     const int input_rows = kiln_gpu_halo_rows(&halo, variant->rows);
     const kiln_gpu_work work = {
-        .arithmetic =
-            accumulators * (steps * MMA_SIDE * taps / gain + 12 + (flushes ? 2 * steps / half_steps : 0)) + 8 * x_loads,
+        .arithmetic = accumulators * (steps * MMA_SIDE * taps / gain + 12 + (flushes ? 2 * steps / half_steps : 0)) +
+                      8 * x_loads + STEP_INSTRUCTIONS * steps + SETUP_INSTRUCTIONS,
         .accesses = x_loads * (halo.width == KILN_CUDA_CHUNK ? 1 : 3) + weight_loads + accumulators / 4.0,
         .shared_accesses = steps * (halo.taps_w * input_rows + taps * halo.columns / (double)MMA_SIDE),
         .barriers = 2 * steps,

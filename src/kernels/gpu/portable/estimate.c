@@ -27,6 +27,7 @@ enum {
  * where a tile's arithmetic lasts this long, and its traffic would add this share to that. */
 #define LEAST_TILE_SECONDS 2.5e-5
 #define LEAST_TRAFFIC_SHARE 0.4
+enum { LEAST_UNIT_PIXELS = 3 * 16 * 16 }; /* a tile must give each unit the three groups that it can hold */
 
 /* ---- Costs on a software device, in cycles of a core, fitted to lavapipe and PoCL with AVX2 ---- */
 
@@ -127,14 +128,14 @@ double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware) {
     return hardware->software ? SOFTWARE_LEAST_SAVING_SECONDS : LEAST_SAVING_SECONDS;
 }
 
-bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, double flops, double bytes) {
+bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, int64_t pixels, double flops, double bytes) {
     const kiln_gpu_hardware hardware = kiln_gpu_describe(device);
     const bool has_matrices = device->architecture >= 75 || device->matrix_shape[0];
     const double gain = fmax(hardware.half_matrix_gain, hardware.wgmma_gain), hertz = hardware.units * CLOCK_HERTZ;
     const double arithmetic = flops / 2 / (hardware.lanes * gain * hertz),
                  traffic = bytes / (hardware.unit_bandwidth * hertz);
-    return has_matrices && !hardware.software && arithmetic >= LEAST_TILE_SECONDS &&
-           traffic >= LEAST_TRAFFIC_SHARE * arithmetic;
+    return has_matrices && pixels >= (int64_t)hardware.units * LEAST_UNIT_PIXELS && !hardware.software &&
+           arithmetic >= LEAST_TILE_SECONDS && traffic >= LEAST_TRAFFIC_SHARE * arithmetic;
 }
 
 static double software_seconds(double threads_per_core, kiln_gpu_work work) {

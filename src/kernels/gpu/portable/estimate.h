@@ -40,4 +40,4 @@ double kiln_gpu_estimate(const kiln_gpu_hardware *hardware, int64_t groups, int 
  */
 double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware);
 /* Whether convolutions in f16, cut into launches of this size, run faster for having their `bytes` in the L2 cache. */
-bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, double flops, double bytes);
+bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, int64_t pixels, double flops, double bytes);
