@@ -20,10 +20,10 @@ REDUCTIONS = {
     "Bicubic": ("bicubic", None),
     "Box": ("box", None),
     "Lanczos": ("lanczos", None),
-    "JPEG 90": ("bicubic", 90),
     "JPEG 75": ("bicubic", 75),
+    "JPEG 35": ("bicubic", 35),
 }
-MIN_MEAN_GAIN = 0.5  # dB, over the photos reduced by bicubic; no other figure may be a loss
+MIN_MEAN_GAINS = {"Bicubic": 1.0, "JPEG 75": 0.5, "JPEG 35": 0.25}  # dB, over the photos; no other may be a loss
 MAX_BORDER_SHIFT = 1.0  # levels of 255
 MAX_FLAT_ERROR = 2
 
@@ -87,11 +87,15 @@ def main() -> int:
     for name, row in scores.items():
         figures = [entry.gain for entry in row] + [row[0].border_gain, row[0].border_shift]
         print(f"| {name} | {row[0].bicubic:.2f} | " + " | ".join(f"{figure:+.2f}" for figure in figures) + " |")
-    mean_gain, flat = np.mean([scores[name][0].gain for name in photo_names]), flat_error(session)
-    print(f"\nMean gain on the photos: {mean_gain:.2f} dB. Largest error on plain colours: {flat} of 255.")
+    means = {
+        reduction: np.mean([scores[name][i].gain for name in photo_names]) for i, reduction in enumerate(REDUCTIONS)
+    }
+    flat = flat_error(session)
+    print("| Mean of the photos | | " + " | ".join(f"{mean:+.2f}" for mean in means.values()) + " | | |")
+    print(f"\nLargest error on plain colours: {flat} of 255.")
 
     faults = {
-        f"gains less than {MIN_MEAN_GAIN} dB on the photos": mean_gain < MIN_MEAN_GAIN,
+        **{f"gains under {least} dB at {name}": means[name] < least for name, least in MIN_MEAN_GAINS.items()},
         "loses to bicubic": any(entry.gain < 0 for row in scores.values() for entry in row),
         "has a dark or bright border": any(abs(row[0].border_shift) > MAX_BORDER_SHIFT for row in scores.values()),
         "does not keep plain colours plain": flat > MAX_FLAT_ERROR,

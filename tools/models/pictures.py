@@ -16,14 +16,17 @@ FILTERS = {
 SUPERSAMPLE = 3  # Pillow draws shapes without anti-aliasing
 
 
+def compress(picture: Image.Image, quality: int, *, full_chroma: bool = False) -> Image.Image:
+    """Pass through JPEG."""
+    encoded = io.BytesIO()
+    picture.save(encoded, "JPEG", quality=quality, subsampling="4:4:4" if full_chroma else "4:2:0")
+    return Image.open(encoded).convert("RGB")
+
+
 def reduce(picture: Image.Image, filter_name: str, jpeg_quality: int | None = None) -> Image.Image:
     """Shrink by SCALE, then pass through JPEG if a quality is given."""
     small = picture.resize((picture.width // SCALE, picture.height // SCALE), FILTERS[filter_name])
-    if jpeg_quality is None:
-        return small
-    encoded = io.BytesIO()
-    small.save(encoded, "JPEG", quality=jpeg_quality)
-    return Image.open(encoded).convert("RGB")
+    return small if jpeg_quality is None else compress(small, jpeg_quality)
 
 
 def colour(rng: np.random.Generator) -> tuple[int, ...]:

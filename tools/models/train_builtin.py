@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from numpy.typing import NDArray
 from pictures import SCALE
@@ -15,12 +16,14 @@ from training_data import make_pairs
 
 SEED = 1
 CHANNELS = 32
-HIDDEN_LAYERS = 8
-PAIRS = 8000
-BATCH = 8
-STEPS = 16000
-POLISH_STEPS = 800
+HIDDEN_LAYERS = 12
+PAIRS = 4000
+BATCH, PATCH = 6, 36  # in small pixels
+STEPS = 15000
+POLISH_STEPS = 300
 WARM_UP_STEPS = 100
+
+Pairs = tuple[NDArray[np.uint8], NDArray[np.uint8]]
 
 
 class Upscaler(nn.Module):
@@ -44,30 +47,65 @@ class Upscaler(nn.Module):
                 conv.bias.zero_()
 
     def forward(self, picture: Tensor) -> Tensor:
-        features = self.first(picture)  # bfloat16 would round the picture's own levels
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.training):
-            detail = self.last(self.body(features))
+        detail = self.last(self.body(self.first(picture)))
         base = functional.interpolate(picture, scale_factor=SCALE, mode="bilinear")
         return functional.pixel_shuffle(detail, SCALE) + base
 
 
-def as_matrix(kernel: Tensor) -> Tensor:
-    """A view of a channels-last kernel with one row per output channel."""
-    return kernel.detach().permute(0, 2, 3, 1).view(len(kernel), -1)
+def start_from(model: Upscaler, path: Path) -> None:
+    """Take the weights of an earlier model. Layers that it lacks are spread among its own, and pass their input on."""
+    graph = onnx.load(path).graph
+    stored = {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+    convs = [[stored[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Conv"]
+    slopes = [stored[node.input[1]].flatten() for node in graph.node if node.op_type == "PRelu"]
+    for added in range(HIDDEN_LAYERS + 2 - len(convs)):
+        convs.insert(2 + 3 * added, [nn.init.dirac_(torch.empty(CHANNELS, CHANNELS, 3, 3)), torch.zeros(CHANNELS)])
+        slopes.insert(2 + 3 * added, torch.full((CHANNELS,), 0.8))
+    own_convs = [model.first, *model.body[1::2], model.last]
+    for conv, (weight, bias) in zip(own_convs, convs, strict=True):
+        conv.load_state_dict({"weight": weight, "bias": bias})
+    for activation, slope in zip(model.body[::2], slopes, strict=True):
+        activation.load_state_dict({"weight": slope})
 
 
-def draw_batch(rng: np.random.Generator, pairs: tuple[NDArray[np.uint8], ...]) -> list[Tensor]:
-    """Random pairs, mirrored, transposed and with their colours swapped at random."""
+class Muon(torch.optim.Optimizer):
+    """Orthogonalised momentum, which suits so short a run. PyTorch's own is in bfloat16, which is slow on most CPUs."""
+
+    def __init__(self, kernels: list[nn.Parameter], lr: float) -> None:
+        super().__init__(kernels, {"lr": lr})
+        self.momentum = torch.zeros(len(kernels), CHANNELS, CHANNELS * 9)
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        gradient = torch.stack([kernel.grad.flatten(1) for kernel in group["params"]])
+        update = gradient.lerp(self.momentum.lerp_(gradient, 0.05), 0.95)
+        update /= update.norm(dim=(1, 2), keepdim=True) + 1e-12
+        for _ in range(5):  # Newton-Schulz iterations, with the coefficients of Muon's authors
+            gram = update @ update.mT
+            update = 3.4445 * update + (2.0315 * gram @ gram - 4.775 * gram) @ update
+        for kernel, change in zip(group["params"], update, strict=True):
+            kernel.data.mul_(1 - 0.02 * group["lr"]).sub_(change.view(kernel.shape), alpha=group["lr"])
+
+
+def draw_batch(rng: np.random.Generator, pairs: Pairs) -> list[Tensor]:
+    """Patches from anywhere in JPEG's grid of blocks, mirrored and transposed at random."""
     chosen = rng.integers(len(pairs[0]), size=BATCH)
+    corners = rng.integers(pairs[0].shape[1] - PATCH + 1, size=(BATCH, 2))
     flips = [axis for axis in (2, 3) if rng.random() < 0.5]
     axes = (0, 3, 1, 2) if rng.random() < 0.5 else (0, 3, 2, 1)
-    colours = rng.permutation(3).tolist()
-    batch = [torch.from_numpy(side[chosen]).permute(axes)[:, colours].flip(flips) for side in pairs]
-    return [side.contiguous(memory_format=torch.channels_last) / 255 for side in batch]
+    batch = []
+    for side, scale in zip(pairs, (1, SCALE), strict=True):
+        size = PATCH * scale
+        patches = [side[i, y : y + size, x : x + size] for i, (y, x) in zip(chosen, corners * scale, strict=True)]
+        turned = torch.from_numpy(np.stack(patches)).permute(axes).flip(flips)
+        batch.append(turned.contiguous(memory_format=torch.channels_last) / 255)
+    return batch
 
 
-def linear_schedule(optimizer: torch.optim.Optimizer, steps: int) -> torch.optim.lr_scheduler.LRScheduler:
-    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / WARM_UP_STEPS, 1 - step / steps))
+def set_rate(optimizer: torch.optim.Optimizer, step: int, progress: float) -> None:
+    """A short warm-up, and then a straight line to zero."""
+    for group in optimizer.param_groups:
+        group["lr"] = optimizer.defaults["lr"] * min(step / WARM_UP_STEPS, 1 - progress)
 
 
 def patch_loss(error: Tensor) -> Tensor:
@@ -75,52 +113,40 @@ def patch_loss(error: Tensor) -> Tensor:
     return (error.square().mean((1, 2, 3)) + 1e-5).sqrt().mean()
 
 
-def train(model: Upscaler, steps: int) -> None:
-    rng = np.random.default_rng(SEED)
-    pairs = make_pairs(rng, PAIRS)
-    # Muon suits so short a run, but takes only matrices: it updates the kernels through views.
+def train(model: Upscaler, rng: np.random.Generator, pairs: Pairs, steps: int, seconds: float) -> None:
     kernels = [weight for weight in model.body.parameters() if weight.ndim == 4]
-    matrices = [as_matrix(kernel) for kernel in kernels]
     others = [p for p in model.parameters() if all(p is not kernel for kernel in kernels)]
-    optimizers = [
-        torch.optim.Muon(matrices, lr=0.006, weight_decay=0.02),
-        torch.optim.Adam(others, lr=1e-3, betas=(0.9, 0.99), fused=True),
-    ]
-    schedules = [linear_schedule(optimizer, steps) for optimizer in optimizers]
+    optimizers = [Muon(kernels, lr=0.005), torch.optim.Adam(others, lr=1e-3, betas=(0.9, 0.99), fused=True)]
     started, losses = time.monotonic(), []
     for step in range(1, steps + 1):
+        progress = max(step / steps, (time.monotonic() - started) / seconds)
+        if progress >= 1:
+            break
         small, large = draw_batch(rng, pairs)
         loss = patch_loss(model(small) - large)
         model.zero_grad()
         loss.backward()
-        for matrix, kernel in zip(matrices, kernels, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = as_matrix(kernel.grad)
-        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+        for optimizer in optimizers:
+            set_rate(optimizer, step, progress)
             optimizer.step()
-            schedule.step()
         losses.append(loss.item())
-        if step % 500 == 0:
-            elapsed = time.monotonic() - started
-            print(f"step {step}: loss {np.mean(losses[-500:]):.5f}, {elapsed:.0f} s", flush=True)
+        if step % 200 == 0:
+            print(f"step {step}: loss {np.mean(losses[-200:]):.5f}, {time.process_time():.0f} s of CPU", flush=True)
+    print(f"{len(losses)} steps", flush=True)
 
 
-def polish_corners(model: Upscaler) -> None:
+def polish_corners(model: Upscaler, rng: np.random.Generator, pairs: Pairs) -> None:
     """Penalise the worst pixel on plain colours: corners are too few pixels for a mean to notice."""
-    torch.set_num_threads(1)
-    rng = np.random.default_rng([SEED, 1])
-    pairs = make_pairs(rng, 2 * POLISH_STEPS)
     optimizer = torch.optim.Adam(model.parameters(), lr=1.5e-4, fused=True)
-    schedule = linear_schedule(optimizer, POLISH_STEPS)
-    for _ in range(POLISH_STEPS):
+    for step in range(1, POLISH_STEPS):
         small, large = draw_batch(rng, pairs)
         colours = torch.from_numpy(rng.uniform(-0.5, 1.5, (6, 3, 1, 1)).clip(0, 1)).float()
-        plain = colours.expand(-1, -1, 14, 14).contiguous(memory_format=torch.channels_last)
+        plain = colours.expand(-1, -1, 16, 16).contiguous(memory_format=torch.channels_last)
         worst = (model(plain) - colours).abs().amax((1, 2, 3)).mean()
         model.zero_grad()
         (patch_loss(model(small) - large) + 0.1 * worst).backward()
+        set_rate(optimizer, step, step / POLISH_STEPS)
         optimizer.step()
-        schedule.step()
 
 
 def export(model: Upscaler, path: Path) -> None:
@@ -137,21 +163,31 @@ def export(model: Upscaler, path: Path) -> None:
             "output": {0: "batch", 2: "output_height", 3: "output_width"},
         },
     )
+    exported = onnx.load(path)
+    onnx.helper.set_model_props(exported, {"value_range": "0,1"})  # spares kiln a test run at every start
+    onnx.save(exported, path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="the ONNX file to write")
     parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="takes fewer steps if time runs short")
+    parser.add_argument("--start", type=Path, help="an earlier model to go on from")
+    parser.add_argument("--wallpapers", type=Path, default=Path("/usr/share/backgrounds"))
     arguments = parser.parse_args()
     torch.manual_seed(SEED)
-    torch.set_num_threads(2)  # the order of sums, and so the result, depends on the count
+    torch.set_num_threads(1)  # the order of sums, and so the result, depends on the count
     model = Upscaler()
+    if arguments.start:
+        start_from(model, arguments.start)
     for parameter in model.parameters():
         if parameter.ndim == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-    train(model, arguments.steps)
-    polish_corners(model)
+    rng = np.random.default_rng(SEED)
+    pairs = make_pairs(rng, PAIRS, arguments.wallpapers)
+    train(model, rng, pairs, arguments.steps, 60 * arguments.minutes)
+    polish_corners(model, rng, pairs)
     export(model, arguments.output)
 
 

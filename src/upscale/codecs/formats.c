@@ -37,10 +37,9 @@ static const up_format formats[] = {
     {"icon", "ico cur icns ani"},
     {"vector graphics", "svg svgz eps emf wmf"},
     {"GPU texture", "ktx ktx2 pvr astc basis vtf blp"},
-    {"image editor", "xcf kra ora pspimage clip afphoto aseprite pdn"},
-    {"this kind of",
-     "pcx dcx sgi rgb rgba bw ras sun xbm xpm xwd dpx cin fits fit fts dcm dicom im msp wbmp pict pct pic "
-     "pcd iff ilbm lbm mng jng bpg flif jls jxs jbg jbig jb2 wp2 miff djvu"},
+    {"image editor", "xcf kra ora pspimage afphoto aseprite pdn"},
+    {"this kind of", "pcx dcx sgi rgb rgba bw ras sun xbm xpm xwd dpx cin fits fts dcm dicom im msp wbmp pict pct pic "
+                     "pcd iff ilbm lbm mng jng bpg flif jls jxs jbg jbig jb2 wp2 miff djvu"},
 };
 
 #define SIGNATURE(ending, offset, bytes)                                                                               \
