@@ -1,4 +1,4 @@
-// The portable dialect in OpenCL C 1.2: see docs/kernels.md.
+// The portable dialect in OpenCL C 1.2: see docs/internals/gpu-kernels.md.
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif

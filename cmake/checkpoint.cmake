@@ -16,6 +16,6 @@ target_include_directories(kiln_checkpoint SYSTEM PRIVATE ${checkpoint_generated
 target_link_libraries(kiln_checkpoint PUBLIC kiln PRIVATE PkgConfig::CHECKPOINT kiln_base)
 # Its loops that fold weights are left to the vectoriser.
 set_source_files_properties(src/checkpoint/architectures/span.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-set_target_properties(kiln_checkpoint PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME checkpoint
+set_target_properties(kiln_checkpoint PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME checkpoint
                                                  INSTALL_RPATH "$ORIGIN")
 install(TARGETS kiln_checkpoint EXPORT kiln-targets)

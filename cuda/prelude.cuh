@@ -1,4 +1,4 @@
-// The portable dialect in CUDA C++, with no header: see docs/kernels.md.
+// The portable dialect in CUDA C++, with no header: see docs/internals/gpu-kernels.md.
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef int i32;

@@ -1,5 +1,5 @@
 #version 450
-// The portable dialect in GLSL for Vulkan: see docs/kernels.md. An extension asks nothing of a device until it is used.
+// The portable dialect in GLSL for Vulkan: see docs/internals/gpu-kernels.md. An extension asks nothing of a device until it is used.
 #extension GL_EXT_control_flow_attributes : enable
 #extension GL_EXT_spirv_intrinsics : enable
 #extension GL_EXT_shader_8bit_storage : enable

@@ -1,4 +1,4 @@
-// kiln's portable dialect in plain C++, for groups of one thread. docs/kernels.md says what each name means.
+// kiln's portable dialect in plain C++, for groups of one thread. docs/internals/gpu-kernels.md says what each name means.
 // clang-format off
 #include <math.h>
 #include <stdint.h>

@@ -24,7 +24,7 @@ extern "C" {
 
 /** The version of this header: `#if KILN_VERSION_NUMBER >= KILN_MAKE_VERSION(0, 1, 0)`. */
 #define KILN_VERSION_MAJOR 0
-#define KILN_VERSION_MINOR 1
+#define KILN_VERSION_MINOR 2
 #define KILN_VERSION_PATCH 0
 #define KILN_MAKE_VERSION(major, minor, patch) (1000000 * (major) + 1000 * (minor) + (patch))
 #define KILN_VERSION_NUMBER KILN_MAKE_VERSION(KILN_VERSION_MAJOR, KILN_VERSION_MINOR, KILN_VERSION_PATCH)

@@ -18,7 +18,8 @@ bool kiln_cache_is_writable(const kiln_cache *cache);
 /* Saves, too. */
 void kiln_cache_close(kiln_cache *cache);
 
-/* A row of the file; docs/cache-format.md says what each kind keeps in the fields. A NULL text is stored as "". */
+/* A row of the file; docs/internals/cache-format.md says what each kind keeps in the fields. A NULL text is stored as
+ * "". */
 typedef struct kiln_cache_entry {
     kiln_hash topic; /* what entries are looked up by */
     kiln_hash key;   /* tells those of one topic apart */

@@ -62,8 +62,8 @@ typedef enum kiln_primitive {
      * H]: each time's state, which is 0 past a length, and then the last state and memory. The first input's last axis
      * and the output's are unit axes. */
     KILN_RECUR,
-    /* Whatever the step's own function does, on the CPU alone: for work that follows pointers or iterates until it
-     * converges. All views are dense, and the output has rank 1 or more. */
+    /* One of ir/builtins.h; or on the CPU alone, the step's own function, for work that follows pointers or iterates
+     * until it converges. All views are dense, and the output has rank 1 or more. */
     KILN_CALL,
     KILN_PRIMITIVE_COUNT
 } kiln_primitive;

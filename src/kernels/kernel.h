@@ -60,7 +60,7 @@ typedef struct kiln_pack {
     bool any_alignment;                      /* of the inputs' elements; else a misaligned input is copied first */
 } kiln_pack;
 
-/* On the CPU, a way to compute only some lines of the output, which lets a step join a chain. A convolution's or a
+/* On the CPU, a way to compute only some lines of the output, for depth-first fusion. A convolution's or a
  * pooling's lines are those of [N, H], where D is 1 and has no window; another step's are along its first axis. */
 typedef struct kiln_lines {
     /* It stands for the recipe's last launch, and reads only what lines [first, end) depend on. Any launches before
@@ -82,7 +82,7 @@ typedef struct kiln_recipe {
 struct kiln_family {
     const char *name;
     kiln_primitive primitive;
-    bool plain; /* the simplest kernel for its primitive, which the tuner checks others against */
+    bool plain;           /* the simplest kernel for its primitive, which the tuner checks others against */
     bool half_arithmetic; /* it multiplies f16 inputs, and adds a few products at a time, in f16 */
     /* Offers nothing if it cannot run the step on this device. On the CPU, a plain family runs every step. */
     void (*propose)(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,

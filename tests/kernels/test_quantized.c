@@ -1,4 +1,4 @@
-/* The kernels for 8-bit codes, on each instruction set that the processor has, against plain loops. */
+/* The kernels for 8-bit quantised data, on each instruction set that the processor has, against plain loops. */
 #include "base/math.h"
 #include "import/pieces.h"
 #include "kernels/cpu/dot_isa.h"
@@ -38,7 +38,7 @@ typedef enum ending {
     INTEGERS, /* nothing */
     QLINEAR,  /* an integer bias and requantisation */
     REAL,     /* from dequantised operands: a bias and ReLU */
-    RESIDUAL, /* the same, quantised, added to other codes and quantised again */
+    RESIDUAL, /* the same, quantised, added to other values and quantised again */
     UNUSUAL,  /* the same, but what the evaluator must finish */
     ENDING_COUNT
 } ending;
@@ -64,10 +64,10 @@ static struct {
 static int value_of(uint8_t code, kiln_type type) { return type == KILN_I8 ? (int8_t)code : code; }
 
 /* The extremes are where a sum of two products passes 16 bits. */
-static void fill_codes(uint8_t *codes, int64_t count, kiln_type type) {
+static void fill_quantized(uint8_t *values, int64_t count, kiln_type type) {
     for (int64_t i = 0; i < count; i++) {
         const uint64_t bits = kiln_random(&t.seed);
-        codes[i] = (uint8_t)(t.extreme ? (bits & 1 ? UINT8_MAX : 0) ^ (type == KILN_I8 ? 0x80 : 0) : bits);
+        values[i] = (uint8_t)(t.extreme ? (bits & 1 ? UINT8_MAX : 0) ^ (type == KILN_I8 ? 0x80 : 0) : bits);
     }
 }
 
@@ -86,10 +86,10 @@ static void choose_data(void) {
     t.count = l->batch * l->outputs * sides[0] * sides[1];
     t.weights = test_malloc((size_t)(l->outputs * t.depth));
     t.addend = test_malloc((size_t)t.count);
-    fill_codes(t.weights, l->outputs * t.depth, t.w_type);
-    fill_codes(t.addend, t.count, t.x_type);
-    fill_codes(&t.x_zero, 1, t.x_type);
-    fill_codes(t.w_zeros, l->outputs, t.w_type);
+    fill_quantized(t.weights, l->outputs * t.depth, t.w_type);
+    fill_quantized(t.addend, t.count, t.x_type);
+    fill_quantized(&t.x_zero, 1, t.x_type);
+    fill_quantized(t.w_zeros, l->outputs, t.w_type);
     if (t.symmetric) memset(t.w_zeros, t.w_type == KILN_U8 ? 128 : 0, sizeof t.w_zeros);
     for (int64_t m = 0; m < l->outputs; m++) {
         t.scales[m] = (float)(0.5 + kiln_random_unit(&t.seed)) / (100 * sqrtf((float)t.depth));
@@ -108,8 +108,8 @@ static int per_output(kiln_editor *e, kiln_type type, const void *data) {
     return kiln_edit_array(e, NULL, type, 1, &t.layer->outputs, data);
 }
 
-static int dequantize_along(kiln_editor *e, int codes, const float *scales, int zeros, int axis) {
-    const int real = KILN_EDIT_OP(e, "DequantizeLinear", codes, per_output(e, KILN_F32, scales), zeros);
+static int dequantize_along(kiln_editor *e, int values, const float *scales, int zeros, int axis) {
+    const int real = KILN_EDIT_OP(e, "DequantizeLinear", values, per_output(e, KILN_F32, scales), zeros);
     kiln_edit_int(e, "axis", axis);
     return real;
 }
@@ -276,7 +276,7 @@ static void matches_plain_loops(void **state) {
         choose_data();
         kiln_tensor *x = NULL;
         assert_ok(kiln_tensor_create(NULL, t.x_type, 4, t.shape, &x, &err));
-        fill_codes(x->data, (int64_t)x->count, t.x_type);
+        fill_quantized(x->data, (int64_t)x->count, t.x_type);
         int32_t *sums = test_malloc((size_t)t.count * sizeof *sums);
         for (int64_t i = 0; i < t.count; i++) sums[i] = sum_at(x->data, i / t.layer->outputs, i % t.layer->outputs);
         for (t.ending = 0; t.ending < ENDING_COUNT; t.ending++) {

@@ -159,7 +159,7 @@ def test_a_package_upscales(request, kiln, need_device, tmp_path, package, devic
     )
     own = [path for path in re.findall(r"calling init: (.*)", loaded) if "kiln" in Path(path).name]
     assert all(Path(path).is_relative_to(tree) for path in own)
-    assert any(path.endswith("libkiln.so.0" if device_name == "cpu" else "kiln_vulkan.so") for path in own)
+    assert any(path.endswith("libkiln.so.1" if device_name == "cpu" else "kiln_vulkan.so") for path in own)
     kiln(*command, "-o", tmp_path / "expected.png", "--device", "cpu")
     actual, expected = (np.asarray(Image.open(tmp_path / name), int) for name in ("out.png", "expected.png"))
     assert actual.shape == (120, 160, 3)
@@ -211,7 +211,7 @@ def test_a_package_has_libonnxruntime_apart(request, package, tmp_path):
     (folder,) = {path.parent for path in tree.rglob("libonnxruntime*")}
     assert folder.parts[-2:] == ("kiln", "onnxruntime")
     for name in ("libonnxruntime.so", "libonnxruntime.so.1", "libonnxruntime.so.1.17.1"):
-        assert f"libkiln.so.0 => {tree}/" in run("ldd", folder / name, home=tmp_path)
+        assert f"libkiln.so.1 => {tree}/" in run("ldd", folder / name, home=tmp_path)
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ print(json.dumps([(result.output.label, result.score) for result in magika.ident
 def test_magika_gives_its_usual_results(python):
     pytest.importorskip("magika")
     files = [ROOT / name for name in ("samples/cat.png", "README.md", "tools/cli/main.c", "tools/build", __file__)]
-    files += sorted(ROOT.glob("cmake/*")) + sorted(ROOT.glob("docs/*"))
+    files += sorted(ROOT.glob("cmake/*")) + sorted(ROOT.glob("docs/*.md"))
     ours, theirs = (json.loads(python("-c", MAGIKA, runtime, *files)) for runtime in ("kiln", "onnxruntime"))
     assert [label for label, _ in ours[:5]] == ["png", "markdown", "c", "shell", "python"]
     # In float32 this model is noisy: the scores of ONNX Runtime itself are up to 2e-4 from those in float64.

@@ -100,26 +100,26 @@ static kiln_status open_input(film *f, const up_format *format, up_source file, 
 
 enum { MOST_COVERS = 32 };
 
-/* Drafts beside the output's, which are never committed. */
+/* Temporary files beside the output's, which are never committed. */
 typedef struct cover_files {
     up_output files[MOST_COVERS];
     const char *paths[MOST_COVERS];
     int count;
 } cover_files;
 
-static kiln_status extract_covers(const film *f, const char *draft, cover_files *covers, kiln_error *err) {
+static kiln_status extract_covers(const film *f, const char *temporary, cover_files *covers, kiln_error *err) {
     for (size_t i = 0; i < json_array_size(f->probe.streams); i++) {
         const json_t *stream = json_array_get(f->probe.streams, i);
         if (!up_attaches_cover(f->container, stream)) continue;
         if (covers->count == MOST_COVERS)
             return kiln_fail(err, KILN_UNSUPPORTED, "the video has over %d attached pictures", MOST_COVERS);
         up_output *file = &covers->files[covers->count];
-        char *name = kiln_format("%s-%d", draft, covers->count);
+        char *name = kiln_format("%s-%d", temporary, covers->count);
         const kiln_status status = name ? up_output_open(file, &(up_target){name, name}, err) : kiln_out_of_memory(err);
         free(name);
-        covers->paths[covers->count++] = file->draft;
+        covers->paths[covers->count++] = file->temporary;
         KILN_TRY(status);
-        KILN_TRY(up_extract_cover(f->c->u, f->decoder.path, stream, file->draft, err));
+        KILN_TRY(up_extract_cover(f->c->u, f->decoder.path, stream, file->temporary, err));
     }
     return KILN_OK;
 }
@@ -131,8 +131,8 @@ static kiln_status write_with_ffmpeg(film *f, kiln_error *err) {
     KILN_TRY(up_video_encoder_plan(&encoder, &f->size, err));
     up_output output = {0};
     kiln_status status = up_output_open(&output, &c->target, err);
-    if (!status) status = extract_covers(f, output.draft, &covers, err);
-    if (!status) status = up_video_encoder_start(&encoder, output.draft, err);
+    if (!status) status = extract_covers(f, output.temporary, &covers, err);
+    if (!status) status = up_video_encoder_start(&encoder, output.temporary, err);
     if (!status) status = run(f, &encoder.sink, err);
     if (!status) status = up_video_encoder_finish(&encoder, err);
     kiln_child_close(&encoder.child);

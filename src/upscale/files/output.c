@@ -61,7 +61,7 @@ kiln_status up_target_check(const up_target *target, kiln_error *err) {
     return kiln_fail(err, KILN_IO_ERROR, "\"%s\" was not made by kiln, so it stays; --force replaces it", path);
 }
 
-/* ---- Drafts ---- */
+/* ---- Temporary files ---- */
 
 bool up_is_draft(const char *name) { return !strncmp(name, ".kiln-", 6) && !strcmp(up_ending_of(name), "part"); }
 
@@ -73,25 +73,26 @@ static bool lock_as(int descriptor, const char *path) {
     return kiln_file_get_info(descriptor, &held) && kiln_link_info(path, &named) && kiln_is_same_file(&held, &named);
 }
 
-/* What has a draft's name is never written to, since it may be a link to another file. If another process is at work
- * on it, this waits for that. */
-static bool clear_away(const char *draft) {
-    const int descriptor = kiln_file_open(draft, KILN_OPEN_WRITE | KILN_OPEN_NO_LINK);
-    const bool is_left_over = descriptor < 0 ? errno != ENOENT && errno != EISDIR : lock_as(descriptor, draft);
+/* What has a temporary file's name is never written to, since it may be a link to another file. If another process is
+ * at work on it, this waits for that. */
+static bool clear_away(const char *temporary) {
+    const int descriptor = kiln_file_open(temporary, KILN_OPEN_WRITE | KILN_OPEN_NO_LINK);
+    const bool is_left_over = descriptor < 0 ? errno != ENOENT && errno != EISDIR : lock_as(descriptor, temporary);
     const bool is_folder = descriptor < 0 && errno == EISDIR;
-    const bool cleared = !is_folder && (!is_left_over || kiln_path_remove(draft) || errno == ENOENT);
+    const bool cleared = !is_folder && (!is_left_over || kiln_path_remove(temporary) || errno == ENOENT);
     if (descriptor >= 0) kiln_file_close(descriptor);
     return cleared;
 }
 
-static kiln_status open_draft(up_output *output, kiln_error *err) {
+static kiln_status open_temporary(up_output *output, kiln_error *err) {
     for (;;) {
-        const int descriptor = kiln_file_open(output->draft, KILN_OPEN_WRITE | KILN_OPEN_CREATE | KILN_OPEN_EXCLUSIVE);
+        const int descriptor =
+            kiln_file_open(output->temporary, KILN_OPEN_WRITE | KILN_OPEN_CREATE | KILN_OPEN_EXCLUSIVE);
         if (descriptor < 0) {
-            if (errno == EEXIST && clear_away(output->draft)) continue;
+            if (errno == EEXIST && clear_away(output->temporary)) continue;
             return kiln_system_error(err);
         }
-        const bool is_ours = lock_as(descriptor, output->draft);
+        const bool is_ours = lock_as(descriptor, output->temporary);
         if (is_ours && (output->file = kiln_stream_from_descriptor(descriptor))) return KILN_OK;
         kiln_file_close(descriptor);
         if (is_ours) return kiln_out_of_memory(err);
@@ -104,14 +105,14 @@ kiln_status up_output_open(up_output *output, const up_target *target, kiln_erro
     output->path = follows_link ? kiln_path_resolve(target->path) : kiln_format("%s", target->path);
     if (!output->path || !kiln_make_parent_folders(output->path, false)) return kiln_system_error(err);
     const char *name = up_name_of(output->path);
-    output->draft = kiln_format("%.*s.kiln-%016" PRIx64 ".part", (int)(name - output->path), output->path,
-                                (uint64_t)XXH3_64bits(name, strlen(name)));
-    if (!output->draft) return kiln_out_of_memory(err);
-    KILN_TRY(open_draft(output, err));
+    output->temporary = kiln_format("%.*s.kiln-%016" PRIx64 ".part", (int)(name - output->path), output->path,
+                                    (uint64_t)XXH3_64bits(name, strlen(name)));
+    if (!output->temporary) return kiln_out_of_memory(err);
+    KILN_TRY(open_temporary(output, err));
     kiln_file_info old;
     const unsigned owner_may_write = 0600;
     if (kiln_link_info(output->path, &old) && old.kind == KILN_REGULAR_FILE)
-        kiln_path_set_permissions(output->draft, old.permissions | owner_may_write);
+        kiln_path_set_permissions(output->temporary, old.permissions | owner_may_write);
     return KILN_OK;
 }
 
@@ -122,7 +123,7 @@ kiln_status up_output_commit(up_output *output, const int64_t *modified, kiln_er
     if (kiln_path_exists(output->path) && !kiln_file_sync(kiln_stream_descriptor(output->file)))
         return kiln_system_error(err);
     KILN_TRY(up_target_check(output->target, err)); /* again: hours may have passed */
-    if (!kiln_path_rename(output->draft, output->path)) return kiln_system_error(err);
+    if (!kiln_path_rename(output->temporary, output->path)) return kiln_system_error(err);
     fclose(output->file);
     output->file = NULL;
     return KILN_OK;
@@ -130,10 +131,10 @@ kiln_status up_output_commit(up_output *output, const int64_t *modified, kiln_er
 
 void up_output_close(up_output *output) {
     if (output->file) {
-        kiln_path_remove(output->draft);
+        kiln_path_remove(output->temporary);
         fclose(output->file);
     }
     free(output->path);
-    free(output->draft);
+    free(output->temporary);
     *output = (up_output){0};
 }

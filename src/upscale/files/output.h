@@ -25,7 +25,7 @@ kiln_status up_target_check(const up_target *target, kiln_error *err);
  * left. A zeroed one may be closed. The errors of these functions do not name it. */
 typedef struct up_output {
     FILE *file;
-    char *path, *draft;
+    char *path, *temporary;
     const up_target *target;
 } up_output;
 
@@ -33,7 +33,7 @@ typedef struct up_output {
 kiln_status up_output_open(up_output *output, const up_target *target, kiln_error *err);
 /* `modified` is the time that the file gets; NULL for the present. */
 kiln_status up_output_commit(up_output *output, const int64_t *modified, kiln_error *err);
-/* Removes the draft unless it was committed. */
+/* Removes the temporary file unless it was committed. */
 void up_output_close(up_output *output);
 
 bool up_is_draft(const char *name);

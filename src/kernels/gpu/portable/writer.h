@@ -1,4 +1,4 @@
-/* Writes the source and parameters of portable kernels. docs/kernels.md describes the dialect.
+/* Writes the source and parameters of portable kernels. docs/internals/gpu-kernels.md describes the dialect.
  *
  * A family has one `write` function, which runs twice: without text, to learn whether a variant can run and what it
  * costs, and with text, to prepare it. So nothing here returns a status: what cannot be done sets `refused`. */
