@@ -154,6 +154,12 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
     return open_problem(search, problem, &candidates);
 }
 
+static bool has_timed_a_rival(const kiln_problem *problem) {
+    int timed = 0;
+    FOR_EACH_OPTION (option, problem) timed += option->tried;
+    return timed > 1;
+}
+
 /* Where the CPU made no trial, the next process comes to the same choices, and no file is needed. */
 static void conclude(kiln_search *search) {
     const bool needless = search->records.device->language == KILN_LANGUAGE_HOST && !search->trial_seconds;
@@ -164,6 +170,8 @@ static void conclude(kiln_search *search) {
         if (search->stopped || problem->option_count < 2) continue;
         problem->choice.effort = kiln_max(problem->choice.effort, effort_of(search));
         if (needless && !search->full) continue;
+        /* With only the first guess timed, the choice is still a guess, and stays due for a search. */
+        if (search->deferred && !problem->choice.cost && !has_timed_a_rival(problem)) problem->leader->seconds = 0;
         if (search->full) *problem->choice.tried = '\0';
         kiln_search_store(search, problem);
     }

@@ -192,10 +192,10 @@ static void use_adds_up(void **state) {
     test_runs = 1000;
     assert_int_equal(first_to_search((kiln_session_options){.cache = cache.text, .tuning = KILN_TUNE_OFF}, 12), 0);
     assert_int_equal(first_to_search((kiln_session_options){.cache = "none", .shipped_cache = cache.text}, 12), 0);
-    /* With a run each, it takes longer to pay for half a second of compiling. */
+    /* With few runs each, it takes longer to pay for compiling. */
     remove_cache(state);
-    test_runs = 1;
-    assert_in_range(first_to_search((kiln_session_options){.cache = cache.text}, 200), 30, 200);
+    test_runs = 3;
+    assert_in_range(first_to_search((kiln_session_options){.cache = cache.text}, 100), 12, 100);
 }
 
 /* ---- On the CPU alone, since the search is the same ---- */
