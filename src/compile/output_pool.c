@@ -53,15 +53,17 @@ static void set_up(void) {
     kiln_on_fork(take_lock, release_lock);
 }
 
-/* A block is a little larger than was asked for, so that it also serves a result that grows from run to run. */
+/* A result that grows from run to run gets a block with this much to spare, which then serves many runs. */
 static size_t spare_bytes(size_t size) { return (size_t)kiln_min((int64_t)size, MOST_SPARE_BYTES); }
 
-static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size) {
+/* Sets `*grows` if it passes a block that is only a little too small. */
+static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size, bool *grows) {
     kiln_tensor *found = NULL;
     kiln_mutex_lock(&lock);
     for (size_t i = 0; i < blocks.count && !found; i++) {
         pooled_block *block = &blocks.items[i];
         const size_t room = block->bytes->count;
+        *grows |= block->pool == pool && room < size && size - room <= spare_bytes(size);
         if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8 + spare_bytes(size))
             continue;
         block->runs_since_use = 0;
@@ -75,8 +77,11 @@ static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor *
     static kiln_once once;
     kiln_call_once(&once, set_up);
     pool->is_used = true;
-    if ((*out = reuse_block(pool, size))) return KILN_OK;
-    KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &(int64_t){(int64_t)(size + spare_bytes(size))}, out, err));
+    bool grows = false;
+    if ((*out = reuse_block(pool, size, &grows))) return KILN_OK;
+    const int64_t exact = (int64_t)size, roomy = exact + (int64_t)spare_bytes(size);
+    if (!grows || kiln_tensor_allocate(KILN_U8, 1, &roomy, out, NULL))
+        KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &exact, out, err));
     kiln_mutex_lock(&lock);
     const bool listed = KILN_APPEND(blocks, (pooled_block){.pool = pool, .bytes = *out});
     if (listed) kiln_tensor_retain(*out);

@@ -28,10 +28,11 @@ static kiln_status load(const char *path, kiln_model **out, kiln_error *err) {
 }
 
 static kiln_status make_input(const kiln_port *port, kiln_tensor **out, kiln_error *err) {
-    int64_t shape[KILN_MAX_RANK];
+    int64_t shape[KILN_MAX_RANK] = {1, 3, 8, 8};
+    const int rank = port->rank < 0 ? 4 : port->rank;
     for (int i = 0; i < port->rank; i++) shape[i] = port->dimensions[i].size > 0 ? port->dimensions[i].size : i ? 8 : 1;
     float *values;
-    TRY(kiln_tensor_create(NULL, KILN_F32, port->rank, shape, out, err));
+    TRY(kiln_tensor_create(NULL, KILN_F32, rank, shape, out, err));
     TRY(kiln_tensor_map(*out, KILN_WRITE, (void **)&values, err));
     for (size_t i = 0; i < kiln_tensor_count(*out); i++) values[i] = (float)(i * 7 % 16) / 16;
     return kiln_tensor_unmap(*out, err);

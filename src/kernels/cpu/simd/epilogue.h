@@ -105,9 +105,10 @@ INLINE void apply_in_memory(vec *tiles, tile_shape shape, tile_group group, cons
     const int size = shape.rows * shape.vectors;
     vec spilled[MAX_TILE_VECTORS];
     UNROLLED for (int i = 0; i < size * group.count; i++) spilled[i] = tiles[i];
-    for (int i = 0; i < group.count; i++)
-        PER_ISA(apply_epilogue_op)
-        (spilled + i * size, shape, post_op, data + i * group.rows_apart * post_op->row_stride);
+    for (int i = 0; i < group.count; i++) {
+        const float *operand = data + i * group.rows_apart * post_op->row_stride;
+        PER_ISA(apply_epilogue_op)(spilled + i * size, shape, post_op, operand);
+    }
     UNROLLED for (int i = 0; i < size * group.count; i++) tiles[i] = spilled[i];
 }
 
