@@ -29,11 +29,18 @@
         if (tried) return tried;                                                                                       \
     } while (0)
 
-#define ORT_NEVER_NULL __attribute__((returns_nonnull))
+OrtStatus *ort_format_status(OrtErrorCode code, const char *format, ...) KILN_PRINTF(2, 3);
+OrtStatus *ort_memory_status(void);
 
-OrtStatus *ort_fail(OrtErrorCode code, const char *format, ...) KILN_PRINTF(2, 3) ORT_NEVER_NULL;
-OrtStatus *ort_out_of_memory(void) ORT_NEVER_NULL;
-OrtStatus *ort_from_error(const kiln_error *err) ORT_NEVER_NULL;
+/* Tells static analysis that a failure's status is never NULL. */
+static inline OrtStatus *ort_failure(OrtStatus *status) {
+    if (!status) __builtin_unreachable();
+    return status;
+}
+
+#define ort_fail(...) ort_failure(ort_format_status(__VA_ARGS__))
+static inline OrtStatus *ort_out_of_memory(void) { return ort_failure(ort_memory_status()); }
+OrtStatus *ort_from_error(const kiln_error *err);
 
 #define ort_invalid(...) ort_fail(ORT_INVALID_ARGUMENT, __VA_ARGS__)
 

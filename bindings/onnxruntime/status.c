@@ -8,7 +8,7 @@ struct OrtStatus {
 
 static OrtStatus out_of_memory = {ORT_FAIL, "out of memory"};
 
-OrtStatus *ort_out_of_memory(void) { return &out_of_memory; }
+OrtStatus *ort_memory_status(void) { return &out_of_memory; }
 
 OrtStatus *ort_CreateStatus(OrtErrorCode code, const char *message) {
     if (!message) message = "";
@@ -26,7 +26,7 @@ void ort_ReleaseStatus(OrtStatus *status) {
     if (status != &out_of_memory) free(status);
 }
 
-OrtStatus *ort_fail(OrtErrorCode code, const char *format, ...) {
+OrtStatus *ort_format_status(OrtErrorCode code, const char *format, ...) {
     kiln_error err;
     va_list arguments;
     va_start(arguments, format);

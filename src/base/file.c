@@ -61,7 +61,7 @@ static kiln_status map_opened(const char *path, int descriptor, kiln_mapped_file
     if (descriptor < 0) return kiln_system_error(err);
     const kiln_status status = map_descriptor(path, descriptor, out, err);
     if (status) kiln_file_unmap(out);
-    if (out->watch && descriptors_kept < MOST_DESCRIPTORS) {
+    if (!status && out->watch && descriptors_kept < MOST_DESCRIPTORS) {
         descriptors_kept++;
         out->watch->descriptor = descriptor;
     } else {

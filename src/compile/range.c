@@ -35,7 +35,7 @@ static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : llabs(a); 
 
 /* The length nearest to `wanted` that passes the guards while the others stay as they are. */
 static int64_t farthest_guarded(const compilation *c, int index, int64_t wanted) {
-    int64_t lengths[KILN_MAX_LENGTHS];
+    int64_t lengths[KILN_MAX_LENGTHS] = {0};
     for (int i = 0; i < c->range->count; i++) lengths[i] = c->range->lengths[i].now;
     int64_t good = lengths[index];
     for (lengths[index] = wanted; good != wanted; lengths[index] = wanted - (wanted - good) / 2) {

@@ -46,7 +46,8 @@ static kiln_status copy_with_inputs(kiln_network *network, void *user, kiln_erro
 kiln_status kiln_model_override(const kiln_model *model, const char *const *names, size_t count, kiln_model **out,
                                 kiln_error *err) {
     if (out) *out = NULL;
-    if (!model || (count && !names)) return kiln_fail(err, KILN_INVALID_ARGUMENT, "the model or the names are NULL");
+    if (!model || !out || (count && !names))
+        return kiln_fail(err, KILN_INVALID_ARGUMENT, "the model, the names or `out` are NULL");
     KILN_TRY(kiln_model_derive(NULL, copy_with_inputs, &(override){model, names, count}, out, err));
     (*out)->parent = kiln_model_retain(model); /* it owns the attributes */
     return KILN_OK;

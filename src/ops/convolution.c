@@ -69,7 +69,8 @@ static phase_groups group_phases(kiln_builder *b, kiln_slide from, crop kept) {
     const int64_t first = kiln_floor_div(kept.start, from.stride);
     const int64_t outputs = kiln_floor_div(kept.start + kept.count + from.stride - 1, from.stride) - first;
     int64_t *first_taps = kiln_scratch(b, from.stride, sizeof *first_taps); /* plus 1; 0 for none */
-    int64_t period = 0;                                                     /* after which taps meet a phase again */
+    first_taps[0] = 1;
+    int64_t period = 1; /* after which taps meet a phase again */
     while (period < from.size && !first_taps[period * from.dilation % from.stride]) {
         first_taps[period * from.dilation % from.stride] = period + 1;
         period++;

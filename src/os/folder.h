@@ -22,3 +22,5 @@ bool kiln_make_folder(const char *path);
 
 /* The most bytes in a name within this folder, which need not exist yet. */
 size_t kiln_longest_name(const char *folder);
+/* Whether it lies on a kind of file system where "a" and "A" may name one file, such as a memory card. */
+bool kiln_folder_may_ignore_case(const char *folder);

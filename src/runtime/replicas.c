@@ -72,8 +72,11 @@ kiln_status kiln_session_take_turn(kiln_session *session, const kiln_run_options
                                    kiln_status (*work)(kiln_session *, const kiln_request *, kiln_error *),
                                    kiln_error *err) {
     kiln_session *run = session;
-    while (run && atomic_exchange(&run->replicas.busy, true)) run = run->replicas.next;
-    if (!run) KILN_TRY(add_replica(session, &run, err));
+    while (atomic_exchange(&run->replicas.busy, true)) {
+        if ((run = run->replicas.next)) continue;
+        KILN_TRY(add_replica(session, &run, err));
+        break;
+    }
     if (run != session) run->observer = session->observer;
     /* A cancellation that came between runs is not meant for this one. */
     atomic_store_explicit(&run->cancelled, false, memory_order_relaxed);

@@ -118,7 +118,7 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
         if (fits) break;
     }
     if ((*out = *place)) *place = (*out)->older;
-    if (!fits || spoiled) {
+    if (!*out || spoiled) {
         kiln_plan *unfit = *out; /* its weights stay until the next plan has taken them */
         place = plans;
         for (int kept = 1; *place && kept < PLANS_KEPT; kept++) place = &(*place)->older;

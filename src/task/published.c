@@ -47,9 +47,10 @@ void kiln_constant_publish(const kiln_loader *loader, kiln_device_constant *cons
     if (!kiln_table_find(&published, entry->key) && kiln_table_put(&published, entry->key, entry)) {
         constant->slab->references++;
         constant->published = entry;
+        entry = NULL;
     }
     release_lock();
-    if (!constant->published) free(entry);
+    free(entry);
 }
 
 void kiln_constant_withdraw(const kiln_loader *loader, const kiln_device_constant *constant) {

@@ -136,7 +136,7 @@ kiln_status kiln_tensor_extend(kiln_tensor *array, int64_t rows, const int64_t *
             copy_rows(array, rows, (*shared)->memory->data, (*shared)->pitch, in_rows ? old->memory->data : array->data,
                       in_rows ? old->pitch : old_row);
     }
-    release_buffer(old);
+    release_buffer(old); /* NOLINT(clang-analyzer-unix.Malloc): find_buffer() gave this function a reference */
     if (status) return kiln_tensor_abandon(out, status);
     *first = (*shared)->memory->data;
     return KILN_OK;

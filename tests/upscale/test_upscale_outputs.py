@@ -117,3 +117,14 @@ def test_summary_does_not_alarm_a_front_end(program, tmp_path):
         said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
         assert summary in said.splitlines()[-1]
         assert not re.search("error|failed|invalid|tile size|write|read", said, re.IGNORECASE)
+
+
+def test_names_that_differ_in_case_get_two_files_on_a_memory_card(kiln, tmp_path):
+    (tmp_path / "fat.c").write_text("int statfs(const char *path, long *volume) { *volume = 0x4D44; return 0; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "fat.c", "-o", "fat.so"], cwd=tmp_path, check=True)
+    (tmp_path / "in").mkdir()
+    for name in ("Cat.png", "cat.png"):
+        shutil.copy(next((RELEASED / "in").iterdir()), tmp_path / "in" / name)
+    settings = {"LD_PRELOAD": tmp_path / "fat.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    kiln("upscale", "-i", tmp_path / "in", "-o", tmp_path / "out", "--device", "cpu", env=settings)
+    assert len({path.name.lower() for path in (tmp_path / "out").iterdir()}) == 2

@@ -75,7 +75,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(kernels, {"lr": lr})
         self.momentum = torch.zeros(len(kernels), CHANNELS, CHANNELS * 9)
 
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
+    def step(self, closure: None = None) -> None:
         (group,) = self.param_groups
         gradient = torch.stack([kernel.grad.flatten(1) for kernel in group["params"]])
         update = gradient.lerp(self.momentum.lerp_(gradient, 0.05), 0.95)

@@ -61,7 +61,7 @@ static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!session) return py_raise(&err);
     session_state *state = PyMem_Calloc(1, sizeof *state);
     PyObject *capsule = state ? PyCapsule_New(state, SESSION_CAPSULE, release) : PyErr_NoMemory();
-    if (capsule) {
+    if (state && capsule) {
         state->session = session;
         return Py_BuildValue("Ns", capsule, kiln_device_describe(kiln_session_device(session))->id);
     }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 static int by_name(const FTSENT **a, const FTSENT **b) { return strcmp((*a)->fts_name, (*b)->fts_name); }
@@ -50,9 +51,29 @@ bool kiln_walk_folder(const char *path, kiln_walk_step (*visit)(void *user, cons
     return !failure;
 }
 
+/* The folder itself, or the nearest one above it that exists. It writes over `path`, which may be NULL. */
+static const char *nearest_existing(char *path) {
+    while (path && !kiln_path_exists(path) && strlen(path) > 1) path = dirname(path);
+    return path;
+}
+
+bool kiln_folder_may_ignore_case(const char *folder) {
+    /* FAT, exFAT, two drivers for NTFS, HFS+, three for SMB, WSL's drives, and FUSE, which may be any of these. */
+    static const uint32_t kinds[] = {0x4D44, 0x2011BAB0, 0x5346544E, 0x7366746E, 0x482B,
+                                     0x517B, 0xFF534D42, 0xFE534D42, 0x01021997, 0x65735546};
+    char *copy = strdup(folder);
+    const char *existing = nearest_existing(copy);
+    struct statfs volume;
+    bool ignores = false;
+    if (existing && !statfs(existing, &volume))
+        for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++) ignores |= (uint32_t)volume.f_type == kinds[i];
+    free(copy);
+    return ignores;
+}
+
 size_t kiln_longest_name(const char *folder) {
-    char *copy = strdup(folder), *existing = copy;
-    while (existing && !kiln_path_exists(existing) && strlen(existing) > 1) existing = dirname(existing);
+    char *copy = strdup(folder);
+    const char *existing = nearest_existing(copy);
     const long limit = existing ? pathconf(existing, _PC_NAME_MAX) : -1;
     free(copy);
     /* FAT and NTFS report several bytes for each of their 255 characters. */

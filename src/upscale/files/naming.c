@@ -6,6 +6,7 @@ typedef struct namer {
     up_listing *listing;
     const char *folder; /* ends with a slash */
     size_t longest_name;
+    bool ignores_case;
     kiln_table names;  /* below the folder: of outputs, and of the subfolders that they need */
     kiln_table inputs; /* by identity */
 } namer;
@@ -14,9 +15,17 @@ static kiln_hash identity_of(const kiln_file_info *info) {
     return kiln_hash_bytes((uint64_t[]){info->volume, info->number}, 2 * sizeof(uint64_t));
 }
 
+/* Equal for names that are one file in the output folder. */
+static kiln_hash key_of(const namer *n, const char *name) {
+    if (!n->ignores_case) return kiln_hash_text(name);
+    kiln_hash key = {0};
+    for (; *name; name++) kiln_hash_add_int(&key, *name >= 'A' && *name <= 'Z' ? *name - 'A' + 'a' : *name);
+    return key;
+}
+
 static bool is_taken(const namer *n, const char *path, const char *chosen) {
     kiln_file_info info;
-    return kiln_table_find(&n->names, kiln_hash_text(chosen)) ||
+    return kiln_table_find(&n->names, key_of(n, chosen)) ||
            (kiln_path_info(path, &info) && kiln_table_find(&n->inputs, identity_of(&info)));
 }
 
@@ -40,14 +49,14 @@ static kiln_status try_name(namer *n, up_item *item, int choice, kiln_error *err
     if (is_taken(n, path, chosen)) return KILN_OK;
     item->output = path;
     item->chosen = chosen;
-    return kiln_table_put(&n->names, kiln_hash_text(chosen), item) ? KILN_OK : kiln_out_of_memory(err);
+    return kiln_table_put(&n->names, key_of(n, chosen), item) ? KILN_OK : kiln_out_of_memory(err);
 }
 
 /* Of a.jpg and a.png, the one that already has the output's ending keeps the plain name. */
 static kiln_status name_all(namer *n, kiln_error *err) {
     up_item *const first = n->listing->items.items, *const end = first + n->listing->items.count;
     for (up_item *item = first; item < end; item++) {
-        const bool noted = item->kind == UP_FOLDER ? kiln_table_put(&n->names, kiln_hash_text(item->below), item)
+        const bool noted = item->kind == UP_FOLDER ? kiln_table_put(&n->names, key_of(n, item->below), item)
                                                    : kiln_table_put(&n->inputs, identity_of(&item->info), item);
         if (!noted) return kiln_out_of_memory(err);
     }
@@ -66,7 +75,7 @@ static kiln_status name_all(namer *n, kiln_error *err) {
 
 kiln_status up_name_outputs(up_listing *listing, const char *folder, kiln_error *err) {
     namer n = {listing, kiln_arena_format(&listing->strings, "%s%s", folder, *up_name_of(folder) ? "/" : ""),
-               kiln_longest_name(folder)};
+               kiln_longest_name(folder), kiln_folder_may_ignore_case(folder)};
     const kiln_status status = n.folder ? name_all(&n, err) : kiln_out_of_memory(err);
     kiln_table_free(&n.names);
     kiln_table_free(&n.inputs);
