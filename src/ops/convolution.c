@@ -178,6 +178,7 @@ static kiln_view convolve_all_phases(kiln_builder *b, phase_conv c, const phase_
                                      kiln_view x, kiln_view weights, kiln_view bias) {
     int64_t shape[KILN_MAX_RANK] = {x.shape[0]}, combinations = 1;
     for (int i = 0; i < c.rank; i++) {
+        kiln_require(b, axes[i].count > 0, "axis %d has no stride", i + 2);
         c.axes[i] = axes[i].items;
         combinations = kiln_size_mul(b, combinations, axes[i].count);
         shape[1 + 2 * i] = c.axes[i]->slide.outputs;
