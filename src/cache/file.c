@@ -56,7 +56,7 @@ static kiln_status check_private(const kiln_store_place *place, kiln_error *err)
     *strrchr(folder.path, '/') = '\0';
     kiln_file_info info, file;
     if (!kiln_path_info(folder.path, &info)) return KILN_OK;
-    if (!info.is_own || (kiln_path_info(place->path, &file) && !file.is_own))
+    if (!kiln_is_own_file(&info) || (kiln_path_info(place->path, &file) && !kiln_is_own_file(&file)))
         return kiln_fail(err, KILN_IO_ERROR, "it belongs to another user");
     if (info.permissions & 077 && !kiln_path_set_permissions(folder.path, info.permissions & 0700))
         return kiln_system_error(err);

@@ -16,12 +16,15 @@ typedef struct kiln_file_info {
     int64_t modified;        /* in nanoseconds since 1970 */
     int64_t changed;         /* the same for the contents or the attributes, which no program can set back */
     unsigned permissions;
-    bool is_own; /* it belongs to this process's user */
+    unsigned owner;
 } kiln_file_info;
 
 static inline bool kiln_is_same_file(const kiln_file_info *a, const kiln_file_info *b) {
     return a->volume == b->volume && a->number == b->number;
 }
+
+/* Whether it belongs to this process's user. */
+bool kiln_is_own_file(const kiln_file_info *info);
 
 /* ---- By path ---- */
 

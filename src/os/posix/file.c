@@ -31,10 +31,12 @@ static bool describe(const struct stat *native, kiln_file_info *out) {
         .modified = nanoseconds(native->st_mtim),
         .changed = nanoseconds(native->st_ctim),
         .permissions = native->st_mode & 0777,
-        .is_own = native->st_uid == geteuid(),
+        .owner = native->st_uid,
     };
     return true;
 }
+
+bool kiln_is_own_file(const kiln_file_info *info) { return info->owner == geteuid(); }
 
 bool kiln_path_info(const char *path, kiln_file_info *out) {
     struct stat native;

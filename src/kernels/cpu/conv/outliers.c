@@ -1,24 +1,6 @@
 #include "kernels/cpu/conv/outliers.h"
 
-#include <float.h>
-
 enum { ROWS_AT_ONCE = 4 * KILN_TILE_ROWS };
-
-static float energy_of(const kiln_tile_energies *tile, int64_t line, int64_t pixel, const int64_t *size) {
-    float sum = 0;
-    for (int64_t y = line; y < line + size[0]; y++)
-        for (int64_t x = pixel; x < pixel + size[1]; x++) sum += tile->data[y * tile->stride[0] + x * tile->stride[1]];
-    return sum;
-}
-
-bool kiln_has_outlier(const kiln_tile_energies *tile) {
-    const float all = energy_of(tile, 0, 0, tile->inputs);
-    if (!(all <= FLT_MAX)) return true;
-    for (int64_t y = 0; y < tile->outputs[0]; y++)
-        for (int64_t x = 0; x < tile->outputs[1]; x++)
-            if (all > KILN_OUTLIER_RATIO * energy_of(tile, y, x, tile->taps)) return true;
-    return false;
-}
 
 kiln_status kiln_direct_conv_prepare(const kiln_step *step, const kiln_isa *isa, kiln_arena *arena,
                                      kiln_direct_conv *out, kiln_error *err) {

@@ -7,14 +7,28 @@
 #include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/gemm/patches.h"
 
-/* Pairs are along the lines and along the pixels. */
-typedef struct kiln_tile_energies {
-    const float *data; /* 0 in the padding */
-    int64_t stride[2];
-    int64_t inputs[2], outputs[2], taps[2];
-} kiln_tile_energies;
+#include <float.h>
 
-bool kiln_has_outlier(const kiln_tile_energies *tile);
+/* The energies under one line of a tile's outputs, each summed over the window's lines. They are 0 in the padding. */
+typedef struct kiln_line_energies {
+    const float *data;
+    int64_t stride, outputs, taps;
+} kiln_line_energies;
+
+static inline float kiln_sum_energies(const float *data, int64_t stride, int64_t count) {
+    float sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += data[i * stride];
+    return sum;
+}
+
+/* Whether the whole tile's energy is not finite, or would drown one of the line's windows. */
+static inline bool kiln_has_outlier(kiln_line_energies line, float tile_energy) {
+    bool drowns = !(tile_energy <= FLT_MAX);
+    for (int64_t x = 0; x < line.outputs; x++)
+        drowns |=
+            tile_energy > KILN_OUTLIER_RATIO * kiln_sum_energies(line.data + x * line.stride, line.stride, line.taps);
+    return drowns;
+}
 
 /* im2col and a GEMM, for some outputs of an f32 convolution of one group. */
 typedef struct kiln_direct_conv {

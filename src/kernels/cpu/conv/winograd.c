@@ -147,18 +147,30 @@ static tile_place place_of(const tiling *t, region r, int64_t tile) {
     return (tile_place){r.picture + row / down, y, tile % t->across * t->width, kiln_min(t->width, r.lines.end - y)};
 }
 
+/* Lines of MAX_SIDE energies. */
+static void sum_lines(const float *restrict lines, int64_t count, float *restrict sums) {
+    memcpy(sums, lines, MAX_SIDE * sizeof *sums);
+    for (int64_t y = 1; y < count; y++)
+        for (int x = 0; x < MAX_SIDE; x++) sums[x] += lines[y * MAX_SIDE + x];
+}
+
 static bool has_outlier(const winograd_plan *p, const kiln_winograd_tile *tile, tile_place at) {
     float energies[MAX_SIDE][MAX_SIDE] = {0};
     for (int y = tile->top; y < tile->bottom; y++)
         p->t.isa->row_energies(tile->pixels + (y - tile->top) * tile->line_stride, tile->pixel_stride,
                                tile->right - tile->left, tile->channels, &energies[y][tile->left]);
-    return kiln_has_outlier(&(kiln_tile_energies){
-        .data = (const float *)energies,
-        .stride = {MAX_SIDE, 1},
-        .inputs = {p->t.side, p->t.side},
-        .outputs = {at.lines, kiln_min(p->t.width, p->step->output.shape[3] - at.x)},
-        .taps = {p->t.form->taps, p->t.form->taps},
-    });
+    float columns[MAX_SIDE];
+    sum_lines((const float *)energies, MAX_SIDE, columns);
+    const float all = kiln_sum_energies(columns, 1, MAX_SIDE);
+    const kiln_line_energies line = {.data = columns,
+                                     .stride = 1,
+                                     .outputs = kiln_min(p->t.width, p->step->output.shape[3] - at.x),
+                                     .taps = p->t.form->taps};
+    for (int64_t y = 0; y < at.lines; y++) {
+        sum_lines((const float *)energies + y * MAX_SIDE, line.taps, columns);
+        if (kiln_has_outlier(line, all)) return true;
+    }
+    return false;
 }
 
 /* The output pixels of a batch that must be computed directly. */

@@ -149,16 +149,14 @@ static bool has_outlier(const winograd_1d_plan *p, const kiln_cpu_arguments *cal
     for (float *row = energies; row < energies + b.lines * pitch; row += pitch)
         for (const float *below = row + pitch; below < row + p->line_taps * pitch; below += pitch)
             for (int64_t x = 0; x < pitch; x++) row[x] += below[x];
-    kiln_tile_energies one = {.stride = {pitch, p->dilation},
-                              .inputs = {1, POINTS + (p->chunks - 1) * p->taps},
-                              .outputs = {1},
-                              .taps = {1, p->all_taps}};
+    const int64_t inputs = POINTS + (p->chunks - 1) * p->taps;
+    kiln_line_energies one = {.stride = p->dilation, .taps = p->all_taps};
     for (int64_t tile = 0; tile < b.tiles; tile++) {
         const int64_t left = kiln_max(p->length - tile_start(p, b.tile + tile), 0);
-        one.outputs[1] = kiln_min(p->side, kiln_ceil_div(left, p->dilation));
+        one.outputs = kiln_min(p->side, kiln_ceil_div(left, p->dilation));
         for (int64_t line = 0; line < b.lines; line++) {
-            one.data = energies + line * one.stride[0] + tile_start(p, tile);
-            if (kiln_has_outlier(&one)) return true;
+            one.data = energies + line * pitch + tile_start(p, tile);
+            if (kiln_has_outlier(one, kiln_sum_energies(one.data, one.stride, inputs))) return true;
         }
     }
     return false;
