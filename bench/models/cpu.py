@@ -1,19 +1,25 @@
-"""Times kiln on the CPU beside ONNX Runtime, OpenVINO, ncnn and MNN.
+"""Times kiln on the CPU beside ONNX Runtime, OpenVINO, ncnn and MNN, in fp32 and in 16 bits.
 
     pip install -r bench/requirements.txt
     pip install --no-deps openvino ncnn pnnx MNN
-    python bench/models/cpu.py [--models int8 resnet50 compact:1x3x97x131 path/to/case] [--peers MNN] [--plot cpu.svg]
+    python bench/models/cpu.py [--avx2] [--plot cpu.svg]
+    python bench/models/cpu.py --models int8 resnet50@8 compact:1x3x97x131 path/to/case --engines kiln-16 openvino-16
 
-Each engine is called from Python, in a process of its own, on the same inputs and number of threads, in fp32 unless
-the model is quantised. They take turns while the others are stopped, and a figure is the median of its turns. "First
-result" runs from opening the model to its first output, with no cache file. "Memory" is the process's peak, less what
-Python and NumPy had taken. An engine whose output differs from ONNX Runtime's is not ranked.
+Each engine is called from Python, in a process of its own, on the same inputs and number of threads. Under its plain
+name it keeps the model's types. With "-16" it may use 16-bit arithmetic: that is OpenVINO's default, kiln's precision
+fp16, ncnn's fp16 and bf16 options, and MNN's low precision. ONNX Runtime has such a setting only on Arm.
+
+The engines take turns while the others are stopped, and a figure is the median of its turns. "First result" runs from
+opening the model to its first output, with no cache file. "Memory" is the process's peak, less what Python and NumPy
+had taken. Errors are against ONNX Runtime's fp32 output, and an engine that is far from it is not ranked.
 """
 
 import argparse
 import contextlib
 import json
+import math
 import os
+import platform
 import signal
 import statistics
 import subprocess
@@ -25,27 +31,29 @@ from pathlib import Path
 import cpu_report
 import numpy as np
 from cpu_cases import GROUPS, ROOT, Case, EngineError, convert, execute, make_case
-from cpu_peers import PEERS
-from cpu_report import Figures, Row
+from cpu_peers import ENGINES
+from cpu_report import HALF, Figures, Row
 
-REFERENCE = "onnxruntime"
+SETTINGS = [engine + suffix for engine in ENGINES for suffix in ("", HALF)]
 # The engines only have to be computing the same thing: it is the tests that hold kiln to its tolerances.
-TOLERANCE, QUANTISED_TOLERANCE = 0.01, 0.15
+TOLERANCE, ROUGH_TOLERANCE = 0.01, 0.25
 
 
 class Worker:
     """An engine's process. It is stopped between its turns, since some engines' idle threads spin."""
 
-    def __init__(self, engine: str, case: Case, threads: int, build: Path) -> None:
-        self.log = case.folder / f"{engine}.log"
-        command = [sys.executable, str(ROOT / "bench/models/cpu_peers.py"), engine, convert(engine, case)]
-        command += ["--inputs=inputs.npz", f"--outputs={json.dumps(case.outputs)}"]
-        command += [f"--result={engine}.npy", f"--threads={threads}"]
+    def __init__(self, engine: str, case: Case, threads: int, args: argparse.Namespace) -> None:
+        self.log, self.result = args.scratch / f"{engine}.log", args.scratch / f"{engine}.npy"
+        library = engine.removesuffix(HALF)
+        command = [sys.executable, str(ROOT / "bench/models/cpu_peers.py"), library, str(convert(library, case))]
+        command += [f"--inputs={case.folder}/inputs.npz", f"--outputs={json.dumps(case.outputs)}"]
+        command += [f"--result={self.result}", f"--threads={threads}"]
+        command += ["--half"] * (library != engine) + ["--avx2-only=./avx2_only.so"] * args.avx2
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 command,
-                cwd=case.folder,
-                env=os.environ | {"PYTHONPATH": str(build / "python"), "OPENBLAS_NUM_THREADS": "1"},
+                cwd=args.scratch,
+                env=os.environ | {"PYTHONPATH": str(args.build / "python"), "OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -71,13 +79,16 @@ class Worker:
         self.process.communicate()
 
 
-def check_output(engine: str, case: Case) -> None:
-    if not (case.folder / f"{REFERENCE}.npy").exists():
-        raise EngineError("ONNX Runtime gave no output to compare with")
-    found, wanted = (np.load(case.folder / f"{e}.npy").ravel().astype(float) for e in (engine, REFERENCE))
-    allowed = (QUANTISED_TOLERANCE if case.quantised else TOLERANCE) * np.linalg.norm(wanted)
+def measure_errors(result: Path, case: Case, half: bool) -> Figures:
+    """The largest error over the output's largest magnitude, and the PSNR of a picture with values from 0 to 1."""
+    found, wanted = (np.load(path).ravel().astype(float) for path in (result, case.folder / "reference.npy"))
+    allowed = (ROUGH_TOLERANCE if case.quantised or half else TOLERANCE) * np.linalg.norm(wanted)
     if found.size != wanted.size or not np.linalg.norm(found - wanted) <= allowed:
         raise EngineError("its output differs from ONNX Runtime's")
+    if not (found - wanted).any():
+        return {"error": 0, "psnr": math.inf}
+    error = np.abs(found - wanted).max() / np.abs(wanted).max()
+    return {"error": error, "psnr": -10 * math.log10(np.mean(np.square(found - wanted)))}
 
 
 def compare(case: Case, threads: int, failures: dict[str, str], args: argparse.Namespace) -> dict[str, Figures]:
@@ -87,15 +98,14 @@ def compare(case: Case, threads: int, failures: dict[str, str], args: argparse.N
         with contextlib.ExitStack() as stack:
             workers: dict[str, Worker] = {}
             for turn in range(1 + args.rounds):
-                for engine in [e for e in dict.fromkeys([REFERENCE, "kiln", *args.peers]) if e not in failures]:
+                for engine in [e for e in args.engines if e not in failures]:
                     try:
                         if turn:
                             figures = workers[engine].turn(args.seconds)
                         else:
-                            workers[engine] = Worker(engine, case, threads, args.build)
-                            stack.callback(workers[engine].close)
-                            figures = workers[engine].answer()
-                            check_output(engine, case)
+                            worker = workers[engine] = Worker(engine, case, threads, args)
+                            stack.callback(worker.close)
+                            figures = worker.answer() | measure_errors(worker.result, case, engine.endswith(HALF))
                         for name, value in figures.items():
                             samples[engine][name].append(value)
                     except (EngineError, OSError) as error:
@@ -107,17 +117,9 @@ def compare(case: Case, threads: int, failures: dict[str, str], args: argparse.N
     }
 
 
-def count_flops(case: Case, build: Path) -> int:
-    """As for direct convolution, so Winograd's method can pass the peak."""
-    command: list[str | Path] = [build / "kiln", "bench", "model.onnx", "--device=cpu", "--cache=none", "--runs=1"]
-    for index, array in enumerate(case.inputs.values()):
-        np.save(case.folder / f"input_{index}.npy", array)
-        command += ["-i", f"input_{index}.npy"]
-    return int(json.loads(execute([*command, "--json"], case.folder))["flops"])
-
-
-def core_peak_gflops(folder: Path) -> float:
-    execute(["cc", "-O2", "-march=native", "-ffp-contract=fast", ROOT / "bench/models/peak.c", "-o", "peak"], folder)
+def core_peak_gflops(folder: Path, avx2: bool) -> float:
+    target = "-march=haswell" if avx2 else "-march=native"
+    execute(["cc", "-O2", target, "-ffp-contract=fast", ROOT / "bench/models/peak.c", "-o", "peak"], folder)
     return float(execute(["./peak"], folder))
 
 
@@ -127,36 +129,43 @@ def parse_arguments() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "--models", nargs="+", default=list(GROUPS), help=f"NAME[:SHAPE], a path, or a group: {' '.join(GROUPS)}"
+        "--models",
+        nargs="+",
+        default=list(GROUPS),
+        help=f"NAME[:SHAPE][@BATCH], a path, or a group: {' '.join(GROUPS)}",
     )
-    parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=PEERS)
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--starts", type=int, default=2, help="how many times each engine is started")
+    usual = [name for name in SETTINGS if name != f"onnxruntime{HALF}" or platform.machine() == "aarch64"]
+    parser.add_argument("--engines", nargs="+", default=usual, choices=SETTINGS)
+    parser.add_argument("--avx2", action="store_true", help="hide AVX-512, VNNI and AMX from every engine")
+    parser.add_argument("--threads", nargs="+", type=int, default=[2])
+    parser.add_argument("--starts", type=int, default=1, help="how many times each engine is started")
     parser.add_argument("--rounds", type=int, default=4, help="turns after each start")
-    parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
+    parser.add_argument("--seconds", type=float, default=0.05, help="the length of a turn")
     parser.add_argument("--plot", type=Path, help="a picture to write, such as cpu.svg")
     parser.add_argument("--build", type=absolute, default=ROOT / "build", help="kiln's build folder")
-    parser.add_argument("--large", type=absolute, default=ROOT / "build/large", help="where generated models are kept")
+    parser.add_argument("--large", type=absolute, default=ROOT / "build/large", help="where to keep the models")
     return parser.parse_args()
 
 
 def main() -> int:
     args = parse_arguments()
     rows: list[Row] = []
-    for group, spec in [(name, spec) for name in args.models for spec in GROUPS.get(name, name).split()]:
-        with tempfile.TemporaryDirectory() as folder:
-            case = make_case(spec, args.large, Path(folder))
-            peak = core_peak_gflops(case.folder)
-            flops = count_flops(case, args.build)
+    with tempfile.TemporaryDirectory() as scratch:
+        args.scratch = Path(scratch)
+        peak = core_peak_gflops(args.scratch, args.avx2)
+        if args.avx2:
+            execute(["cc", "-shared", "-fPIC", ROOT / "bench/models/avx2_only.c", "-o", "avx2_only.so"], args.scratch)
+        for group, spec in [(name, spec) for name in args.models for spec in GROUPS.get(name, name).split()]:
+            case = make_case(spec, args.large, args.build)
             failures: dict[str, str] = {}
             for threads in args.threads:
                 results = compare(case, threads, failures, args)
-                rows.append(Row(group, case.name, threads, flops / (peak * threads * 1e6), results, failures))
+                rows.append(Row(group, case.name, threads, case.flops / (peak * threads * 1e6), results, failures))
                 print(cpu_report.progress(rows[-1]), file=sys.stderr, flush=True)
     print(cpu_report.tables(rows))
     if args.plot:
         cpu_report.plot(rows, args.plot)
-    return int(any("kiln" in row.failures for row in rows))
+    return int(any(engine.startswith("kiln") for row in rows for engine in row.failures))
 
 
 if __name__ == "__main__":

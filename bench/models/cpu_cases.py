@@ -1,11 +1,14 @@
 """The models that cpu.py times, and their conversion for the peers."""
 
+import hashlib
 import importlib.util
+import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,6 +22,8 @@ GROUPS = {
     "upscalers": "compact:1x3x256x256 compact:1x3x203x317 rrdb:1x3x64x64",
     "convolutional": "mobilenetv2 mobilenetv3 squeezenet shufflenetv2 efficientnet_b0 resnet18 resnet50"
     " espcn_x3 mnist_cntk ppocr_v3_det squeezenet_fp16 ultraface_slim320 yunet_n",
+    "mixed": "yolov8n deeplab convnext ocr",
+    "batches": "mobilenetv2@8 resnet18@8 minilm@8",
     "transformers": "vit minilm",
     "streaming": "gtcrn_stream silero_vad swift_f0 magika_v3_3",
     "int8": "stdc_int8_qdq mobilenetv2_int8 resnet50_int8 minilm_int8",
@@ -34,10 +39,10 @@ class EngineError(Exception):
 @dataclass
 class Case:
     name: str
-    folder: Path  # holds model.onnx with fixed shapes, the inputs, and what is converted from them
-    inputs: Inputs
+    folder: Path  # holds model.onnx with fixed shapes, the inputs, the reference output, and what is converted
     outputs: list[str]
     quantised: bool
+    flops: int  # as for direct convolution, so Winograd's method can pass the peak
 
 
 def execute(command: list[str | Path], folder: Path) -> str:
@@ -63,46 +68,96 @@ def find_model(name: str, large: Path) -> Path:
     return large / name / "model.onnx"
 
 
-def make_case(spec: str, large: Path, folder: Path) -> Case:
-    """The first input is random for NAME:SHAPE. Others are the model's own test data."""
-    name, _, shape = spec.partition(":")
-    path = find_model(name, large)
-    model = onnx.load(path)
-    weights = {tensor.name for tensor in model.graph.initializer}
-    branches = any(node.op_type == "If" for node in model.graph.node)
+def read_inputs(path: Path, names: list[str], shape: str, batch: int) -> Inputs:
+    """The model's own test data, but for the first input if that is given a shape."""
     inputs: Inputs = {}
-    for index, port in enumerate(port for port in model.graph.input if port.name not in weights):
+    for index, name in enumerate(names):
         if shape and index == 0:
             array: Array = np.random.default_rng(0).random([int(size) for size in shape.split("x")], np.float32)
         else:
             array = numpy_helper.to_array(onnx.load_tensor(path.parent / f"test_data_set_0/input_{index}.pb"))
-        for dimension, size in zip(port.type.tensor_type.shape.dim, array.shape, strict=False):
-            if not branches:  # ONNX Runtime would check the branch that is not taken against these sizes too
+        inputs[name] = array.repeat(batch, 0) if batch > 1 else array
+    return inputs
+
+
+def write_case(path: Path, shape: str, batch: int, folder: Path, build: Path) -> dict[str, Any]:
+    """Fills the folder, and returns the rest of a Case."""
+    import onnxruntime
+
+    model = onnx.load(path)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    ports = [port for port in model.graph.input if port.name not in weights]
+    inputs = read_inputs(path, [port.name for port in ports], shape, batch)
+    # ONNX Runtime would check the branch that is not taken against fixed sizes too.
+    if not any(node.op_type == "If" for node in model.graph.node):
+        for port in ports:
+            for dimension, size in zip(port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=False):
                 dimension.dim_value = size
-        inputs[port.name] = array
-    np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
     onnx.save(model, folder / "model.onnx")
-    quantised = any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node)
+    np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
     outputs = [port.name for port in model.graph.output]
-    return Case(f"{Path(name).name} {shape}".strip(), folder, inputs, outputs, quantised)
+    session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+    np.save(folder / "reference.npy", session.run(outputs, inputs)[0])
+    command: list[str | Path] = [build / "kiln", "bench", "model.onnx", "--device=cpu", "--cache=none", "--runs=1"]
+    for index, array in enumerate(inputs.values()):
+        np.save(folder / f"input_{index}.npy", array)
+        command += ["-i", f"input_{index}.npy"]
+    return {
+        "outputs": outputs,
+        "quantised": any(node.op_type.endswith("QuantizeLinear") for node in model.graph.node),
+        "flops": json.loads(execute([*command, "--json"], folder))["flops"],
+    }
 
 
-def convert(engine: str, case: Case) -> str:
-    """The model's file in the engine's format, made by its own converter."""
-    converted = CONVERTED.get(engine, "model.onnx")
-    if (case.folder / converted).exists():
-        return converted
+def make_case(spec: str, large: Path, build: Path) -> Case:
+    """NAME[:SHAPE][@BATCH]. Its folder is kept in `large`, for as long as the model stays the same."""
+    sized, _, batch = spec.partition("@")
+    name, _, shape = sized.partition(":")
+    path = find_model(name, large).resolve()
+    title = " ".join(filter(None, [Path(name).name, shape, batch and f"batch {batch}"]))
+    version = hashlib.sha256(f"{path} {path.stat().st_mtime_ns}".encode()).hexdigest()[:8]
+    folder = large / "cases" / f"{title} {version}".replace(" ", "-")
+    facts = folder / "case.json"
+    if not facts.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        facts.write_text(json.dumps(write_case(path, shape, int(batch or 1), folder, build)))
+    return Case(title, folder, **json.loads(facts.read_text()))
+
+
+def run_converter(engine: str, folder: Path) -> None:
     if engine == "MNN":
         # The mnnconvert command is this call and a usage report to its makers.
         program = "import sys, _tools; _tools.mnnconvert(sys.argv)"
-        arguments = ["-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", converted]
-        execute([sys.executable, "-c", program, *arguments], case.folder)
+        arguments = ["-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", CONVERTED[engine]]
+        execute([sys.executable, "-c", program, *arguments], folder)
     else:
-        package = importlib.util.find_spec("pnnx")
-        if not package or not package.origin:
-            raise EngineError("pnnx is not installed")
         # On some graphs, RRDB among them, its memory keeps growing; with a limit it fails and spares the machine.
-        limit = 2**31 + 8 * (case.folder / "model.onnx").stat().st_size
-        pnnx = Path(package.origin).with_name("pnnx")
-        execute(["prlimit", f"--as={limit}", pnnx, "model.onnx", "fp16=0"], case.folder)
-    return converted
+        limit = 2**31 + 8 * (folder / "model.onnx").stat().st_size
+        pnnx = Path(find_package("pnnx")).with_name("pnnx")
+        execute(["prlimit", f"--as={limit}", pnnx, "model.onnx", "fp16=0"], folder)
+        for unused in [*folder.glob("model.pnnx*"), *folder.glob("model_*.py")]:
+            unused.unlink()
+
+
+def find_package(name: str) -> str:
+    package = importlib.util.find_spec(name)
+    if not package or not package.origin:
+        raise FileNotFoundError(f"{name} is not installed")
+    return package.origin
+
+
+def convert(engine: str, case: Case) -> Path:
+    """The model's file in the engine's format, made by its own converter. A failure is kept as well."""
+    if engine not in CONVERTED:
+        return case.folder / "model.onnx"
+    outcome = case.folder / f"{engine}-failure.txt"
+    if not outcome.exists():
+        find_package(engine)
+        try:
+            run_converter(engine, case.folder)
+            outcome.write_text("")
+        except EngineError as error:
+            outcome.write_text(str(error))
+    if failure := outcome.read_text():
+        raise EngineError(failure)
+    return case.folder / CONVERTED[engine]

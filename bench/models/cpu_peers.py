@@ -4,6 +4,7 @@ It answers with a line of JSON after its first result, and after each line on st
 """
 
 import argparse
+import ctypes
 import importlib
 import json
 import os
@@ -11,6 +12,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,52 +21,68 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Inputs = dict[str, Array]
-Outputs = list[str]
 Run = Callable[[], Array]  # computes the outputs from inputs on the host, and gives the first on the host
 
 
-def open_kiln(kiln: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: int) -> Run:  # noqa: ANN401
-    session = kiln.Session(model, device="cpu", threads=threads, cache="none")
-    return lambda: np.asarray(session.run(inputs, outputs)[outputs[0]])
+@dataclass
+class Job:
+    model: Path
+    inputs: Inputs
+    outputs: list[str]
+    threads: int
+    half: bool  # whether 16-bit arithmetic is allowed
 
 
-def open_onnxruntime(ort: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: int) -> Run:  # noqa: ANN401
+def open_kiln(kiln: Any, job: Job) -> Run:  # noqa: ANN401
+    session = kiln.Session(
+        job.model, device="cpu", threads=job.threads, cache="none", precision="fp16" if job.half else None
+    )
+    return lambda: np.asarray(session.run(job.inputs, job.outputs)[job.outputs[0]])
+
+
+def open_onnxruntime(ort: Any, job: Job) -> Run:  # noqa: ANN401
     options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: np.asarray(session.run(outputs, inputs)[0])
+    options.intra_op_num_threads = job.threads
+    if job.half:
+        options.add_session_config_entry("mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
+    session = ort.InferenceSession(job.model, options, providers=["CPUExecutionProvider"])
+    return lambda: np.asarray(session.run(job.outputs, job.inputs)[0])
 
 
-def open_openvino(ov: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: int) -> Run:  # noqa: ANN401
-    # Where the processor has bf16, OpenVINO uses it unless it is told not to.
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    request = ov.Core().compile_model(model, "CPU", config).create_infer_request()
-    return lambda: np.asarray(request.infer(inputs, share_inputs=True, share_outputs=True)[outputs[0]])
+def open_openvino(ov: Any, job: Job) -> Run:  # noqa: ANN401
+    config = {"INFERENCE_NUM_THREADS": job.threads, "PERFORMANCE_HINT": "LATENCY"}
+    if not job.half:  # its default is bf16 or fp16, where the processor has them
+        config["INFERENCE_PRECISION_HINT"] = "f32"
+    request = ov.Core().compile_model(job.model, "CPU", config).create_infer_request()
+    return lambda: np.asarray(request.infer(job.inputs, share_inputs=True, share_outputs=True)[job.outputs[0]])
 
 
-def open_ncnn(ncnn: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: int) -> Run:  # noqa: ANN401
+def open_ncnn(ncnn: Any, job: Job) -> Run:  # noqa: ANN401
     net = ncnn.Net()
-    net.opt.num_threads = threads
-    for option in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-        setattr(net.opt, f"use_{option}", False)
-    if net.load_param(str(model)) or net.load_model(str(model.with_suffix(".bin"))):
+    net.opt.num_threads = job.threads
+    net.opt.use_vulkan_compute = False
+    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+        setattr(net.opt, f"use_{option}", job.half)
+    if net.load_param(str(job.model)) or net.load_model(str(job.model.with_suffix(".bin"))):
         raise RuntimeError("ncnn cannot load the model")
 
-    def run() -> Array:
+    def run(sample: int) -> Array:
         extractor = net.create_extractor()
-        for index, array in enumerate(inputs.values()):
-            extractor.input(f"in{index}", ncnn.Mat(array[0]).clone())
+        for index, array in enumerate(job.inputs.values()):
+            extractor.input(f"in{index}", ncnn.Mat(array[sample]).clone())
         result = extractor.extract("out0")[1]
         return np.asarray(result)
 
-    return run
+    batch = len(next(iter(job.inputs.values())))  # it takes one sample at a time
+    return lambda: run(0) if batch == 1 else np.stack([run(sample) for sample in range(batch)])
 
 
-def open_mnn(mnn: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: int) -> Run:  # noqa: ANN401
-    runtime = mnn.nn.create_runtime_manager(({"backend": "CPU", "precision": "high", "numThread": threads},))
-    module = mnn.nn.load_module_from_file(str(model), list(inputs), outputs, runtime_manager=runtime)
+def open_mnn(mnn: Any, job: Job) -> Run:  # noqa: ANN401
+    config = {"backend": "CPU", "precision": "low" if job.half else "high", "numThread": job.threads}
+    runtime = mnn.nn.create_runtime_manager((config,))
+    module = mnn.nn.load_module_from_file(str(job.model), list(job.inputs), job.outputs, runtime_manager=runtime)
     arrays = [
-        array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False) for array in inputs.values()
+        array.astype(np.float32 if array.dtype.kind == "f" else np.int32, copy=False) for array in job.inputs.values()
     ]
     variables = [
         mnn.expr.const(a, list(a.shape), mnn.expr.NCHW, mnn.expr.float if a.dtype.kind == "f" else mnn.expr.int)
@@ -80,8 +98,13 @@ def open_mnn(mnn: Any, model: Path, inputs: Inputs, outputs: Outputs, threads: i
 
 
 # Each is named as its Python module is.
-PEERS = {"onnxruntime": open_onnxruntime, "openvino": open_openvino, "ncnn": open_ncnn, "MNN": open_mnn}
-ENGINES = {"kiln": open_kiln, **PEERS}
+ENGINES = {
+    "kiln": open_kiln,
+    "onnxruntime": open_onnxruntime,
+    "openvino": open_openvino,
+    "ncnn": open_ncnn,
+    "MNN": open_mnn,
+}
 
 
 def status_bytes(field: str) -> int:
@@ -103,15 +126,19 @@ def main() -> None:
     parser.add_argument("--outputs", type=json.loads, required=True, help="a list of their names, as JSON")
     parser.add_argument("--result", type=Path, required=True, help="the .npy file to write the first to")
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--half", action="store_true", help="allow 16-bit arithmetic")
+    parser.add_argument("--avx2-only", help="the library that was built from avx2_only.c")
     args = parser.parse_args()
 
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # some engines print
     inputs = dict(np.load(args.inputs))
     python_bytes = status_bytes("VmRSS")
+    if args.avx2_only and ctypes.CDLL(args.avx2_only).avx2_only():
+        sys.exit("this processor cannot be held to AVX2")
     library = importlib.import_module(args.engine)
     start = time.perf_counter()
-    run = ENGINES[args.engine](library, args.model, inputs, args.outputs, args.threads)
+    run = ENGINES[args.engine](library, Job(args.model, inputs, args.outputs, args.threads, args.half))
     result = run()
     first_ms = (time.perf_counter() - start) * 1e3
     np.save(args.result, result)

@@ -13,6 +13,7 @@ from onnx_cases import Array
 OPSET = 17
 IR_VERSION = 8
 ACTIVATION_RANGE = (0.05, 10.0)  # root mean square, for every tensor
+Stride = int | tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -31,23 +32,28 @@ def rms(array: Array) -> float:
     return float(np.sqrt(np.mean(np.square(array))))
 
 
-def windows(batch: Array, kernel: int, stride: int, fill: float = 0) -> Array:
+def pair(stride: Stride) -> tuple[int, int]:
+    return stride if isinstance(stride, tuple) else (stride, stride)
+
+
+def windows(batch: Array, kernel: int, stride: Stride, fill: float = 0, dilation: int = 1) -> Array:
     """A view of every padded window: batch x channels x height x width x kernel x kernel."""
-    pad = (kernel // 2, kernel // 2)
+    pad, span, (down, along) = pair(kernel // 2 * dilation), pair((kernel - 1) * dilation + 1), pair(stride)
     padded = np.pad(batch, ((0, 0), (0, 0), pad, pad), constant_values=fill)
-    return sliding_window_view(padded, (kernel, kernel), axis=(2, 3))[:, :, ::stride, ::stride]
+    return sliding_window_view(padded, span, axis=(2, 3))[:, :, ::down, ::along, ::dilation, ::dilation]
 
 
-def convolve(batch: Array, weight: Array, stride: int, groups: int) -> Array:
-    patches = windows(batch, weight.shape[-1], stride)
+def convolve(batch: Array, weight: Array, stride: Stride, groups: int, dilation: int) -> Array:
+    patches = windows(batch, weight.shape[-1], stride, dilation=dilation)
     count, _, height, width = patches.shape[:4]
     columns = patches.transpose(0, 1, 4, 5, 2, 3).reshape(count, groups, -1, height * width)
     product: Array = weight.reshape(groups, len(weight) // groups, -1) @ columns
     return product.reshape(count, len(weight), height, width)
 
 
-def window_attributes(kernel: int, stride: int) -> dict[str, Any]:
-    return {"dilations": [1, 1], "kernel_shape": [kernel] * 2, "pads": [kernel // 2] * 4, "strides": [stride] * 2}
+def window_attributes(kernel: int, stride: Stride, dilation: int = 1) -> dict[str, Any]:
+    pads = [kernel // 2 * dilation] * 4
+    return {"dilations": pair(dilation), "kernel_shape": pair(kernel), "pads": pads, "strides": pair(stride)}
 
 
 class Graph:
@@ -83,7 +89,8 @@ class Graph:
         channels: int,
         kernel: int = 3,
         *,
-        stride: int = 1,
+        stride: Stride = 1,
+        dilation: int = 1,
         groups: int = 1,
         spread: float = 1.0,
         mean: float = 0.0,
@@ -94,17 +101,17 @@ class Graph:
         `identity` times the first input channels is added on top.
         """
         weight = self.normal(channels, x.channels // groups, kernel, kernel)
-        y = convolve(x.samples, weight, stride, groups)
+        y = convolve(x.samples, weight, stride, groups, dilation)
         centre, deviation = y.mean((0, 2, 3)), y.std((0, 2, 3))
         gain = spread / np.maximum(deviation, 0.5 * deviation.mean())  # a quiet channel would amplify rounding
         bias = mean + 0.2 * spread * self.normal(channels) - centre * gain
         weight *= gain[:, None, None, None]
         y = y * gain[:, None, None] + bias[:, None, None]
         if identity:
-            weight[range(channels), range(channels), kernel // 2, kernel // 2] += identity
+            weight[range(channels), np.arange(channels) % weight.shape[1], kernel // 2, kernel // 2] += identity
             y += identity * x.samples[:, :channels]
         inputs = [x.name, self.parameter("weight", weight), self.parameter("bias", bias)]
-        return self.node("Conv", inputs, y, group=groups, **window_attributes(kernel, stride))
+        return self.node("Conv", inputs, y, group=groups, **window_attributes(kernel, stride, dilation))
 
     def linear(self, x: Value, features: int) -> Value:
         weight, bias = self.normal(features, x.channels), 0.1 * self.normal(features)
@@ -175,6 +182,12 @@ class Graph:
             mode="nearest",
             nearest_mode="floor",
         )
+
+    def interpolate(self, x: Value, factor: int) -> Value:
+        """Bilinear. The nearest pixels are close enough to scale the next layer by."""
+        inputs = [x.name, "", self.constant([1, 1, factor, factor])]
+        y = x.samples.repeat(factor, 2).repeat(factor, 3)
+        return self.node("Resize", inputs, y, coordinate_transformation_mode="half_pixel", mode="linear")
 
     def pixel_shuffle(self, x: Value, factor: int) -> Value:
         count, _, height, width = x.samples.shape

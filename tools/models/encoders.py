@@ -33,7 +33,7 @@ class Transformer:
 
     def weight(self, *shape: int, spread: float, mean: float = 0) -> str:
         array = mean + spread * self.rng.standard_normal(shape, np.float32)
-        self.weights.append(numpy_helper.from_array(array, f"weight_{len(self.weights)}"))
+        self.weights.append(numpy_helper.from_array(array, f"parameter_{len(self.weights)}"))
         return self.weights[-1].name
 
     def linear(self, x: str, inputs: int, outputs: int, gain: float = 1) -> str:
@@ -86,6 +86,33 @@ def vit(rng: np.random.Generator) -> onnx.ModelProto:
         x = t.node("Add", x, t.perceptron(t.norm(x)))
     first = t.node("Flatten", t.node("Gather", x, t.constant([0]), axis=1))
     t.linear(t.norm(first), 768, CLASSES)
+    picture = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, ["batch", 3, 224, 224])
+    return t.finish([picture], ["batch", CLASSES])
+
+
+def convnext(rng: np.random.Generator) -> onnx.ModelProto:
+    """ConvNeXt-T at 224x224: a transformer's blocks, with a depthwise convolution in place of attention."""
+    t = Transformer(rng, 96, 0, 1e-6)
+
+    def conv(x: str, inputs: int, outputs: int, kernel: int, **attributes: Any) -> str:  # noqa: ANN401
+        weight = t.weight(outputs, inputs, kernel, kernel, spread=1 / math.sqrt(inputs) / kernel)
+        return t.node("Conv", x, weight, t.weight(outputs, spread=0.1), kernel_shape=[kernel] * 2, **attributes)
+
+    def norm(x: str) -> str:
+        return t.norm(t.node("Transpose", x, perm=[0, 2, 3, 1]))
+
+    def planes(x: str) -> str:
+        return t.node("Transpose", x, perm=[0, 3, 1, 2])
+
+    x = planes(norm(conv("input", 3, t.width, 4, strides=[4, 4])))
+    for stage, blocks in enumerate((3, 3, 9, 3)):
+        if stage:
+            x = conv(planes(norm(x)), t.width, 2 * t.width, 2, strides=[2, 2])
+            t.width *= 2
+        for _ in range(blocks):
+            branch = t.perceptron(norm(conv(x, 1, t.width, 7, group=t.width, pads=[3] * 4)))
+            x = t.node("Add", planes(t.node("Mul", t.weight(t.width, spread=0.1, mean=1), branch)), x)
+    t.linear(t.norm(t.node("ReduceMean", x, axes=[2, 3], keepdims=0)), t.width, CLASSES)
     picture = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, ["batch", 3, 224, 224])
     return t.finish([picture], ["batch", CLASSES])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import calibrated_graph
 import classifiers
+import dense_predictors
 import encoders
 import numpy as np
 import onnx
@@ -79,6 +80,10 @@ CLASSIFIER = (224, 224), ("batch", 3, 224, 224), ("batch", classifiers.CLASSES)
 MODELS = {
     **{network.__name__: calibrated(network, *UPSCALER) for network in (rrdb, compact)},
     **{network.__name__: calibrated(network, *CLASSIFIER) for network in classifiers.NETWORKS},
+    "yolov8n": calibrated(dense_predictors.yolov8n, (640, 640), ("batch", 3, 640, 640), ("batch", 84, 8400)),
+    "deeplab": calibrated(dense_predictors.deeplab, (384, 384), ("batch", 3, 384, 384), ("batch", 21, 384, 384)),
+    "ocr": calibrated(dense_predictors.ocr, (48, 320), ("batch", 3, 48, 320), ("batch", 40, 6625)),
+    "convnext": Recipe(encoders.convnext, pictures(224, 224)),
     "vit": Recipe(encoders.vit, pictures(224, 224)),
     "minilm": Recipe(encoders.minilm, encoders.random_sentences),
 }
@@ -95,5 +100,5 @@ def build(name: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    sources = [__file__, calibrated_graph.__file__, classifiers.__file__, encoders.__file__]
+    sources = [__file__, calibrated_graph.__file__, classifiers.__file__, dense_predictors.__file__, encoders.__file__]
     sys.exit(onnx_cases.run_command(__doc__, list(MODELS), sources, build))
