@@ -43,6 +43,9 @@ static const char *const written[] = {
     "map/rank_10 i32[2,2,3,2,2,2,2,3,2,2]@9753186420 -> i32[2,2,3,2,2,2,2,3,2,2] | #0",
     "map/same_block f32[17,8]/16:shared -> f32[17,8]/16+8 | #0 2 MUL",
     "map/gelu f32[7,129]<-6,6> -> f32[7,129] | #0 dup 0.70710678 MUL ERF 1 ADD MUL 0.5 MUL",
+    "map/gelu_special f32[7,129]:special -> f32[7,129] | #0 dup 1.4142135 DIV ERF 0.5 MUL 0.5 ADD MUL",
+    "map/tanh_gelu f32[1031]<-12,12> -> f32[1031] | #0 dup dup 3 POW 0.044715 MUL ADD 0.79788456 MUL TANH 1 ADD MUL 0.5 MUL",
+    "map/almost_gelu f32[1031]<-6,6> -> f32[1031] | #0 dup 0.7 MUL ERF 1 ADD MUL 0.5 MUL",
     "map/reversed_operands f32[1,1501]<1,2> f32[1501]<1,2> -> f32[1,1501] | #1 #1 #0 3 MUL DIV SUB 2 POW #0 3 POW ADD",
     "map/whole_quotients f32[47,1]<-999,999>:whole f32[53]<1,999>:whole -> i32[47,53] | #0 #1 MUL #1 DIV i32",
     "map/long_run f32[301] -> f32[301] | #0 2 MUL 1 ADD 3 MUL 1 SUB 4 DIV 2 ADD 1 MAX 3 MIN 5 MUL 1 ADD 2 DIV 7 SUB",
@@ -226,6 +229,7 @@ static const char *const written[] = {
     "resample/many_lines_of_16 f32[35,16] i32[21,1]! f32[21,1]! -> f32[35,21] axis=1",
     "resample/many_lines_of_8 f32[33,8] i32[7,4]! f32[7,4]! -> f32[33,7] axis=1",
     "resample/many_lines_far f32[37,201] i32[19,3]! f32[19,3]! -> f32[37,19]/20 axis=1",
+    "resample/to_planes f32[5,9,11]@120 i32[45,2]! f32[45,2]! -> f32[5,9,45] axis=2",
     "resample/f64 f64[4,9,5] i32[6,3]! f64[6,3]! -> f64[4,6,5] axis=1",
 
     "conv/3x3 f32[1,1,13,17,64] f32[64,1,3,3,64]@04123! f32[64]! f32[64]! -> f32[1,1,13,17,64] pad=1,1"
@@ -280,6 +284,11 @@ static const char *const written[] = {
         " | $ #2 ADD dup 3 ADD 0 MAX 6 MIN MUL 6 DIV dup MUL",
     "conv/depthwise_gate f32[1,1,8,9,19] f32[19,1,3,3,1]! -> f32[1,1,8,9,19] pad=1,1 | $ dup 0.5 ADD 0 MAX MUL",
     "conv/swish f32[1,1,5,9,16]<-9,9> f32[70,1,1,1,16]! -> f32[1,1,5,9,70] | $ dup SIGMOID MUL",
+    "conv/gelu f32[1,1,5,9,16]<-3,3> f32[70,1,1,1,16]! -> f32[1,1,5,9,70] | $ dup 1.4142135 DIV ERF 1 ADD MUL 0.5 MUL 2 ADD",
+    "conv/tanh_gelu f32[1,1,5,9,16]<-3,3> f32[70,1,1,1,16]! -> f32[1,1,5,9,70]"
+        " | $ dup dup dup MUL 0.071354816 MUL 1.5957691 ADD MUL SIGMOID MUL",
+    "conv/gelu_and_argument f32[1,1,5,9,16] f32[21,1,1,1,16]! -> f32[1,1,5,9,21]"
+        " | $ dup dup 1.4142135 DIV ERF 1 ADD MUL 0.5 MUL MAX",
     "conv/scaled_swish f32[1,1,8,9,19]<-99,99> f32[19,1,3,3,1]! -> f32[1,1,8,9,19] pad=1,1"
         " | $ dup 1.702 MUL 0.5 SUB SIGMOID MUL 2 MUL",
     "conv/bounded_swish f32[1,1,5,9,16] f32[21,1,1,1,16]! -> f32[1,1,5,9,21] | $ dup 0 MAX SIGMOID MUL",

@@ -31,6 +31,7 @@ static inline kiln_grid kiln_grid_rows(const void *data, int64_t row_stride) {
 /* ---- Epilogues ---- */
 
 enum kiln_gate { KILN_GATE_SCALE, KILN_GATE_SHIFT, KILN_GATE_LOW, KILN_GATE_HIGH };
+typedef enum kiln_gelu_form { KILN_GELU_BY_ERF, KILN_GELU_BY_TANH, KILN_GELU_FORMS } kiln_gelu_form;
 
 /* One operation on results that are still in registers. */
 typedef struct kiln_epilogue_op {
@@ -45,6 +46,8 @@ typedef struct kiln_epilogue_op {
         KILN_EPILOGUE_MIN,
         KILN_EPILOGUE_ROUND,
         KILN_EPILOGUE_NAN_TO_ZERO,
+        KILN_EPILOGUE_GELU, /* in the order of kiln_gelu_form */
+        KILN_EPILOGUE_TANH_GELU,
         /* With the four constants that kiln_gate names. */
         KILN_EPILOGUE_SIGMOID,    /* sigmoid(scale * x + shift) */
         KILN_EPILOGUE_SWISH,      /* x times that */

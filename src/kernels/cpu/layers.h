@@ -78,6 +78,7 @@ typedef struct kiln_layer_loops {
                        float *out, int64_t count);
     /* out[r] += the sum over c of matrix(r, c) * x[c]. One of the matrix's strides is 1. */
     void (*add_matrix_vector)(const kiln_grid *matrix, int64_t rows, int64_t width, const float *x, float *out);
+    kiln_loop *gelu[KILN_GELU_FORMS];
     void (*cell)(kiln_cell_phase phase, const kiln_cell_units *units);
     kiln_int4_dot *dot_int4;
     kiln_int4_expand *expand_int4;

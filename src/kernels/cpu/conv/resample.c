@@ -12,7 +12,8 @@ typedef struct resample_plan {
     kiln_view from, to; /* the other axes, but for the run */
     int64_t outputs, taps, run;
     int64_t lines, together; /* without runs, LINES lines share the loads of each position and weight */
-    bool may_pick; /* the lines are contiguous, and the split is of their groups, not of the groups' outputs */
+    bool may_pick; /* the output's lines are contiguous, and the split is of their groups, not of the groups' outputs */
+    int64_t copy_floats; /* of an input line, if picking needs a copy: it is strided, or shorter than two vectors */
     kiln_partition split;
 } resample_plan;
 
@@ -32,8 +33,9 @@ static int64_t picks_count(const resample_plan *p) { return kiln_round_up(p->out
 static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, kiln_permute_tables *out) {
     const int32_t *positions = kiln_view_data(call, p->step, 1);
     const float *weights = kiln_view_data(call, p->step, 2);
-    const int64_t width = p->isa->lanes, taps = p->taps, length = p->step->inputs[0].shape[p->step->resample.axis];
-    float *factors = call->workspace;
+    const int64_t width = p->isa->lanes, taps = p->taps,
+                  length = kiln_max(p->step->inputs[0].shape[p->step->resample.axis], 2 * width);
+    float *factors = (float *)call->workspace + p->copy_floats;
     int32_t *lanes = (int32_t *)factors + picks_count(p), *starts = lanes + picks_count(p);
     *out = (kiln_permute_tables){p->outputs, taps, starts, lanes, factors};
     for (int64_t first = 0; first < p->outputs; first += width) {
@@ -55,9 +57,15 @@ static bool find_picks(const resample_plan *p, const kiln_cpu_arguments *call, k
 static bool pick_along_lines(const resample_plan *p, const kiln_cpu_arguments *call, kiln_span span) {
     kiln_permute_tables picks;
     if (!find_picks(p, call, &picks)) return false;
-    for (int64_t line = span.first * LINES; line < kiln_min(span.end * LINES, p->lines); line++)
-        p->isa->resample_line((const float *)call->buffers[0] + kiln_view_locate(&p->from, line), &picks,
+    const int64_t length = p->step->inputs[0].shape[p->step->resample.axis];
+    const int64_t stride = p->step->inputs[0].stride[p->step->resample.axis];
+    float *copy = call->workspace;
+    for (int64_t line = span.first * LINES; line < kiln_min(span.end * LINES, p->lines); line++) {
+        const float *in = (const float *)call->buffers[0] + kiln_view_locate(&p->from, line);
+        for (int64_t i = 0; i < length && p->copy_floats; i++) copy[i] = in[i * stride];
+        p->isa->resample_line(p->copy_floats ? copy : in, &picks,
                               (float *)call->buffers[3] + kiln_view_locate(&p->to, line));
+    }
     return true;
 }
 
@@ -110,7 +118,9 @@ static kiln_status prepare_resample(const kiln_candidate *candidate, const kiln_
     resample_plan p = {step, kiln_isa_of(device), step->inputs[0], step->output, step->output.shape[axis], .run = 1};
     p.taps = kiln_view_count(&step->inputs[1]) / p.outputs;
     p.from.shape[axis] = p.to.shape[axis] = 1;
-    kiln_simplify_views((kiln_view *[]){&p.to, &p.from}, 2);
+    /* Where the layout changes, lines are taken in the input's order, as neighbours share its cache lines. */
+    const bool to_lines = step->output.stride[axis] == 1, from_lines = step->inputs[0].stride[axis] == 1;
+    kiln_simplify_views(to_lines && !from_lines ? (kiln_view *[]){&p.from, &p.to} : (kiln_view *[]){&p.to, &p.from}, 2);
     const int last = p.to.rank - 1;
     if (p.from.stride[last] == 1 && p.to.stride[last] == 1 && p.to.shape[last] >= COLOURS) {
         p.run = p.to.shape[last];
@@ -118,14 +128,15 @@ static kiln_status prepare_resample(const kiln_candidate *candidate, const kiln_
     }
     p.lines = kiln_view_count(&p.to);
     p.together = p.run > 1 ? 1 : LINES;
-    p.may_pick = p.run == 1 && step->inputs[0].stride[axis] == 1 && step->output.stride[axis] == 1 &&
-                 step->inputs[0].shape[axis] >= 2 * p.isa->lanes && p.lines >= PICKED_LINES;
+    p.may_pick = p.run == 1 && to_lines && p.lines >= PICKED_LINES;
+    if (!from_lines || step->inputs[0].shape[axis] < 2 * p.isa->lanes)
+        p.copy_floats = kiln_round_up(step->inputs[0].shape[axis], 2 * p.isa->lanes);
     const int64_t groups = kiln_ceil_div(p.lines, p.together);
     p.split = kiln_partition_items(groups * (p.may_pick ? 1 : p.outputs), 2 * kiln_vector_seconds(step), device);
     if (p.may_pick)
         p.split.tasks =
             kiln_min(p.split.tasks, kiln_max(p.lines / PICKED_LINES / 2, kiln_min(device->compute_units, groups)));
-    const size_t workspace = p.may_pick ? 3 * (size_t)picks_count(&p) * sizeof(float) : 0;
+    const size_t workspace = p.may_pick ? (size_t)(p.copy_floats + 3 * picks_count(&p)) * sizeof(float) : 0;
     return kiln_add_launch(step, run_resample, p.split.tasks, &p, sizeof p, workspace, arena, recipe, err);
 }
 

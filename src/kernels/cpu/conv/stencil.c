@@ -13,6 +13,8 @@ enum {
     SEGMENT_FLOATS = 8192, /* of a line, at a time */
     LEAST_PHASE = 4,       /* pixels */
     TASK_LINES = 6,        /* that a task should have, if it takes them in pairs */
+    COLD_FLOATS = 1 << 20, /* an input this large is not in L2 */
+    COLD_CHANNELS = 128,   /* with fewer, pixels lie close enough for the processor's own prefetching */
 };
 
 typedef struct stencil_plan {
@@ -21,7 +23,7 @@ typedef struct stencil_plan {
     kiln_stencil_function *function;
     int64_t line_taps; /* that the microkernel takes at once */
     int64_t phases;    /* of a dilated line; see run_phases() */
-    int64_t channels, padded_channels, group, max_lines;
+    int64_t channels, padded_channels, group, max_lines, cold_lines;
     int64_t segment_pixels, segments; /* of each line */
     bool mean, pairs;
     float padding;
@@ -128,6 +130,7 @@ static void run_segments(const kiln_cpu_arguments *call, kiln_span segments) {
                                .padding = padding,
                                .group = (int32_t)p->group,
                                .table = (int64_t *)(w.tile + tile_floats(p))};
+    w.stencil.cold_lines = p->cold_lines;
     const kiln_grid to = kiln_grid_rows(padding, 0), value = {.data = (void *)&p->padding};
     p->epilogue.rest.isa->move(&to, &value, 1, p->padded_channels, sizeof(float));
     for (int64_t segment = segments.first; segment < segments.end; segment += 1 + w.stencil.pair) {
@@ -242,6 +245,9 @@ static kiln_status prepare_stencil(const kiln_candidate *candidate, const kiln_s
     choose_function(&p, isa);
     p.padded_channels = kiln_round_up(p.channels, KILN_MAX_LANES);
     p.max_lines = taps / p.line_taps + (p.pairs ? p.taps->stride[1] : 0);
+    if (p.channels >= COLD_CHANNELS && kiln_view_count(&step->inputs[0]) >= COLD_FLOATS && p.line_taps > 1 &&
+        p.phases == 1 && step->inputs[0].stride[3] == p.channels)
+        p.cold_lines = p.taps->stride[1];
     divide_lines(&p, stencil_seconds(step, isa), device);
     const size_t workspace = kiln_epilogue_workspace(&p.epilogue, p.padded_channels + tile_floats(&p)) +
                              (size_t)p.max_lines * (KILN_STENCIL_SPAN * sizeof(int64_t) + sizeof(kiln_stencil_line));

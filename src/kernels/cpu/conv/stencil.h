@@ -20,8 +20,9 @@ struct kiln_stencil {
     int64_t first, end;                /* output pixels; the first is the epilogue's row 0 */
     bool pair;                         /* the next output line too, whose rows follow; `lines` are then all of both's */
     const float *padding;              /* a pixel of it */
-    int32_t group;  /* for a grouped function, the channels in each: a power of two that divides the lanes */
-    int64_t *table; /* room for KILN_STENCIL_SPAN for each line */
+    int32_t group;      /* for a grouped function, the channels in each: a power of two that divides the lanes */
+    int64_t *table;     /* room for KILN_STENCIL_SPAN for each line */
+    int64_t cold_lines; /* for each output line, the last of `lines` that are to be prefetched */
 };
 
 /* Whether the 3x3 microkernels can compute two output lines at once, which needs 32 registers. */

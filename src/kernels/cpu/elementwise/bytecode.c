@@ -1,6 +1,7 @@
 #include "kernels/cpu/elementwise/bytecode.h"
 
 #include "base/math.h"
+#include "kernels/cpu/elementwise/gelu.h"
 
 #include <math.h>
 
@@ -9,6 +10,10 @@ typedef struct translation {
     const kiln_expression *expression;
     uint8_t reads[KILN_MAX_INSTRUCTIONS]; /* of each instruction, by those that are needed */
     int values[KILN_MAX_INSTRUCTIONS];    /* the bytecode that gives each */
+    struct {
+        kiln_loop *loop; /* NULL unless the instruction completes a GELU */
+        int argument;
+    } gelus[KILN_MAX_INSTRUCTIONS];
     int count;
     kiln_bytecode *bytecodes;
 } translation;
@@ -163,6 +168,20 @@ static int add_instruction(translation *t, int index) {
     }
 }
 
+static void note_gelu(translation *t, int argument) {
+    kiln_gelu_form form;
+    const int end = kiln_find_gelu(t->step, argument, &form);
+    if (end < 0) return;
+    t->gelus[end].loop = t->expression->isa->layers->gelu[form];
+    t->gelus[end].argument = argument;
+}
+
+/* This leaves the bytecodes of its parts unread. */
+static int add_gelu(translation *t, int index) {
+    const int x = t->values[t->gelus[index].argument];
+    return add_loop(t, KILN_BYTECODE_APPLY, KILN_F32, t->gelus[index].loop, x, x, x);
+}
+
 static kiln_status translate(translation *t, kiln_error *err) {
     const kiln_step *step = t->step;
     const uint64_t live = kiln_live_instructions(step);
@@ -172,7 +191,8 @@ static kiln_status translate(translation *t, kiln_error *err) {
     int last = step->instruction_count ? 0 : add_result(t);
     for (int i = 0; i < step->instruction_count; i++) {
         if (!(live >> i & 1)) continue;
-        last = t->values[i] = add_instruction(t, i);
+        last = t->values[i] = t->gelus[i].loop ? add_gelu(t, i) : add_instruction(t, i);
+        if (t->reads[i] > 1 && step->instructions[i].op != KILN_OP_CONSTANT) note_gelu(t, i);
         if (last < 0)
             return kiln_fail(err, KILN_UNSUPPORTED, "%s is not defined for %s",
                              kiln_scalar_name(step->instructions[i].op), kiln_type_name(step->instructions[i].type));

@@ -1,5 +1,6 @@
 #include "kernels/cpu/gemm/epilogue.h"
 
+#include "kernels/cpu/elementwise/gelu.h"
 #include "kernels/cpu/elementwise/readers.h"
 
 #include <math.h>
@@ -150,9 +151,12 @@ static bool is_scaling(const kiln_step *step, int index) {
     return index >= 0 && (step->instructions[index].op == KILN_OP_MUL || step->instructions[index].op == KILN_OP_DIV);
 }
 
-/* Adds one operation for a sigmoid, a swish or a hard swish, however the model spells it. */
+/* Adds one operation for a GELU, a sigmoid, a swish or a hard swish, however the model spells it. */
 static bool extend_with_gate(match *c) {
     const kiln_step *step = c->step;
+    kiln_gelu_form form;
+    const int gelu = kiln_find_gelu(step, c->value, &form);
+    if (gelu >= 0) return append(c, (planned_op){.post_op.kind = KILN_EPILOGUE_GELU + form}, 0, gelu);
     const uint64_t readers = kiln_readers_of(step, c->value);
     const int count = __builtin_popcountll(readers);
     if (count < 1 || count > 2) return false;

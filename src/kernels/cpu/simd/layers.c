@@ -189,4 +189,5 @@ static void cell(kiln_cell_phase phase, const kiln_cell_units *units) {
     }
 }
 
-const kiln_layer_loops PER_ISA(layers) = {arithmetic, add_matrix_vector, cell, PER_ISA(dot_int4), PER_ISA(expand_int4)};
+const kiln_layer_loops PER_ISA(layers) = {arithmetic, add_matrix_vector, {PER_ISA(gelu), PER_ISA(tanh_gelu)},
+                                          cell,       PER_ISA(dot_int4), PER_ISA(expand_int4)};

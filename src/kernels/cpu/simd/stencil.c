@@ -15,6 +15,7 @@ typedef struct form {
     operation kind;
     int taps, stride;
     bool grouped; /* each output is of all the channels of its group */
+    bool pair;    /* of output lines */
 } form;
 
 INLINE int span_of(form f) { return (PIXELS - 1) * f.stride + f.taps; }
@@ -72,7 +73,17 @@ INLINE void add_line(vec *sums, const kiln_stencil *s, int64_t line, int64_t cha
         add_member(sums, s, line, channel, lanes, upper, lower, member, f);
 }
 
-INLINE void run_lines(const kiln_stencil *stencil, const kiln_tile_epilogue *post, bool pair, form f) {
+/* The `part`-th share of the input that the next pixels add, on the lines that the output line before did not read. */
+__attribute__((noinline)) static void prefetch_next(const kiln_stencil *s, int64_t pixel, int64_t part) {
+    const int64_t floats = PIXELS * s->step * LANES,
+                  first = (pixel + PIXELS) * s->step * s->pixel_stride + part * floats;
+    for (int64_t line = kiln_max(s->line_count - (s->cold_lines << s->pair), 0); line < s->line_count; line++)
+        for (int64_t i = 0; i < floats && s->lines[line].pixels; i += KILN_MAX_LANES)
+            prefetch_strided(s->lines[line].pixels, first + i, 1, 0);
+    __asm__ volatile(""); /* GCC drops calls to a function that only prefetches */
+}
+
+INLINE void run_lines(const kiln_stencil *stencil, const kiln_tile_epilogue *post, form f) {
     const kiln_stencil s = *stencil;
     const int lanes = f.taps > 1 && LANES < KILN_MAX_LANES ? LANES : (int)kiln_min(s.channels, LANES);
     for (int64_t pixel = s.first; pixel < s.end; pixel += PIXELS) {
@@ -81,18 +92,19 @@ INLINE void run_lines(const kiln_stencil *stencil, const kiln_tile_epilogue *pos
         fill_table(&s, pixel, f);
         for (int64_t next = 0; next < s.channels; next += LANES) {
             const int64_t channel = kiln_min(next, s.channels - lanes); /* the last vector overlaps the one before */
+            if (f.taps > 1 && s.cold_lines) prefetch_next(stencil, pixel, next / LANES);
             vec sums[2 * PIXELS];
             UNROLLED for (int p = 0; p < 2 * PIXELS; p++) sums[p] = vec_splat(f.kind == MAXIMUM ? -INFINITY : 0);
-            if (pair) {
+            if (f.pair) {
                 UNROLLED for (int line = 0; line < f.taps + f.stride; line++)
                     add_line(sums, &s, line, channel, lanes, line < f.taps, line >= f.stride, f);
             } else {
                 for (int64_t line = 0; line < s.line_count; line++)
                     add_line(sums, &s, line, channel, lanes, true, false, f);
             }
-            store_tiles_with_epilogue(sums, shape,
-                                      (tile_group){1 + pair, s.end - s.first, f.taps == 1 || f.taps == 7 || f.grouped},
-                                      post, pixel - s.first, channel, out + channel);
+            store_tiles_with_epilogue(
+                sums, shape, (tile_group){1 + f.pair, s.end - s.first, f.taps == 1 || f.taps == 7 || f.grouped}, post,
+                pixel - s.first, channel, out + channel);
         }
     }
 }
@@ -101,18 +113,18 @@ INLINE void run_lines(const kiln_stencil *stencil, const kiln_tile_epilogue *pos
 #define DEFINE_STENCIL(taps, stride)                                                                                   \
     static void weighted_##taps##_##stride(const kiln_stencil *s, const kiln_tile_epilogue *post) {                    \
         if (PANEL_VECTORS == 4 && (taps) == 3 && s->pair)                                                              \
-            run_lines(s, post, true, (form){WEIGHTED, taps, stride});                                                  \
+            run_lines(s, post, (form){WEIGHTED, taps, stride, .pair = true});                                          \
         else                                                                                                           \
-            run_lines(s, post, false, (form){WEIGHTED, taps, stride});                                                 \
+            run_lines(s, post, (form){WEIGHTED, taps, stride});                                                        \
     }
 FOR_SHAPES(DEFINE_STENCIL)
 
 static void grouped_3_1(const kiln_stencil *s, const kiln_tile_epilogue *post) {
-    run_lines(s, post, false, (form){WEIGHTED, 3, 1, true});
+    run_lines(s, post, (form){WEIGHTED, 3, 1, true});
 }
 
 static void grouped_3_2(const kiln_stencil *s, const kiln_tile_epilogue *post) {
-    run_lines(s, post, false, (form){WEIGHTED, 3, 2, true});
+    run_lines(s, post, (form){WEIGHTED, 3, 2, true});
 }
 
 kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride, bool grouped) {
@@ -128,9 +140,9 @@ kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride, bool 
 }
 
 void PER_ISA(stencil_sum)(const kiln_stencil *s, const kiln_tile_epilogue *post) {
-    run_lines(s, post, false, (form){SUM, 1, 1});
+    run_lines(s, post, (form){SUM, 1, 1});
 }
 
 void PER_ISA(stencil_maximum)(const kiln_stencil *s, const kiln_tile_epilogue *post) {
-    run_lines(s, post, false, (form){MAXIMUM, 1, 1});
+    run_lines(s, post, (form){MAXIMUM, 1, 1});
 }

@@ -226,6 +226,7 @@ void PER_ISA(normalize)(kiln_normalization kind, float epsilon, const float *in,
 void PER_ISA(softmax_panel)(float *panel, int64_t rows, int64_t padded_width, float *scales);
 void PER_ISA(select_masked)(float *scores, const float *mask, int64_t count);
 void PER_ISA(row_energies)(const float *in, int64_t stride, int64_t rows, int64_t width, float *out);
+kiln_loop PER_ISA(gelu), PER_ISA(tanh_gelu);
 kiln_int4_dot PER_ISA(dot_int4);
 kiln_int4_expand PER_ISA(expand_int4);
 void PER_ISA(find_range)(const float *in, int64_t count, float *least, float *largest);
