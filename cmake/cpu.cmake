@@ -2,6 +2,7 @@
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(instruction_sets baseline avx2 avx512)
   set(dot_sets avx2_vnni avx512_vnni)
+  set(half_sets avx2 avx2_vnni avx512_vnni) # without VNNI, AVX-512 multiplies int16 no faster than f32
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(instruction_sets baseline) # which has NEON
   set(dot_sets neon_dot)
@@ -11,13 +12,15 @@ else()
 endif()
 set(avx2_options -mavx2 -mfma -mf16c)
 set(avx512_options ${avx2_options} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
-# The products of 8-bit codes are also compiled for the extensions that have an instruction for them.
+# The 8- and 16-bit products are also compiled for the extensions that have an instruction for them.
 set(avx2_vnni_base avx2)
 set(avx2_vnni_options ${avx2_options} -mavxvnni)
 set(avx512_vnni_base avx512)
 set(avx512_vnni_options ${avx512_options} -mavx512vnni)
 set(neon_dot_base baseline)
 set(neon_dot_options -march=armv8.2-a+dotprod)
+set(avx2_base avx2)
+set(neon_fp16_base baseline)
 set(neon_fp16_options -march=armv8.2-a+fp16)
 
 # None of these gives up infinities, NaN or the order of operations. They let loops with conditions become vector code.
@@ -49,5 +52,5 @@ foreach(isa ${dot_sets})
   add_vector_sources(simd/dot ${isa} ${${isa}_base} KILN_DOT=${isa})
 endforeach()
 foreach(isa ${half_sets})
-  add_vector_sources(simd/half ${isa} baseline KILN_DOT=${isa})
+  add_vector_sources(simd/half ${isa} ${${isa}_base} KILN_HALF=${isa})
 endforeach()

@@ -88,7 +88,7 @@ static void hash_parameters(kiln_hash *hash, const kiln_step *step) {
 
 void kiln_step_hash(kiln_hash *hash, const kiln_step *step) {
     int64_t fields[3 + 2 * KILN_MAX_INSTRUCTIONS] = {step->primitive, step->operand_count,
-                                                     step->exact | step->fp16_accumulation << 1};
+                                                     step->exact | step->multiplication << 1};
     size_t count = 3;
     for (int i = 0; i < step->instruction_count; i++) {
         const kiln_instruction *in = &step->instructions[i];

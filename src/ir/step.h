@@ -112,6 +112,13 @@ typedef struct kiln_call_plan {
     kiln_builtin builtin; /* in place of the function */
 } kiln_call_plan;
 
+/* How the CPU may multiply a step's f32 operands. */
+typedef enum kiln_multiplication {
+    KILN_MULTIPLY_F32,
+    KILN_MULTIPLY_F16,    /* in f16 too, which is the model's own type */
+    KILN_MULTIPLY_16_BIT, /* in any 16-bit format */
+} kiln_multiplication;
+
 typedef struct kiln_step {
     kiln_primitive primitive;
     int operand_count; /* the primitive's own inputs, which come first; 0 for a map */
@@ -166,7 +173,7 @@ typedef struct kiln_step {
     };
     const kiln_node *node; /* the one that it came from, or that its main work did */
     bool exact; /* the f32 operands hold integers whose sums f32 holds too, and must stay exact: no Winograd, no f16 */
-    bool fp16_accumulation; /* on the CPU, its f32 operands may be multiplied, and a few products added, in f16 */
+    kiln_multiplication multiplication;
 } kiln_step;
 
 /* Puts the node's name and operator before the message. `node` may be NULL. */

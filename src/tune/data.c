@@ -134,7 +134,7 @@ void kiln_sample_replace(kiln_sample *sample, const kiln_step *step, const void 
 }
 
 static bool holds_short_floats(const kiln_step *step) {
-    bool found = step->fp16_accumulation;
+    bool found = step->multiplication != KILN_MULTIPLY_F32;
     for (int i = 0; i <= step->input_count; i++)
         found |= kiln_step_view(step, i)->type == KILN_F16 || kiln_step_view(step, i)->type == KILN_BF16;
     for (int i = 0; i < step->instruction_count; i++) found |= step->instructions[i].type == KILN_F16;

@@ -24,7 +24,7 @@ static kiln_hash hash_form(const kiln_step *step) {
     uint8_t fields[5 + 2 * (KILN_MAX_INPUTS + 1) + 2 * KILN_MAX_INSTRUCTIONS] = {
         step->primitive, step->input_count, step->output.rank, step->constant_inputs % (1U << step->operand_count)};
     size_t count = 4;
-    fields[count++] = step->exact | step->fp16_accumulation << 1;
+    fields[count++] = step->exact | (step->multiplication != KILN_MULTIPLY_F32) << 1;
     for (int i = 0; i <= step->input_count; i++) {
         fields[count++] = kiln_step_view(step, i)->type;
         fields[count++] = last_axis_class(kiln_step_view(step, i));

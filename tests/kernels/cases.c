@@ -199,7 +199,7 @@ static bool apply_form(test_case *test, test_form form) {
     kiln_step *step = &test->step;
     bool changed = form == TEST_AS_WRITTEN || (form == TEST_RUNTIME && step->constant_inputs);
     if (form == TEST_RUNTIME) step->constant_inputs = 0;
-    step->fp16_accumulation = true; /* so that every kernel is proposed */
+    step->multiplication = KILN_MULTIPLY_16_BIT; /* so that every kernel is proposed */
     if (form != TEST_HALF && form != TEST_MIXED) return changed;
     for (int i = 0, floats = 0; i <= step->input_count; i++) {
         kiln_view *view = i < step->input_count ? &step->inputs[i] : &step->output;

@@ -2,6 +2,7 @@
 #include "base/math.h"
 #include "import/pieces.h"
 #include "kernels/cpu/dot_isa.h"
+#include "kernels/cpu/half_isa.h"
 #include "support/models.h"
 #include "tensor/tensor.h"
 
@@ -323,7 +324,10 @@ static void f16_is_used_only_where_allowed(void **state) {
         assert_ok(kiln_session_create(model, device, &options, &session, &err));
         int kernels = 0;
         assert_ok(kiln_session_profile(session, &x, 1, count_half_kernels, &kernels, &err));
-        assert_int_equal(kernels, i && kiln_half_isa_at(best));
+        assert_int_equal(kernels, kiln_half_isa_for(i == 2 ? KILN_MULTIPLY_F16
+                                                    : i    ? KILN_MULTIPLY_16_BIT
+                                                           : KILN_MULTIPLY_F32,
+                                                    best, true) != NULL);
         results[i] = test_run(session, x);
         test_expect_close(results[i], results[0], 5e-3);
         kiln_session_release(session);

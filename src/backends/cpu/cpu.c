@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "base/math.h"
 #include "base/pool.h"
-#include "kernels/cpu/dot_isa.h"
+#include "kernels/cpu/half_isa.h"
 #include "kernels/cpu/isa.h"
 #include "os/system.h"
 #include "tensor/tensor.h"
@@ -78,11 +78,13 @@ static kiln_status open_context(int threads, kiln_capabilities *capabilities, ki
     }
     context->threads = threads;
     const uint64_t memory = kiln_memory_limit();
+    /* Without large Winograd tiles, 16 bits gain little on convolutions. */
+    const kiln_half_isa *half = kiln_half_isa_for(KILN_MULTIPLY_16_BIT, architecture, false);
     *capabilities = (kiln_capabilities){
-        .info = {.memory_bytes = memory, .max_tensor_bytes = PTRDIFF_MAX},
+        .info = {.memory_bytes = memory, .max_tensor_bytes = PTRDIFF_MAX, .fast_fp16 = half && half->largest_tile > 2},
         .language = KILN_LANGUAGE_HOST,
         .features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
-                    (kiln_half_isa_at(architecture) ? KILN_FEATURE_F16_ARITHMETIC : 0),
+                    (kiln_half_isa_for(KILN_MULTIPLY_F16, architecture, false) ? KILN_FEATURE_F16_ARITHMETIC : 0),
         .architecture = architecture,
         .compute_units = (uint32_t)threads,
         .max_bindings = KILN_MAX_BINDINGS,

@@ -120,23 +120,30 @@ static bool widen_for_host(kiln_program *program, const kiln_target *target, con
     return changed;
 }
 
+static kiln_multiplication multiplication_of(const kiln_program *program, const kiln_target *target,
+                                             const kiln_uses *uses, const kiln_step *step) {
+    if (!is_heavy(step) || step->primitive == KILN_WINDOW || step->inputs->type != KILN_F32 ||
+        needs_range(program, uses, step->inputs->block))
+        return KILN_MULTIPLY_F32;
+    if (target->precision == KILN_PRECISION_FP16) return KILN_MULTIPLY_16_BIT;
+    const bool in_f16 = program->blocks.items[step->inputs->block].half_in_model;
+    return in_f16 && target->device->features & KILN_FEATURE_F16_ARITHMETIC ? KILN_MULTIPLY_F16 : KILN_MULTIPLY_F32;
+}
+
 /* The CPU stores f32 either way. */
 static kiln_status allow_half_arithmetic(kiln_program *program, const kiln_target *target, kiln_error *err) {
+    if (target->precision != KILN_PRECISION_FP16 && !(target->device->features & KILN_FEATURE_F16_ARITHMETIC))
+        return KILN_OK;
     kiln_uses *uses = kiln_uses_find(program);
     if (!uses) return kiln_out_of_memory(err);
     for (kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++)
-        step->fp16_accumulation =
-            (step->primitive == KILN_CONV || step->primitive == KILN_MATMUL) && !step->exact &&
-            step->inputs->type == KILN_F32 && !needs_range(program, uses, step->inputs->block) &&
-            (target->precision == KILN_PRECISION_FP16 || program->blocks.items[step->inputs->block].half_in_model);
+        step->multiplication = multiplication_of(program, target, uses, step);
     free(uses);
     return KILN_OK;
 }
 
 kiln_status kiln_choose_precision(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    if (target->device->language == KILN_LANGUAGE_HOST)
-        return target->device->features & KILN_FEATURE_F16_ARITHMETIC ? allow_half_arithmetic(program, target, err)
-                                                                      : KILN_OK;
+    if (target->device->language == KILN_LANGUAGE_HOST) return allow_half_arithmetic(program, target, err);
     const uint32_t computing = ~(1U << KILN_GATHER | 1U << KILN_SCATTER); /* those two move bits unchanged */
     kiln_uses *uses = kiln_uses_find(program);
     bool *narrowed = calloc(program->blocks.count + 1, sizeof *narrowed);

@@ -1,5 +1,5 @@
 /* Microkernels for 8-bit quantised data. The files in simd/dot/ are built once for each integer dot-product instruction
- * (VNNI, SDOT, or pairs of 16 bits), and fill a kiln_dot_isa. On Arm, the GEMM is built for fp16 too. */
+ * (VNNI, SDOT, or pairs of 16 bits), and fill a kiln_dot_isa. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -110,14 +110,9 @@ typedef struct kiln_dot_isa {
     /* Rounds each block to a scale of its own. With two planes, each run is followed by a copy for the upper one. */
     void (*quantize_blocks)(const float *x, int64_t blocks, int64_t block_size, kiln_int8_run *out, int planes);
     void (*multiply_blocks)(const kiln_block_matmul *matmul);
-    /* Applies the epilogue of an fp16 GEMM. The fp16 table has only this, `arrange` and `multiply`: its A is f32 until
-     * `arrange` packs it, its weights are fp16, and its accumulators are f32. */
-    void (*apply_epilogue)(const float *sums, int64_t stride, int64_t rows, int64_t width,
-                           const kiln_tile_epilogue *post);
 } kiln_dot_isa;
 
 extern const kiln_dot_isa kiln_dot_isa_baseline, kiln_dot_isa_avx2, kiln_dot_isa_avx2_vnni, kiln_dot_isa_avx512,
-    kiln_dot_isa_avx512_vnni, kiln_dot_isa_neon_dot, kiln_dot_isa_neon_fp16;
+    kiln_dot_isa_avx512_vnni, kiln_dot_isa_neon_dot;
 
 const kiln_dot_isa *kiln_dot_isa_at(uint32_t architecture);
-const kiln_dot_isa *kiln_half_isa_at(uint32_t architecture); /* NULL if there is no arithmetic on f16 */

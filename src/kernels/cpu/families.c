@@ -57,7 +57,9 @@ const kiln_family *const *kiln_cpu_families(void) {
         &kiln_cpu_map_int8,
         &kiln_cpu_window_int8,
         &kiln_cpu_conv_half,
+        &kiln_cpu_conv_winograd_half,
         &kiln_cpu_matmul_half,
+        &kiln_cpu_attention_half,
         NULL,
     };
     return families;

@@ -11,7 +11,8 @@ extern const kiln_family kiln_cpu_conv_gemm, kiln_cpu_conv_winograd, kiln_cpu_co
     kiln_cpu_normalize_vector, kiln_cpu_reduce_vector, kiln_cpu_resample_vector;
 
 extern const kiln_family kiln_cpu_conv_int8, kiln_cpu_conv_depthwise_int8, kiln_cpu_matmul_int8, kiln_cpu_map_int8,
-    kiln_cpu_window_int8, kiln_cpu_conv_half, kiln_cpu_matmul_half;
+    kiln_cpu_window_int8;
+extern const kiln_family kiln_cpu_conv_half, kiln_cpu_conv_winograd_half, kiln_cpu_matmul_half, kiln_cpu_attention_half;
 
 /* The estimated time of a step in scalar code, on one thread. */
 double kiln_plain_seconds(const kiln_step *step);

@@ -1,5 +1,6 @@
 #include "base/math.h"
 #include "kernels/cpu/dot_isa.h"
+#include "kernels/cpu/half_isa.h"
 #include "os/system.h"
 
 #include <stdio.h>
@@ -10,7 +11,8 @@
 typedef struct level {
     const char *name;
     const kiln_isa *floats;
-    const kiln_dot_isa *quantized, *halves;
+    const kiln_dot_isa *quantized;
+    const kiln_half_isa *half, *coarse_half;
 } level;
 
 #ifdef __x86_64__
@@ -18,9 +20,11 @@ typedef struct level {
 
 enum { BASELINE, AVX2, AVX2_VNNI, AVX512, AVX512_VNNI };
 static const level levels[] = {
-    {"baseline", &kiln_isa_baseline, &kiln_dot_isa_baseline},     {"avx2", &kiln_isa_avx2, &kiln_dot_isa_avx2},
-    {"avx2-vnni", &kiln_isa_avx2, &kiln_dot_isa_avx2_vnni},       {"avx512", &kiln_isa_avx512, &kiln_dot_isa_avx512},
-    {"avx512-vnni", &kiln_isa_avx512, &kiln_dot_isa_avx512_vnni},
+    {"baseline", &kiln_isa_baseline, &kiln_dot_isa_baseline},
+    {"avx2", &kiln_isa_avx2, &kiln_dot_isa_avx2, &kiln_half_isa_avx2},
+    {"avx2-vnni", &kiln_isa_avx2, &kiln_dot_isa_avx2_vnni, &kiln_half_isa_avx2_vnni},
+    {"avx512", &kiln_isa_avx512, &kiln_dot_isa_avx512},
+    {"avx512-vnni", &kiln_isa_avx512, &kiln_dot_isa_avx512_vnni, &kiln_half_isa_avx512_vnni},
 };
 #define LEVEL_NAMES "baseline, avx2, avx2-vnni, avx512 or avx512-vnni"
 
@@ -63,12 +67,12 @@ enum { HAS_FP16 = 1 << 10, HAS_DOT_PRODUCT = 1 << 20 }; /* HWCAP_ASIMDHP and HWC
 static const level levels[] = {
     {"neon", &kiln_isa_baseline, &kiln_dot_isa_baseline},
     {"neon-dot", &kiln_isa_baseline, &kiln_dot_isa_neon_dot},
-    {"neon-fp16", &kiln_isa_baseline, &kiln_dot_isa_neon_dot, &kiln_dot_isa_neon_fp16},
+    {"neon-fp16", &kiln_isa_baseline, &kiln_dot_isa_neon_dot, &kiln_half_isa_neon_fp16},
 };
 #define LEVEL_NAMES "baseline, neon-dot or neon-fp16"
 
 static bool is_supported(uint32_t architecture) {
-    const uint64_t needed = HAS_DOT_PRODUCT | (levels[architecture].halves ? HAS_FP16 : 0);
+    const uint64_t needed = HAS_DOT_PRODUCT | (levels[architecture].half ? HAS_FP16 : 0);
     return (kiln_hardware_capabilities() & needed) == needed;
 }
 #else
@@ -101,4 +105,12 @@ kiln_status kiln_isa_choose(uint32_t *architecture, kiln_error *err) {
 const char *kiln_isa_name(uint32_t architecture) { return levels[architecture].name; }
 const kiln_isa *kiln_isa_at(uint32_t architecture) { return levels[architecture].floats; }
 const kiln_dot_isa *kiln_dot_isa_at(uint32_t architecture) { return levels[architecture].quantized; }
-const kiln_dot_isa *kiln_half_isa_at(uint32_t architecture) { return levels[architecture].halves; }
+
+const kiln_half_isa *kiln_half_isa_for(kiln_multiplication allowed, uint32_t architecture, bool coarse) {
+    const level *own = &levels[architecture];
+#ifndef __aarch64__
+    if (allowed == KILN_MULTIPLY_F16) return NULL;
+#endif
+    if (allowed == KILN_MULTIPLY_16_BIT && coarse && own->coarse_half) return own->coarse_half;
+    return allowed == KILN_MULTIPLY_F32 ? NULL : own->half;
+}

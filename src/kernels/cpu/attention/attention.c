@@ -1,6 +1,7 @@
 /* Fused attention, a panel of queries at a time, so that the scores never leave the cache. Everything is transposed:
  * with a query in each lane, softmax needs no horizontal operations, and the scores are already packed for the second
  * GEMM. Queries that are too few to fill a vector, as in decoding, read the keys and values in place instead. */
+#include "kernels/cpu/attention/rounded.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/panels.h"
 #include "kernels/cpu/layers.h"
@@ -36,6 +37,8 @@ typedef struct attention_plan {
     int64_t mask_shape[3], mask_stride;                /* how many panels differ along each axis, and their width */
     int64_t values_at, scores_at, mask_at, staging_at; /* in the workspace, after the keys */
     int64_t parts;                                     /* that a few queries' keys are split into */
+    const kiln_half_isa *half;                         /* for panels, or NULL */
+    int64_t rounded_at;
     float scale;
     kiln_partition split;
 } attention_plan;
@@ -157,8 +160,18 @@ static void list_upcoming(const attention_plan *p, const void *const *blocks, in
     list[3] = (upcoming){from_element(matrix_of(p, blocks, VALUES, next_head), key, 0), keys, p->width};
 }
 
+/* In 16 bits, unless `rounded` is NULL. */
+static void multiply(const attention_plan *p, const kiln_gemm *gemm, const kiln_half_gemm *rounded,
+                     const kiln_tile_epilogue *post) {
+    if (rounded)
+        p->half->multiply(rounded, post);
+    else
+        p->isa->multiply(gemm, post);
+}
+
 /* Multiplies a few rows at a time, and in between prefetches no more cache lines than can be in flight at once. */
-static void multiply_and_fetch(const attention_plan *p, kiln_gemm gemm, kiln_tile_epilogue *post, upcoming *list) {
+static void multiply_and_fetch(const attention_plan *p, kiln_gemm gemm, kiln_half_gemm *rounded,
+                               kiln_tile_epilogue *post, upcoming *list) {
     const int64_t rows = gemm.rows, chunks = kiln_max(rows / p->chunk_rows, 1);
     int64_t each[UPCOMING];
     for (int i = 0; i < UPCOMING; i++)
@@ -169,8 +182,10 @@ static void multiply_and_fetch(const attention_plan *p, kiln_gemm gemm, kiln_til
                 for (int64_t c = 0; c < list[i].width; c += KILN_ALIGNMENT / sizeof(float))
                     __builtin_prefetch(from_element(list[i].matrix, r, c).data, 0, 2);
         gemm.rows = chunk + 1 < chunks ? p->chunk_rows : rows - chunk * p->chunk_rows;
-        p->isa->multiply(&gemm, post);
+        if (rounded) rounded->rows = gemm.rows;
+        multiply(p, &gemm, rounded, post);
         if (chunk + 1 == chunks) return;
+        if (rounded) rounded->a += gemm.rows * rounded->a_stride, rounded->row_scales += gemm.rows;
         gemm.a += gemm.rows * gemm.a_stride;
         post->out += gemm.rows * post->row_stride;
         if (p->masked) post->ops->data += gemm.rows * post->ops->row_stride;
@@ -184,7 +199,7 @@ static void select_masked(const kiln_isa *isa, float *scores, int64_t stride, ki
 }
 
 static void attend_panel(const attention_plan *p, const void *const *blocks, float *workspace, int64_t head,
-                         kiln_panel panel) {
+                         kiln_rounded_head *rounded_head, kiln_panel panel) {
     const kiln_isa *isa = p->isa;
     const int64_t stride = panel.padded_width;
     float *staging = workspace + p->staging_at, *scores = workspace + p->scores_at, scales[KILN_MAX_PANEL_WIDTH];
@@ -197,12 +212,15 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     const int64_t keys = range.end - range.first;
     post.out = scores += range.first * stride;
     const kiln_gemm gemm = {workspace + range.first * p->depth, staging, p->depth, keys, p->depth, stride};
+    kiln_half_gemm half_gemm;
+    kiln_half_gemm *rounded =
+        p->half && kiln_round_queries(rounded_head, staging, stride, range, &half_gemm) ? &half_gemm : NULL;
     if (p->chunk_rows) {
         upcoming list[UPCOMING];
         list_upcoming(p, blocks, head, panel, list);
-        multiply_and_fetch(p, gemm, &post, list);
+        multiply_and_fetch(p, gemm, rounded, &post, list);
     } else {
-        isa->multiply(&gemm, &post);
+        multiply(p, &gemm, rounded, &post);
     }
     if (p->step->attention.mask_selects) select_masked(isa, scores, stride, mask, keys);
 
@@ -211,7 +229,10 @@ static void attend_panel(const attention_plan *p, const void *const *blocks, flo
     post.op_count = 1;
     post.ops[0] = (kiln_epilogue_op){KILN_EPILOGUE_MUL, scales, 0, 1};
     const float *values = workspace + p->values_at + range.first;
-    isa->multiply(&(kiln_gemm){values, scores, p->values_stride, p->width, keys, stride}, &post);
+    rounded = p->half && kiln_round_weights(rounded_head, workspace + p->scores_at, stride, range, &half_gemm)
+                  ? &half_gemm
+                  : NULL;
+    multiply(p, &(kiln_gemm){values, scores, p->values_stride, p->width, keys, stride}, rounded, &post);
     for (int64_t query = 0; query < panel.width && p->step->attention.zero_nan_rows; query++)
         for (int64_t e = 0; isnan(scales[query]) && e < p->width; e++) staging[e * stride + query] = 0;
     copy_matrix(p, from_element(matrix_of(p, blocks, OUTPUT, head), panel.column, 0), (kiln_grid){staging, 1, stride},
@@ -223,6 +244,7 @@ static void run_panels(const kiln_cpu_arguments *call, size_t task) {
     const void *const *blocks = (const void *const *)call->buffers;
     float *workspace = call->workspace;
     const kiln_span panels = kiln_partition_span(p->split, task);
+    kiln_rounded_head rounded = {p->half, p->keys, p->depth, p->width};
     for (int64_t i = panels.first; i < panels.end; i++) {
         const int64_t head = i / p->panels;
         const kiln_panel panel = kiln_panel_at(p->isa, 0, p->queries, i % p->panels * p->isa->panel_width);
@@ -230,8 +252,11 @@ static void run_panels(const kiln_cpu_arguments *call, size_t task) {
             copy_matrix(p, kiln_grid_rows(workspace, p->depth), matrix_of(p, blocks, KEYS, head), p->keys, p->depth);
             copy_matrix(p, kiln_grid_rows(workspace + p->values_at, p->values_stride),
                         transposed(matrix_of(p, blocks, VALUES, head)), p->width, p->keys);
+            if (p->half)
+                kiln_round_head(&rounded, workspace, workspace + p->values_at, p->values_stride,
+                                workspace + p->rounded_at);
         }
-        attend_panel(p, blocks, workspace, head, panel);
+        attend_panel(p, blocks, workspace, head, &rounded, panel);
     }
 }
 
@@ -249,7 +274,8 @@ static kiln_status prepare_panels(attention_plan p, bool grouped, const kiln_cap
     p.mask_at = p.scores_at + (step->attention.mask_selects ? score_floats + RANGE_FLOATS : 0);
     p.staging_at = p.mask_at + score_floats;
     const int64_t heads = p.batch[0] * p.batch[1], threads = device->compute_units;
-    const int64_t floats = p.staging_at + kiln_max(p.depth, p.width) * p.mask_stride;
+    p.rounded_at = p.staging_at + kiln_round_up(kiln_max(p.depth, p.width) * p.mask_stride, KILN_MAX_LANES);
+    const int64_t floats = p.rounded_at + (p.half ? kiln_rounded_head_floats(p.keys, p.depth, p.width) : 0);
     p.split = kiln_partition_items(heads * p.panels, kiln_vector_seconds(step) / 4, device);
     /* A head that one task has to itself is copied only once. */
     if (heads >= 2 * threads) p.split.tasks = kiln_min(p.split.tasks, kiln_round_up(heads, threads));
@@ -398,13 +424,27 @@ static bool has_few_queries(const attention_plan *p) {
     return p->queries <= 2 || (p->queries <= 8 && p->depth >= 8 * p->queries);
 }
 
+/* Rounding pays only if each key and value is used often enough, and each score stands for enough multiplications. */
+static void propose_half(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
+                         kiln_candidates *out) {
+    enum { LEAST_QUERIES = 16, LEAST_DEPTH = 16 };
+    const int64_t *q = step->inputs[QUERIES].shape;
+    if (!kiln_half_isa_for(step->multiplication, device->architecture, false) || !kiln_has_f32_operands(step) ||
+        q[2] < LEAST_QUERIES || q[3] < LEAST_DEPTH)
+        return;
+    const double share = 0.6 + 8.0 / (double)q[2] + 6.0 / (double)q[3]; /* of the time in f32 */
+    kiln_candidates_offer(
+        out, (kiln_candidate){self, .seconds = (float)(share * kiln_vector_seconds(step) / device->compute_units)});
+}
+
 static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln_step *step,
                                      const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                      kiln_error *err) {
-    (void)candidate;
     const int64_t *q = step->inputs[QUERIES].shape;
     const bool grouped = q[2] == 1 && !step->inputs[KEYS].stride[1] && !step->inputs[VALUES].stride[1];
-    attention_plan p = shape_of(step, kiln_isa_for(device, q[grouped ? 1 : 2]), grouped);
+    const bool half = candidate->family->half_arithmetic;
+    attention_plan p = shape_of(step, half ? kiln_isa_of(device) : kiln_isa_for(device, q[grouped ? 1 : 2]), grouped);
+    if (half) p.half = kiln_half_isa_for(step->multiplication, device->architecture, false);
     p.scale = (float)step->attention.scale;
     if (!has_few_queries(&p)) return prepare_panels(p, grouped, device, arena, recipe, err);
     p.isa = kiln_isa_for(device, p.depth);
@@ -425,3 +465,5 @@ static kiln_status prepare_attention(const kiln_candidate *candidate, const kiln
 
 const kiln_family kiln_cpu_attention_fused = {"attention_fused", KILN_ATTENTION, .propose = kiln_propose_vector,
                                               .prepare = prepare_attention};
+const kiln_family kiln_cpu_attention_half = {"attention_half", KILN_ATTENTION, .half_arithmetic = true,
+                                             .propose = propose_half, .prepare = prepare_attention};

@@ -4,8 +4,7 @@
  * computed directly. */
 #pragma once
 
-#include "kernels/cpu/gemm/epilogue.h"
-#include "kernels/cpu/gemm/patches.h"
+#include "kernels/cpu/gemm/direct.h"
 
 #include <float.h>
 
@@ -22,27 +21,9 @@ static inline float kiln_sum_energies(const float *data, int64_t stride, int64_t
 }
 
 /* Whether the whole tile's energy is not finite, or would drown one of the line's windows. */
-static inline bool kiln_has_outlier(kiln_line_energies line, float tile_energy) {
+static inline bool kiln_has_outlier(kiln_line_energies line, float tile_energy, float ratio) {
     bool drowns = !(tile_energy <= FLT_MAX);
     for (int64_t x = 0; x < line.outputs; x++)
-        drowns |=
-            tile_energy > KILN_OUTLIER_RATIO * kiln_sum_energies(line.data + x * line.stride, line.stride, line.taps);
+        drowns |= tile_energy > ratio * kiln_sum_energies(line.data + x * line.stride, line.stride, line.taps);
     return drowns;
 }
-
-/* im2col and a GEMM, for some outputs of an f32 convolution of one group. */
-typedef struct kiln_direct_conv {
-    const kiln_step *step;
-    const kiln_isa *isa;
-    kiln_gemm_shape shape;
-    kiln_epilogue epilogue;
-    bool packed; /* it reads the recipe's first pack, a kiln_weights_pack(), rather than the step's own weights */
-} kiln_direct_conv;
-
-kiln_status kiln_direct_conv_prepare(const kiln_step *step, const kiln_isa *isa, kiln_arena *arena,
-                                     kiln_direct_conv *out, kiln_error *err);
-/* Gives the recipe's last launch the weights and the workspace for it. */
-void kiln_direct_conv_bind(const kiln_direct_conv *direct, kiln_recipe *recipe);
-/* Computes `count` runs of output pixels, for `filters`, which begin at a panel. It overwrites the workspace. */
-void kiln_direct_conv_run(const kiln_direct_conv *direct, const kiln_cpu_arguments *call, const kiln_span *pixels,
-                          int64_t count, kiln_span filters);

@@ -1,22 +1,22 @@
 /* Winograd convolution, for 3x3 and 5x5 filters. A batch of a few tiles goes through the input transform, one GEMM for
- * each point of the transform, and the output transform, so that nothing between them leaves the cache.
+ * each point of the transform, and the output transform, so that nothing between them leaves the cache. In 16 bits,
+ * each tile is rounded as soon as it is transformed.
  *
  * The variant's parameter is the width of an output tile. */
 #include "kernels/cpu/conv/outliers.h"
+#include "kernels/cpu/conv/winograd_weights.h"
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/gemm/epilogue.h"
-#include "kernels/cpu/gemm/panels.h"
 
 #include <math.h>
 
 enum {
     MIN_CHANNELS = 8,
     MAX_SIDE = 8,
+    SCALES_STRIDE = MAX_SIDE * MAX_SIDE + KILN_MAX_LANES, /* from one tile's to the next */
     BATCH_TILES = 4 * KILN_TILE_ROWS,
     LONGEST_BATCH = 11 * KILN_TILE_ROWS,
     LARGE_WEIGHTS = 512 * 1024, /* floats, for which a batch is made twice as long */
-    PACK_ROWS = 100,            /* of a panel, transformed at a time */
     /* Transformed weights take up to seven times the memory. With this many tiles to use them, making them anew on each
      * run adds only a few per cent to the time. */
     MANY_TILES = 300,
@@ -24,6 +24,7 @@ enum {
      * is chosen for weights that would not stay in the cache anyway. */
     SOME_TILES = 40,
     UNCACHED_WEIGHTS = 256 * 1024,
+    WIDE_TILE_CHANNELS = 256, /* the most for eight points in 16 bits, whose error grows with the channels */
 };
 
 typedef struct tiling {
@@ -36,13 +37,13 @@ typedef struct tiling {
     kiln_partition batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
     int64_t tiles, max_tiles, max_width;
     int64_t tile_stride, point_stride, floats;
-    bool halfway; /* the weights are transformed along one axis only */
+    kiln_winograd_weights weights;
 } tiling;
 
 typedef struct winograd_plan {
     const kiln_step *step;
     tiling t;
-    kiln_direct_conv fallback; /* for tiles with outliers; its epilogue serves the others too */
+    kiln_direct_gemm fallback; /* for tiles with outliers; its epilogue serves the others too */
 } winograd_plan;
 
 /* NULL if there is none for the step's window and tiles of this width. */
@@ -53,8 +54,8 @@ static const kiln_winograd_transforms *find_form(const kiln_isa *isa, const kiln
 }
 
 /* Its `form` is NULL if there is no such tiling. */
-static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width) {
-    const kiln_isa *isa = kiln_isa_for(device, step->inputs[1].shape[0]);
+static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width, bool half) {
+    const kiln_isa *isa = half ? kiln_isa_of(device) : kiln_isa_for(device, step->inputs[1].shape[0]);
     const int64_t *shape = step->output.shape, threads = device->compute_units;
     tiling t = {isa, find_form(isa, step, width), .width = width};
     if (!t.form) return t;
@@ -66,9 +67,11 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
     t.across = kiln_ceil_div(shape[3], width);
     t.tiles = shape[0] * shape[1] * kiln_ceil_div(shape[2], width) * t.across;
     const int64_t all_weights = t.points * t.channels * t.filters;
-    t.halfway = t.form->complete_weights && all_weights >= UNCACHED_WEIGHTS && kiln_has_constant_weights(step) &&
-                t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
-    const int64_t batch_tiles = t.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
+    t.weights = kiln_winograd_weights_of(
+        step, isa, t.form, half ? kiln_half_isa_for(step->multiplication, device->architecture, false) : NULL);
+    t.weights.halfway = !half && t.form->complete_weights && all_weights >= UNCACHED_WEIGHTS &&
+                        kiln_has_constant_weights(step) && t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
+    const int64_t batch_tiles = t.weights.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
     t.batches = (kiln_partition){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
     t.panels = (kiln_partition){kiln_ceil_div(t.filters, isa->panel_width), 1};
     /* With too few batches for the threads, each thread takes some of the filters, and transforms the input for
@@ -85,49 +88,14 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
 
 static double tiling_seconds(const tiling *t, int64_t threads) {
     const double tiles = (double)t->tiles / (double)t->batches.tasks, points = (double)t->points;
-    const double weights = points * (double)kiln_packed_count(t->isa, t->channels, t->max_width);
-    const double gemms = weights * (tiles * t->isa->seconds_per_multiply + KILN_COST_WINOGRAD_WEIGHT);
+    const kiln_half_isa *half = t->weights.half;
+    const double weights = points * (double)kiln_packed_count(t->isa, t->weights.packed_depth, t->max_width);
+    const double multiply = half ? 2 * half->seconds_per_multiply : t->isa->seconds_per_multiply;
+    const double rounding = half ? points * ((double)t->channels * KILN_COST_ROUND + KILN_COST_ROUND_ROW) : 0;
+    const double gemms = weights * (tiles * multiply + KILN_COST_WINOGRAD_WEIGHT) + tiles * rounding;
     const double transforms = tiles * points * (double)(t->channels + t->max_width) * KILN_COST_WINOGRAD_POINT;
     const double turns = (double)kiln_ceil_div(t->batches.tasks * t->panels.tasks, threads);
     return turns * (gemms + transforms) + fmax(weights * KILN_COST_DRAM_WEIGHT - gemms, 0);
-}
-
-/* An odd number of cache lines. */
-static int64_t matrix_stride(const kiln_isa *isa, int64_t channels, int64_t filters) {
-    return kiln_round_up(kiln_packed_count(isa, channels, filters), KILN_MAX_LANES) | KILN_MAX_LANES;
-}
-
-/* Transformed weights are a packed [channels, filters] matrix for each point. A part is a few channels of one panel.
- * They are made from the step's own weights, or from kiln_weights_pack()'s. */
-enum { ARCHITECTURE, FORM, FROM_PANELS, HALFWAY };
-
-static int64_t channels_in_part(const kiln_view *weights) {
-    return kiln_min(PACK_ROWS / kiln_axes_count(weights, 2, 4) & -4, 16);
-}
-
-static void transform_weights(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                              void *packed) {
-    const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
-    const kiln_view *w = &step->inputs[1];
-    const int64_t channels = w->shape[4], filters = w->shape[0], tap_count = kiln_axes_count(w, 2, 4);
-    const int64_t at_once = channels_in_part(w), runs = kiln_ceil_div(channels, at_once);
-    const kiln_panel panel = kiln_panel_at(isa, channels, filters, (int64_t)part / runs * isa->panel_width);
-    const int64_t channel = (int64_t)part % runs * at_once, count = kiln_min(at_once, channels - channel);
-    float copy[PACK_ROWS * KILN_MAX_PANEL_WIDTH];
-    const float *taps = copy;
-    int64_t tap_stride = count * panel.padded_width;
-    if (layout[FROM_PANELS]) {
-        taps = (const float *)blocks[1] + tap_count * panel.offset + channel * panel.padded_width;
-        tap_stride = channels * panel.padded_width;
-    } else {
-        float *from = (float *)blocks[1] + w->offset + channel * w->stride[4];
-        for (int64_t tap = 0; tap < tap_count; tap++)
-            kiln_panel_fill(isa, panel, copy + tap * tap_stride, panel.padded_width,
-                            (kiln_grid){from + kiln_axes_offset(w, 2, 4, tap), w->stride[4], w->stride[0]}, count);
-    }
-    isa->winograd[layout[FORM]].weights(taps, tap_stride, count * panel.padded_width,
-                                        (float *)packed + panel.offset + channel * panel.padded_width,
-                                        matrix_stride(isa, channels, filters), layout[HALFWAY]);
 }
 
 /* The same lines of some pictures, cut into tiles. */
@@ -168,7 +136,7 @@ static bool has_outlier(const winograd_plan *p, const kiln_winograd_tile *tile, 
                                      .taps = p->t.form->taps};
     for (int64_t y = 0; y < at.lines; y++) {
         sum_lines((const float *)energies + y * MAX_SIDE, line.taps, columns);
-        if (kiln_has_outlier(line, all)) return true;
+        if (kiln_has_outlier(line, all, tile->outlier_ratio)) return true;
     }
     return false;
 }
@@ -187,14 +155,23 @@ static void add_runs(const winograd_plan *p, tile_place at, pixel_runs *runs) {
     }
 }
 
+/* After the batch's points come, in 16 bits, their scales and room for one tile before it is rounded. */
 static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
-                             float *points, pixel_runs *spoiled) {
+                             float *points, uint8_t *spoiled) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, side = p->t.side, lines_below = p->t.form->taps - 1;
-    kiln_winograd_tile tile = {points, p->t.point_stride, p->t.channels, .line_stride = x->stride[2],
-                               .pixel_stride = x->stride[3]};
-    for (int64_t i = tiles.first; i < tiles.end; i++, tile.points += p->t.tile_stride) {
+    const kiln_half_isa *half = p->t.weights.half;
+    float *scales = points + p->t.floats, *unrounded = scales + p->t.max_tiles * SCALES_STRIDE;
+    kiln_winograd_tile tile = {unrounded,
+                               half ? kiln_round_up(p->t.channels, KILN_MAX_LANES) : p->t.point_stride,
+                               p->t.channels,
+                               .line_stride = x->stride[2],
+                               .pixel_stride = x->stride[3],
+                               .outlier_ratio = half ? KILN_HALF_OUTLIER_RATIO : KILN_OUTLIER_RATIO};
+    for (int64_t i = tiles.first; i < tiles.end; i++, scales += SCALES_STRIDE) {
         const tile_place at = place_of(&p->t, r, i);
+        float *own = points + (i - tiles.first) * p->t.tile_stride + p->t.point_stride;
+        if (!half) tile.points = own;
         const int64_t top = at.y - pad[1], left = at.x - pad[2];
         tile.top = (int)kiln_clamp(-top, 0, side);
         tile.bottom = (int)kiln_clamp(x->shape[2] - top, 0, at.lines + lines_below);
@@ -203,7 +180,9 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
         tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
                       kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
-        if (p->t.input_form->input(&tile) && has_outlier(p, &tile, at)) add_runs(p, at, spoiled);
+        spoiled[i - tiles.first] = p->t.input_form->input(&tile) && has_outlier(p, &tile, at);
+        if (half)
+            half->round_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride, scales);
     }
 }
 
@@ -214,8 +193,9 @@ typedef struct point_weights {
 
 /* Weights that were transformed along one axis are completed two points at a time, in `pair`. */
 static point_weights weights_at(const tiling *t, const float *weights, int64_t point, float *pair) {
-    const int64_t matrix = matrix_stride(t->isa, t->channels, t->filters), side = t->side;
-    if (!t->halfway) return (point_weights){weights + point * matrix, weights + (point + 1) % t->points * matrix};
+    const int64_t matrix = t->weights.matrix_stride, side = t->side;
+    if (!t->weights.halfway)
+        return (point_weights){weights + point * matrix, weights + (point + 1) % t->points * matrix};
     const int64_t line = point / side, y = point % side;
     const float *rows = weights + 3 * line * matrix, *next_rows = weights + 3 * ((line + 1) % side) * matrix;
     const float *next = y >= side - 3 ? next_rows + (side - 1 - y) * matrix : NULL;
@@ -248,6 +228,42 @@ static void multiply_points(const winograd_plan *p, const float *weights, int64_
     }
 }
 
+/* The same in 16 bits. A tile is spoiled if its results are in doubt at each of the transform's corners, which see the
+ * finest detail. A flat picture may rightly cancel at other points, but weights and inputs that drown each other do so
+ * at all. */
+static void multiply_rounded_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
+                                    float *points, uint8_t *spoiled) {
+    const tiling *t = &p->t;
+    const kiln_half_isa *half = t->weights.half;
+    const int64_t matrix = t->weights.matrix_stride;
+    const int64_t corners[] = {0, t->side - 1, t->points - t->side, t->points - 1};
+    uint8_t doubts[KILN_COUNT(corners)][LONGEST_BATCH] = {0};
+    kiln_half_gemm gemm = {.a_stride = t->tile_stride,
+                           .scale_stride = SCALES_STRIDE,
+                           .rows = tiles,
+                           .words = kiln_half_words(half, t->channels)};
+    kiln_tile_epilogue post;
+    post.row_stride = t->tile_stride;
+    post.op_count = 0;
+    for (int64_t point = 0, corner = 0; point < t->points; point++) {
+        post.out = points + point * t->point_stride;
+        gemm.a = post.out + t->point_stride;
+        gemm.row_scales = points + t->floats + point;
+        gemm.doubts = point == corners[corner] ? doubts[corner++] : NULL;
+        const float *own = weights + point * matrix, *next = point + 1 < t->points ? own + matrix : weights;
+        for (int64_t filter = filters.first; filter < filters.end; filter += gemm.width, gemm.doubts = NULL) {
+            const kiln_panel panel = kiln_panel_at(t->isa, t->weights.packed_depth, t->filters, filter);
+            gemm.column_scales = own + panel.offset;
+            gemm.b = gemm.column_scales + panel.padded_width;
+            gemm.width = panel.padded_width;
+            gemm.column = filter - filters.first;
+            gemm.next = next + panel.offset;
+            half->multiply(&gemm, &post);
+        }
+    }
+    for (int64_t i = 0; i < tiles; i++) spoiled[i] |= doubts[0][i] & doubts[1][i] & doubts[2][i] & doubts[3][i];
+}
+
 /* Tiles side by side. If the evaluator has part of the epilogue to do, they are first collected in `lines`. */
 static void transform_outputs(const winograd_plan *p, const kiln_cpu_arguments *call, tile_place at, int64_t tiles,
                               kiln_span filters, float *points, float *lines) {
@@ -274,16 +290,22 @@ static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, re
                       kiln_span filters) {
     const tiling *t = &p->t;
     float *points = kiln_epilogue_spare(&p->fallback.epilogue, call), *lines = points + t->floats;
-    pixel_runs spoiled;
-    spoiled.count = 0;
-    transform_inputs(p, call, r, tiles, points + t->point_stride, &spoiled);
-    multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
+    uint8_t spoiled[LONGEST_BATCH];
+    transform_inputs(p, call, r, tiles, points, spoiled);
+    if (t->weights.half)
+        multiply_rounded_points(p, call->buffers[1], tiles.end - tiles.first, filters, points, spoiled);
+    else
+        multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
     for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
         run = kiln_min(kiln_min(tiles.end - tile, t->across - tile % t->across), KILN_TILE_ROWS);
         transform_outputs(p, call, place_of(t, r, tile), run, filters, points + (tile - tiles.first) * t->tile_stride,
                           lines);
     }
-    if (spoiled.count) kiln_direct_conv_run(&p->fallback, call, spoiled.items, spoiled.count, filters);
+    pixel_runs runs;
+    runs.count = 0;
+    for (int64_t tile = tiles.first; tile < tiles.end; tile++)
+        if (spoiled[tile - tiles.first]) add_runs(p, place_of(t, r, tile), &runs);
+    if (runs.count) kiln_direct_gemm_run(&p->fallback, call, 0, runs.items, runs.count, filters);
 }
 
 /* The `task`-th part of `count` items, which `split` divides in groups of `size`. */
@@ -322,11 +344,20 @@ static bool suits(const kiln_step *step) {
     return flat && kiln_has_f32_operands(step) && step->conv.groups == 1 && step->inputs[1].shape[4] >= MIN_CHANNELS;
 }
 
+static int widest_half_tile(const kiln_step *step, const kiln_capabilities *device) {
+    const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, device->architecture, false);
+    const int64_t channels = step->inputs[1].shape[4];
+    if (!half || !kiln_has_constant_weights(step) || channels > KILN_HALF_MAX_DEPTH) return 0;
+    const int side = (int)kiln_min(half->largest_tile + 2, channels > WIDE_TILE_CHANNELS ? 6 : MAX_SIDE);
+    return side + 1 - (int)step->conv.taps.size[1];
+}
+
 static void propose_winograd(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                              kiln_candidates *out) {
     if (!suits(step) || step->exact) return;
-    for (int width = 2; width <= 6; width += 2) {
-        const tiling t = tiling_of(step, device, width);
+    const int widest = self->half_arithmetic ? widest_half_tile(step, device) : 6;
+    for (int width = 2; width <= widest; width += 2) {
+        const tiling t = tiling_of(step, device, width, self->half_arithmetic);
         if (!t.form) continue;
         double seconds = tiling_seconds(&t, device->compute_units);
         if (!kiln_has_constant_weights(step))
@@ -335,42 +366,41 @@ static void propose_winograd(const kiln_family *self, const kiln_step *step, con
     }
 }
 
-static kiln_status bind_weights(const kiln_step *step, const tiling *t, bool from_panels,
-                                const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
-                                kiln_error *err) {
-    const int64_t matrices = t->halfway ? 3 * t->side : t->points;
-    const kiln_pack pack = {
-        .bytes = (size_t)(matrices * matrix_stride(t->isa, t->channels, t->filters)) * sizeof(float),
-        .parts = (size_t)(t->panels.items * kiln_ceil_div(t->channels, channels_in_part(&step->inputs[1]))),
-        .fill = transform_weights,
-        .any_alignment = true,
-        .layout = {t->isa->architecture, (int32_t)(t->form - t->isa->winograd), from_panels, t->halfway},
-    };
-    if (!from_panels) return kiln_bind_packed(step, pack, device, arena, recipe, err);
-    KILN_TRY(kiln_pack_on_each_run(step, pack, device, arena, recipe, err));
-    return kiln_bind_packed(step, kiln_weights_pack(kiln_weights_of(step, t->isa, false)), device, arena, recipe, err);
+static kiln_status bind_weights(const winograd_plan *p, const kiln_capabilities *device, kiln_arena *arena,
+                                kiln_recipe *recipe, kiln_error *err) {
+    const kiln_step *step = p->step;
+    const bool on_each_run = p->fallback.packed && !p->t.weights.half;
+    const kiln_pack pack = kiln_winograd_pack(step, &p->t.weights, on_each_run, device->architecture);
+    if (on_each_run) KILN_TRY(kiln_pack_on_each_run(step, pack, device, arena, recipe, err));
+    if (p->fallback.packed)
+        KILN_TRY(kiln_bind_packed(step, kiln_weights_pack(p->fallback.shape.weights), device, arena, recipe, err));
+    return on_each_run ? KILN_OK : kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 
 static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_step *step,
                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                     kiln_error *err) {
-    const tiling t = tiling_of(step, device, candidate->parameters[0]);
+    const tiling t = tiling_of(step, device, candidate->parameters[0], candidate->family->half_arithmetic);
     winograd_plan p = {step, t};
-    KILN_TRY(kiln_direct_conv_prepare(step, t.isa, arena, &p.fallback, err));
+    KILN_TRY(kiln_direct_gemm_prepare(step, t.isa, arena, &p.fallback, err));
     p.fallback.packed = kiln_has_constant_weights(step) && t.tiles >= MANY_TILES && t.form->complete_weights;
-    const int64_t matrix = matrix_stride(t.isa, t.channels, t.filters);
+    const int64_t matrix = t.weights.matrix_stride;
+    const int64_t rounded =
+        t.weights.half ? t.max_tiles * SCALES_STRIDE + t.points * kiln_round_up(t.channels, KILN_MAX_LANES) : 0;
     const int64_t lines = p.fallback.epilogue.direct ? 0 : KILN_TILE_ROWS * t.width * t.width * t.max_width;
-    const size_t workspace =
-        kiln_epilogue_workspace(&p.fallback.epilogue, t.floats + kiln_max(lines, t.halfway ? 2 * matrix : 0));
+    const size_t workspace = kiln_epilogue_workspace(
+        &p.fallback.epilogue, t.floats + kiln_max(lines, t.weights.halfway ? 2 * matrix : rounded));
     KILN_TRY(kiln_add_launch(step, run_winograd, t.batches.tasks * t.panels.tasks, &p, sizeof p, workspace, arena,
                              recipe, err));
-    if (t.panels.tasks == 1 && !t.halfway)
+    if (t.panels.tasks == 1 && !t.weights.halfway)
         recipe->lines =
             (kiln_lines){run_lines, t.width, tiling_seconds(&t, 1), (double)(t.points * matrix) * sizeof(float)};
-    KILN_TRY(bind_weights(step, &t, p.fallback.packed, device, arena, recipe, err));
-    kiln_direct_conv_bind(&p.fallback, recipe);
+    KILN_TRY(bind_weights(&p, device, arena, recipe, err));
+    kiln_direct_gemm_bind(&p.fallback, recipe);
     return KILN_OK;
 }
 
 const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose = propose_winograd,
                                             .prepare = prepare_winograd};
+const kiln_family kiln_cpu_conv_winograd_half = {"conv_winograd_half", KILN_CONV, .half_arithmetic = true,
+                                                 .propose = propose_winograd, .prepare = prepare_winograd};

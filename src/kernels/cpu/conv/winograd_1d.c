@@ -33,7 +33,7 @@ typedef struct winograd_1d_plan {
     const int32_t *starts; /* of a whole block's rows, tile by tile */
     transforms by;
     kiln_expression epilogue;
-    kiln_direct_conv fallback; /* for blocks with outliers */
+    kiln_direct_gemm fallback; /* for blocks with outliers */
 } winograd_1d_plan;
 
 static const int32_t in_order[POINTS] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -156,7 +156,7 @@ static bool has_outlier(const winograd_1d_plan *p, const kiln_cpu_arguments *cal
         one.outputs = kiln_min(p->side, kiln_ceil_div(left, p->dilation));
         for (int64_t line = 0; line < b.lines; line++) {
             one.data = energies + line * pitch + tile_start(p, tile);
-            if (kiln_has_outlier(one, kiln_sum_energies(one.data, one.stride, inputs))) return true;
+            if (kiln_has_outlier(one, kiln_sum_energies(one.data, one.stride, inputs), KILN_OUTLIER_RATIO)) return true;
         }
     }
     return false;
@@ -170,7 +170,7 @@ static void compute_directly(const winograd_1d_plan *p, const kiln_cpu_arguments
         runs[line] = (kiln_span){first, first + count};
     }
     const int64_t width = p->isa->panel_width;
-    kiln_direct_conv_run(&p->fallback, call, runs, b.lines,
+    kiln_direct_gemm_run(&p->fallback, call, 0, runs, b.lines,
                          (kiln_span){panels.first * width, kiln_min(panels.end * width, p->columns)});
 }
 
@@ -327,7 +327,7 @@ static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const ki
     p.split = kiln_partition_items(p.split.items, seconds, device);
     p.by = transforms_for(p.taps);
     KILN_TRY(kiln_expression_prepare(step, p.columns, p.isa, arena, &p.epilogue, err));
-    KILN_TRY(kiln_direct_conv_prepare(step, p.isa, arena, &p.fallback, err));
+    KILN_TRY(kiln_direct_gemm_prepare(step, p.isa, arena, &p.fallback, err));
     const int64_t rows = p.block_tiles * p.block_lines, height = p.block_lines + p.line_taps - 1;
     int32_t *starts = kiln_arena_allocate(arena, (size_t)rows, sizeof *starts);
     if (!(p.starts = starts)) return kiln_out_of_memory(err);
@@ -345,7 +345,7 @@ static kiln_status prepare_winograd_1d(const kiln_candidate *candidate, const ki
                             .parts = (size_t)p.panels.items,
                             .fill = fill_points,
                             .layout = {[ARCHITECTURE] = p.isa->architecture, [AXIS] = p.axis}};
-    kiln_direct_conv_bind(&p.fallback, recipe);
+    kiln_direct_gemm_bind(&p.fallback, recipe);
     return kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 

@@ -1,10 +1,10 @@
 /* GEMM, for matmuls and for convolutions by im2col. A block of the result is computed a slice of K (`depth`) at a time,
- * so that its part of A stays in L2 while the packed panels of B stream past. */
+ * so that its part of A stays in L2 while the packed panels of B stream past.
+ *
+ * In 16 bits, that part of A is rounded first. Rows whose results are then in doubt are computed again in f32. */
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/gemm/epilogue.h"
-#include "kernels/cpu/gemm/panels.h"
-#include "kernels/cpu/gemm/patches.h"
+#include "kernels/cpu/gemm/direct.h"
 
 #include <math.h>
 
@@ -17,6 +17,9 @@ enum {
     FEW_WEIGHTS = 32 * 1024,
     SMALL_BLOCK_FLOATS = 16 * 1024,
     CACHED_BYTES = 384 * 1024, /* of weights that stay in L2 from one block to the next */
+    GATHERED_ROWS = 48,        /* of im2col, which wait in the cache to be rounded */
+    CHECKED_PANELS = 2,        /* of a block, whose results show which rows are in doubt */
+    LEAST_CHECKED_WIDTH = 8,   /* fewer results may all be small by chance */
 };
 
 typedef struct blocking {
@@ -32,19 +35,23 @@ typedef struct gemm_plan {
     blocking blocks;
     int64_t max_rows, slice_depth, copy_stride, copy_floats;
     kiln_padded_input padded_input;
-    kiln_epilogue epilogue;
+    kiln_direct_gemm fallback; /* for rows in doubt; its epilogue serves the others too */
     kiln_partition split;
 } gemm_plan;
 
 /* ---- Shapes ---- */
 
-static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device) {
+static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device, bool half) {
     kiln_gemm_shape s = kiln_gemm_shape_of(step);
+    if (half) {
+        s.weights = kiln_half_weights_of(step, device->architecture);
+        return s;
+    }
     const kiln_isa *isa = kiln_isa_of(device);
     /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
     const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
     if (!narrow) isa = kiln_isa_for(device, s.columns);
-    s.weights = (kiln_weights){isa, kiln_weights_of(step, isa, narrow).count, s.depth, s.columns, narrow};
+    s.weights = kiln_weights_of(step, isa, narrow);
     s.padded_input = step->primitive == KILN_CONV && !s.in_place && !narrow && kiln_padded_input_suits(step) &&
                      (s.depth <= MAX_SLICE_DEPTH || s.depth * s.columns <= FEW_WEIGHTS);
     return s;
@@ -54,6 +61,16 @@ static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *
 static double reads_of_a(const kiln_gemm_shape *s) {
     if (s->padded_input) return 0.25;
     return s->in_place ? 1 : 2;
+}
+
+/* Beside the multiplications, for one row and a block's columns. */
+static double rounding_seconds(const kiln_gemm_shape *s) {
+    return s->weights.half ? (double)s->depth * KILN_COST_ROUND + KILN_COST_ROUND_ROW : 0;
+}
+
+/* For one row and one packed weight, which in 16 bits stands for two. */
+static double multiply_seconds(const kiln_weights *w) {
+    return w->half ? 2 * w->half->seconds_per_multiply : w->isa->seconds_per_multiply;
 }
 
 static blocking try_blocking(const kiln_gemm_shape *s, int64_t down, int64_t across, const kiln_capabilities *device) {
@@ -66,7 +83,8 @@ static blocking try_blocking(const kiln_gemm_shape *s, int64_t down, int64_t acr
     const double threads = device->compute_units, blocks = (double)down * (double)across;
     const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
     const double work =
-        (double)s->rows * weights * isa->seconds_per_multiply + passes * weights * KILN_COST_GEMM_WEIGHT +
+        (double)s->rows * (weights * multiply_seconds(&s->weights) + (double)across * rounding_seconds(s)) +
+        passes * weights * KILN_COST_GEMM_WEIGHT +
         (a * (double)across * reads_of_a(s) + (double)s->rows * (double)s->columns) * KILN_COST_COPY_FLOAT;
     const double average = work / blocks + KILN_COST_GEMM_BLOCK;
     const double largest =
@@ -123,15 +141,14 @@ static const float *find_b(const gemm_plan *p, const kiln_cpu_arguments *call, i
 }
 
 static const float *panel_slice(const gemm_plan *p, const float *b, int64_t column, int64_t k) {
-    const kiln_panel panel = kiln_panel_at(p->isa, p->shape.depth, p->shape.columns, column);
-    return b + panel.offset + k * (p->shape.weights.narrow ? 1 : panel.padded_width);
+    return b + kiln_slice_offset(&p->shape.weights, column, k);
 }
 
 /* The range of K that matters for some rows: a line of the window is skipped if it is padding for them all. */
 static kiln_span depth_for(const gemm_plan *p, kiln_rectangle r) {
     const kiln_step *step = p->step;
     const kiln_span all = {0, p->shape.depth};
-    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.padded_input ||
+    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.padded_input || p->shape.weights.half ||
         !kiln_is_flat(step, &step->conv.taps))
         return all;
     const int64_t width = step->output.shape[3], height = step->output.shape[2];
@@ -154,23 +171,68 @@ static void slice_epilogue(const gemm_plan *p, const kiln_tile_epilogue *final, 
         post->ops[post->op_count++] = final->ops[i];
 }
 
+/* Rounds a rectangle of the `index`-th A into `room`, and points the GEMM at it. */
+static void round_a(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r, float *room,
+                    kiln_half_gemm *gemm) {
+    const kiln_gemm_a left = kiln_gemm_a_of(p->isa, p->step, call, index, 0);
+    const int64_t stride = kiln_half_row_stride(r.width), at_once = p->shape.in_place ? r.rows : GATHERED_ROWS;
+    float *scales = room + GATHERED_ROWS * p->copy_stride, *rounded = scales + kiln_round_up(r.rows, KILN_MAX_LANES);
+    for (int64_t done = 0; done < r.rows; done += at_once) {
+        const kiln_rectangle some = {r.row + done, kiln_min(at_once, r.rows - done), r.column, r.width};
+        const kiln_grid rows = kiln_find_rows(&left, &p->shape, some, kiln_grid_rows(room, p->copy_stride));
+        p->shape.weights.half->round_rows(rows.data, rows.row_stride, some.rows, r.width, rounded + done * stride,
+                                          stride, scales + done);
+    }
+    *gemm = (kiln_half_gemm){
+        rounded,           .row_scales = scales, .a_stride = stride,
+        .scale_stride = 1, .rows = r.rows,       .words = kiln_half_words(p->shape.weights.half, r.width)};
+}
+
+static void multiply_rounded(const kiln_weights *w, kiln_half_gemm *gemm, const kiln_gemm *panel, uint8_t *doubts,
+                             const kiln_tile_epilogue *post) {
+    const bool checked =
+        !panel->column || (panel->column < CHECKED_PANELS * w->isa->panel_width && panel->width >= LEAST_CHECKED_WIDTH);
+    gemm->column_scales = panel->b;
+    gemm->b = panel->b + ((panel->width + w->isa->lanes - 1) & -w->isa->lanes);
+    gemm->width = panel->width;
+    gemm->column = panel->column;
+    gemm->next = panel->next;
+    gemm->doubts = checked ? doubts : NULL;
+    w->half->multiply(gemm, post);
+}
+
+static void redo_doubtful_rows(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
+                               const uint8_t *doubts) {
+    kiln_span runs[MAX_LIGHT_ROWS / 2];
+    int64_t count = 0;
+    for (int64_t row = 0; row < r.rows; row++) {
+        if (!doubts[row]) continue;
+        if (!row || !doubts[row - 1]) runs[count++].first = r.row + row;
+        runs[count - 1].end = r.row + row + 1;
+    }
+    kiln_direct_gemm_run(&p->fallback, call, index, runs, count, (kiln_span){r.column, r.column + r.width});
+}
+
 /* `r` lies in the `index`-th GEMM. `then` is the next block's first panel, to prefetch. */
 static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                       const float *then) {
     const kiln_gemm_shape *s = &p->shape;
-    float *copy = kiln_epilogue_spare(&p->epilogue, call), *tile = copy + p->copy_floats;
-    kiln_rectangle result = r;
-    if (p->step->primitive == KILN_CONV)
-        result.column += index * s->columns;
-    else
-        result.row += index * s->rows;
+    float *copy = kiln_epilogue_spare(&p->fallback.epilogue, call), *tile = copy + p->copy_floats;
+    const kiln_rectangle result = kiln_gemm_result(p->step, s, index, r);
     kiln_tile_epilogue final, post;
-    kiln_epilogue_begin(&p->epilogue, call, result, tile, &final);
+    kiln_epilogue_begin(&p->fallback.epilogue, call, result, tile, &final);
     const float *b = find_b(p, call, index);
     const kiln_span depth = depth_for(p, r);
+    uint8_t doubts[MAX_LIGHT_ROWS];
+    if (s->weights.half) memset(doubts, 0, (size_t)r.rows);
     for (int64_t k = depth.first; k < depth.end; k += p->slice_depth) {
         kiln_gemm gemm = {.rows = r.rows, .depth = kiln_min(p->slice_depth, depth.end - k)};
-        find_a(p, call, index, (kiln_rectangle){r.row, r.rows, k, gemm.depth}, copy, &gemm);
+        const kiln_rectangle slice = {r.row, r.rows, k, gemm.depth};
+        kiln_half_gemm rounded;
+        if (s->weights.half)
+            round_a(p, call, index, slice, copy, &rounded);
+        else
+            find_a(p, call, index, slice, copy, &gemm);
         slice_epilogue(p, &final, depth, k, &post);
         for (; gemm.column < r.width; gemm.column += gemm.width) {
             const int64_t column = r.column + gemm.column;
@@ -180,13 +242,16 @@ static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_
                 gemm.next = panel_slice(p, b, column + gemm.width, k);
             else
                 gemm.next = k + p->slice_depth < depth.end ? panel_slice(p, b, r.column, k + p->slice_depth) : then;
-            if (s->weights.narrow)
+            if (s->weights.half)
+                multiply_rounded(&s->weights, &rounded, &gemm, doubts, &post);
+            else if (s->weights.narrow)
                 p->isa->multiply_narrow(&gemm, s->depth, &post);
             else
                 p->isa->multiply(&gemm, &post);
         }
     }
-    kiln_epilogue_end(&p->epilogue, call, result, tile);
+    kiln_epilogue_end(&p->fallback.epilogue, call, result, tile);
+    if (s->weights.half && memchr(doubts, 1, (size_t)r.rows)) redo_doubtful_rows(p, call, index, r, doubts);
 }
 
 /* As run_block(), for any number of rows. */
@@ -240,30 +305,38 @@ static void run_gemm(const kiln_cpu_arguments *call, size_t task) {
 
 static double lines_seconds(const kiln_gemm_shape *s) {
     const double vectors = (double)kiln_round_up(s->columns, s->weights.narrow ? 1 : s->weights.isa->lanes);
-    return (double)(s->count * s->rows) * vectors * (double)(s->depth + EPILOGUE_DEPTH) *
-           s->weights.isa->seconds_per_multiply;
+    const double depth = (double)(s->weights.packed_depth + EPILOGUE_DEPTH);
+    return (double)(s->count * s->rows) * (vectors * depth * multiply_seconds(&s->weights) + rounding_seconds(s));
+}
+
+/* Weights that change would have to be rounded on each run. */
+static bool suits_half(const kiln_step *step, const kiln_capabilities *device) {
+    return kiln_half_isa_for(step->multiplication, device->architecture, true) && kiln_has_constant_weights(step) &&
+           kiln_gemm_shape_of(step).columns >= LEAST_CHECKED_WIDTH;
 }
 
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
-    if (!kiln_has_f32_operands(step)) return;
-    const kiln_gemm_shape shape = shape_of(step, device);
+    if (!kiln_has_f32_operands(step) || (self->half_arithmetic && !suits_half(step, device))) return;
+    const kiln_gemm_shape shape = shape_of(step, device, self->half_arithmetic);
     kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)choose_blocking(&shape, device).seconds});
 }
 
 static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    (void)candidate;
-    const kiln_gemm_shape s = shape_of(step, device);
+    const kiln_gemm_shape s = shape_of(step, device, candidate->family->half_arithmetic);
     gemm_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
-    KILN_TRY(kiln_epilogue_prepare(step, step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3], p.isa, arena,
-                                   &p.epilogue, err));
+    KILN_TRY(kiln_direct_gemm_prepare(step, p.isa, arena, &p.fallback, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
     /* Slicing K pays only where large weights are used more than once. */
     if (s.in_place && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
+    if (s.weights.half) p.slice_depth = s.weights.slice_depth;
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
     p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
     p.copy_floats = p.max_rows * p.copy_stride;
+    if (s.weights.half)
+        p.copy_floats = GATHERED_ROWS * p.copy_stride + kiln_round_up(p.max_rows, KILN_MAX_LANES) +
+                        p.max_rows * kiln_half_row_stride(p.slice_depth);
     if (s.padded_input) {
         KILN_TRY(kiln_padded_input_prepare(step, p.max_rows, arena, &p.padded_input, err));
         p.slice_depth = s.depth;
@@ -274,12 +347,20 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
                                      (double)kiln_weights_offset(&s.weights, s.count) * sizeof(float)};
     p.split = kiln_partition_items(s.count * p.blocks.rows.tasks * p.blocks.panels.tasks,
                                    p.blocks.seconds * device->compute_units, device);
-    const int64_t spare = p.copy_floats + (p.epilogue.direct ? 0 : p.max_rows * kiln_min(s.columns, MAX_BLOCK_WIDTH));
-    KILN_TRY(kiln_add_launch(step, run_gemm, p.split.tasks, &p, sizeof p, kiln_epilogue_workspace(&p.epilogue, spare),
-                             arena, recipe, err));
-    return kiln_bind_packed(step, kiln_weights_pack(s.weights), device, arena, recipe, err);
+    const int64_t spare =
+        p.copy_floats + (p.fallback.epilogue.direct ? 0 : p.max_rows * kiln_min(s.columns, MAX_BLOCK_WIDTH));
+    KILN_TRY(kiln_add_launch(step, run_gemm, p.split.tasks, &p, sizeof p,
+                             kiln_epilogue_workspace(&p.fallback.epilogue, spare), arena, recipe, err));
+    if (s.weights.half) kiln_direct_gemm_bind(&p.fallback, recipe);
+    const kiln_pack pack =
+        s.weights.half ? kiln_half_weights_pack(step, device->architecture) : kiln_weights_pack(s.weights);
+    return kiln_bind_packed(step, pack, device, arena, recipe, err);
 }
 
 const kiln_family kiln_cpu_conv_gemm = {"conv_product", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_gemm,
                                             .prepare = prepare_gemm};
+const kiln_family kiln_cpu_conv_half = {"conv_half", KILN_CONV, .half_arithmetic = true, .propose = propose_gemm,
+                                        .prepare = prepare_gemm};
+const kiln_family kiln_cpu_matmul_half = {"matmul_half", KILN_MATMUL, .half_arithmetic = true, .propose = propose_gemm,
+                                          .prepare = prepare_gemm};

@@ -1,8 +1,8 @@
 /* A GEMM's B, packed as kiln_isa.multiply() reads it: one panel of columns after another. */
 #pragma once
 
-#include "base/math.h"
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/axes.h"
+#include "kernels/cpu/half_isa.h"
 #include "kernels/kernel.h"
 
 #include <string.h>
@@ -37,15 +37,32 @@ static inline void kiln_panel_fill(const kiln_isa *isa, kiln_panel panel, float 
 typedef struct kiln_weights {
     const kiln_isa *isa;
     int64_t count, depth, columns;
-    bool narrow; /* a matrix is not panels, but one column after another */
+    bool narrow;          /* a matrix is not panels, but one column after another */
+    int64_t packed_depth; /* a panel's rows */
+    /* If they are rounded to 16 bits, each slice of K is a row of scales and then rows of words. */
+    const kiln_half_isa *half;
+    int64_t slice_depth;
 } kiln_weights;
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow);
+kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture);
 kiln_pack kiln_weights_pack(kiln_weights weights);
+kiln_pack kiln_half_weights_pack(const kiln_step *step, uint32_t architecture);
+
+/* Writes some rows of a panel of the `index`-th matrix in f32, from the step's own weights in `block`. */
+void kiln_weights_fill(const kiln_step *step, const kiln_weights *w, const float *block, int64_t index,
+                       kiln_panel panel, kiln_span rows, float *to);
 
 /* Where the `index`-th matrix begins. */
 static inline int64_t kiln_weights_offset(const kiln_weights *w, int64_t index) {
-    return index * (w->narrow ? w->depth * w->columns : kiln_packed_count(w->isa, w->depth, w->columns));
+    return index * (w->narrow ? w->depth * w->columns : kiln_packed_count(w->isa, w->packed_depth, w->columns));
+}
+
+/* Where the slice of K that begins at `k` lies in a matrix, for the panel that begins at `column`. */
+static inline int64_t kiln_slice_offset(const kiln_weights *w, int64_t column, int64_t k) {
+    const kiln_panel panel = kiln_panel_at(w->isa, w->packed_depth, w->columns, column);
+    if (w->half && k) k = k / w->slice_depth + k / 2;
+    return panel.offset + k * (w->narrow ? 1 : panel.padded_width);
 }
 
 /* How many different matrices a matmul's B has along a batch axis. */

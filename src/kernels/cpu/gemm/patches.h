@@ -24,6 +24,16 @@ static inline int64_t kiln_matrix_index(const kiln_step *step, int64_t index) {
     return index / b->shape[1] % kiln_distinct(b, 0) * kiln_distinct(b, 1) + index % kiln_distinct(b, 1);
 }
 
+/* Where a rectangle of the `index`-th GEMM lies in the step's result. */
+static inline kiln_rectangle kiln_gemm_result(const kiln_step *step, const kiln_gemm_shape *shape, int64_t index,
+                                              kiln_rectangle r) {
+    if (step->primitive == KILN_CONV)
+        r.column += index * shape->columns;
+    else
+        r.row += index * shape->rows;
+    return r;
+}
+
 /* The part of a step's first operand that one GEMM reads. */
 typedef struct kiln_gemm_a {
     const kiln_isa *isa;

@@ -18,9 +18,7 @@ bool kiln_quantized_is_depthwise(const kiln_step *step) {
 
 bool kiln_quantized_is_padded(const kiln_step *step) {
     return step->primitive == KILN_CONV && kiln_axes_count(&step->inputs[1], 1, 4) > 1 &&
-           kiln_padded_input_suits(step) && kiln_axes_count(&step->inputs[1], 1, 5) <= MAX_PADDED_INPUT_DEPTH &&
-           (kiln_step_is_quantized(step) ||
-            kiln_axes_count(&step->inputs[1], 3, 5) % 2 == 0); /* a padding weight of 0 times infinity would be NaN */
+           kiln_padded_input_suits(step) && kiln_axes_count(&step->inputs[1], 1, 5) <= MAX_PADDED_INPUT_DEPTH;
 }
 
 static kiln_quantized_weights weights_of(const kiln_step *step, const kiln_dot_isa *isa) {
@@ -37,7 +35,7 @@ static kiln_quantized_weights weights_of(const kiln_step *step, const kiln_dot_i
         w.steps = size[2];
         w.panel_width = isa->lanes;
     }
-    w.column_bytes = (int64_t)sizeof(int32_t) + w.runs * w.steps * isa->group * (isa->apply_epilogue ? 2 : 1);
+    w.column_bytes = (int64_t)sizeof(int32_t) + w.runs * w.steps * isa->group;
     w.matrix_bytes = w.column_bytes * kiln_round_up(w.columns, isa->lanes);
     return w;
 }
@@ -53,14 +51,10 @@ typedef struct packing {
     int8_t *weights;
 } packing;
 
-/* Reads `count` quantised or float weights, `stride` apart, converted for packing. */
+/* Reads `count` weights, `stride` apart, converted for packing. */
 static void read_weights(const packing *p, const uint8_t *from, int64_t count, uint8_t *to) {
     const int64_t stride = p->channel_stride;
-    if (p->isa->apply_epilogue) {
-        float floats[CHANNELS_AT_ONCE];
-        for (int64_t i = 0; i < count; i++) memcpy(&floats[i], from + i * stride, sizeof(float));
-        p->isa->arrange((char *)to, 0, floats, 0, 1, count, 0);
-    } else if (stride == 1 && !p->flip) {
+    if (stride == 1 && !p->flip) {
         memcpy(to, from, (size_t)count);
     } else {
         const uint8_t flip = p->flip;
@@ -70,17 +64,16 @@ static void read_weights(const packing *p, const uint8_t *from, int64_t count, u
 
 /* `count` channels from `offset` on, to the panel's rows from `row` on. */
 static void pack_channels(const packing *p, int64_t offset, int64_t row, int64_t count) {
-    const int64_t size = p->isa->apply_epilogue ? 2 : 1, group = p->isa->group * size, step = p->padded_width * group;
-    const int64_t first = row * size, bytes = count * size;
-    const int64_t whole = group == sizeof(uint32_t) && first % group == 0 ? bytes & -group : 0;
+    const int64_t group = p->isa->group, step = p->padded_width * group;
+    const int64_t whole = group == sizeof(uint32_t) && row % group == 0 ? count & -group : 0;
     for (int64_t c = 0; c < p->width; c++) {
-        uint8_t weights[CHANNELS_AT_ONCE * 2];
+        uint8_t weights[CHANNELS_AT_ONCE];
         read_weights(p, p->from + offset + c * p->column_stride, count, weights);
-        int8_t *column = p->weights + c * group, *to = column + first * p->padded_width;
+        int8_t *column = p->weights + c * group, *to = column + row * p->padded_width;
         for (int64_t i = 0; i < whole; i += (int64_t)sizeof(uint32_t), to += step)
             memcpy(to, weights + i, sizeof(uint32_t));
-        for (int64_t k = first + whole; k < first + bytes; k++)
-            column[(k & -group) * p->padded_width + (k & (group - 1))] = (int8_t)weights[k - first];
+        for (int64_t k = row + whole; k < row + count; k++)
+            column[(k & -group) * p->padded_width + (k & (group - 1))] = (int8_t)weights[k - row];
     }
 }
 
@@ -95,14 +88,14 @@ static void sum_columns(const kiln_dot_isa *isa, int8_t *panel, int64_t steps, i
 static void fill_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
                        void *packed) {
     static const uint8_t one = 1;
-    const kiln_dot_isa *isa = kiln_dot_isa_for(step, (uint32_t)layout[ARCHITECTURE]);
+    const kiln_dot_isa *isa = kiln_dot_isa_at((uint32_t)layout[ARCHITECTURE]);
     const kiln_quantized_weights w = weights_of(step, isa);
     const kiln_view *b = &step->inputs[1];
     const int64_t panels = kiln_ceil_div(w.columns, w.panel_width), index = (int64_t)part / panels;
     const int64_t column = (int64_t)part % panels * w.panel_width;
     const bool conv = step->primitive == KILN_CONV, ones = index == w.count;
     const int64_t taps = conv ? kiln_axes_count(b, 1, 4) : 1, channels = b->shape[conv ? 4 : 2];
-    const int64_t size = ones ? 0 : (int64_t)kiln_type_size(b->type);
+    const int64_t size = ones ? 0 : 1;
     packing p = {isa, &one, size * b->stride[conv ? 0 : 3], size * b->stride[conv ? 4 : 2], .width = isa->lanes};
     if (!ones) {
         const int64_t matrix =
@@ -127,20 +120,19 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
                           kiln_min(CHANNELS_AT_ONCE, channels - channel));
         }
     }
-    if (!isa->apply_epilogue) sum_columns(isa, panel, w.runs * w.steps, p.padded_width);
+    sum_columns(isa, panel, w.runs * w.steps, p.padded_width);
 }
 
 /* ---- Planning and running ---- */
 
 kiln_status kiln_quantized_plan_prepare(const kiln_step *step, const kiln_capabilities *device, kiln_arena *arena,
                                         kiln_quantized_plan *out, kiln_error *err) {
-    const kiln_dot_isa *isa = kiln_dot_isa_for(step, device->architecture);
+    const kiln_dot_isa *isa = kiln_dot_isa_at(device->architecture);
     *out = (kiln_quantized_plan){step, isa, weights_of(step, isa),
                                  (step->inputs[0].type == KILN_I8) == isa->is_signed ? 0 : 0x80};
     const int64_t columns = step->inputs[1].shape[step->primitive == KILN_CONV ? 0 : 3];
-    KILN_TRY(isa->apply_epilogue ? kiln_epilogue_prepare(step, columns, kiln_isa_of(device), arena, &out->epilogue, err)
-                                 : kiln_requantizer_prepare(step, columns, device, arena, &out->requantizer, err));
-    out->evaluator_bytes = (isa->apply_epilogue ? &out->epilogue.rest : &out->requantizer.rest)->workspace_bytes;
+    KILN_TRY(kiln_requantizer_prepare(step, columns, device, arena, &out->requantizer, err));
+    out->evaluator_bytes = out->requantizer.rest.workspace_bytes;
     return KILN_OK;
 }
 
@@ -162,7 +154,6 @@ kiln_status kiln_quantized_plan_launch(const kiln_quantized_plan *plan, size_t p
 }
 
 int32_t kiln_quantized_zero(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call) {
-    if (plan->isa->apply_epilogue) return 0;
     const uint8_t zero = *(const uint8_t *)kiln_view_data(call, plan->step, KILN_INPUT_ZERO) ^ plan->flip;
     return plan->isa->is_signed ? (int8_t)zero : zero;
 }
@@ -170,14 +161,6 @@ int32_t kiln_quantized_zero(const kiln_quantized_plan *plan, const kiln_cpu_argu
 void kiln_quantized_store(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle r,
                           int32_t *sums, const int32_t *totals, int64_t totals_width) {
     const int64_t padded_width = (r.width + plan->isa->lanes - 1) & -plan->isa->lanes;
-    if (plan->isa->apply_epilogue) {
-        float *tile = (float *)sums + KILN_TILE_SUMS;
-        kiln_tile_epilogue post;
-        kiln_epilogue_begin(&plan->epilogue, call, r, tile, &post);
-        plan->isa->apply_epilogue((const float *)sums, padded_width, r.rows, r.width, &post);
-        kiln_epilogue_end(&plan->epilogue, call, r, tile);
-        return;
-    }
     if (plan->weights.has_zeros) {
         const kiln_view *view = &plan->step->inputs[KILN_WEIGHTS_ZERO];
         const uint8_t *from = kiln_view_data(call, plan->step, KILN_WEIGHTS_ZERO),

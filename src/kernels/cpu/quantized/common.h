@@ -1,8 +1,6 @@
-/* What the quantised GEMM and depthwise kernels share: packed weights, zero points and requantisation. The fp16 GEMM
- * takes the same path, with no zero points. */
+/* What the quantised GEMM and depthwise kernels share: packed weights, zero points and requantisation. */
 #pragma once
 
-#include "kernels/cpu/gemm/epilogue.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/quantized/requantize.h"
 
@@ -24,13 +22,8 @@ typedef struct kiln_quantized_plan {
     kiln_quantized_weights weights;
     uint8_t flip; /* that gives the first operand the sign that the instruction set takes */
     kiln_requantizer requantizer;
-    kiln_epilogue epilogue; /* in its place, for f16 */
     size_t evaluator_bytes; /* with which the workspace begins */
 } kiln_quantized_plan;
-
-static inline const kiln_dot_isa *kiln_dot_isa_for(const kiln_step *step, uint32_t architecture) {
-    return kiln_step_is_quantized(step) ? kiln_dot_isa_at(architecture) : kiln_half_isa_at(architecture);
-}
 
 /* Whether the step takes the depthwise kernel, whose weights are one matrix with a column for each channel. */
 bool kiln_quantized_is_depthwise(const kiln_step *step);
@@ -60,6 +53,6 @@ static inline const int8_t *kiln_quantized_panel(const kiln_quantized_plan *plan
 int32_t kiln_quantized_zero(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call);
 
 /* Requantises and stores the accumulators for a rectangle, at most KILN_MAX_PANEL_WIDTH wide and padded to whole
- * vectors. `totals` are A's row sums. They begin a second tile of KILN_TILE_SUMS, which the fp16 path overwrites. */
+ * vectors. `totals` are A's row sums. */
 void kiln_quantized_store(const kiln_quantized_plan *plan, const kiln_cpu_arguments *call, kiln_rectangle rectangle,
                           int32_t *sums, const int32_t *totals, int64_t totals_width);

@@ -1,4 +1,4 @@
-/* int8 and fp16 GEMM, for matmuls and convolutions. A block of A's rows is packed once, if it has to be, and then
+/* int8 GEMM, for matmuls and convolutions. A block of A's rows is packed once, if it has to be, and then
  * multiplied by one panel of B after another over the whole of K. */
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
@@ -103,19 +103,15 @@ static void run_gemm(const kiln_cpu_arguments *call, size_t task) {
 }
 
 static double gemm_seconds(const kiln_step *step, const kiln_capabilities *device) {
-    const kiln_dot_isa *isa = kiln_dot_isa_for(step, device->architecture);
+    const kiln_dot_isa *isa = kiln_dot_isa_at(device->architecture);
     const kiln_gemm_shape s = kiln_gemm_shape_of(step);
     const double columns = (double)kiln_round_up(s.columns, isa->lanes), depth = (double)s.depth;
-    return (double)(s.count * s.rows) * (columns * (depth * isa->seconds_per_multiply + KILN_COST_INT8_RESULT) +
-                                         (isa->apply_epilogue ? depth * KILN_COST_TO_FP16 : 0));
+    return (double)(s.count * s.rows) * columns * (depth * isa->seconds_per_multiply + KILN_COST_INT8_RESULT);
 }
 
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
-    const bool suits = self->half_arithmetic ? step->fp16_accumulation && kiln_half_isa_at(device->architecture) &&
-                                                   kiln_has_f32_operands(step) && kiln_has_constant_weights(step)
-                                             : kiln_step_is_quantized(step);
-    if (!suits || kiln_quantized_is_depthwise(step)) return;
+    if (!kiln_step_is_quantized(step) || kiln_quantized_is_depthwise(step)) return;
     kiln_candidates_offer(
         out, (kiln_candidate){self, .seconds = (float)(gemm_seconds(step, device) / device->compute_units)});
 }
@@ -168,8 +164,4 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
 const kiln_family kiln_cpu_conv_int8 = {"conv_codes", KILN_CONV, .plain = true, .propose = propose_gemm,
                                         .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_int8 = {"matmul_codes", KILN_MATMUL, .plain = true, .propose = propose_gemm,
-                                          .prepare = prepare_gemm};
-const kiln_family kiln_cpu_conv_half = {"conv_half", KILN_CONV, .half_arithmetic = true, .propose = propose_gemm,
-                                        .prepare = prepare_gemm};
-const kiln_family kiln_cpu_matmul_half = {"matmul_half", KILN_MATMUL, .half_arithmetic = true, .propose = propose_gemm,
                                           .prepare = prepare_gemm};

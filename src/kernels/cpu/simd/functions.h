@@ -84,11 +84,11 @@ INLINE float fast_pow(float a, float b) {
     const double m = split_exponent(base, &exponent), s = (m - 1) / (m + 1), z = s * s;
     const double series = 2 + z * (2.0 / 3 + z * (2.0 / 5 + z * (2.0 / 7 + z * (2.0 / 9 + z * (2.0 / 11)))));
     const double power = b * (exponent * M_LN2 + s * series);
-    const float fp16_accumulation = (float)power;
-    const float shifted = fp16_accumulation * (float)M_LOG2E + ROUNDER, n = shifted - ROUNDER;
+    const float rough = (float)power;
+    const float shifted = rough * (float)M_LOG2E + ROUNDER, n = shifted - ROUNDER;
     float y = scaled_exp((float)(power - n * M_LN2), (int32_t)(bits_of(shifted) - bits_of(ROUNDER)));
-    y = fp16_accumulation > 89 ? INFINITY : y;
-    y = fp16_accumulation < -104 ? 0 : y;
+    y = rough > 89 ? INFINITY : y;
+    y = rough < -104 ? 0 : y;
     const float at_zero = b > 0 ? 0 : INFINITY, at_infinity = b > 0 ? INFINITY : 0;
     y = base == 0 ? at_zero : y;
     y = base == INFINITY ? at_infinity : y;

@@ -1,40 +1,16 @@
 /* The f32 GEMM microkernels, which convolution and attention use too. B is packed; A is read in place and broadcast. */
 #include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/prefetch.h"
 #include "kernels/cpu/simd/totals.h"
 
-enum { LINE_BYTES = 64, MAX_SETS = 4 };
-
-typedef struct progress {
-    int64_t row;
-    const kiln_epilogue_op *matrices; /* the first operation with an operand for each element, or the end */
-    uintptr_t ahead, ahead_step;      /* what to prefetch, and how far that moves for each row of B */
-} progress;
-
-/* Where rows are not aligned, a tile's first cache line is the previous tile's last, so it asks for the lines' ends. */
-INLINE void prefetch_tile(const float *first, int64_t stride, int rows, int vectors) {
-    for (int r = 0; r < rows; r++) {
-        UNROLLED for (size_t byte = 0; byte < vectors * sizeof(vec); byte += LINE_BYTES)
-            prefetch((uintptr_t)(first + r * stride) + byte + LINE_BYTES - sizeof(float));
-    }
-}
-
-/* Prefetches a tile's destination and its epilogue's operands while it is computed. */
-INLINE void prefetch_epilogue(const kiln_tile_epilogue *post, const progress *at, int64_t column, int rows,
-                              int vectors) {
-    const int64_t row = at->row;
-    prefetch_tile(post->out + row * post->row_stride + column, post->row_stride, rows, vectors);
-    for (const kiln_epilogue_op *post_op = at->matrices, *end = post->ops + post->op_count; post_op < end; post_op++)
-        if (post_op->row_stride)
-            prefetch_tile(post_op->data + row * post_op->row_stride + column, post_op->row_stride, rows, vectors);
-}
+enum { MAX_SETS = 4 };
 
 /* Adds column `k` of A times a row of B. */
 INLINE void add_products(vec *sums, const float *const *a, int64_t k, const float *b, uintptr_t ahead,
                          tile_shape shape) {
     vec columns[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < shape.vectors; v++) columns[v] = vec_load(b + v * LANES);
-    prefetch(ahead);
-    if (shape.vectors * sizeof(vec) > 2 * LINE_BYTES) prefetch(ahead + LINE_BYTES);
+    prefetch_panel(ahead, shape.vectors);
     UNROLLED for (int r = 0; r < shape.rows; r++) {
         const vec factor = vec_splat(a[r][k]);
         UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r * shape.vectors + v] += factor * columns[v];
@@ -98,12 +74,7 @@ FOR_SHAPES(DEFINE_TILES)
 void PER_ISA(multiply)(const kiln_gemm *p, const kiln_tile_epilogue *post) {
     static tiles_function *const functions[] = {FOR_SHAPES(NAME_TILES)};
     const int64_t vectors = kiln_ceil_div(p->width, LANES), tiles = kiln_ceil_div(p->rows, KILN_TILE_ROWS);
-    progress at = {0, post->ops, (uintptr_t)p->b};
-    while (at.matrices < post->ops + post->op_count && !at.matrices->row_stride) at.matrices++;
-    if (p->next) {
-        at.ahead = (uintptr_t)p->next;
-        at.ahead_step = ((uint32_t)(vectors * sizeof(vec)) + (uint32_t)tiles - 1) / (uint32_t)tiles;
-    }
+    progress at = begin_panel(post, p->b, p->next, vectors, tiles);
     /* A tile of few rows is bound by latency, so the last two tiles share the remaining rows. */
     const int64_t whole = p->rows % KILN_TILE_ROWS ? kiln_max(tiles - 2, 0) : tiles;
     if (whole) functions[(KILN_TILE_ROWS - 1) * 4 + vectors - 1](p, post, &at, whole);

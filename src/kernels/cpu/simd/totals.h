@@ -7,9 +7,17 @@ INLINE vec join_lanes(vec a, vec b, bool peak) { return peak ? vec_at_least(a, b
 
 /* Lanes whose number has the bit `distance` get two of b's, joined; the others, two of a's. */
 INLINE vec fold_pair(vec a, vec b, int distance, bool peak) {
+#if defined(__AVX512F__) /* a blend by a mask register is one operation, and a masked shuffle blends too */
+    const __mmask16 bit = distance == 1 ? 0xAAAA : 0xCCCC;
+    if (distance == 1)
+        return join_lanes(_mm512_mask_permute_ps(a, bit, b, 0xB1), _mm512_mask_permute_ps(b, (__mmask16)~bit, a, 0xB1),
+                          peak);
+    return join_lanes(_mm512_shuffle_ps(a, b, 0x44), _mm512_shuffle_ps(a, b, 0xEE), peak);
+#else
     vec_mask odd = {0};
     UNROLLED for (int i = 0; i < LANES; i++) odd[i] = i & distance ? -1 : 0;
     return join_lanes(vec_select(odd, b, a), vec_exchange(vec_select(odd, a, b), distance), peak);
+#endif
 }
 
 /* Lane i gets the sum of x[i % 4], or its largest lane. A NaN may drop out of that. */

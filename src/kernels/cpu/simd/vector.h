@@ -177,6 +177,29 @@ INLINE float vec_peak(vec x) {
     return x[0];
 }
 
+INLINE bool vec_any_at_least(vec x, float bound) {
+#if defined(__AVX512F__)
+    return _mm512_cmp_ps_mask(x, vec_splat(bound), _CMP_GE_OQ);
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps((vec)(x >= bound));
+#else
+    const vec_mask found = x >= bound;
+    return found[0] | found[1] | found[2] | found[3];
+#endif
+}
+
+INLINE vec vec_root(vec x) {
+#if defined(__AVX512F__)
+    return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+    return _mm256_sqrt_ps(x);
+#elif defined(__aarch64__)
+    return vsqrtq_f32(x);
+#else
+    return (vec){__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
+#endif
+}
+
 INLINE vec vec_round(vec x) {
 #if defined(__AVX512F__)
     return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);

@@ -127,7 +127,7 @@ INLINE bool may_have_outlier(const kiln_winograd_tile *tile, float energy, int s
     UNROLLED for (int i = 0; i < 4; i++) pixels[i] =
         tile->pixels + (kiln_clamp(probes[i / 2], tile->top, tile->bottom - 1) - tile->top) * tile->line_stride +
         (kiln_clamp(probes[i % 2], tile->left, tile->right - 1) - tile->left) * tile->pixel_stride;
-    const vec_mask clean = vec_four_energies(pixels, tile->channels) * KILN_OUTLIER_RATIO >= energy;
+    const vec_mask clean = vec_four_energies(pixels, tile->channels) * tile->outlier_ratio >= energy;
     return !(clean[0] & clean[1] & clean[2] & clean[3]) || energy > FLT_MAX;
 }
 

@@ -10,15 +10,7 @@
 #endif
 #define PER_DOT(name) ISA_EXPAND(name, KILN_DOT)
 
-#ifdef KILN_HALVES
-#define HALVES true
-#else
-#define HALVES false
-#endif
-
-#if defined(KILN_HALVES)
-#define GROUP 2
-#elif defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 #define GROUP 4
 #else
 #define GROUP 2
@@ -30,11 +22,11 @@
 #define SIGNED_INT8 false
 #endif
 
-enum { VALUE_BITS = 32 / GROUP, WEIGHT_BYTES = LANES * GROUP * (1 + HALVES) };
+enum { VALUE_BITS = 32 / GROUP, WEIGHT_BYTES = LANES * GROUP };
 
 /* A group of weights for each lane, in the form that add_dots() takes. */
 INLINE words load_weights(const int8_t *from) {
-#if GROUP == 4 || defined(KILN_HALVES)
+#if GROUP == 4
     return words_load(from);
 #elif defined(__AVX512F__)
     return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
@@ -52,12 +44,9 @@ INLINE words load_weights(const int8_t *from) {
 #endif
 }
 
-/* GCC copies each accumulator in and out of a register around the intrinsics for VNNI and fp16. */
+/* GCC copies each accumulator in and out of a register around the intrinsics for VNNI. */
 INLINE words add_dots(words sums, words quantized, words weights) {
-#if defined(KILN_HALVES)
-    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(quantized), "w"(weights));
-    return sums;
-#elif defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__)
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quantized), "v"(weights));
     return sums;
 #elif defined(__AVXVNNI__)
@@ -84,25 +73,13 @@ INLINE words add_dots(words sums, words quantized, words weights) {
 INLINE words add_dots_of_word(words sums, const char *quantized, words weights) {
     uint32_t word;
     memcpy(&word, quantized, sizeof word);
-#if defined(__ARM_FEATURE_DOTPROD) && !defined(KILN_HALVES)
+#if defined(__ARM_FEATURE_DOTPROD)
     float lane; /* so that it is loaded straight into a vector register */
     memcpy(&lane, &word, sizeof lane);
     __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(lane));
     return sums;
 #else
     return add_dots(sums, words_splat(word), weights);
-#endif
-}
-
-/* Adds the fp16 accumulators to the f32 ones in memory, or stores them if they are the `first`, and clears them. */
-INLINE void flush_halves(int32_t *out, words *sums, bool first) {
-#ifdef KILN_HALVES
-    const float16x8_t halves = (float16x8_t)*sums;
-    const vec pairs = vpaddq_f32(vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves));
-    words_store(out, (words)(first ? pairs : pairs + (vec)words_load(out)));
-    *sums = (words){0};
-#else
-    (void)out, (void)sums, (void)first;
 #endif
 }
 

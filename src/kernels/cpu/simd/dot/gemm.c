@@ -2,7 +2,6 @@
 #include "kernels/cpu/simd/dot/dot.h"
 
 enum { ROWS = KILN_TILE_ROWS };
-enum { HALF_STEPS = 64 }; /* steps of K that are accumulated in fp16 */
 
 typedef struct progress {
     words first[PANEL_VECTORS];
@@ -40,19 +39,13 @@ INLINE void multiply_tiles(const kiln_int8_gemm *p, progress *at, int64_t tiles,
         do {
             const int64_t last = k + run_bytes;
             do {
-                const int64_t stop = HALVES ? kiln_min(last, k + HALF_STEPS * (int64_t)sizeof(uint32_t)) : last;
-                const bool first = b == weights;
-                do {
-                    add_step(sums, a, k, b, rows, vectors);
-                    prefetch(ahead);
-                    b += vectors * WEIGHT_BYTES, ahead += ahead_step;
-                } while ((k += (int64_t)sizeof(uint32_t)) < stop);
-                UNROLLED for (int i = 0; i < HALVES * rows * vectors; i++)
-                    flush_halves(out + i * LANES, &sums[i], first);
-            } while (HALVES && k < last);
+                add_step(sums, a, k, b, rows, vectors);
+                prefetch(ahead);
+                b += vectors * WEIGHT_BYTES, ahead += ahead_step;
+            } while ((k += (int64_t)sizeof(uint32_t)) < last);
             k += gap;
         } while (b < end);
-        UNROLLED for (int i = 0; i < !HALVES * rows * vectors; i++) words_store(out + i * LANES, sums[i]);
+        UNROLLED for (int i = 0; i < rows * vectors; i++) words_store(out + i * LANES, sums[i]);
     }
     at->ahead = ahead;
     at->row += tiles * rows;

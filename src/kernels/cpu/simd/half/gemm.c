@@ -1,44 +1,78 @@
-/* fp16 GEMM: the int8 loop nest, instantiated for half-precision vectors. The fp16 accumulators are added to f32 ones
- * every few steps. */
-#include "kernels/cpu/costs.h"
+/* The 16-bit GEMM microkernels. */
 #include "kernels/cpu/simd/epilogue.h"
+#include "kernels/cpu/simd/half/half.h"
+#include "kernels/cpu/simd/prefetch.h"
 
-#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
-#define KILN_HALVES
-#include "kernels/cpu/simd/dot/gemm.c" /* NOLINT(bugprone-suspicious-include) */
+#include <float.h>
 
-static void arrange(char *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows, int64_t depth,
-                    uint8_t flip) {
-    (void)flip;
-    for (int64_t row = 0; row < rows; row++) {
-        const float *in = (const float *)from + row * from_stride;
-        for (int64_t k = 0; k < depth; k += LANES) {
-            const float16x4_t halves = vcvt_f16_f32(vec_load_first(in + k, (int)kiln_min(depth - k, LANES)));
-            memcpy(to + row * to_stride + k * sizeof(float16_t), &halves, sizeof halves);
-        }
+INLINE void note_doubts(const vec *tile, tile_shape shape, const float *scales, uint8_t *doubts) {
+    const float least = FAINT * NORM * NORM;
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        vec squares = {0};
+        UNROLLED for (int v = 0; v < shape.vectors; v++) squares +=
+            tile[r * shape.vectors + v] * tile[r * shape.vectors + v];
+        if (r < shape.live_rows) doubts[r] |= !(scales[r] <= (vec_any_at_least(squares, least * least) ? FLT_MAX : 0));
     }
 }
 
-static void apply_epilogue(const float *sums, int64_t stride, int64_t rows, int64_t width,
-                           const kiln_tile_epilogue *post) {
-    for (int64_t row = 0; row < rows; row += ROWS) {
-        for (int64_t column = 0; column < width; column += LANES) {
-            const tile_shape shape = {ROWS, 1, (int)kiln_min(rows - row, ROWS), (int)kiln_min(width - column, LANES)};
-            vec tile[ROWS];
-            UNROLLED for (int r = 0; r < ROWS; r++) tile[r] =
-                vec_load(sums + kiln_min(row + r, rows - 1) * stride + column);
-            store_with_epilogue(tile, shape, post, row, column, post->out + row * post->row_stride + column);
-        }
+INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *post, progress *at, int64_t tiles,
+                           int rows, int vectors) {
+    const int64_t a_stride = p->a_stride, depth = p->words;
+    const uintptr_t ahead_step = at->ahead_step * STEP_WORDS;
+    uintptr_t ahead = at->ahead;
+    for (; tiles; tiles--, at->row += rows) {
+        const int live_rows = rows == KILN_TILE_ROWS ? rows : rows - (at->row + rows > p->rows);
+        const tile_shape shape = {rows, vectors, live_rows, (int)p->width - (vectors - 1) * LANES};
+        prefetch_epilogue(post, at, p->column, rows, vectors);
+        const float *a[KILN_TILE_ROWS], *b = p->b;
+        UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + (at->row + kiln_min(r, live_rows - 1)) * a_stride;
+        vec tile[MAX_TILE_VECTORS];
+        UNROLLED for (int i = 0; i < rows * vectors; i++) tile[i] = (vec){0};
+        int64_t k = 0;
+        do {
+            const int64_t end = FLUSH_WORDS ? kiln_min(k + FLUSH_WORDS, depth) : depth;
+            words sums[MAX_TILE_VECTORS];
+            UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (words){0};
+            do {
+                add_step(sums, a, k, b, rows, vectors);
+                prefetch_panel(ahead, vectors * STEP_WORDS);
+                b += STEP_WORDS * vectors * LANES, ahead += ahead_step;
+            } while ((k += STEP_WORDS) < end);
+            UNROLLED for (int i = 0; i < rows * vectors; i++) {
+                const vec sum = sums_at(sums, i / vectors, i % vectors, vectors);
+                tile[i] = FLUSH_WORDS ? tile[i] + sum : sum;
+            }
+        } while (FLUSH_WORDS && k < depth);
+        float scales[KILN_TILE_ROWS];
+        UNROLLED for (int r = 0; r < rows; r++) scales[r] =
+            p->row_scales[(at->row + kiln_min(r, live_rows - 1)) * p->scale_stride];
+        if (p->doubts) note_doubts(tile, shape, scales, p->doubts + at->row);
+        UNROLLED for (int i = 0; i < rows * vectors; i++) tile[i] =
+            tile[i] * vec_load(p->column_scales + i % vectors * LANES) * scales[i / vectors];
+        store_tiles_with_epilogue(tile, shape, (tile_group){1, .rare = rows < KILN_TILE_ROWS}, post, at->row, p->column,
+                                  post->out + at->row * post->row_stride + p->column);
     }
+    at->ahead = ahead;
 }
 
-const kiln_dot_isa PER_DOT(dot_isa) = {
-    .lanes = LANES,
-    .panel_width = LANES * PANEL_VECTORS,
-    .group = GROUP,
-    .seconds_per_multiply = KILN_COST_FMA_FP16,
-    .arrange = arrange,
-    .multiply = PER_DOT(multiply_int8),
-    .apply_epilogue = apply_epilogue,
-};
-#endif
+typedef void tiles_function(const kiln_half_gemm *p, const kiln_tile_epilogue *post, progress *at, int64_t tiles);
+
+#define DEFINE_TILES(rows, vectors)                                                                                    \
+    static void tiles_##rows##_##vectors(const kiln_half_gemm *p, const kiln_tile_epilogue *post, progress *at,        \
+                                         int64_t tiles) {                                                              \
+        if ((vectors) <= PANEL_VECTORS) multiply_tiles(p, post, at, tiles, rows, vectors);                             \
+    }
+#define NAME_TILES(rows, vectors) tiles_##rows##_##vectors,
+#define FOR_HEIGHTS(X, vectors) X(6, vectors) X(2, vectors)
+#define FOR_SHAPES(X) FOR_HEIGHTS(X, 1) FOR_HEIGHTS(X, 2) FOR_HEIGHTS(X, 3) FOR_HEIGHTS(X, 4)
+
+FOR_SHAPES(DEFINE_TILES)
+
+void PER_HALF(multiply_half)(const kiln_half_gemm *p, const kiln_tile_epilogue *post) {
+    static tiles_function *const functions[] = {FOR_SHAPES(NAME_TILES)};
+    const uint32_t vectors = ((uint32_t)p->width + LANES - 1) / LANES, rows = (uint32_t)p->rows;
+    const uint32_t whole = rows / KILN_TILE_ROWS, pairs = (rows % KILN_TILE_ROWS + 1) / 2;
+    progress at = begin_panel(post, p->b, p->next, vectors, whole + pairs);
+    if (whole) functions[2 * vectors - 2](p, post, &at, whole);
+    if (pairs) functions[2 * vectors - 1](p, post, &at, pairs);
+}

@@ -1,0 +1,19 @@
+/* Weights transformed for Winograd's method: a packed [channels, filters] matrix for each point. */
+#pragma once
+
+#include "kernels/cpu/gemm/panels.h"
+
+typedef struct kiln_winograd_weights {
+    const kiln_isa *isa;
+    const kiln_winograd_transforms *form;
+    const kiln_half_isa *half; /* if they are rounded to 16 bits; a panel is then a row of scales and rows of words */
+    bool halfway;              /* they are transformed along one axis only */
+    int64_t packed_depth;      /* a panel's rows */
+    int64_t matrix_stride;     /* an odd number of cache lines */
+} kiln_winograd_weights;
+
+kiln_winograd_weights kiln_winograd_weights_of(const kiln_step *step, const kiln_isa *isa,
+                                               const kiln_winograd_transforms *form, const kiln_half_isa *half);
+/* With `from_panels`, it reads a kiln_weights_pack() in place of the step's own weights. */
+kiln_pack kiln_winograd_pack(const kiln_step *step, const kiln_winograd_weights *w, bool from_panels,
+                             uint32_t architecture);
