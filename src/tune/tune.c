@@ -139,9 +139,10 @@ static bool consult_cache(kiln_search *search, kiln_problem *problem) {
         figures->cache_hits++;
         return borrow(search, problem, &candidates, signature.size);
     }
-    figures->cache_misses++;
-    kiln_log(&search->options->logger, KILN_LOG_DEBUG, "cache miss for %s: %s", kiln_step_label(step).text,
-             reason_for_miss(choice));
+    figures->cache_misses += !search->deferred;
+    if (!search->deferred)
+        kiln_log(&search->options->logger, KILN_LOG_DEBUG, "cache miss for %s: %s", kiln_step_label(step).text,
+                 reason_for_miss(choice));
     /* A guess is worth more than the estimates if it was timed, and is either near or about to be timed again. */
     if (!choice->cost || !(search->may_time || kiln_size_distance(choice->size, signature.size) <= NEAR))
         *choice->kernel.text = '\0';

@@ -225,6 +225,7 @@ def test_binding_again_follows_what_changed():
 
 
 def test_ctrl_c_interrupts_tuning(need_device):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     pending = [signal.SIGINT]
 
     def interrupt_once(share):
