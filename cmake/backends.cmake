@@ -1,13 +1,19 @@
 # The GPU back ends, which link no symbol of the engine. Each is a module that libkiln finds at run time, or with
 # KILN_STATIC_BACKENDS one of the `backend_objects` that go into it.
 
+if(WIN32)
+  set(module_destination ${CMAKE_INSTALL_BINDIR})
+else()
+  set(module_destination ${CMAKE_INSTALL_LIBDIR}/kiln)
+endif()
+
 # kiln_add_module(<target> <sources> [<library>...])
 function(kiln_add_module name sources)
   add_library(${name} MODULE ${sources})
-  set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX .so INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${name} PROPERTIES PREFIX "" INSTALL_RPATH_USE_LINK_PATH ON)
   target_link_libraries(${name} PRIVATE kiln_base ${ARGN})
   set(modules ${modules} ${name} PARENT_SCOPE)
-  install(TARGETS ${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
+  install(TARGETS ${name} LIBRARY DESTINATION ${module_destination})
 endfunction()
 
 # kiln_add_backend(<name> <prelude> [<library>...])
@@ -46,6 +52,8 @@ function(kiln_find_shaderc_libraries variable)
   list(JOIN archives , group)
   if(ANDROID)
     set(runtime -lc++_static -lc++abi)
+  elseif(WIN32)
+    set(runtime -l:libstdc++.a)
   else()
     set(runtime -lstdc++)
   endif()

@@ -8,6 +8,12 @@ add_library(kiln_onnxruntime SHARED ${onnxruntime_sources})
 target_compile_definitions(kiln_onnxruntime PRIVATE ORT_NEWEST_VERSION=${onnxruntime_newest_version}
                                                     KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln_onnxruntime PRIVATE kiln kiln_base)
+if(WIN32) # a library finds those that it needs only beside itself or its program
+  set_target_properties(kiln_onnxruntime PROPERTIES PREFIX "" OUTPUT_NAME onnxruntime)
+  install(TARGETS kiln_onnxruntime)
+  return()
+endif()
+
 # People copy this one file over a program's own, so it finds libkiln by the absolute path too.
 set_target_properties(kiln_onnxruntime PROPERTIES OUTPUT_NAME onnxruntime LIBRARY_OUTPUT_DIRECTORY ${onnxruntime_folder}
                       BUILD_RPATH_USE_ORIGIN OFF INSTALL_RPATH "$ORIGIN/../..;${CMAKE_INSTALL_FULL_LIBDIR}")

@@ -1,5 +1,8 @@
 # What makes a Release build smaller at no cost in speed. Other build types keep the unwind tables for backtraces.
 include(CheckCSourceCompiles)
+if(WIN32) # where longjmp() needs those tables, and -fdata-sections would put zeroed arrays into the file
+  return()
+endif()
 add_compile_options("$<$<CONFIG:Release>:-ffunction-sections;-fdata-sections>")
 if(NOT ANDROID) # where crash reports are all that a developer gets
   add_compile_options("$<$<CONFIG:Release>:-fno-asynchronous-unwind-tables;-fno-unwind-tables>")

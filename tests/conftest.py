@@ -1,6 +1,6 @@
 """What the tests of the `kiln` program share: the program, the devices to test on, and the test data.
 
-KILN_PROGRAM       the program (build/kiln)
+KILN_PROGRAM       the program (build/kiln); one for Windows is run under Wine
 KILN_TEST_DEVICES  the devices to test on (cpu,vulkan,opencl,cuda); an absent one is a skip
 KILN_TEST_REQUIRE  those whose absence is a failure
 KILN_TEST_DATA     the folder of models and suites that are not part of the project (../shared)
@@ -18,9 +18,19 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(os.environ.get("KILN_PROGRAM") or ROOT / "build/kiln").resolve()
+ON_WINDOWS = PROGRAM.suffix == ".exe"
 DEVICES = (os.environ.get("KILN_TEST_DEVICES") or "cpu,vulkan,opencl,cuda").split(",")
 DATA = Path(os.environ.get("KILN_TEST_DATA") or ROOT.parent / "shared").resolve()
 EVERYTHING = os.environ.get("KILN_TEST_ALL", "0") not in ("", "0")
+
+
+def pytest_ignore_collect(collection_path):
+    return (collection_path == ROOT / "tests/windows" and not ON_WINDOWS) or None
+
+
+def pytest_runtest_setup(item):
+    if ON_WINDOWS and item.get_closest_marker("posix"):
+        pytest.skip("for want of POSIX")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -48,7 +58,7 @@ def kiln(tmp_path_factory):
 
     def run(*arguments, status=0, env=None, timeout=3600 if EVERYTHING else 600, **options):
         result = subprocess.run(
-            [PROGRAM, *map(str, arguments)],
+            [*["wine"] * ON_WINDOWS, PROGRAM, *map(str, arguments)],
             env={**os.environ, **settings, **{name: str(value) for name, value in (env or {}).items()}},
             capture_output=True,
             text=True,

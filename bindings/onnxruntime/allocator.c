@@ -108,7 +108,7 @@ static void *allocate(OrtAllocator *self, size_t bytes) {
 
 static void release(OrtAllocator *self, void *block) {
     (void)self;
-    free(block);
+    kiln_free_aligned(block);
 }
 
 static const OrtMemoryInfo *describe(const OrtAllocator *self) { return &((const host_allocator *)self)->memory; }

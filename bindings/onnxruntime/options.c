@@ -24,7 +24,7 @@ void ort_ReleaseSessionOptions(OrtSessionOptions *options) {
 }
 
 static OrtStatus *add_file(OrtSessionOptions *options, kiln_external_file file) {
-    if (!file.location) return ort_invalid("a file of external weights has no name");
+    if (!*file.location) return ort_invalid("a file of external weights has no name");
     char *location = strdup(file.location);
     file.location = location;
     if (location && KILN_APPEND(options->files, file)) return NULL;
@@ -91,14 +91,15 @@ OrtStatus *ort_SetUserLoggingFunction(OrtSessionOptions *options, OrtLoggingFunc
     return NULL;
 }
 
-OrtStatus *ort_EnableProfiling(OrtSessionOptions *options, const char *prefix) {
-    return ort_set_text(&options->profile_prefix, prefix ? prefix : "");
+OrtStatus *ort_EnableProfiling(OrtSessionOptions *options, const ORTCHAR_T *prefix) {
+    return ort_set_path(&options->profile_prefix, prefix);
 }
 
 OrtStatus *ort_DisableProfiling(OrtSessionOptions *options) { return ort_set_text(&options->profile_prefix, NULL); }
 
-OrtStatus *ort_SetOptimizedModelFilePath(OrtSessionOptions *options, const char *path) {
-    return ort_set_text(&options->saved_model_path, path && *path ? path : NULL);
+OrtStatus *ort_SetOptimizedModelFilePath(OrtSessionOptions *options, const ORTCHAR_T *path) {
+    return path && *path ? ort_set_path(&options->saved_model_path, path)
+                         : ort_set_text(&options->saved_model_path, NULL);
 }
 
 static OrtStatus *fix_size(OrtKeyValuePairs *sizes, const char *key, int64_t size) {
@@ -116,11 +117,15 @@ OrtStatus *ort_AddFreeDimensionOverrideByName(OrtSessionOptions *options, const 
     return fix_size(&options->sizes_by_name, name, size);
 }
 
-OrtStatus *ort_AddExternalInitializersFromFilesInMemory(OrtSessionOptions *options, const char *const *names,
+OrtStatus *ort_AddExternalInitializersFromFilesInMemory(OrtSessionOptions *options, const ORTCHAR_T *const *names,
                                                         char *const *contents, const size_t *sizes, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        ORT_TRY(add_file(options, (kiln_external_file){.location = names[i], .bytes = contents[i], .size = sizes[i]}));
-    return NULL;
+    char *name = NULL;
+    OrtStatus *status = NULL;
+    for (size_t i = 0; i < count && !status; i++)
+        if (!(status = ort_set_path(&name, names[i])))
+            status = add_file(options, (kiln_external_file){.location = name, .bytes = contents[i], .size = sizes[i]});
+    free(name);
+    return status;
 }
 
 /* ---- Configuration entries ---- */

@@ -1,10 +1,20 @@
 #include "pairs.h"
 
+#include "os/path.h"
+
 OrtStatus *ort_set_text(char **field, const char *text) {
     char *copy = text ? strdup(text) : NULL;
     if (text && !copy) return ort_out_of_memory();
     free(*field);
     *field = copy;
+    return NULL;
+}
+
+OrtStatus *ort_set_path(char **field, const ORTCHAR_T *path) {
+    char *text = path ? kiln_path_from_system(path) : strdup("");
+    if (!text) return ort_out_of_memory();
+    free(*field);
+    *field = text;
     return NULL;
 }
 

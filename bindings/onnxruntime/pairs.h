@@ -17,3 +17,5 @@ void ort_pairs_free(OrtKeyValuePairs *pairs);
 
 /* Replaces a string that is released with free() by a copy of `text`, or by NULL. */
 OrtStatus *ort_set_text(char **field, const char *text);
+/* The same for a path, which becomes UTF-8. NULL counts as an empty one. */
+OrtStatus *ort_set_path(char **field, const ORTCHAR_T *path);

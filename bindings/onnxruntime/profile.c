@@ -1,5 +1,6 @@
 #include "profile.h"
 
+#include "os/stream.h"
 #include "os/system.h"
 #include "session.h"
 
@@ -13,7 +14,7 @@ OrtStatus *ort_profile_begin(ort_profile *profile, const char *prefix) {
     profile->began = kiln_seconds();
     if (!(profile->path = kiln_format("%s_%" PRIu64 ".json", prefix, profile->began_calendar)))
         return ort_out_of_memory();
-    if (!(profile->file = fopen(profile->path, "wx")))
+    if (!(profile->file = kiln_stream_create(profile->path, KILN_FAIL_IF_TAKEN)))
         return ort_fail(ORT_FAIL, "creating the profile \"%s\": %s", profile->path, strerror(errno));
     fputc('[', profile->file);
     profile->on = true;

@@ -30,8 +30,8 @@ OrtStatus *ort_RunOptionsUnsetTerminate(OrtRunOptions *options) {
     return NULL;
 }
 
-OrtStatus *ort_RunOptionsEnableProfiling(OrtRunOptions *options, const char *prefix) {
-    return ort_set_text(&options->profile_prefix, prefix ? prefix : "");
+OrtStatus *ort_RunOptionsEnableProfiling(OrtRunOptions *options, const ORTCHAR_T *prefix) {
+    return ort_set_path(&options->profile_prefix, prefix);
 }
 
 OrtStatus *ort_RunOptionsDisableProfiling(OrtRunOptions *options) {

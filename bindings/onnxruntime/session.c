@@ -158,8 +158,13 @@ static OrtStatus *create(const OrtEnv *env, model_source source, const OrtSessio
     return status;
 }
 
-OrtStatus *ort_CreateSession(const OrtEnv *env, const char *path, const OrtSessionOptions *options, OrtSession **out) {
-    return create(env, (model_source){.path = path ? path : ""}, options, out);
+OrtStatus *ort_CreateSession(const OrtEnv *env, const ORTCHAR_T *path, const OrtSessionOptions *options,
+                             OrtSession **out) {
+    char *text = NULL;
+    ORT_TRY(ort_set_path(&text, path));
+    OrtStatus *status = create(env, (model_source){.path = text}, options, out);
+    free(text);
+    return status;
 }
 
 OrtStatus *ort_CreateSessionFromArray(const OrtEnv *env, const void *bytes, size_t size,
@@ -167,7 +172,7 @@ OrtStatus *ort_CreateSessionFromArray(const OrtEnv *env, const void *bytes, size
     return create(env, (model_source){.bytes = bytes, .size = size}, options, out);
 }
 
-OrtStatus *ort_CreateSessionWithPrepackedWeightsContainer(const OrtEnv *env, const char *path,
+OrtStatus *ort_CreateSessionWithPrepackedWeightsContainer(const OrtEnv *env, const ORTCHAR_T *path,
                                                           const OrtSessionOptions *options,
                                                           OrtPrepackedWeightsContainer *container, OrtSession **out) {
     (void)container;

@@ -15,15 +15,15 @@ STATUS(CreateEnv, OrtLoggingLevel, const char *, OrtEnv **)
 STATUS(CreateEnvWithCustomLogger, OrtLoggingFunction, void *, OrtLoggingLevel, const char *, OrtEnv **)
 ACCEPTED(EnableTelemetryEvents)
 ACCEPTED(DisableTelemetryEvents)
-STATUS(CreateSession, const OrtEnv *, const char *, const OrtSessionOptions *, OrtSession **)
+STATUS(CreateSession, const OrtEnv *, const ORTCHAR_T *, const OrtSessionOptions *, OrtSession **)
 STATUS(CreateSessionFromArray, const OrtEnv *, const void *, size_t, const OrtSessionOptions *, OrtSession **)
 STATUS(Run, OrtSession *, const OrtRunOptions *, const char *const *, const OrtValue *const *, size_t,
        const char *const *, size_t, OrtValue **)
 STATUS(CreateSessionOptions, OrtSessionOptions **)
-STATUS(SetOptimizedModelFilePath, OrtSessionOptions *, const char *)
+STATUS(SetOptimizedModelFilePath, OrtSessionOptions *, const ORTCHAR_T *)
 STATUS(CloneSessionOptions, const OrtSessionOptions *, OrtSessionOptions **)
 STATUS(SetSessionExecutionMode, OrtSessionOptions *, ExecutionMode)
-STATUS(EnableProfiling, OrtSessionOptions *, const char *)
+STATUS(EnableProfiling, OrtSessionOptions *, const ORTCHAR_T *)
 STATUS(DisableProfiling, OrtSessionOptions *)
 STATUS(EnableMemPattern, OrtSessionOptions *)
 STATUS(DisableMemPattern, OrtSessionOptions *)
@@ -179,7 +179,7 @@ STATUS(CreateArenaCfgV2, const char *const *, const size_t *, size_t, OrtArenaCf
 STATUS(AddRunConfigEntry, OrtRunOptions *, const char *, const char *)
 STATUS(CreatePrepackedWeightsContainer, OrtPrepackedWeightsContainer **)
 NO_EFFECT(ReleasePrepackedWeightsContainer)
-STATUS(CreateSessionWithPrepackedWeightsContainer, const OrtEnv *, const char *, const OrtSessionOptions *,
+STATUS(CreateSessionWithPrepackedWeightsContainer, const OrtEnv *, const ORTCHAR_T *, const OrtSessionOptions *,
        OrtPrepackedWeightsContainer *, OrtSession **)
 STATUS(CreateSessionFromArrayWithPrepackedWeightsContainer, const OrtEnv *, const void *, size_t,
        const OrtSessionOptions *, OrtPrepackedWeightsContainer *, OrtSession **)
@@ -294,7 +294,7 @@ REFUSED(SessionOptionsAppendExecutionProvider_OpenVINO_V2, PROVIDERS)
 REFUSED(SessionOptionsAppendExecutionProvider_VitisAI, PROVIDERS)
 REFUSED(KernelContext_GetScratchBuffer, OPERATORS)
 REFUSED(KernelInfoGetAllocator, OPERATORS)
-STATUS(AddExternalInitializersFromFilesInMemory, OrtSessionOptions *, const char *const *, char *const *,
+STATUS(AddExternalInitializersFromFilesInMemory, OrtSessionOptions *, const ORTCHAR_T *const *, char *const *,
        const size_t *, size_t)
 REFUSED(CreateLoraAdapter, OTHER)
 REFUSED(CreateLoraAdapterFromArray, OTHER)
@@ -438,7 +438,7 @@ STATUS(GetTensorElementTypeAndShapeDataReference, const OrtValue *, ONNXTensorEl
        size_t *)
 #endif
 #if SLOTS_VERSION >= 25
-STATUS(RunOptionsEnableProfiling, OrtRunOptions *, const char *)
+STATUS(RunOptionsEnableProfiling, OrtRunOptions *, const ORTCHAR_T *)
 STATUS(RunOptionsDisableProfiling, OrtRunOptions *)
 REFUSED(KernelInfoGetAttributeArray_string, OPERATORS)
 REFUSED(SetPerSessionThreadPoolCallbacks, THREADS)

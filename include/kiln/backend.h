@@ -1,5 +1,5 @@
 /* The interface between kiln and a device back end. A back end knows buffers, compilation and launches, and no
- * operator. It is a module named kiln_<name>.so that exports kiln_backend_entry() and links no symbol of libkiln.
+ * operator. It is a module named kiln_<name>.so or .dll that exports kiln_backend_entry() and links nothing of libkiln.
  *
  * kiln checks arguments first, and makes one call at a time on a context, except that `compile` may be called from
  * several threads at once. Work on a context runs in the order in which it was submitted. */
@@ -169,7 +169,10 @@ typedef struct kiln_core {
     uint32_t abi;
     /* Fills in `err`, which may be NULL, and returns `status`. */
     kiln_status (*fail)(kiln_error *err, kiln_status status, const char *format, ...)
-        __attribute__((format(printf, 3, 4)));
+#ifndef _WIN32
+        __attribute__((format(printf, 3, 4)))
+#endif
+        ;
     /* Loads a shared library for good: from where modules are kept, or else from where the system looks. */
     kiln_status (*library_open)(const char *file_name, void **library, kiln_error *err);
     bool (*library_exists)(const char *file_name); /* without loading it */

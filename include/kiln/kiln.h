@@ -18,7 +18,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define KILN_API __declspec(dllexport) /* which has no effect on a function that is only called */
+#else
 #define KILN_API __attribute__((visibility("default")))
+#endif
 
 #define KILN_MAX_RANK 10
 

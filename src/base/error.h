@@ -6,7 +6,12 @@
 #include <stdarg.h>
 #include <string.h>
 
+/* To GCC for Windows, "printf" means that of an old C library. */
+#if defined(_WIN32) && !defined(__clang__)
+#define KILN_PRINTF(format_index, first_argument) __attribute__((format(gnu_printf, format_index, first_argument)))
+#else
 #define KILN_PRINTF(format_index, first_argument) __attribute__((format(printf, format_index, first_argument)))
+#endif
 
 /* Returns a failed status from the calling function; for functions that have nothing to clean up. */
 #define KILN_TRY(call)                                                                                                 \

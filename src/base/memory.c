@@ -25,6 +25,8 @@ void *kiln_allocate_aligned(size_t bytes) {
     return block;
 }
 
+void kiln_free_aligned(void *block) { kiln_system_free(block); }
+
 static struct kiln_arena_block *new_block(size_t capacity) {
     if (kiln_memory_claim(capacity, NULL)) return NULL;
     struct kiln_arena_block *block = calloc(1, sizeof *block + capacity);

@@ -5,8 +5,9 @@
 
 #define KILN_ALIGNMENT 64
 
-/* Uninitialised, aligned to KILN_ALIGNMENT, never NULL for 0 bytes; released with free(). */
+/* Uninitialised, aligned to KILN_ALIGNMENT, never NULL for 0 bytes; released with kiln_free_aligned(), not free(). */
 void *kiln_allocate_aligned(size_t bytes);
+void kiln_free_aligned(void *block);
 
 /* Owns many allocations, which are freed together. A zeroed arena is empty. */
 typedef struct kiln_arena {

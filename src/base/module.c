@@ -2,6 +2,7 @@
 
 #include "os/file.h"
 #include "os/library.h"
+#include "os/path.h"
 #include "os/system.h"
 #include "os/thread.h"
 
@@ -23,9 +24,9 @@ static bool module_folder(int index, kiln_module_path *folder) {
     kiln_call_once(&once, find_engine_folder);
     const char *list = kiln_setting("KILN_BACKEND_PATH");
     for (; list && *list; index--) {
-        const size_t length = strcspn(list, ":");
+        const size_t length = strcspn(list, KILN_LIST_SEPARATOR);
         if (!index) return snprintf(folder->text, sizeof folder->text, "%.*s", (int)length, list) >= 0;
-        list += length + (list[length] == ':');
+        list += length + (list[length] != '\0');
     }
     if (index > 1 || !engine_folder.text[0]) return false;
     return snprintf(folder->text, sizeof folder->text, "%.4000s%s", engine_folder.text, index ? "/kiln" : "") >= 0;

@@ -10,7 +10,7 @@ typedef struct kiln_module_path {
 /* Modules are kept in the folders of $KILN_BACKEND_PATH, then beside the file that holds the engine, then in kiln/
  * under that folder. Gives the first that has `file_name`. */
 bool kiln_module_locate(const char *file_name, kiln_module_path *path);
-/* Calls `visit` for each file in those folders whose name matches a shell pattern. A name may come more than once. */
+/* Calls `visit` for each file in those folders whose name matches a pattern. A name may come more than once. */
 void kiln_module_list(const char *pattern, void (*visit)(void *user, const char *file_name), void *user);
 
 /* Looks where modules are kept, and then where the system does. The error gives the system's reason. */

@@ -134,7 +134,7 @@ void kiln_thread_pool_destroy(kiln_thread_pool *pool) {
     pool->closing = true;
     counter_add(&pool->loops_begun, 1);
     for (int i = 1; i < pool->started; i++) kiln_thread_join(&pool->workers[i].thread);
-    free(pool);
+    kiln_free_aligned(pool);
 }
 
 static void start_workers(kiln_thread_pool *pool, size_t wanted) {

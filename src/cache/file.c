@@ -2,6 +2,7 @@
 #include "os/file.h"
 #include "base/math.h"
 #include "cache/store.h"
+#include "os/path.h"
 #include "os/system.h"
 
 #include <errno.h>
@@ -26,12 +27,11 @@ kiln_status kiln_store_locate(const char *named, kiln_store_place *out, kiln_err
     *out = (kiln_store_place){0};
     if (!named || !*named) named = kiln_setting("KILN_CACHE");
     if (named && !strcmp(named, "none")) return KILN_OK;
-    const char *folder = kiln_setting("XDG_CACHE_HOME"), *within = "";
-    if (!folder || *folder != '/') {
-        folder = kiln_setting("HOME");
-        within = "/.cache";
-    }
-    if (!named && !folder) return kiln_fail(err, KILN_IO_ERROR, "none of KILN_CACHE, XDG_CACHE_HOME and HOME is set");
+    const char *within, *folder = kiln_user_folder(KILN_FOR_CACHES, &within);
+    if (!named && !folder)
+        return kiln_fail(err, KILN_IO_ERROR,
+                         KILN_BY_SYSTEM("none of KILN_CACHE, XDG_CACHE_HOME and HOME is set",
+                                        "neither KILN_CACHE nor LOCALAPPDATA is set"));
     out->is_default = !named;
     const int length =
         named ? snprintf(out->path, sizeof out->path, "%s", named)
@@ -118,7 +118,7 @@ kiln_status kiln_store_open(const kiln_store_place *place, kiln_store_mode mode,
     if (info.kind != KILN_REGULAR_FILE) return kiln_fail(err, KILN_UNSUPPORTED, "it is not a file");
 
     char name[sizeof place->path + 2]; /* SQLite gives meanings to names such as ":memory:" and "file:x" */
-    snprintf(name, sizeof name, "%s%s", *place->path == '/' ? "" : "./", place->path);
+    if (!kiln_path_spell_out(place->path, name, sizeof name)) return kiln_system_error(err);
     kiln_status status =
         open_database(name, mode == KILN_STORE_READ ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE, out, err);
     if (!status) status = recognize_file(out, place, err);

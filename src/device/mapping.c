@@ -126,7 +126,7 @@ kiln_status kiln_tensor_unmap(kiln_tensor *tensor, kiln_error *err) {
     if (!tensor) return kiln_fail(err, KILN_INVALID_ARGUMENT, "there is no tensor to unmap");
     if (tensor->rearrangement) {
         if (tensor->rearrangement->access & KILN_WRITE) rearrange(tensor->rearrangement, false);
-        free(tensor->rearrangement);
+        kiln_free_aligned(tensor->rearrangement);
         tensor->rearrangement = NULL;
     }
     return unmap_whole(tensor->base ? tensor->base : tensor, err);

@@ -5,6 +5,7 @@
 #include "configuration.h"
 #include "device/device.h"
 #include "os/fork.h"
+#include "os/library.h"
 #include "os/system.h"
 
 #include <stdio.h>
@@ -31,7 +32,8 @@ static const struct {
     backend_entry *linked;
 } known[] = {
     {"cuda", "KILN_CUDA=ON", "NVIDIA's driver", KILN_LINKS_CUDA ? kiln_cuda_entry : NULL},
-    {"vulkan", "libvulkan-dev and libshaderc-dev", "the Vulkan loader (libvulkan1)",
+    {"vulkan", "libvulkan-dev and libshaderc-dev",
+     KILN_BY_SYSTEM("the Vulkan loader (libvulkan1)", "vulkan-1.dll, which comes with the GPU's driver"),
      KILN_LINKS_VULKAN ? kiln_vulkan_entry : NULL},
     {"opencl", "ocl-icd-opencl-dev", NULL, KILN_LINKS_OPENCL ? kiln_opencl_entry : NULL},
 };
@@ -106,7 +108,7 @@ static void add_module_name(void *user, const char *file_name) {
     backend_names *names = user;
     if (names->count == MAX_BACKENDS) return;
     char *name = names->items[names->count];
-    if (!copy_name(name, file_name + strlen("kiln_"), strlen(file_name) - strlen("kiln_.so"))) return;
+    if (!copy_name(name, file_name + strlen("kiln_"), strlen(file_name) - strlen("kiln_" KILN_MODULE_SUFFIX))) return;
     for (int i = 0; i < names->count; i++)
         if (!strcmp(names->items[i], name)) return;
     names->count++;
@@ -116,7 +118,7 @@ static backend_names list_backends(void) {
     backend_names names = {0};
     for (size_t i = 0; i < KILN_COUNT(known); i++)
         snprintf(names.items[names.count++], NAME_BYTES, "%s", known[i].name);
-    if (!KILN_STATIC_BACKENDS) kiln_module_list("kiln_*.so", add_module_name, &names);
+    if (!KILN_STATIC_BACKENDS) kiln_module_list("kiln_*" KILN_MODULE_SUFFIX, add_module_name, &names);
     return names;
 }
 
@@ -129,8 +131,8 @@ static kiln_status fail_unknown(kiln_error *err) {
 }
 
 static kiln_status load_module(const char *name, const kiln_backend **out, kiln_error *err) {
-    char file_name[NAME_BYTES + sizeof "kiln_.so"];
-    snprintf(file_name, sizeof file_name, "kiln_%s.so", name);
+    char file_name[NAME_BYTES + sizeof "kiln_" KILN_MODULE_SUFFIX];
+    snprintf(file_name, sizeof file_name, "kiln_%s" KILN_MODULE_SUFFIX, name);
     const int row = known_index(name);
     kiln_module_path path;
     if (!kiln_module_locate(file_name, &path)) {

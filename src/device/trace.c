@@ -1,5 +1,6 @@
 #include "device/trace.h"
 
+#include "os/stream.h"
 #include "os/system.h"
 #include "os/thread.h"
 
@@ -23,7 +24,7 @@ void kiln_trace_end(const kiln_trace *trace, const char *name, double *began) {
     if (!path) return;
     const double seconds = kiln_seconds() - *began;
     kiln_mutex_lock(&lock);
-    FILE *file = fopen(path, started ? "a" : "w");
+    FILE *file = kiln_stream_create(path, started ? KILN_APPEND_IF_TAKEN : KILN_EMPTY_IF_TAKEN);
     if (file) {
         fprintf(file, "%s{\"name\":\"%s\",\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"ts\":%.0f,\"dur\":%.0f}\n",
                 started ? "," : "[", name, trace->track, *began * 1e6, seconds * 1e6);

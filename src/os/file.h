@@ -15,7 +15,7 @@ typedef struct kiln_file_info {
     uint64_t volume, number; /* together they identify the file */
     int64_t modified;        /* in nanoseconds since 1970 */
     int64_t changed;         /* the same for the contents or the attributes, which no program can set back */
-    unsigned permissions;
+    unsigned permissions;    /* on Windows, 0600 or 0400 */
     unsigned owner;
 } kiln_file_info;
 
@@ -23,7 +23,7 @@ static inline bool kiln_is_same_file(const kiln_file_info *a, const kiln_file_in
     return a->volume == b->volume && a->number == b->number;
 }
 
-/* Whether it belongs to this process's user. */
+/* Whether it belongs to this process's user. Always so on Windows, where access lists guard the user's folders. */
 bool kiln_is_own_file(const kiln_file_info *info);
 
 /* ---- By path ---- */
@@ -33,7 +33,7 @@ bool kiln_path_info(const char *path, kiln_file_info *out);
 bool kiln_link_info(const char *path, kiln_file_info *out);
 bool kiln_path_exists(const char *path);
 bool kiln_path_is(const char *path, kiln_file_kind kind);
-/* The absolute path with no links in it; released with free(). */
+/* The absolute path with no links in it, and "/" between its names; released with free(). */
 char *kiln_path_resolve(const char *path);
 bool kiln_path_set_permissions(const char *path, unsigned permissions);
 /* Replaces `to` atomically. */
@@ -43,7 +43,8 @@ bool kiln_path_remove(const char *path);
 
 /* Makes the folders that lead to `path`, but not `path` itself. Private ones are for their owner alone. */
 bool kiln_make_parent_folders(const char *path, bool is_private);
-/* Calls `visit` with each name in a folder that matches a shell pattern, in order, without "." and "..". */
+/* Calls `visit` with each name in a folder that matches a pattern, in order, without "." and "..". A "*" in the pattern
+ * stands for any text. */
 bool kiln_list_folder(const char *path, const char *pattern, void (*visit)(void *user, const char *name), void *user);
 
 /* ---- By descriptor ---- */

@@ -17,13 +17,14 @@ enum {
 typedef struct kiln_child {
     FILE *output, *second_output;
     FILE *messages; /* a temporary file with its standard error, to be read once it has ended */
-    int64_t id;     /* 0 once it has ended */
+    int64_t id;     /* the system's number or handle; 0 once it has ended */
     int input;      /* a descriptor, if `has_input` */
     bool has_input;
     int exit_status; /* once it has ended; 128 + N after signal N */
 } kiln_child;
 
-/* `arguments` end with NULL, and the first is looked for in PATH. The terminal's Ctrl-C does not reach the child. */
+/* `arguments` end with NULL, and the first is looked for in PATH, on Windows after the program's own folder. The
+ * terminal's Ctrl-C does not reach the child. */
 bool kiln_child_start(kiln_child *child, const char *const *arguments, unsigned connections);
 /* Fails with EPIPE, and raises no signal, if the child has stopped reading. */
 bool kiln_child_write(kiln_child *child, const void *bytes, size_t size);

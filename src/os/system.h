@@ -19,8 +19,11 @@ uint64_t kiln_hardware_capabilities(void);
 
 /* The bytes of memory and swap space, or what the container allows if that is less. */
 uint64_t kiln_usable_memory(void);
-/* Released with free(). */
+/* The most memory that this process has had resident. */
+uint64_t kiln_peak_resident_bytes(void);
+/* Released with kiln_system_free(). */
 void *kiln_system_allocate(size_t bytes, size_t alignment);
+void kiln_system_free(void *block);
 /* Asks for huge pages behind a block that is aligned to them. The system may decline. */
 void kiln_advise_huge_pages(void *block, size_t bytes);
 
@@ -29,6 +32,10 @@ bool kiln_system_may_have_gpu(void);
 
 /* An environment variable; NULL if it is unset or empty, or if the program runs with raised privileges. */
 const char *kiln_setting(const char *name);
+
+typedef enum kiln_folder_use { KILN_FOR_CACHES, KILN_FOR_DATA } kiln_folder_use;
+/* Where this user's programs keep such files: the folder that is given, followed by `*below`. NULL if none is set. */
+const char *kiln_user_folder(kiln_folder_use use, const char **below);
 
 int64_t kiln_process_id(void);
 bool kiln_process_exists(int64_t id);

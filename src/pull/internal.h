@@ -5,10 +5,21 @@
 #include "base/math.h"
 #include "base/strings.h"
 #include "os/file.h"
+#include "os/path.h"
 #include "os/system.h"
 
 #include <kiln/pull.h>
 #include <sha2.h>
+
+/* ---- digest.c ---- */
+
+/* In hexadecimal. */
+typedef struct pull_digest {
+    char text[SHA256_DIGEST_STRING_LENGTH];
+} pull_digest;
+
+pull_digest pull_hash_text(const char *text);
+kiln_status pull_hash_file(const char *path, pull_digest *out, kiln_error *err);
 
 /* ---- support.c. Within the library, `err` is never NULL. ---- */
 

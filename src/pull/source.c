@@ -35,6 +35,7 @@ kiln_status pull_safe_name(const char *text, size_t length, kiln_path *out, kiln
         const size_t size = end - start;
         leaves |= size == 2 && !memcmp(text + start, "..", 2);
         if (!size || (size == 1 && text[start] == '.')) continue;
+        leaves |= !kiln_is_plain_name(text + start, size);
         if (used) out->text[used++] = '/';
         memcpy(out->text + used, text + start, size);
         used += size;
@@ -111,12 +112,11 @@ static kiln_status split_address(pull_source *source, kiln_error *err) {
 
 /* A model from the hub has the same key whichever mirror gave it, and a well-known one's depends on its pins. */
 static void make_key(pull_source *source, const char *identity) {
-    char digest[SHA256_DIGEST_STRING_LENGTH];
-    SHA256Data((const uint8_t *)identity, strlen(identity), digest);
+    const pull_digest digest = pull_hash_text(identity);
     const char *label = source->known ? source->known->name : source->name.text + strspn(source->name.text, ".");
     int length = 0;
     while (length < 64 && label[length] && label[length] != '.' && !(label[length] & 0x80)) length++;
-    snprintf(source->key, sizeof source->key, "%.*s-%.24s", length ? length : 5, length ? label : "model", digest);
+    snprintf(source->key, sizeof source->key, "%.*s-%.24s", length ? length : 5, length ? label : "model", digest.text);
 }
 
 kiln_status pull_source_parse(const char *text, pull_source *out, kiln_error *err) {

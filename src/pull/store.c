@@ -18,31 +18,29 @@ typedef struct pull {
 } pull;
 
 static kiln_status find_store(const char *chosen, kiln_path *out, kiln_error *err) {
-    const char *data = kiln_setting("XDG_DATA_HOME"), *home = kiln_setting("HOME");
+    const char *below, *data = kiln_user_folder(KILN_FOR_DATA, &below);
     if (!chosen || !*chosen) chosen = kiln_setting("KILN_MODELS");
     if (chosen) return pull_format(out, err, "%s", chosen);
-    if (data && *data == '/') return pull_format(out, err, "%s/kiln/models", data);
-    if (home) return pull_format(out, err, "%s/.local/share/kiln/models", home);
-    return kiln_fail(err, KILN_IO_ERROR, "there is no folder for models; set KILN_MODELS or HOME");
+    if (data) return pull_format(out, err, "%s%s/kiln/models", data, below);
+    return kiln_fail(err, KILN_IO_ERROR,
+                     "there is no folder for models; set KILN_MODELS or " KILN_BY_SYSTEM("HOME", "LOCALAPPDATA"));
 }
 
 static kiln_status verify(const char *path, const char *expected, kiln_error *err) {
-    char actual[DIGITS + 1];
+    pull_digest actual;
     if (!expected) return KILN_OK;
-    if (!SHA256File(path, actual)) return pull_file_error(err, path);
-    if (kiln_equal_any_case(actual, expected)) return KILN_OK;
-    return kiln_fail(err, KILN_INVALID_FILE, "its SHA-256 is %s, and not %s", actual, expected);
+    KILN_TRY(pull_hash_file(path, &actual, err));
+    if (kiln_equal_any_case(actual.text, expected)) return KILN_OK;
+    return kiln_fail(err, KILN_INVALID_FILE, "its SHA-256 is %s, and not %s", actual.text, expected);
 }
 
 static kiln_status fetch(pull *p, const char *name, const char *sha256, kiln_error *err) {
     if (kiln_table_find(&p->fetched, kiln_hash_text(name))) return KILN_OK;
     if (!kiln_table_put(&p->fetched, kiln_hash_text(name), p)) return kiln_out_of_memory(err);
-    char digest[DIGITS + 1];
     pull_file file = {name, .on_hub = p->source.on_hub};
     KILN_TRY(pull_source_address(&p->source, name, &file.address, err));
     KILN_TRY(pull_format(&file.path, err, "%s/%s", p->files.text, name));
-    KILN_TRY(pull_format(&file.version_path, err, "%s/%s", p->partial.text,
-                         SHA256Data((const uint8_t *)name, strlen(name), digest)));
+    KILN_TRY(pull_format(&file.version_path, err, "%s/%s", p->partial.text, pull_hash_text(name).text));
     kiln_status status = pull_transfer(&file, &p->options, err);
     if (!status) status = verify(file.path.text, sha256, err);
     const bool is_main = !strcmp(name, p->source.name.text);

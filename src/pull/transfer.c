@@ -35,7 +35,7 @@ static bool find_function(void *library, const char *name, void *pointer) {
 
 static void load_curl(void) {
     const char *reason;
-    void *library = kiln_shared_library_load("libcurl.so.4", &reason);
+    void *library = kiln_shared_library_load(KILN_BY_SYSTEM("libcurl.so.4", "libcurl.dll"), &reason);
     const struct {
         const char *name;
         void *pointer;
@@ -175,7 +175,7 @@ static CURLcode perform(attempt *a) {
     const transfer *t = a->transfer;
     const char *address = t->file->address.text, *token = t->file->on_hub ? kiln_setting("HF_TOKEN") : NULL;
     const char *bundle = kiln_setting(kiln_setting("CURL_CA_BUNDLE") ? "CURL_CA_BUNDLE" : "SSL_CERT_FILE");
-    const char *certificates = kiln_setting("SSL_CERT_DIR");
+    const char *certificates = KILN_BY_SYSTEM(kiln_setting("SSL_CERT_DIR"), NULL); /* Schannel would refuse it */
     const long protocols = CURLPROTO_HTTPS | (kiln_starts_with_any_case(address, "http:") ? CURLPROTO_HTTP : 0);
     char range[32], agent[32];
     snprintf(range, sizeof range, "%" PRIu64 "-", a->from);
@@ -300,7 +300,9 @@ kiln_status pull_transfer(const pull_file *file, const kiln_pull_options *option
     static kiln_once once;
     kiln_call_once(&once, load_curl);
     if (!curl.ready)
-        return kiln_fail(err, KILN_UNAVAILABLE, "downloads need libcurl.so.4; install libcurl4, or libcurl");
+        return kiln_fail(err, KILN_UNAVAILABLE,
+                         KILN_BY_SYSTEM("downloads need libcurl.so.4; install libcurl4, or libcurl",
+                                        "downloads need libcurl.dll, and the libraries that it needs, beside kiln"));
     KILN_TRY(pull_make_parents(file->path.text, err));
     transfer t = {file, options, .data = kiln_file_open(file->path.text, KILN_OPEN_WRITE | KILN_OPEN_CREATE)};
     if (t.data < 0) return pull_file_error(err, file->path.text);

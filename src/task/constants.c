@@ -234,7 +234,7 @@ static kiln_status fill_mapped(kiln_loader *loader, batch *work, reused *room, k
             for (int i = 0; i < KILN_MAX_INPUTS; i++) bytes += copy_bytes(work->constants[end], i);
         }
         if (bytes > room->bytes) {
-            free(room->data);
+            kiln_free_aligned(room->data);
             *room = (reused){kiln_allocate_aligned(bytes), bytes};
             if (!room->data) return kiln_out_of_memory(err);
         }
@@ -290,7 +290,7 @@ kiln_status kiln_constants_fill(kiln_loader *loader, kiln_error *err) {
     size_t done = 0;
     reused room = {0};
     while (!status && done < loader->unfilled.count) status = fill_batch(loader, &done, &room, err);
-    free(room.data);
+    kiln_free_aligned(room.data);
     for (size_t i = 0; i < done; i++) kiln_constant_publish(loader, loader->unfilled.items[i]);
     /* No other task may find one that was left empty. */
     for (; done < loader->unfilled.count; done++)

@@ -84,7 +84,7 @@ void kiln_tensor_clear(kiln_tensor *host_array) {
 
 static void free_elements(void *owner) {
     const kiln_tensor *tensor = owner;
-    free(tensor->data);
+    kiln_free_aligned(tensor->data);
     kiln_memory_unclaim(kiln_tensor_bytes(tensor));
 }
 
@@ -188,7 +188,7 @@ void kiln_tensor_release(kiln_tensor *tensor) {
     if (tensor->release_owner) tensor->release_owner(tensor->owner);
     kiln_tensor_release(tensor->base);
     kiln_arena_free(&tensor->strings);
-    free(tensor->rearrangement);
+    kiln_free_aligned(tensor->rearrangement);
     free(tensor->items);
     free(tensor);
 }

@@ -19,7 +19,7 @@ static inline kiln_type kiln_reference_type(kiln_type type) { return type == KIL
 
 typedef struct kiln_sample {
     kiln_view places; /* in the output's block */
-    void *values;     /* dense, of kiln_reference_type(); released with free() */
+    void *values;     /* dense, of kiln_reference_type(); from kiln_allocate_aligned() */
 } kiln_sample;
 
 typedef struct kiln_sampling {

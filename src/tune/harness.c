@@ -129,10 +129,10 @@ void kiln_harness_destroy(kiln_harness *harness) {
     if (!harness) return;
     for (block *b = harness->blocks; b < harness->blocks + KILN_COUNT(harness->blocks); b++) {
         if (!b->host) kiln_device_free(harness->device, &b->range);
-        free(b->host);
+        kiln_free_aligned(b->host);
     }
     kiln_device_free(harness->device, &harness->memory.fault);
-    for (int i = 0; i < SAMPLES; i++) free(harness->samples[i].values);
+    for (int i = 0; i < SAMPLES; i++) kiln_free_aligned(harness->samples[i].values);
     free(harness);
 }
 
@@ -196,11 +196,11 @@ static kiln_status sample_on(kiln_harness *harness, kiln_loader *host, bool plai
     const double share = fmin((plain ? 4e6 : 6e7) / kiln_step_work(&harness->proxy.step),
                               16384 / (double)kiln_view_count(&step->output));
     for (int i = 0; i < (share < 1 && step->primitive != KILN_SCATTER ? SAMPLES : 1) && !status; i++) {
-        free(harness->samples[i].values);
+        kiln_free_aligned(harness->samples[i].values);
         status = kiln_sample_compute(host, step, blocks, (kiln_sampling){share, .from_end = i, .plain = plain},
                                      &harness->samples[i], err);
     }
-    for (int i = 0; i < filled; i++) free(blocks[i]);
+    for (int i = 0; i < filled; i++) kiln_free_aligned(blocks[i]);
     harness->sampled = !status;
     return status;
 }

@@ -1,6 +1,7 @@
 #include "upscale/support.h"
 
 #include "base/strings.h"
+#include "os/path.h"
 #include "os/thread.h"
 
 #include <inttypes.h>
@@ -58,7 +59,7 @@ bool up_is_among(const char *word, const char *words) {
     return false;
 }
 
-const char *up_name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+const char *up_name_of(const char *path) { return kiln_path_name(path); }
 
 const char *up_ending_of(const char *path) {
     const char *name = up_name_of(path), *dot = strrchr(name, '.');

@@ -32,7 +32,7 @@ target_compile_definitions(test_backends_failover PRIVATE BUILD_FOLDER="${PROJEC
 foreach(path faulty/faulty faulty_auto/cuda faulty_auto/opencl)
   cmake_path(GET path FILENAME name)
   cmake_path(GET path PARENT_PATH folder)
-  add_library(faulty_${name} MODULE backends/faulty_backend.c)
+  add_library(faulty_${name} MODULE EXCLUDE_FROM_ALL backends/faulty_backend.c)
   target_include_directories(faulty_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_compile_definitions(faulty_${name} PRIVATE FAULTY_NAME="${name}")
   set_target_properties(faulty_${name} PROPERTIES PREFIX "" OUTPUT_NAME kiln_${name}

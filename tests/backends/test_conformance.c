@@ -3,9 +3,9 @@
 #include "device/cpu.h"
 #include "device/device.h"
 #include "os/system.h"
+#include "os/thread.h"
 #include "support/testing.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -363,7 +363,7 @@ static void a_binary_serves_another_context(void **state) {
 }
 
 typedef struct worker {
-    pthread_t thread;
+    kiln_thread thread;
     kiln_bytes binary; /* with none, it compiles its own */
     uint32_t seed;
     bool right;
@@ -390,9 +390,9 @@ static void threads_share_a_device(void **state) {
     for (uint32_t i = 0; i < KILN_COUNT(workers); i++) {
         workers[i].seed = 7 + i;
         if (i >= 2 || kiln_device_is_cpu(test_device())) workers[i].binary = binary;
-        assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+        assert_true(kiln_thread_start(&workers[i].thread, work, &workers[i]));
     }
-    for (size_t i = 0; i < KILN_COUNT(workers); i++) pthread_join(workers[i].thread, NULL);
+    for (size_t i = 0; i < KILN_COUNT(workers); i++) kiln_thread_join(&workers[i].thread);
     for (size_t i = 0; i < KILN_COUNT(workers); i++) assert_true(workers[i].right);
 }
 

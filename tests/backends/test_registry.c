@@ -2,6 +2,7 @@
 #include "base/math.h"
 #include "base/memory.h"
 #include "device/registry.h"
+#include "os/library.h"
 #include "support/testing.h"
 
 #include <link.h>
@@ -74,12 +75,12 @@ static void bad_names_are_refused(void **state) {
 
 static void a_file_that_is_no_module_is_named(void **state) {
     (void)state;
-    FILE *file = fopen(test_temporary("kiln_junk.so").text, "w");
+    FILE *file = fopen(test_temporary("kiln_junk" KILN_MODULE_SUFFIX).text, "w");
     assert_non_null(file);
     fputs("junk", file);
     fclose(file);
     setenv("KILN_BACKEND_PATH", test_temporary("").text, 1);
-    expect_refusal("junk", KILN_UNAVAILABLE, "kiln_junk.so does not load");
+    expect_refusal("junk", KILN_UNAVAILABLE, "kiln_junk" KILN_MODULE_SUFFIX " does not load");
 }
 
 static void a_back_end_gives_its_best_device(void **state) {

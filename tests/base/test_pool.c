@@ -3,9 +3,11 @@
 #include "support/testing.h"
 
 #include <stdatomic.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#endif
 
 enum { THREADS = 4, MAX_TASKS = 100 };
 
@@ -62,6 +64,9 @@ static void sleeping_workers_wake(void **state) {
 
 static void a_forked_child_has_all_its_threads(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* for want of fork() */
+#else
 #ifdef __SANITIZE_THREAD__
     skip(); /* it forbids new threads after a fork */
 #endif
@@ -82,6 +87,7 @@ static void a_forked_child_has_all_its_threads(void **state) {
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
     kiln_thread_pool_destroy(pool);
+#endif
 }
 
 int main(void) {

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/math.h"
 #include "cache/store.h"
+#include "os/platform.h"
 #include "os/system.h"
 #include "support/testing.h"
 
@@ -9,10 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
+#ifndef _WIN32
+#include <sys/resource.h>
+#include <sys/wait.h>
+#endif
+
+#define ODD_MARK KILN_BY_SYSTEM("?", "#") /* which has a meaning in a URI */
 
 enum { KERNELS = 12, MOST_BYTES = 9000 };
 
@@ -113,7 +118,7 @@ static void expect_one_warning(outcome result, const char *words) {
 
 static int remove_cache(void **state) {
     (void)state;
-    path = test_temporary("it's a cache?.db");
+    path = test_temporary("it's a cache" ODD_MARK ".db");
     remove(path.text);
     return 0;
 }
@@ -198,6 +203,9 @@ static void a_header_that_names_large_pages_heals(void **state) {
 
 static void a_killed_writer_leaves_a_sound_file(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* for want of fork() */
+#else
     uint64_t seed = 2;
     for (size_t round = 0; round < 60; round++) {
         if (round % 3 == 0) remove(path.text);
@@ -211,16 +219,21 @@ static void a_killed_writer_leaves_a_sound_file(void **state) {
         expect_recovery("kill", round);
         assert_true(sound_items() >= KERNELS);
     }
+#endif
 }
 
 static void sixteen_processes_share_a_file(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* for want of fork() */
+#else
     fflush(NULL);
     for (int i = 0; i < 16; i++)
         if (!fork()) _exit(start(0, KERNELS).warnings + start(KERNELS * (1 + i), KERNELS).warnings);
     for (int i = 0, status; i < 16; i++) assert_true(wait(&status) > 0 && status == 0);
     assert_int_equal(start(0, 17 * KERNELS).hits, 17 * KERNELS);
     assert_int_equal(sound_items(), 17 * KERNELS);
+#endif
 }
 
 static void expect_untouched(const char *words) {
@@ -250,7 +263,7 @@ static void other_files_are_left_alone(void **state) {
 static void a_bad_place_costs_one_warning(void **state) {
     (void)state;
     write_file("x", 1);
-    const test_path within_a_file = test_temporary("it's a cache?.db/cache.db"), folder = test_temporary("");
+    const test_path within_a_file = test_temporary("it's a cache" ODD_MARK ".db/cache.db"), folder = test_temporary("");
     expect_one_warning(start_with((kiln_session_options){.cache = within_a_file.text}, 0, KERNELS), "Not a directory");
     expect_one_warning(start_with((kiln_session_options){.cache = folder.text}, 0, KERNELS), "not a file");
 }
@@ -266,6 +279,9 @@ static void a_locked_file_costs_one_warning(void **state) {
 
 static void a_full_disk_costs_one_warning(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* for want of a limit on files' sizes */
+#else
     start(0, KERNELS);
     struct rlimit before;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &before), 0);
@@ -276,6 +292,7 @@ static void a_full_disk_costs_one_warning(void **state) {
     expect_one_warning(full, "nothing is kept");
     assert_int_equal(full.hits, KERNELS);
     assert_true(sound_items() >= KERNELS);
+#endif
 }
 
 static void the_least_recently_used_go_first(void **state) {
@@ -317,6 +334,9 @@ static void a_shipped_cache_is_only_read(void **state) {
 
 static void the_default_cache_is_private(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* for want of POSIX permissions */
+#else
     unsetenv("KILN_CACHE");
     setenv("XDG_CACHE_HOME", test_temporary("home/cache").text, 1);
     const test_path folder = test_temporary("home/cache/kiln");
@@ -331,6 +351,7 @@ static void the_default_cache_is_private(void **state) {
     assert_int_equal(start_with(defaults, 0, KERNELS).hits, KERNELS);
     assert_true(!stat(folder.text, &facts) && (facts.st_mode & 0777) == 0700);
     if (!chown(folder.text, geteuid() + 1, (gid_t)-1)) expect_one_warning(start_with(defaults, 0, 1), "another user");
+#endif
 }
 
 static void a_device_with_no_compiler_takes_another_drivers_code(void **state) {

@@ -137,6 +137,7 @@ def test_a_failed_run_names_the_cause_and_leaves_nothing(kiln, work, line, words
     assert not os.path.exists("out")
 
 
+@pytest.mark.posix
 def test_a_failed_write_keeps_the_old_outputs(kiln, work):
     def allow_only_the_first_output():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))

@@ -21,6 +21,7 @@ NAMES = {
     "spaces and scripts": "модель 模型 نموذج 🙂",
     "combining marks": "e\u0301 n\u0303",
     "punctuation": 'it\'s "50%s" #1 ?a=b&c;[*]$HOME\\',
+    "punctuation that Windows allows": "it's 50%s #1 =b&c;[^]$HOME",
     "not UTF-8": os.fsdecode(b"caf\xe9"),
 }
 
@@ -29,7 +30,10 @@ def product():
     return cases.network([helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": X, "w": cases.Fixed(W)}, ["y"])
 
 
-@pytest.fixture(params=NAMES)
+POSIX_NAMES = ("punctuation", "not UTF-8")
+
+
+@pytest.fixture(params=[pytest.param(key, marks=[pytest.mark.posix] * (key in POSIX_NAMES)) for key in NAMES])
 def name(request, tmp_path, monkeypatch):
     """Also the name of a folder in the current one."""
     monkeypatch.chdir(tmp_path)
@@ -76,6 +80,7 @@ def test_caches_under_any_name(kiln, name):
         cases.single("Conv", cases.floats(1, 16, 32, 32), cases.Fixed(cases.floats(16, 16, 3, 3))).model, "m.onnx"
     )
     first, default = f"{name}/{name}.cache", {"KILN_CACHE": "", "XDG_CACHE_HOME": os.path.abspath(name)}
+    default["LOCALAPPDATA"] = f"Z:{os.path.abspath(name)}"  # Wine's drive for the root
     kiln("tune", "m.onnx", "--cache", first, *CPU)
     kiln("cache", "merge", first, env=default)
     assert items(env=default) == items(first) > 0

@@ -1,10 +1,9 @@
 #include "import/import.h"
 #include "import/protobuf.h"
+#include "os/folder.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static kiln_network network;
@@ -17,11 +16,10 @@ static kiln_status import_with(pb model, const kiln_external_file *files, size_t
 
 static kiln_status import(pb model, kiln_error *err) { return import_with(model, NULL, 0, err); }
 
-static void write_at(const char *name, pb contents, off_t offset) {
-    const int file = open(test_temporary(name).text, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    assert_true(file >= 0);
-    assert_int_equal(pwrite(file, contents.data, contents.size, offset), contents.size);
-    close(file);
+static void write_at(const char *name, pb contents, uint64_t offset) {
+    const int file = kiln_file_open(test_temporary(name).text, KILN_OPEN_WRITE | KILN_OPEN_CREATE);
+    assert_true(kiln_file_truncate(file, 0) && kiln_file_write_at(file, contents.data, contents.size, offset));
+    kiln_file_close(file);
 }
 
 static kiln_status import_file(const char *name, pb model, kiln_error *err) {
@@ -237,10 +235,14 @@ static void external_weights_load_from_any_offset(void **state) {
 static void external_weights_follow_links_but_not_paths_out(void **state) {
     (void)state;
     write_at("blob", ramp(), 0);
-    assert_int_equal(mkdir(test_temporary("snapshot").text, 0700), 0);
+    assert_true(kiln_make_folder(test_temporary("snapshot").text));
+#ifdef _WIN32
+    assert_fails(import_file("snapshot/model.onnx", external("..\\blob", "0"), &err), KILN_INVALID_FILE, "outside");
+#else
     assert_int_equal(symlink("../blob", test_temporary("snapshot/weights.bin").text), 0);
     assert_ok(import_file("snapshot/model.onnx", external("./weights.bin", "0"), &err));
     expect_ramp();
+#endif
     const test_path absolute = test_temporary("blob");
     const char *const escapes[] = {"../blob", "./../blob", "a/../../blob", absolute.text};
     for (size_t i = 0; i < KILN_COUNT(escapes); i++)

@@ -119,8 +119,8 @@ void test_trial_begin(test_trial *trial, const test_case *test, bool on_gpu) {
 
 void test_trial_end(test_trial *trial) {
     for (int i = 0; i <= trial->test->step.input_count; i++) {
-        if (owns_block(trial, i)) free(trial->blocks[i]);
-        free(trial->pristine[i]);
+        if (owns_block(trial, i)) kiln_free_aligned(trial->blocks[i]);
+        kiln_free_aligned(trial->pristine[i]);
     }
     free(trial->expected);
 }

@@ -1,4 +1,5 @@
 /* Dynamic runs, their errors, and the options that shape them. */
+#include "os/system.h"
 #include "runtime/fixture.h"
 
 #include <stdio.h>
@@ -196,12 +197,12 @@ TEST(placement_can_be_measured) {
 
 static void *counted_allocate(void *user, size_t bytes, size_t alignment) {
     ++*(int *)user;
-    return aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+    return kiln_system_allocate(bytes, alignment);
 }
 
 static void counted_release(void *user, void *block) {
     --*(int *)user;
-    free(block);
+    kiln_system_free(block);
 }
 
 TEST(the_arena_stays_and_plain_allocations_go) {

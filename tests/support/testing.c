@@ -1,14 +1,18 @@
 #include "support/testing.h"
 
-#include <ftw.h>
+#include "base/memory.h"
+#include "os/folder.h"
+#include "os/platform.h"
+#include "os/system.h"
+
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static kiln_device *current_device;
 static char temporary_folder[512];
-static pid_t temporary_owner;
+static int64_t temporary_owner;
 
 static const char *setting(const char *name, const char *fallback) {
     const char *value = getenv(name);
@@ -44,20 +48,24 @@ kiln_device *test_device(void) { return current_device; }
 
 bool test_all(void) { return strcmp(setting("KILN_TEST_ALL", "0"), "0") != 0; }
 
-static int remove_entry(const char *path, const struct stat *facts, int kind, struct FTW *walk) {
-    (void)facts, (void)kind, (void)walk;
-    return remove(path);
+static void remove_tree(void *parent, const char *name) {
+    char *path = parent ? kiln_format("%s/%s", (const char *)parent, name) : strdup(name);
+    kiln_file_info info;
+    if (kiln_link_info(path, &info) && info.kind == KILN_FOLDER) kiln_list_folder(path, "*", remove_tree, path);
+    kiln_path_remove(path);
+    free(path);
 }
 
 static void remove_temporary_folder(void) {
-    if (getpid() == temporary_owner) nftw(temporary_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (kiln_process_id() == temporary_owner) remove_tree(NULL, temporary_folder);
 }
 
 test_path test_temporary(const char *name) {
     if (!temporary_owner) {
-        snprintf(temporary_folder, sizeof temporary_folder, "%s/kiln-test-XXXXXX", setting("TMPDIR", "/tmp"));
-        assert_non_null(mkdtemp(temporary_folder));
-        temporary_owner = getpid();
+        temporary_owner = kiln_process_id();
+        snprintf(temporary_folder, sizeof temporary_folder, "%s/kiln-test-%" PRId64 "-%" PRIx64,
+                 setting(KILN_BY_SYSTEM("TMPDIR", "TEMP"), "/tmp"), temporary_owner, kiln_nanoseconds());
+        assert_true(kiln_make_folder(temporary_folder));
         atexit(remove_temporary_folder);
     }
     test_path path;

@@ -9,6 +9,11 @@
 #include <cmocka.h>
 #include <kiln/kiln.h>
 
+#ifdef _WIN32
+#define setenv(name, value, replace) _putenv_s(name, value)
+#define unsetenv(name) _putenv_s(name, "")
+#endif
+
 /* Fails the test with the error's message unless the call succeeds. The call names `&err`, which this declares. */
 #define assert_ok(call)                                                                                                \
     do {                                                                                                               \

@@ -88,7 +88,7 @@ static void samples_tell_right_from_wrong(void **state) {
             caught +=
                 !kiln_sample_matches(&samples[0], step, output) || !kiln_sample_matches(&samples[1], step, output);
         }
-        for (int end = 0; end < 2; end++) free(samples[end].values);
+        for (int end = 0; end < 2; end++) kiln_free_aligned(samples[end].values);
         test_trial_end(&trial);
     }
     assert_true(compared > 100);

@@ -103,16 +103,6 @@ static kiln_status measure(benchmark *b, kiln_error *err) {
     return time_series(job, b->runs, &b->device, err);
 }
 
-/* getrusage() would count the memory of the process that started this one. */
-static uint64_t peak_resident_bytes(void) {
-    FILE *status = fopen("/proc/self/status", "r");
-    uint64_t kibibytes = 0;
-    for (char line[256]; status && fgets(line, sizeof line, status);)
-        if (!strncmp(line, "VmHWM:", 6)) kibibytes = strtoull(line + 6, NULL, 10);
-    if (status) fclose(status);
-    return kibibytes * 1024;
-}
-
 static json_t *results_json(const benchmark *b) {
     const kiln_device_info *device = kiln_device_describe(kiln_session_device(b->job.session));
     json_t *inputs = json_array();
@@ -130,7 +120,7 @@ static json_t *results_json(const benchmark *b) {
         uint64_t value;
     } counts[] = {{"flops", b->figures.flops},
                   {"memory_bytes", b->figures.memory_bytes},
-                  {"peak_resident_bytes", peak_resident_bytes()},
+                  {"kiln_peak_resident_bytes", kiln_peak_resident_bytes()},
                   {"steps", b->figures.steps},
                   {"host_steps", b->figures.host_steps},
                   {"kernels_compiled", b->figures.kernels_compiled},
@@ -169,7 +159,7 @@ static void print_results(const benchmark *b) {
            b->host.min_ms, gigaflops(f->flops, b->host.median_ms));
     printf("on the device %.3f ms\n", b->device.median_ms);
     printf("memory        %.1f MiB planned, %.1f MiB resident at the peak\n", (double)f->memory_bytes / (1 << 20),
-           (double)peak_resident_bytes() / (1 << 20));
+           (double)kiln_peak_resident_bytes() / (1 << 20));
     printf("steps         %" PRIu64 ", of which %" PRIu64 " fell back to the host\n", f->steps, f->host_steps);
     printf("kernels       %" PRIu64 " compiled, %" PRIu64 " checked, %" PRIu64 " tuning trials, %" PRIu64
            " cache hits, %" PRIu64 " misses\n",

@@ -1,6 +1,7 @@
 /* A job's inputs, from files or at random. */
 #include "npy.h"
 #include "os/file.h"
+#include "os/stream.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -118,7 +119,7 @@ static kiln_status cast_in_place(kiln_tensor **tensor, kiln_type type, kiln_erro
 
 static kiln_status read_array(const cli_job *job, size_t input, const char *path, kiln_tensor **out, kiln_error *err) {
     const kiln_port *port = kiln_model_input(job->model, input);
-    FILE *file = fopen(path, "rb");
+    FILE *file = kiln_stream_open(path);
     kiln_status status = file ? npy_read(file, out, err) : kiln_fail(err, KILN_IO_ERROR, "%s", strerror(errno));
     if (file) fclose(file);
     if (!status && port->type && kiln_tensor_type(*out) == npy_nearest_type(port->type))

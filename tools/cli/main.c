@@ -1,4 +1,5 @@
 #include "cli.h"
+#include "os/program.h"
 #include "os/signals.h"
 
 #include <errno.h>
@@ -45,6 +46,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    kiln_program_start(&argc, &argv);
     kiln_survive_file_size_limit();
     const int status = dispatch(argc, argv);
     if (!fflush(stdout) && !ferror(stdout)) return status;

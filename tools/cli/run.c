@@ -1,6 +1,8 @@
 #include "npy.h"
 #include "os/folder.h"
+#include "os/path.h"
 #include "os/signals.h"
+#include "os/stream.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -18,8 +20,8 @@ static kiln_status system_error(const char *action, const char *path, kiln_error
 }
 
 static kiln_status make_folders(staging *s, kiln_error *err) {
-    for (const char *end = s->folder; *end;) {
-        end += 1 + strcspn(end + 1, "/");
+    for (const char *end = s->folder + kiln_path_root(s->folder); *end;) {
+        end += 1 + strcspn(end + 1, KILN_PATH_SEPARATORS);
         char *path = cli_format("%.*s", (int)(end - s->folder), s->folder);
         if (kiln_make_folder(path)) {
             cli_list_add(&s->new_folders, path);
@@ -39,7 +41,7 @@ static kiln_status stage(staging *s, char *path, kiln_tensor *array, kiln_error 
     if (kiln_link_info(path, &info) && info.kind == KILN_FOLDER)
         return kiln_fail(err, KILN_IO_ERROR, "writing \"%s\": a folder has that name", path);
     char *temporary = cli_format("%s.%016" PRIx64 ".tmp", path, kiln_nanoseconds());
-    FILE *file = fopen(temporary, "wbx"); /* never through a link, or over another's file */
+    FILE *file = kiln_stream_create(temporary, KILN_FAIL_IF_TAKEN);
     if (!file) {
         free(temporary);
         return system_error("writing", path, err);

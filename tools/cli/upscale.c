@@ -1,6 +1,8 @@
 #include "upscale.h"
 
+#include "base/strings.h"
 #include "os/file.h"
+#include "os/path.h"
 #include "os/signals.h"
 
 #include <inttypes.h>
@@ -213,8 +215,6 @@ static void summarize(const request *r, kiln_upscaler *upscaler) {
                         stdout);
 }
 
-static const char *name_of(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
-
 static int upscale(int argc, char **argv, const char *program) {
     request r = {.model.program = program, .progress.start_ms = cli_milliseconds()};
     parse(&r, argc, argv);
@@ -224,7 +224,7 @@ static int upscale(int argc, char **argv, const char *program) {
     p->verbose = r.engine.verbosity;
     p->is_folder = kiln_path_is(r.job.input, KILN_FOLDER);
     p->as_link = program;
-    p->as_upscayl = program && !strncmp(name_of(program), "upscayl", strlen("upscayl"));
+    p->as_upscayl = program && kiln_starts_with_any_case(kiln_path_name(program), "upscayl");
 
     kiln_error err = {0};
     bool is_builtin = false;
@@ -247,8 +247,8 @@ static int upscale(int argc, char **argv, const char *program) {
 int cli_upscale(int argc, char **argv) { return upscale(argc, argv, NULL); }
 
 bool cli_is_upscaler_link(const char *program) {
-    const char *name = name_of(program);
-    return !strncmp(name, "realesrgan", strlen("realesrgan")) || !strncmp(name, "upscayl", strlen("upscayl"));
+    const char *name = kiln_path_name(program);
+    return kiln_starts_with_any_case(name, "realesrgan") || kiln_starts_with_any_case(name, "upscayl");
 }
 
 int cli_upscale_as_link(int argc, char **argv) {

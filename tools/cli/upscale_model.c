@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "os/file.h"
 #include "os/locale.h"
+#include "os/path.h"
 
 #include <errno.h>
 #include <kiln/checkpoint.h>
@@ -58,6 +59,7 @@ typedef struct model_list {
 static void note_model_file(void *user, const char *name) {
     model_list *list = user;
     const char *ending = strrchr(name, '.');
+    if (*name == '.') return;
     if (!strcmp(ending, ".param") || !strcmp(ending, ".onnx") || !strcmp(ending, ".mnn") ||
         kiln_is_checkpoint_path(name))
         kiln_text_append(&list->names, "%s%s", list->count++ ? ", " : "", name);
@@ -66,7 +68,7 @@ static void note_model_file(void *user, const char *name) {
 /* With no name, a folder's only model is meant. Otherwise the error lists what there is. */
 static kiln_status find_only(const char *folder, const char *name, char **path, kiln_error *err) {
     model_list list = {0};
-    if (!kiln_list_folder(folder, "[!.]*.*", note_model_file, &list))
+    if (!kiln_list_folder(folder, "*.*", note_model_file, &list))
         return kiln_fail(err, KILN_IO_ERROR, "the model folder \"%s\": %s", folder, strerror(errno));
     const char *names = list.names.data ? list.names.data : "none";
     if (name)
@@ -82,9 +84,9 @@ static kiln_status find_only(const char *folder, const char *name, char **path, 
 /* realesrgan-ncnn-vulkan also looks for a relative folder beside itself. */
 static char *locate_folder(const cli_model_choice *choice, const char *given) {
     const char *folder = given ? given : "models";
-    const char *slash = choice->program ? strrchr(choice->program, '/') : NULL;
-    const bool beside = slash && *folder != '/' && !kiln_path_is(folder, KILN_FOLDER);
-    return cli_format("%.*s%s", beside ? (int)(slash + 1 - choice->program) : 0, beside ? choice->program : "", folder);
+    const bool beside = choice->program && !kiln_path_root(folder) && !kiln_path_is(folder, KILN_FOLDER);
+    const char *program = beside ? choice->program : "";
+    return cli_format("%.*s%s", (int)(kiln_path_name(program) - program), program, folder);
 }
 
 static kiln_status load(const char *model, kiln_model **out, kiln_error *err) {

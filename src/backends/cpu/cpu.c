@@ -62,7 +62,7 @@ static kiln_status count_devices(int *count, kiln_error *err) {
 static void close_context(kiln_context *context) {
     if (!context) return;
     kiln_thread_pool_destroy(context->pool);
-    free(context->workspaces);
+    kiln_free_aligned(context->workspaces);
     free(context);
 }
 
@@ -116,7 +116,7 @@ static kiln_status buffer_create(kiln_context *context, size_t bytes, kiln_place
 
 static void buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
     (void)context;
-    if (buffer) free(((kiln_cpu_buffer *)buffer)->data);
+    if (buffer) kiln_free_aligned(((kiln_cpu_buffer *)buffer)->data);
     free(buffer);
 }
 
@@ -182,7 +182,7 @@ static bool reserve_workspaces(kiln_context *context, size_t bytes) {
     bytes = (size_t)kiln_round_up(kiln_max((int64_t)bytes, (int64_t)context->workspace_bytes / 4 * 5), KILN_ALIGNMENT);
     char *grown = kiln_allocate_aligned(bytes * (size_t)context->threads);
     if (!grown) return false;
-    free(context->workspaces);
+    kiln_free_aligned(context->workspaces);
     context->workspaces = grown;
     context->workspace_bytes = bytes;
     return true;

@@ -1,5 +1,6 @@
 /* The driver, its devices, and what they can do. */
 #include "backends/cuda/context.h"
+#include "os/platform.h"
 #include "os/thread.h"
 
 extern const char kiln_prelude[];
@@ -19,7 +20,7 @@ static void start_driver(void) {
     kiln_error cause, *err = &cause;
     void *library;
     cuda_result started = 0;
-    if (core->library_open("libcuda.so.1", &library, err))
+    if (core->library_open(KILN_BY_SYSTEM("libcuda.so.1", "nvcuda.dll"), &library, err))
         core->fail(&absence, KILN_UNAVAILABLE, "NVIDIA's driver is not installed (%s)", cause.message);
     else if (find_functions(library, err))
         core->fail(&absence, KILN_UNSUPPORTED, "NVIDIA's driver is too old: %s; install 470 or later", cause.message);

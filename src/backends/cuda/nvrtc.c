@@ -20,6 +20,11 @@ kiln_status nvrtc_locate(int driver_version, unsigned architecture, nvrtc_target
     const int newest = toolkit_newest(driver_version, architecture);
     out->architecture = architecture;
     if (toolkit_locate("nvrtc", newest, &out->library)) return KILN_OK;
+#ifdef _WIN32
+    return kiln_fail(err, KILN_UNAVAILABLE,
+                     "CUDA's compiler is not installed; install the CUDA %d toolkit, or put its nvrtc*.dll beside kiln",
+                     newest);
+#else
     return kiln_fail(
         err, KILN_UNAVAILABLE,
         "CUDA's compiler, libnvrtc.so.%d, is not installed; install the CUDA %d toolkit, or run `pip install %s`",
@@ -27,6 +32,7 @@ kiln_status nvrtc_locate(int driver_version, unsigned architecture, nvrtc_target
         newest > 12    ? "nvidia-cuda-nvrtc"
         : newest == 12 ? "nvidia-cuda-nvrtc-cu12"
                        : "nvidia-cuda-nvrtc-cu11");
+#endif
 }
 
 /* NVRTC opens a second library by name, and the system does not look for it beside the first. */
@@ -36,8 +42,7 @@ static kiln_status load_builtins(const nvrtc_api *api, const toolkit_library *nv
     int major, minor;
     KILN_TRY(NVRTC(err, api, nvrtcVersion, &major, &minor));
     char path[sizeof nvrtc->path + 64];
-    snprintf(path, sizeof path, "%.*s/libnvrtc-builtins.so.%d.%d", (int)(folder_end - nvrtc->path), nvrtc->path, major,
-             minor);
+    snprintf(path, sizeof path, "%.*s/" TOOLKIT_BUILTINS, (int)(folder_end - nvrtc->path), nvrtc->path, major, minor);
     void *library;
     core->library_open(path, &library, NULL); /* if it is not to be found at all, the compiler's log says so */
     return KILN_OK;

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "os/file.h"
 #include "os/library.h"
+#include "os/path.h"
 
 int toolkit_newest(int driver_version, unsigned architecture) {
     return architecture < 75 ? (int)kiln_min(driver_version / 1000, 12) : driver_version / 1000;
@@ -21,7 +22,7 @@ static bool is_slow_compiler(const char *folder, int major) {
     enum { FIRST_FAST_MINOR = 8 }; /* of CUDA 12 */
     for (int minor = 0; major == 12 && minor < FIRST_FAST_MINOR; minor++) {
         char path[sizeof(toolkit_library){0}.path];
-        snprintf(path, sizeof path, "%.440s%slibnvrtc-builtins.so.12.%d", folder, *folder ? "/" : "", minor);
+        snprintf(path, sizeof path, "%.440s%s" TOOLKIT_BUILTINS, folder, *folder ? "/" : "", major, minor);
         if (core->library_exists(path)) return true;
     }
     return false;
@@ -42,6 +43,22 @@ static void try_below(toolkit_search *search, const char *parent, const char *re
     if (folder) try_folder(search, folder);
     free(folder);
 }
+
+#ifdef _WIN32
+
+/* The toolkit's installer sets CUDA_PATH. */
+static void search_everywhere(toolkit_search *search, int major) {
+    if (strcmp(search->name, "nvrtc") != 0)
+        snprintf(search->file, sizeof search->file, "%.16s64_%d.dll", search->name, major);
+    else
+        snprintf(search->file, sizeof search->file, "nvrtc64_%d_0.dll", major == 11 ? 112 : 10 * major);
+    try_folder(search, "");
+    const char *toolkit = kiln_setting("CUDA_PATH");
+    if (!toolkit || !kiln_path_is_absolute(toolkit)) return;
+    try_below(search, toolkit, major > 12 ? "bin/x64" : "bin");
+}
+
+#else
 
 /* pip gives each of CUDA 11's and 12's libraries a folder; from 13 on they share one. */
 static void try_site_packages(toolkit_search *search, const char *packages) {
@@ -92,22 +109,28 @@ static void try_beside_kiln(toolkit_search *search) {
     free(path);
 }
 
+static void search_everywhere(toolkit_search *search, int major) {
+    snprintf(search->file, sizeof search->file, "lib%.16s.so.%d%s", search->name, major,
+             major == 11 && !strcmp(search->name, "nvrtc") ? ".2" : "");
+    try_folder(search, "");
+    try_below(search, kiln_setting("CUDA_HOME"), "lib64");
+    try_beside_kiln(search);
+    try_prefix(search, kiln_setting("VIRTUAL_ENV"), "lib");
+    try_prefix(search, kiln_setting("CONDA_PREFIX"), "lib");
+    try_folder(search, "/usr/local/cuda/lib64");
+    try_folder(search, "/opt/cuda/lib64");
+    try_list(search, kiln_setting("PYTHONPATH"), try_site_packages);
+    try_prefix(search, kiln_setting("HOME"), ".local/lib");
+    try_list(search, kiln_setting("PATH"), try_programs);
+}
+
+#endif
+
 bool toolkit_locate(const char *name, int newest, toolkit_library *out) {
     for (int major = newest; major >= 11; major--) {
         *out = (toolkit_library){.major = major};
         toolkit_search search = {.name = name, .found = out};
-        snprintf(search.file, sizeof search.file, "lib%.16s.so.%d%s", name, major,
-                 major == 11 && !strcmp(name, "nvrtc") ? ".2" : "");
-        try_folder(&search, "");
-        try_below(&search, kiln_setting("CUDA_HOME"), "lib64");
-        try_beside_kiln(&search);
-        try_prefix(&search, kiln_setting("VIRTUAL_ENV"), "lib");
-        try_prefix(&search, kiln_setting("CONDA_PREFIX"), "lib");
-        try_folder(&search, "/usr/local/cuda/lib64");
-        try_folder(&search, "/opt/cuda/lib64");
-        try_list(&search, kiln_setting("PYTHONPATH"), try_site_packages);
-        try_prefix(&search, kiln_setting("HOME"), ".local/lib");
-        try_list(&search, kiln_setting("PATH"), try_programs);
+        search_everywhere(&search, major);
         if (*out->path) return true;
     }
     return false;

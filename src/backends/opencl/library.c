@@ -1,10 +1,14 @@
 /* Finds libOpenCL. */
 #include "backends/opencl/context.h"
+#include "os/platform.h"
 
 struct opencl_functions cl;
 
 /* The usual loader, and then Android's vendors' libraries: by name for an app, and by path for a shell's program. */
 static const char *const libraries[] = {
+#ifdef _WIN32
+    "OpenCL.dll",
+#else
     "libOpenCL.so.1",
     "libOpenCL.so",
     "libOpenCL-pixel.so",
@@ -14,6 +18,7 @@ static const char *const libraries[] = {
     "/vendor/lib64/libOpenCL-pixel.so",
     "/vendor/lib64/egl/libGLES_mali.so",
     "/vendor/lib64/libPVROCL.so",
+#endif
 };
 
 static kiln_status load(const char *name, kiln_error *err) {
@@ -52,7 +57,7 @@ kiln_status opencl_load_library(kiln_error *err) {
     const char *remedy =
         "an app needs <uses-native-library> for libOpenCL.so or libOpenCL-pixel.so, and some phones have none";
 #else
-    const char *remedy = "install the loader (ocl-icd-libopencl1)";
+    const char *remedy = KILN_BY_SYSTEM("install the loader (ocl-icd-libopencl1)", "install the GPU's driver");
 #endif
     return kiln_fail(err, KILN_UNAVAILABLE, "OpenCL does not load; %s: %s", remedy, first.message);
 }

@@ -1,5 +1,6 @@
 /* Weights that lie in files beside the model. */
 #include "import/onnx/onnx.h"
+#include "os/path.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,10 +9,10 @@
 
 /* Judged by the text alone. Symbolic links are followed, since download caches are made of them. */
 static bool stays_in_folder(const char *location) {
-    if (*location == '/') return false;
+    if (kiln_path_root(location)) return false;
     int depth = 0;
-    for (const char *part = location; *part && depth >= 0; part += strspn(part, "/")) {
-        const size_t length = strcspn(part, "/"), dots = strspn(part, ".");
+    for (const char *part = location; *part && depth >= 0; part += strspn(part, KILN_PATH_SEPARATORS)) {
+        const size_t length = strcspn(part, KILN_PATH_SEPARATORS), dots = strspn(part, ".");
         if (length != dots || dots > 2) depth++;
         if (length == dots && dots == 2) depth--;
         part += length;
@@ -24,7 +25,7 @@ static kiln_status open_location(onnx_storage *storage, const char *location, ki
     if (*out) return KILN_OK;
     if (!stays_in_folder(location)) return kiln_fail(err, KILN_INVALID_FILE, "that is outside the model's folder");
     kiln_text path = {0};
-    kiln_text_append(&path, "%s/%s", storage->folder, location);
+    kiln_text_append(&path, "%s%s", storage->folder, location);
     const kiln_status status = path.failed ? kiln_out_of_memory(err) : kiln_mapping_open(path.data, out, err);
     free(path.data);
     if (!status && storage->file_bytes) *storage->file_bytes += (*out)->file.size;

@@ -2,6 +2,7 @@
 #include "import/onnx/onnx.h"
 
 #include "base/limits.h"
+#include "os/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -48,8 +49,7 @@ kiln_status kiln_import_onnx(const uint8_t *bytes, size_t size, const kiln_exter
 }
 
 kiln_status kiln_import_onnx_file(const char *path, kiln_mapping *model, kiln_network *network, kiln_error *err) {
-    const char *slash = strrchr(path, '/');
-    char *folder = slash ? strndup(path, slash - path) : strdup(".");
+    char *folder = strndup(path, kiln_path_name(path) - path);
     if (!folder) return kiln_out_of_memory(err);
     const onnx_bytes bytes = {model->file.size, (uint8_t *)model->file.data};
     const kiln_status status = import(bytes, (onnx_storage){.model = model, .folder = folder}, network, err);

@@ -24,7 +24,7 @@ kiln_status kiln_onnx_unpack(const ProtobufCMessageDescriptor *descriptor, onnx_
 /* Where tensors' elements may lie. */
 typedef struct onnx_storage {
     kiln_mapping *model; /* NULL if the messages are in memory that is not kept */
-    const char *folder;  /* of external files; with NULL, they are among `files` */
+    const char *folder;  /* what precedes external files' locations; with NULL, they are among `files` */
     const kiln_external_file *files;
     size_t file_count;
     kiln_table external;  /* kiln_mapping by location */

@@ -5,6 +5,11 @@
 #include <unistd.h>
 
 FILE *kiln_stream_open(const char *path) { return fopen(path, "rbe"); }
+
+FILE *kiln_stream_create(const char *path, kiln_if_taken choice) {
+    return fopen(path, choice == KILN_FAIL_IF_TAKEN ? "wbxe" : choice == KILN_EMPTY_IF_TAKEN ? "wbe" : "abe");
+}
+
 FILE *kiln_stream_from_descriptor(int descriptor) { return fdopen(descriptor, "w+b"); }
 
 int64_t kiln_stream_seek(FILE *stream, int64_t offset, int from) {

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
@@ -31,6 +32,14 @@ void kiln_sleep(double seconds) {
 const char *kiln_setting(const char *name) {
     const char *value = getauxval(AT_SECURE) ? NULL : getenv(name);
     return value && *value ? value : NULL;
+}
+
+const char *kiln_user_folder(kiln_folder_use use, const char **below) {
+    const char *chosen = kiln_setting(use == KILN_FOR_CACHES ? "XDG_CACHE_HOME" : "XDG_DATA_HOME");
+    *below = "";
+    if (chosen && *chosen == '/') return chosen;
+    *below = use == KILN_FOR_CACHES ? "/.cache" : "/.local/share";
+    return kiln_setting("HOME");
 }
 
 int64_t kiln_process_id(void) { return getpid(); }
@@ -60,10 +69,22 @@ uint64_t kiln_usable_memory(void) {
     return kiln_cgroup_limit("", "memory.max", memory) + kiln_cgroup_limit("", "memory.swap.max", swap);
 }
 
+/* getrusage() would count the memory of the process that started this one. */
+uint64_t kiln_peak_resident_bytes(void) {
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t kibibytes = 0;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (!strncmp(line, "VmHWM:", 6)) kibibytes = strtoull(line + 6, NULL, 10);
+    if (status) fclose(status);
+    return kibibytes * 1024;
+}
+
 void *kiln_system_allocate(size_t bytes, size_t alignment) {
     void *block = NULL;
     return posix_memalign(&block, alignment, bytes) ? NULL : block;
 }
+
+void kiln_system_free(void *block) { free(block); }
 
 void kiln_advise_huge_pages(void *block, size_t bytes) { madvise(block, bytes, MADV_HUGEPAGE); }
 

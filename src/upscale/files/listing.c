@@ -96,7 +96,7 @@ typedef struct walker {
 
 static bool is_within(const char *path, const char *folder) {
     const size_t length = strlen(folder);
-    return !strncmp(path, folder, length) && (!path[length] || path[length] == '/' || length == 1);
+    return !strncmp(path, folder, length) && (!path[length] || path[length] == '/' || folder[length - 1] == '/');
 }
 
 /* Where the output folder is the input folder, or holds it, the input's own files are inputs all the same. */

@@ -1,5 +1,7 @@
 #include "base/hash.h"
+#include "base/strings.h"
 #include "os/folder.h"
+#include "os/locale.h"
 #include "upscale/files/listing.h"
 
 typedef struct namer {
@@ -19,7 +21,12 @@ static kiln_hash identity_of(const kiln_file_info *info) {
 static kiln_hash key_of(const namer *n, const char *name) {
     if (!n->ignores_case) return kiln_hash_text(name);
     kiln_hash key = {0};
-    for (; *name; name++) kiln_hash_add_int(&key, *name >= 'A' && *name <= 'Z' ? *name - 'A' + 'a' : *name);
+    while (*name) {
+        uint32_t letter = kiln_utf8_read(&name);
+        if (!letter) letter = (uint8_t)*name++;
+        const uint32_t upper = letter >= 'a' && letter <= 'z' ? letter - 'a' + 'A' : kiln_upper_case(letter);
+        kiln_hash_add_int(&key, upper ? upper : letter);
+    }
     return key;
 }
 

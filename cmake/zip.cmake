@@ -1,0 +1,15 @@
+# The zip for Windows, through CPack. It takes its DLLs from what tools/setup/windows gathered.
+if(NOT KILN_WINDOWS_PREFIX)
+  return()
+endif()
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR ZIP)
+set(CPACK_PACKAGE_FILE_NAME kiln-${PROJECT_VERSION}-windows-x64)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${PROJECT_SOURCE_DIR}/packaging/windows/finish.cmake)
+set(CPACK_KILN_WINDOWS_PREFIX ${KILN_WINDOWS_PREFIX})
+set(CPACK_OBJDUMP_EXECUTABLE ${CMAKE_OBJDUMP})
+include(CPack)

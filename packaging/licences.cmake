@@ -1,0 +1,26 @@
+# Writes the list of the named files' licences into ${doc}/licences. The includer defines
+# copy_notice(<file's name> <variable>), which puts that file's notice there and says which it is.
+function(list_licences)
+  file(STRINGS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/licences.txt known)
+  set(text "This package carries code of these other projects. Their notices are beside this file.\n")
+  foreach(name ${ARGN})
+    string(REGEX REPLACE "\\..*" "" stem ${name})
+    if(NOT ";${known}" MATCHES ";([^ ;]+,)?${stem}(,[^ ;]+)? +([^;]+)")
+      message(FATAL_ERROR "${name} would be carried, but packaging/licences.txt does not give its licence")
+    endif()
+    string(APPEND text "\n${stem}\n    Licence: ${CMAKE_MATCH_3}\n")
+    set(notice "")
+    copy_notice(${name} notice)
+    if(notice)
+      string(APPEND text "    Notice:  ${notice}\n")
+    endif()
+  endforeach()
+  file(WRITE ${doc}/licences/CARRIED.txt "${text}")
+endfunction()
+
+# The notice of an installed Debian package.
+function(copy_debian_notice package variable)
+  execute_process(COMMAND dpkg-query --show "--showformat=\${Version}" ${package} OUTPUT_VARIABLE version)
+  configure_file(/usr/share/doc/${package}/copyright ${doc}/licences/${package} COPYONLY)
+  set(${variable} "${package} (version ${version})" PARENT_SCOPE)
+endfunction()
