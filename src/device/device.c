@@ -200,13 +200,13 @@ kiln_status kiln_device_map(kiln_device *device, kiln_range range, kiln_access a
     kiln_status status = device->trace.kernels_began ? wait_for_kernels(device, NULL, err) : KILN_OK;
     if (access & KILN_READ) kiln_trace_begin(&device->trace, &device->trace.read_began);
     if (!status) status = backend->map(device->context, range, access, host, err);
+    kiln_trace_end(&device->trace, "read back", &device->trace.read_began);
     return unlock(device, status, "mapping memory", err);
 }
 
 kiln_status kiln_device_unmap(kiln_device *device, kiln_range range, kiln_access access, void *host, kiln_error *err) {
     KILN_TRY(kiln_device_check_process(device, err));
     const kiln_status status = lock(device)->unmap(device->context, range, access, host, err);
-    kiln_trace_end(&device->trace, "read back", &device->trace.read_began);
     return unlock(device, status, "unmapping memory", err);
 }
 

@@ -42,7 +42,7 @@ static kiln_status run_test(const kiln_picture_geometry *g, kiln_session *sessio
     for (int64_t i = 0; !status && i < input.width * input.height * g->channels; i++)
         ((float *)input.data)[i] = i / g->channels % input.width < input.width / 2 ? DARK : LIGHT;
     bool finite;
-    if (!status) status = up_run_session(session, &input, &output, &finite, err);
+    if (!status) status = up_run_session(session, &input, &output, NULL, &finite, err);
     if (!status) *out = measure(&output);
     free(input.data);
     free(output.data);

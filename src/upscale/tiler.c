@@ -1,4 +1,5 @@
-/* Cuts a picture into tiles, runs them, and pastes the results into bands of rows. */
+/* Cuts a picture into tiles, runs them, and passes the results on in bands of rows. A tile that spans the picture is
+ * its own band; others are pasted into one. */
 #include "upscale/orient.h"
 #include "upscale/relay.h"
 
@@ -11,7 +12,9 @@ typedef struct tiler {
     const kiln_pixels *picture;
     up_tiling tiling;
     int generation, scale;
-    kiln_pixels input, output;                    /* of a tile */
+    kiln_pixels input, output;                    /* of a tile; the latter is one of `outputs` or `lent` */
+    kiln_pixels outputs[2];                       /* they take turns as the bands do, if they serve as those */
+    up_result *lent[2];                           /* by a GPU, in their place */
     kiln_pixels turned_input, turned_output, sum; /* for augmentation */
     kiln_pixels bands[2];                         /* one is filled while the other is relayed */
     up_relay relay;
@@ -57,7 +60,7 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
     const kiln_pixels input = up_copy_turned(&t->input, turn, t->turned_input.data);
     const up_turned sum = up_turn(&t->sum, turn);
     const kiln_pixels output = {t->turned_output.data, sum.width, sum.height, input.channels, KILN_F32};
-    KILN_TRY(up_worker_run(t->u, worker, tile_count(t) * turns, t->pass->deep, &input, &output, &t->error));
+    KILN_TRY(up_worker_run(t->u, worker, tile_count(t) * turns, t->pass->deep, &input, &output, NULL, &t->error));
     const float *result = output.data, weight = (float)up_white(&input) / (float)turns;
     for (int64_t y = 0; y < sum.height; y++)
         for (int64_t x = 0; x < sum.width; x++)
@@ -66,10 +69,20 @@ static kiln_status add_turned_result(tiler *t, up_worker *worker, int turn, int 
     return KILN_OK;
 }
 
-static kiln_status run_tile(tiler *t, up_worker *worker) {
+/* Bands that are blended have to be written to, and what is lent cannot be. */
+static bool needs_bands(const tiler *t) { return t->tiling.columns.count > 1 || t->tiling.rows.ramp; }
+
+static kiln_status run_tile(tiler *t, up_worker *worker, int64_t band) {
     const kiln_picture_geometry *g = &t->u->geometry;
-    if (!t->u->options.augment)
-        return up_worker_run(t->u, worker, tile_count(t), t->pass->deep, &t->input, &t->output, &t->error);
+    const int own = needs_bands(t) ? 0 : (int)(band % 2);
+    up_return_result(&t->lent[own]);
+    t->output = t->outputs[own];
+    if (!t->u->options.augment) {
+        KILN_TRY(
+            up_worker_run(t->u, worker, tile_count(t), t->pass->deep, &t->input, &t->output, &t->lent[own], &t->error));
+        if (t->lent[own]) t->output = t->lent[own]->pixels;
+        return KILN_OK;
+    }
     const int turns = g->minimum[0] == g->minimum[1] && g->crop[0] == g->crop[1] ? 2 * UP_TRANSPOSE : UP_TRANSPOSE;
     memset(t->sum.data, 0, (size_t)(t->sum.row_bytes * t->sum.height));
     for (int turn = 0; turn < turns; turn++) KILN_TRY(add_turned_result(t, worker, turn, turns));
@@ -107,7 +120,11 @@ static void paste_tile(const tiler *t, const kiln_pixels *band, up_span rows, up
     up_copy(&rest, &place);
 }
 
-/* `*band` becomes a part of the tile's own output if that is all there is. */
+static void return_results(tiler *t) {
+    for (size_t i = 0; i < KILN_COUNT(t->lent); i++) up_return_result(&t->lent[i]);
+}
+
+/* `*band` becomes a part of the tile's own output, unless bands are needed. */
 static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
     const up_axis *across = &t->tiling.columns;
     const up_span rows = up_tile_span(&t->tiling.rows, index);
@@ -117,8 +134,8 @@ static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
         const up_span columns = up_tile_span(across, i);
         if (columns.begin == columns.end) break;
         cut_tile(t, columns.origin - across->border, rows.origin - t->tiling.rows.border);
-        if ((status = run_tile(t, worker))) break;
-        if (tile_count(t) > 1)
+        if ((status = run_tile(t, worker, index))) break;
+        if (needs_bands(t))
             paste_tile(t, band, rows, columns, !i);
         else
             *band = up_part(&t->output, start_in_tile(t, 1, across, columns),
@@ -126,9 +143,13 @@ static kiln_status fill_band(tiler *t, int64_t index, kiln_pixels *band) {
         const double share = (double)(index * across->count + i + 1) / (double)tile_count(t);
         if (t->pass->progress.report) t->pass->progress.report(t->pass->progress.user, share);
     }
-    if (status)
+    if (status) {
+        /* Recovery frees the results that are not lent. */
+        up_relay_wait(&t->relay, NULL);
+        return_results(t);
         *t->pass->again =
             up_worker_recover(t->u, worker, (double)(t->input.width * t->input.height), t->generation, &t->error);
+    }
     up_worker_release(t->u, worker);
     return status;
 }
@@ -159,16 +180,16 @@ static kiln_status allocate_buffers(tiler *t) {
     t->output = t->bands[0] = t->turned_input = t->input;
     t->output.width = t->input.width * g->scale - g->crop[1];
     t->output.height = t->input.height * g->scale - g->crop[0];
-    t->sum = t->output;
+    t->sum = t->outputs[0] = t->outputs[1] = t->output;
     t->sum.type = KILN_F32;
     t->turned_output = t->sum;
     t->bands[0].width = t->picture->width * g->scale;
     t->bands[0].height = kiln_min(rows->tile, rows->length) * g->scale;
     t->bands[1] = t->bands[0];
-    const bool augment = t->u->options.augment;
-    kiln_pixels *const buffers[] = {&t->input, &t->output,       &t->bands[0],     &t->bands[1],
-                                    &t->sum,   &t->turned_input, &t->turned_output};
-    const bool needed[] = {true, true, tile_count(t) > 1, rows->count > 1, augment, augment, augment};
+    const bool augment = t->u->options.augment, pasted = needs_bands(t), several = rows->count > 1;
+    kiln_pixels *const buffers[] = {&t->input,    &t->outputs[0], &t->outputs[1],   &t->bands[0],
+                                    &t->bands[1], &t->sum,        &t->turned_input, &t->turned_output};
+    const bool needed[] = {true, true, several && !pasted, pasted, several && pasted, augment, augment, augment};
     for (size_t i = 0; i < KILN_COUNT(buffers); i++)
         if (needed[i]) KILN_TRY(up_allocate(buffers[i], &t->error));
     return KILN_OK;
@@ -191,8 +212,9 @@ kiln_status up_run_tiles(kiln_upscaler *u, const up_pass *pass, kiln_error *err)
     if (!status) status = run_bands(&t);
     const kiln_status relayed = up_relay_wait(&t.relay, status ? NULL : &t.error);
     if (!status) status = relayed;
-    void *const memory[] = {t.input.data, t.output.data,       t.bands[0].data,     t.bands[1].data,
-                            t.sum.data,   t.turned_input.data, t.turned_output.data};
+    return_results(&t);
+    void *const memory[] = {t.input.data,    t.outputs[0].data, t.outputs[1].data,   t.bands[0].data,
+                            t.bands[1].data, t.sum.data,        t.turned_input.data, t.turned_output.data};
     for (size_t i = 0; i < KILN_COUNT(memory); i++) free(memory[i]);
     if (status && err) *err = t.error;
     return status;

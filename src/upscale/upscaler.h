@@ -10,6 +10,15 @@
 
 #include <stdatomic.h>
 
+/* A tile's result in a GPU's tensor, which the tiler and its sink read through a mapping. */
+typedef struct up_result {
+    kiln_tensor *tensor;
+    kiln_pixels pixels; /* its `data` is NULL unless the tensor is mapped */
+    atomic_bool lent;   /* while it is not, all this belongs to whoever has the worker */
+} up_result;
+
+enum { UP_MOST_RESULTS = 10 };
+
 /* A device and its sessions, which serve one band at a time. A GPU is opened again for spare workers, each with a queue
  * of its own, so that one worker's transfers and copies on the host overlap another's kernels. */
 typedef struct up_worker {
@@ -21,6 +30,7 @@ typedef struct up_worker {
     int number;              /* among the device's */
     kiln_pixels tile;        /* the form of the latest that it was taken for */
     bool settled;            /* it has run one of those */
+    up_result results[UP_MOST_RESULTS], *latest_result;
 } up_worker;
 
 struct kiln_upscaler {
@@ -37,18 +47,18 @@ struct kiln_upscaler {
     char *cache, *shipped_cache;
     uint64_t fingerprint[2]; /* of the models, and of the options that came after the first release */
     atomic_bool cancelled;
-    atomic_int cancelling; /* threads that are in kiln_upscaler_cancel() */
-    atomic_int generation; /* counts the changes that failures have led to */
+    atomic_int cancelling;  /* threads that are in kiln_upscaler_cancel() */
+    atomic_int generation;  /* counts the changes that failures have led to */
+    atomic_bool has_failed; /* some worker has, so the spare ones are given up */
     atomic_uint_fast64_t expected_pictures;
     /* Under the lock: */
     kiln_mutex lock;
     kiln_condition worker_freed;
-    bool has_failed;              /* some worker has, so the spare ones are given up */
     double tile_limit;            /* in pixels, once a device has failed on more; else 0 */
     kiln_session_figures retired; /* of sessions that are gone */
 };
 
-/* Takes rows in order, from the top. */
+/* Takes rows in order, from the top, and only reads them. */
 typedef struct up_sink {
     kiln_status (*take)(void *user, const kiln_pixels *rows, kiln_error *err);
     void *user;
@@ -98,17 +108,27 @@ typedef struct up_tile_limits {
 } up_tile_limits;
 
 up_tile_limits up_find_tile_limits(kiln_upscaler *u);
-/* Runs a model from kiln_model_for_pixels() on dense pixels. */
-kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output, bool *finite,
-                           kiln_error *err);
-/* Runs one of a picture's `tiles`, again in fp32 if need be. */
+/* Runs a model from kiln_model_for_pixels() on dense pixels. They go to `result` instead, unless that is NULL. */
+kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output,
+                           kiln_tensor *result, bool *finite, kiln_error *err);
+/* Runs one of a picture's `tiles`, again in fp32 if need be. If `lent` is given, a GPU may set it and leave `output`
+ * alone. Return that result in the end, even after a failure. */
 kiln_status up_worker_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, bool deep, const kiln_pixels *input,
-                          const kiln_pixels *output, kiln_error *err);
+                          const kiln_pixels *output, up_result **lent, kiln_error *err);
 /* After a failed tile of `pixels`, planned on `generation`: lowers the tile limit or moves to the CPU, unless another
  * picture has done so since. False if there is nothing left to try. */
 bool up_worker_recover(kiln_upscaler *u, up_worker *worker, double pixels, int generation, const kiln_error *cause);
 /* How many pictures to have under way, so that no worker waits for decoding or encoding. */
 int up_pictures_at_once(kiln_upscaler *u);
+
+/* ---- results.c ---- */
+
+/* A tensor for pixels of this form, ready to be written; or NULL if the worker has lent too much. */
+kiln_status up_borrow_result(up_worker *worker, const kiln_pixels *form, up_result **out, kiln_error *err);
+/* Any thread may, without the worker. Clears `*result`, which may be NULL. */
+void up_return_result(up_result **result);
+/* Frees those that are not lent. */
+void up_drop_results(up_worker *worker);
 
 /* ---- tiling.c ---- */
 

@@ -59,6 +59,7 @@ static void close_sessions(kiln_upscaler *u, up_worker *worker) {
     add_worker_figures(&u->retired, worker);
     for (int i = 0; i < 4; i++) kiln_session_release(worker->sessions[i / 2][i % 2]);
     memset(worker->sessions, 0, sizeof worker->sessions);
+    up_drop_results(worker);
 }
 
 void up_close_workers(kiln_upscaler *u) {
@@ -175,12 +176,12 @@ static kiln_status wrap_pixels(const kiln_pixels *p, kiln_tensor **out, kiln_err
     return kiln_tensor_wrap(p->data, p->type, 3, (int64_t[]){p->height, p->width, p->channels}, out, err);
 }
 
-kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output, bool *finite,
-                           kiln_error *err) {
+kiln_status up_run_session(kiln_session *session, const kiln_pixels *input, const kiln_pixels *output,
+                           kiln_tensor *result, bool *finite, kiln_error *err) {
     float *sums = malloc((size_t)output->height * sizeof *sums);
-    kiln_tensor *tensors[3] = {0};
+    kiln_tensor *tensors[3] = {NULL, result ? kiln_tensor_retain(result) : NULL};
     kiln_status status = sums ? wrap_pixels(input, &tensors[0], err) : kiln_out_of_memory(err);
-    if (!status) status = wrap_pixels(output, &tensors[1], err);
+    if (!status && !result) status = wrap_pixels(output, &tensors[1], err);
     if (!status) status = kiln_tensor_wrap(sums, KILN_F32, 1, &output->height, &tensors[2], err);
     if (!status) status = kiln_session_run(session, tensors, 1, tensors + 1, 2, err);
     *finite = true;
@@ -197,17 +198,24 @@ void up_interrupt_workers(kiln_upscaler *u) {
 }
 
 static kiln_status run_interruptibly(kiln_upscaler *u, up_worker *worker, kiln_session *session,
-                                     const kiln_pixels *input, const kiln_pixels *output, bool *finite,
-                                     kiln_error *err) {
+                                     const kiln_pixels *input, const kiln_pixels *output, kiln_tensor *result,
+                                     bool *finite, kiln_error *err) {
     worker->running = session;
-    const kiln_status status = u->cancelled ? KILN_CANCELLED : up_run_session(session, input, output, finite, err);
+    const kiln_status status =
+        u->cancelled ? KILN_CANCELLED : up_run_session(session, input, output, result, finite, err);
     worker->running = NULL;
     while (u->cancelling) kiln_thread_yield(); /* the session may be released next, and must not be in use there */
     return status == KILN_CANCELLED ? kiln_fail(err, status, "interrupted") : status;
 }
 
 kiln_status up_worker_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, bool deep, const kiln_pixels *input,
-                          const kiln_pixels *output, kiln_error *err) {
+                          const kiln_pixels *output, up_result **lent, kiln_error *err) {
+    up_result *result = NULL;
+    /* After a failure, memory may be short and the device another. */
+    if (lent && !is_cpu(worker) && !u->has_failed) {
+        KILN_TRY(up_borrow_result(worker, output, lent, err));
+        result = *lent;
+    }
     kiln_session_options options = u->options.session;
     options.keep_device = true; /* smaller tiles come first */
     if (!options.expected_runs) options.expected_runs = u->expected_pictures * (uint64_t)tiles;
@@ -217,8 +225,8 @@ kiln_status up_worker_run(kiln_upscaler *u, up_worker *worker, int64_t tiles, bo
         options.precision = fp16 ? KILN_PRECISION_FP16 : KILN_PRECISION_MODEL;
         if (!*session) KILN_TRY(kiln_session_create(u->models[deep], worker->device, &options, session, err));
         bool finite;
-        KILN_TRY(run_interruptibly(u, worker, *session, input, output, &finite, err));
-        if (finite) return KILN_OK;
+        KILN_TRY(run_interruptibly(u, worker, *session, input, output, result ? result->tensor : NULL, &finite, err));
+        if (finite) return result ? kiln_tensor_map(result->tensor, KILN_READ, &result->pixels.data, err) : KILN_OK;
         if (fp16) kiln_log(&options.logger, KILN_LOG_INFO, "a tile overflowed in fp16, and is done again in fp32");
     }
     return kiln_fail(err, KILN_INVALID_ARGUMENT, "the model's result is not finite (NaN or infinity), even in fp32");
