@@ -18,7 +18,7 @@ enum {
 #define KILN_MAX_TENSOR_MAPS 4
 
 /* Boxes of an f16 array, with zeros outside it. Axis 0 is contiguous. A box is 16, 32 or 64 long that way, and lands in
- * shared memory with the swizzle of that width. */
+ * shared memory with the swizzle of that width; or it is 8 long, and is not swizzled. */
 typedef struct kiln_tiled_array {
     int32_t binding, offset;
     int32_t size[4], stride[3], box[4]; /* the strides are of axes 1 to 3 */

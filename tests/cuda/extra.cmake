@@ -63,3 +63,4 @@ kiln_test_rows_on_stand_in(stand_in_rows_tma 90 3 half tma)
 kiln_test_rows_on_stand_in(stand_in_rows_geforce 86 3 half mma_halo) # it accumulates in f16
 kiln_test_rows_on_stand_in(stand_in_rows_tma_store 90 1 3x3_tall_slice "1 0 1")
 kiln_test_rows_on_stand_in(stand_in_rows_turing 75 1 half mma) # it has no asynchronous copies
+kiln_test_rows_on_stand_in(stand_in_rows_stacked_taps 90 2 3x2_narrow "1 0 0 1") # swizzled and planar

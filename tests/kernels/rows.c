@@ -270,6 +270,8 @@ static const char *const written[] = {
         " pad=1,1 | $ #2 ADD #3 PRELU",
     "conv/3x3_tall_narrow f32[1,1,41,43,96]/128:shared f32[32,1,3,3,96]! f32[32]! -> f32[1,1,41,43,32]/128+96 pad=1,1"
         " | $ #2 ADD 0.2 PRELU",
+    "conv/3x2_narrow f32[2,1,33,13,24] f32[20,1,3,2,24]! f32[2,1,33,11,20] -> f32[2,1,33,11,20] dilation=1,2 pad=1,0"
+    " | $ #2 ADD",
     "conv/3x3_many_weights f32[1,1,26,27,71] f32[105,1,3,3,71]! -> f32[1,1,26,27,105] pad=1,1",
     "conv/3x3_hundreds_of_tiles f32[1,1,97,113,9] f32[70,1,3,3,9]@04123! -> f32[1,1,97,113,70] pad=1,1",
     "conv/3x3_many_images f32[410,1,9,1,8] f32[33,1,3,3,8]! -> f32[410,1,9,1,33] pad=1,1", /* tiles for a whole GPU */

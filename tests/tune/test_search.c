@@ -69,6 +69,16 @@ static void the_fastest_wins_and_a_new_driver_starts_from_it(void **state) {
     expect_warm(start_on(device, KILN_TUNE_OFF, second_is_faster), 1);
 }
 
+static void a_cache_may_name_a_family_that_is_gone(void **state) {
+    (void)state;
+    static const test_variant earlier[] = {{2 * MS, 2 * MS}, {2.1 * MS, 1 * MS, .other_family = true}, {0}};
+    static const test_variant later[] = {{2 * MS, 2 * MS}, {0}};
+    assert_int_equal(start_on(test_device(), KILN_TUNE_FAST, earlier).chosen, 1);
+    const test_outcome outcome = start_on(test_device(), KILN_TUNE_FAST, later);
+    assert_int_equal(outcome.chosen, 0);
+    assert_int_equal(outcome.warnings, 0);
+}
+
 static void a_wrong_kernel_is_rejected_and_remembered(void **state) {
     (void)state;
     const bool on_cpu = kiln_device_is_cpu(test_device());
@@ -354,6 +364,7 @@ int main(void) {
                                         TEST(a_kernel_that_loses_the_device_is_not_tried_again),
                                         TEST(a_shipped_cache_serves_and_the_faster_choice_wins_a_merge)};
     const struct CMUnitTest everywhere[] = {TEST(the_fastest_wins_and_a_new_driver_starts_from_it),
+                                            TEST(a_cache_may_name_a_family_that_is_gone),
                                             TEST(a_wrong_kernel_is_rejected_and_remembered),
                                             TEST(a_kernel_that_does_not_compile_gives_way),
                                             TEST(the_first_guess_is_checked_once_whatever_the_job),

@@ -78,6 +78,7 @@ typedef struct cublas_advice {
     X(LAUNCH_MAY_START_EARLY, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)                                \
     X(MAP_F16, 6, CU_TENSOR_MAP_DATA_TYPE_FLOAT16)                                                                     \
     X(MAP_NOT_INTERLEAVED, 0, CU_TENSOR_MAP_INTERLEAVE_NONE)                                                           \
+    X(MAP_NO_SWIZZLE, 0, CU_TENSOR_MAP_SWIZZLE_NONE)                                                                   \
     X(MAP_SWIZZLE_32, 1, CU_TENSOR_MAP_SWIZZLE_32B)                                                                    \
     X(MAP_SWIZZLE_64, 2, CU_TENSOR_MAP_SWIZZLE_64B)                                                                    \
     X(MAP_SWIZZLE_128, 3, CU_TENSOR_MAP_SWIZZLE_128B)                                                                  \

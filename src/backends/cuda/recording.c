@@ -17,7 +17,10 @@ static kiln_status encode_map(const kiln_launch *launch, const char *description
         box[i] = (uint32_t)map.box[i];
         if (i) strides[i - 1] = (uint64_t)map.stride[i - 1] * HALF;
     }
-    const unsigned swizzle = box[0] == 16 ? MAP_SWIZZLE_32 : box[0] == 32 ? MAP_SWIZZLE_64 : MAP_SWIZZLE_128;
+    const unsigned swizzle = box[0] == 8    ? MAP_NO_SWIZZLE
+                             : box[0] == 16 ? MAP_SWIZZLE_32
+                             : box[0] == 32 ? MAP_SWIZZLE_64
+                                            : MAP_SWIZZLE_128;
     return CU(err, cuTensorMapEncodeTiled, out, MAP_F16, RANK, cuda_element(launch, map.binding, map.offset, HALF),
               sizes, strides, box, (const uint32_t[]){1, 1, 1, 1}, MAP_NOT_INTERLEAVED, swizzle, MAP_FETCH_128,
               MAP_ZEROS_OUTSIDE);

@@ -235,7 +235,7 @@ cuda_result cuTensorMapEncodeTiled(cuda_tensor_map *out, unsigned type, uint32_t
     BEGIN_CALL;
     REQUIRE(architecture() >= 90 && (uintptr_t)out % 64 == 0 && (uintptr_t)address % 16 == 0, INVALID_VALUE);
     REQUIRE(type == MAP_F16 && rank == 4 && interleave == MAP_NOT_INTERLEAVED && fetch <= 3, INVALID_VALUE);
-    REQUIRE(swizzle >= MAP_SWIZZLE_32 && swizzle <= MAP_SWIZZLE_128 && box[0] * 2 == 16U << swizzle, INVALID_VALUE);
+    REQUIRE(swizzle <= MAP_SWIZZLE_128 && box[0] * 2 == 16U << swizzle, INVALID_VALUE);
     REQUIRE(outside == MAP_ZEROS_OUTSIDE, INVALID_VALUE);
     stand_in_map map = {address};
     size_t reach = 2;

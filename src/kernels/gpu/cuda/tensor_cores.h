@@ -4,8 +4,8 @@
 #include "kernels/gpu/portable/writer.h"
 
 extern const char kiln_source_ptx[], kiln_source_conv_mma_halo[], kiln_source_gemm_mma[], kiln_source_attention_mma[],
-    kiln_source_hopper[], kiln_source_wgmma_tile[], kiln_source_conv_wgmma[], kiln_source_pipeline[],
-    kiln_source_conv_tma[], kiln_source_gemm_wgmma[];
+    kiln_source_hopper[], kiln_source_wgmma_tile[], kiln_source_pipeline[], kiln_source_conv_tma[],
+    kiln_source_gemm_wgmma[];
 
 /* A chunk is 16 bytes: what one cp.async moves, and one row of an 8 x 8 matrix. */
 enum { KILN_CUDA_CHUNK = 8 /* halves */, KILN_CUDA_CHUNK_BYTES = 16, KILN_CUDA_WARP = 32 };

@@ -3,7 +3,7 @@
 
 /* clang-format off */
 #if KILN_CUDA_KERNELS
-#define CUDA_FAMILIES(X) X(conv_mma) X(matmul_mma) X(attention_mma) X(conv_wgmma) \
+#define CUDA_FAMILIES(X) X(conv_mma) X(matmul_mma) X(attention_mma) \
     X(conv_mma_halo) X(conv_mma_halo_half) \
     X(conv_tma) X(conv_tma_product) X(matmul_tma) X(matmul_cublas) X(attention_mma_half)
 #else

@@ -5,6 +5,7 @@
 
 /* What a pack's layout holds. */
 enum { GROUPS, WIDTH, PADDED_K, TYPE, PRIMITIVE, K_GROUP, SLICE, ORDER, WINOGRAD_TILE = GROUPS };
+enum { TAPS_BY_COLUMN = 1 << 8 }; /* a flag in its ORDER */
 /* The axes of weights_view(). */
 enum { COLUMNS = 2, FIRST_TAP_AXIS, CHANNELS = 6, RANK };
 
@@ -65,13 +66,16 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
     const int64_t width = layout[WIDTH], panel_count = kiln_ceil_div(columns, width);
     const int64_t batch = (int64_t)part / panel_count, first = (int64_t)part % panel_count * width;
     const int64_t slice = layout[SLICE] ? layout[SLICE] : channels, group = layout[K_GROUP];
+    const int64_t across = weights.shape[FIRST_TAP_AXIS + 2];
     void *panel = clear_panel(packed, layout, (int64_t)part);
     for (int64_t tap = 0; tap < taps; tap++) {
         const int64_t origin = kiln_view_locate(&weights, ((batch * columns + first) * taps + tap) * channels);
+        const int64_t place = layout[ORDER] & TAPS_BY_COLUMN ? tap % across * (taps / across) + tap / across : tap;
         for (int64_t c = 0; c < channels; c++) {
-            const int64_t k = (c / slice * taps + tap) * slice + c % slice, row = k / group * group * width + k % group;
+            const int64_t k = (c / slice * taps + place) * slice + c % slice,
+                          row = k / group * group * width + k % group;
             for (int64_t i = 0; i < width; i++) {
-                const int64_t channel = channel_in(i, layout[ORDER]);
+                const int64_t channel = channel_in(i, layout[ORDER] & ~TAPS_BY_COLUMN);
                 const int64_t at = origin + channel * weights.stride[COLUMNS] + c * weights.stride[CHANNELS];
                 if (first + channel < columns)
                     store(panel, layout[TYPE], row + i * group, load(blocks[1], weights.type, at));
@@ -108,17 +112,18 @@ kiln_gpu_panels kiln_gpu_make_panels(kiln_gpu_writer *w, kiln_gpu_packing packin
                               .width = width};
     if (w->step->constant_inputs & 1U << 1) {
         const kiln_type type = w->views[0].type == KILN_F16 ? KILN_F16 : weights.type;
-        const kiln_pack pack = {.inputs = 1U << 1,
-                                .parts = (size_t)(panels.batches * panels.panel_count),
-                                .fill = fill_panel,
-                                .layout = {[GROUPS] = (int32_t)groups,
-                                           [WIDTH] = (int32_t)width,
-                                           [PADDED_K] = (int32_t)panels.padded_k,
-                                           [TYPE] = (int32_t)type,
-                                           [PRIMITIVE] = (int32_t)w->step->primitive,
-                                           [K_GROUP] = packing.k_group ? packing.k_group : 1,
-                                           [SLICE] = packing.slice,
-                                           [ORDER] = (int32_t)packing.order}};
+        const kiln_pack pack = {
+            .inputs = 1U << 1,
+            .parts = (size_t)(panels.batches * panels.panel_count),
+            .fill = fill_panel,
+            .layout = {[GROUPS] = (int32_t)groups,
+                       [WIDTH] = (int32_t)width,
+                       [PADDED_K] = (int32_t)panels.padded_k,
+                       [TYPE] = (int32_t)type,
+                       [PRIMITIVE] = (int32_t)w->step->primitive,
+                       [K_GROUP] = packing.k_group ? packing.k_group : 1,
+                       [SLICE] = packing.slice,
+                       [ORDER] = (int32_t)packing.order | (packing.taps_by_column ? TAPS_BY_COLUMN : 0)}};
         panels.array = kiln_gpu_pack(w, type, element_count(&panels), pack);
     } else {
         panels.array = kiln_gpu_scratch(w, weights.type, element_count(&panels));

@@ -17,9 +17,10 @@ typedef struct kiln_gpu_packing {
     int64_t groups;     /* of a convolution, which become batches; 0 is 1 */
     int64_t k_multiple; /* that K is padded to with zeros; 0 is 1 */
     int k_group;        /* 8 keeps that many of K together for each column, as [K / 8][width][8]; 0 is [K][width] */
-    /* These two need constant weights. K runs through each tap's channels in turn, unless they are cut into slices,
+    /* These need constant weights. K runs through each tap's channels in turn, unless they are cut into slices,
      * padded with zeros, as [slices][taps][slice]. */
     int slice;
+    bool taps_by_column; /* with slices, of a flat window: down each column in turn, rather than along each row */
     kiln_gpu_column_order order;
 } kiln_gpu_packing;
 
