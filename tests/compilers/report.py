@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import networks
-from toolchains import BUILD, GPUS, WORK, Phone
+from toolchains import BUILD, GPUS, WAIT, WORK, Phone
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,11 @@ def describe(launch, statistics):
     line = f"  {launch.kernel:32} {launch.shape:26} {figures}"
     if not launch.is_main or not statistics.loop:
         return line
-    mix = ", ".join(f"{count} {name}" for name, count in statistics.loop.most_common(4))
-    return f"{line}  {statistics.share:.0%} of {statistics.loop.total()}: {mix}"
+    loop, waits = statistics.loop.copy(), statistics.loop[WAIT]
+    del loop[WAIT]
+    mix = ", ".join(f"{count} {name}" for name, count in loop.most_common(4))
+    with_waits = f"; {statistics.multiplies / statistics.loop.total():.0%} with {waits} waits" if waits else ""
+    return f"{line}  {statistics.share:.0%} of {loop.total()}: {mix}{with_waits}"
 
 
 def report(pool, gpu, network, precision):

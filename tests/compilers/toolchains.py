@@ -11,6 +11,11 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parents[2] / "build"
 WORK = BUILD / "compilers"
 
+# On sm_120, a warp's HMMAs must be 16 cycles apart, and an instruction stalls for 15 at most. So another must follow
+# each, and no loop can be over half HMMA. Where no useful one is at hand, that is a NOP for the 16th cycle.
+WAIT = "wait"
+LONGEST_STALL = 15
+
 
 @dataclass
 class Statistics:
@@ -22,7 +27,7 @@ class Statistics:
 
     @property
     def share(self):
-        return self.multiplies / max(self.loop.total(), 1)
+        return self.multiplies / max(self.loop.total() - self.loop[WAIT], 1)
 
 
 @dataclass(frozen=True)
@@ -86,12 +91,13 @@ class Nvidia:
 
     def read(self, text, launch):
         usage = {name: int(value) for name, value in re.findall(r"\b(THREADS|REG|STACK|SHARED):(\d+)", text)}
-        listing = []
-        for address, name, rest in re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+ +)?(\w+)([^;]*);", text):
+        listing, must_wait = [], False
+        pattern = r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+ +)?(\w+)([^;]*);\s+/\* \w+ \*/\s+/\* (\w+) \*/"
+        for address, name, rest, high_word in re.findall(pattern, text):
             target = re.search(r"0x([0-9a-f]+)", rest) if name == "BRA" else None
-            # On sm_120, an HMMA's wait for the tensor core is a NOP after it, unless other work fills the gap.
-            count = 0 if name == "NOP" else 1
-            listing += [address.lstrip("0"), Instruction(name, count, target and target[1])]
+            counted = WAIT if name == "NOP" and must_wait else name
+            listing += [address.lstrip("0"), Instruction(counted, target=target and target[1])]
+            must_wait = name == "HMMA" and int(high_word, 16) >> 41 & 15 == LONGEST_STALL
         warps = usage["THREADS"] // 32
         shared = usage["SHARED"] + launch.dynamic_shared_bytes
         if self.architecture in range(80, 90):  # later ones count the driver's own KiB as static
