@@ -147,7 +147,7 @@ static void count_figures(kiln_plan *plan) {
 kiln_target kiln_plan_target(const kiln_plan *plan) {
     const kiln_engine *engine = plan->engine;
     return (kiln_target){kiln_device_capabilities(engine->device), engine->options->optimization,
-                         engine->options->precision};
+                         engine->options->precision, engine->options->expected_runs};
 }
 
 kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {

@@ -76,8 +76,6 @@ kiln_status kiln_stage_check_probes(double spent, kiln_error *err);
 kiln_status kiln_stage_optimize(kiln_stage *stage, const kiln_target *target, kiln_loader *cpu_loader, kiln_error *err);
 /* Spaces out the rows of growing outputs, in a program whose numbers have just been set. False if it cannot. */
 bool kiln_stage_space_rows(kiln_stage *stage);
-/* Leaves removed steps in the list. */
-kiln_status kiln_remove_repeated_steps(kiln_program *program, kiln_error *err);
 void kiln_stage_free(kiln_stage *stage);
 /* Gives each of the model's outputs that the stage makes as an array its view. False if memory ran out. */
 bool kiln_stage_output_views(const kiln_stage *stage, const kiln_model *model, kiln_view *views);

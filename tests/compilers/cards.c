@@ -1,4 +1,5 @@
 /* GPUs whose drivers cannot be opened without them, by their makers' figures and what Mesa's drivers report. */
+#include "backends/vulkan/caches.h"
 #include "base/math.h"
 #include "compilers/dry_backend.h"
 
@@ -26,16 +27,21 @@ static const struct nvidia_card {
 static const struct vulkan_card {
     const char *name, *product;
     uint32_t vendor, subgroup_size, max_group_size, binding_mib, matrix_side;
+    uint32_t id, units; /* the chip's PCI id, and what a vendor's extension reports */
     bool discrete;
 } vulkan_cards[] = {
     {"adreno740", "Adreno 740", KILN_VENDOR_QUALCOMM, .subgroup_size = 128, .max_group_size = 1024, .binding_mib = 128},
     {"g52", "Mali-G52", KILN_VENDOR_ARM, .subgroup_size = 8, .max_group_size = 384, .binding_mib = 1024},
     {"rtx3080", "GeForce RTX 3080", KILN_VENDOR_NVIDIA, .subgroup_size = 32, .max_group_size = 1024,
      .binding_mib = 4095, .matrix_side = 16, .discrete = true},
+    {"rtx4060ti", "GeForce RTX 4060 Ti", KILN_VENDOR_NVIDIA, .subgroup_size = 32, .max_group_size = 1024,
+     .binding_mib = 4095, .matrix_side = 16, .id = 0x2803, .units = 34, .discrete = true},
+    {"rtx4090", "GeForce RTX 4090", KILN_VENDOR_NVIDIA, .subgroup_size = 32, .max_group_size = 1024,
+     .binding_mib = 4095, .matrix_side = 16, .id = 0x2684, .units = 128, .discrete = true},
     {"rx7900", "Radeon RX 7900 XTX", KILN_VENDOR_AMD, .subgroup_size = 64, .max_group_size = 1024, .binding_mib = 4095,
-     .matrix_side = 16, .discrete = true},
+     .matrix_side = 16, .id = 0x744C, .units = 96, .discrete = true},
     {"rx6800", "Radeon RX 6800", KILN_VENDOR_AMD, .subgroup_size = 64, .max_group_size = 1024, .binding_mib = 4095,
-     .discrete = true},
+     .id = 0x73BF, .units = 60, .discrete = true},
 };
 
 static kiln_capabilities any_gpu(const char *product) {
@@ -85,6 +91,8 @@ static void describe_vulkan(const struct vulkan_card *card, kiln_capabilities *o
     for (int i = 0; i < 3; i++) out->matrix_shape[i] = card->matrix_side;
     out->discrete = card->discrete;
     out->vendor = card->vendor;
+    out->compute_units = card->units;
+    out->cache_bytes = vulkan_cache_bytes(card->vendor, card->id);
 }
 
 bool test_find_card(const char *name, kiln_capabilities *out) {

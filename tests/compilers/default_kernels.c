@@ -1,6 +1,6 @@
 /* Lists the kernels that a GPU gets for a model on its first run:  default_kernels GPU MODEL fp16|fp32 [FOLDER]
  *
- * GPU is a name in cards.c, or a device to take the capabilities of. The model's input has a fixed shape. Nothing is
+ * GPU is a name in cards.c, or a device to take the capabilities of. The model's inputs have fixed shapes. Nothing is
  * executed. Each launch gets a line, with tabs between: the kernel, the output's shape, the step's FLOPs, the dynamic
  * shared memory, the subgroup size, and a hash of the source. FOLDER gets HASH.cu, or HASH.glsl and HASH.spv. Another
  * line gives the bytes that the plan moves through device memory. */
@@ -15,6 +15,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MOST_INPUTS = 8 };
 
 static kiln_capabilities gpu;
 static const char *folder;
@@ -88,20 +90,23 @@ int main(int count, char **arguments) {
 
     kiln_model *model;
     kiln_session *session;
-    kiln_tensor *input;
+    kiln_tensor *inputs[MOST_INPUTS] = {0};
     check(kiln_model_load(arguments[2], &model, &err));
     const kiln_session_options options = {.precision =
                                               strcmp(arguments[3], "fp16") ? KILN_PRECISION_MODEL : KILN_PRECISION_FP16,
                                           .tuning = KILN_TUNE_OFF,
                                           .threads = 1};
     check(kiln_session_create(model, dry, &options, &session, &err));
-    const kiln_port *info = kiln_model_input(model, 0);
-    int64_t shape[KILN_MAX_RANK];
-    for (int i = 0; i < info->rank; i++) shape[i] = info->dimensions[i].size;
-    check(kiln_tensor_create(dry, info->type, info->rank, shape, &input, &err));
-    check(kiln_session_profile(session, &input, 1, list_step, NULL, &err));
+    size_t input_count = 0;
+    for (; input_count < kiln_model_input_count(model) && input_count < MOST_INPUTS; input_count++) {
+        const kiln_port *info = kiln_model_input(model, input_count);
+        int64_t shape[KILN_MAX_RANK];
+        for (int i = 0; i < info->rank; i++) shape[i] = info->dimensions[i].size;
+        check(kiln_tensor_create(dry, info->type, info->rank, shape, &inputs[input_count], &err));
+    }
+    check(kiln_session_profile(session, inputs, input_count, list_step, NULL, &err));
 
-    kiln_tensor_release(input);
+    for (size_t i = 0; i < input_count; i++) kiln_tensor_release(inputs[i]);
     kiln_session_release(session);
     kiln_model_release(model);
     kiln_device_release(dry);

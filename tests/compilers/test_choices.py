@@ -47,7 +47,7 @@ def test_fp32_gets_winograd_and_rounds_nothing(main_layers, card):
     assert main_layers(card, "compact", "fp32") == {"conv_winograd_fused"}
 
 
-@pytest.mark.parametrize("card", ["sm_89", "sm_120"])
+@pytest.mark.parametrize("card", ["sm_89", "sm_90", "sm_120", "rtx4060ti", "rtx4090", "rx7900"])
 def test_a_large_cache_halves_the_traffic(program, tmp_path, card):
     command = program.with_name("default_kernels"), card, networks.save("compact", 1080, 1920, tmp_path), "fp16"
     if not command[0].exists():

@@ -1,4 +1,5 @@
 /* The instance, its physical devices, and what they can do. */
+#include "backends/vulkan/caches.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/features.h"
 #include "os/thread.h"
@@ -120,6 +121,7 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->info.memory_bytes = device_memory(adapter);
     vulkan_describe_units(adapter, out);
     out->vendor = out->info.software ? 0 : properties->vendorID;
+    out->cache_bytes = vulkan_cache_bytes(out->vendor, properties->deviceID);
     out->non_conformant = driver.driverID && !driver.conformanceVersion.major;
     out->emulated_matrices = out->matrix_shape[0] && vulkan_emulates_matrices(adapter, out->vendor, driver.driverID);
     out->subgroup_size = subgroups.subgroupSize;

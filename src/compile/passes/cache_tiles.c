@@ -1,10 +1,10 @@
-/* Depth-first fusion on a GPU. A layer of 64 channels in f16 takes about as long to move through device memory as to
- * compute. So a group of neighbouring convolutions goes through the picture together, one tile at a time, with tiles
- * small enough for the L2 cache. A block that only the group uses shrinks to one tile, which the memory plan keeps at
- * the same address, and never reaches device memory. The earlier layers compute a margin around each tile, for the
- * later ones' windows. */
+/* Depth-first fusion (grouping.h) on a GPU. A layer of 64 channels in f16 takes about as long to move through device
+ * memory as to compute. So a group of convolutions goes through the picture one tile at a time, with tiles small enough
+ * for the L2 cache. A block that only the group uses shrinks to one tile, which the memory plan keeps at the same
+ * address, and never reaches device memory. The earlier layers compute a margin around each tile, for the later ones'
+ * windows. */
 #include "base/math.h"
-#include "compile/passes/passes.h"
+#include "compile/passes/grouping.h"
 #include "configuration.h"
 #include "ir/step_part.h"
 #include "kernels/gpu/portable/estimate.h"
@@ -14,19 +14,35 @@
 
 enum { H = 2, W = 3, CHANNELS = 4 }; /* axes */
 enum {
-    MOST_MEMBERS = 5,  /* more would save little traffic, and widen the margins */
-    MOST_STEPS = 1024, /* that tiling may make of a program, each of which has to be planned at every start */
-    KERNEL_TILE = 16,  /* pixels on a side */
+    MOST_MEMBERS = 8,  /* more would save little traffic, and widen the margins */
+    MOST_STEPS = 1024, /* that tiling may add to a program, each of which has to be planned at every start */
 };
-#define CACHE_SHARE 0.5 /* for the tensors of one launch */
+#define PLANNING_SECONDS 3e-4 /* for a step, on the host */
+#define CACHE_SHARE 0.5       /* for the tensors of one launch */
+
+typedef struct member {
+    kiln_step step;
+    int64_t margin;
+    bool is_private; /* its output need only hold one tile */
+} member;
 
 typedef struct group {
-    const kiln_step *members;
-    size_t first; /* its place in the program */
+    member members[MOST_MEMBERS];
     int count;
-    int64_t margins[MOST_MEMBERS], widest_margin;
+    int64_t widest_margin;
     int64_t height, width, tile_h, tile_w;
 } group;
+
+/* The new steps are appended to the old, which are removed at the end. */
+typedef struct tiling {
+    kiln_program *program;
+    const kiln_capabilities *device;
+    kiln_gpu_layer_costs costs;
+    double step_seconds;    /* a run's share of planning one */
+    size_t old_count, done; /* of the old steps: all, and those that have their replacements */
+    int64_t added;          /* steps */
+    group group;
+} tiling;
 
 typedef struct tile {
     int64_t top, left;
@@ -40,15 +56,27 @@ static double view_bytes(const kiln_view *view) {
     return bytes;
 }
 
+static double step_bytes(const kiln_step *step) {
+    double bytes = 0;
+    for (int i = 0; i <= step->input_count; i++) bytes += view_bytes(kiln_step_view(step, i));
+    return bytes;
+}
+
+/* Whether the step before wrote to the block, and touched so little that it is still in the cache. */
+static bool is_fresh(const kiln_program *program, const kiln_step *step, int block, double room) {
+    return step > program->steps.items && step[-1].output.block == block && step_bytes(step - 1) <= room;
+}
+
 double kiln_program_traffic(const kiln_program *program, const kiln_capabilities *device) {
+    const double room = CACHE_SHARE * (double)device->cache_bytes;
     double bytes = 0;
     for (const kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++)
-        for (int i = 0; i <= step->input_count; i++) {
+        for (int i = 0; i <= step->input_count && !kiln_step_is_removed(step); i++) {
             const kiln_view *view = kiln_step_view(step, i);
             const kiln_block *block = &program->blocks.items[view->block];
-            const bool stays = block->role == KILN_BLOCK_TEMPORARY &&
-                               (double)block->bytes <= CACHE_SHARE * (double)device->cache_bytes;
-            if (!stays) bytes += view_bytes(view);
+            const bool stays = block->role == KILN_BLOCK_TEMPORARY && (double)block->bytes <= room;
+            if (!stays && !(i < step->input_count && is_fresh(program, step, view->block, room)))
+                bytes += view_bytes(view);
         }
     return bytes;
 }
@@ -71,8 +99,8 @@ static int64_t reach_of(const kiln_step *step) {
 }
 
 static bool can_join(const kiln_program *program, const group *g, const kiln_step *step) {
-    if (step->primitive != KILN_CONV || step->inputs->type != KILN_F16) return false;
-    const kiln_view *x = step->inputs, *y = &step->output, *first = &g->members->output;
+    if (g->count == MOST_MEMBERS || step->primitive != KILN_CONV || step->inputs->type != KILN_F16) return false;
+    const kiln_view *x = step->inputs, *y = &step->output, *first = g->count ? &g->members->step.output : y;
     const kiln_taps *taps = &step->conv.taps;
     if (x->shape[0] * x->shape[1] * y->shape[1] != 1) return false;
     for (int axis = H; axis <= W; axis++)
@@ -84,81 +112,119 @@ static bool can_join(const kiln_program *program, const group *g, const kiln_ste
     for (int i = 0; i <= step->input_count; i++) {
         const kiln_view *view = kiln_step_view(step, i);
         if (program->blocks.items[view->block].mutated || program->blocks.items[view->block].whole) return false;
-        for (const kiln_step *member = g->members; member < step; member++)
-            if (member->output.block == view->block &&
-                ((i == 1 && i < step->input_count) || view->type != member->output.type || !is_interleaved(view) ||
-                 !is_interleaved(&member->output) || view->stride[W] != member->output.stride[W]))
+        for (int m = 0; m < g->count; m++) {
+            const kiln_view *written = &g->members[m].step.output;
+            if (written->block == view->block &&
+                ((i == 1 && i < step->input_count) || view->type != written->type || !is_interleaved(view) ||
+                 !is_interleaved(written) || view->stride[W] != written->stride[W]))
                 return false;
+        }
     }
     return true;
 }
 
 static void find_margins(group *g) {
-    for (int i = g->count - 1; i >= 0; i--) {
-        for (int later = i + 1; later < g->count; later++) {
-            const kiln_step *reader = &g->members[later];
-            for (int input = 0; input < reader->input_count; input++)
-                if (reader->inputs[input].block == g->members[i].output.block)
-                    g->margins[i] = kiln_max(g->margins[i], g->margins[later] + (input ? 0 : reach_of(reader)));
-        }
-        g->widest_margin = kiln_max(g->widest_margin, g->margins[i]);
+    for (member *own = g->members + g->count; own-- > g->members;) {
+        for (const member *later = own + 1; later < g->members + g->count; later++)
+            for (int input = 0; input < later->step.input_count; input++)
+                if (later->step.inputs[input].block == own->step.output.block)
+                    own->margin = kiln_max(own->margin, later->margin + (input ? 0 : reach_of(&later->step)));
+        g->widest_margin = kiln_max(g->widest_margin, own->margin);
     }
 }
 
-/* Cuts a side into like parts of at most `most`, which with their margins are whole tiles of the kernels. */
-static int64_t part_of(int64_t size, int64_t most, int64_t margin) {
-    const int64_t longest = kiln_max(most / KERNEL_TILE * KERNEL_TILE - 2 * margin, 1);
-    return kiln_round_up(kiln_ceil_div(size, kiln_ceil_div(size, longest)) + 2 * margin, KERNEL_TILE) - 2 * margin;
-}
-
-static int64_t count_tiles(const group *g) {
-    return kiln_ceil_div(g->height, g->tile_h) * kiln_ceil_div(g->width, g->tile_w);
-}
-
-/* The group that begins at step `first`; with a count of 0 if tiling does not pay there. */
-static group find_group(const kiln_program *program, const kiln_capabilities *device, const kiln_step *steps,
-                        size_t first, size_t end) {
-    group g = {.members = steps + first, .first = first};
-    while (g.count < MOST_MEMBERS && first + (size_t)g.count < end && can_join(program, &g, &g.members[g.count]))
-        g.count++;
-    if (g.count < 2) return (group){0};
-    find_margins(&g);
-    g.height = g.members->output.shape[H];
-    g.width = g.members->output.shape[W];
-
-    double largest = 0, bytes = 0, flops = 0;
-    for (const kiln_step *member = g.members; member < g.members + g.count; member++) {
-        double own = 0;
-        for (int i = 0; i <= member->input_count; i++) own += i == 1 ? 0 : view_bytes(kiln_step_view(member, i));
-        largest = fmax(largest, own);
-        bytes += own;
-        flops += (double)kiln_step_flops(member);
+static bool extend(void *state, const kiln_uses *uses, size_t first, size_t index) {
+    const kiln_program *program = ((tiling *)state)->program;
+    const kiln_step *step = &program->steps.items[index];
+    group *g = &((tiling *)state)->group;
+    if (index == first) g->count = 0;
+    if (!can_join(program, g, step)) return false;
+    g->members[g->count++] = (member){*step};
+    g->height = step->output.shape[H];
+    g->width = step->output.shape[W];
+    g->widest_margin = 0;
+    find_margins(g);
+    for (member *own = g->members; own < g->members + g->count; own++) {
+        const int block = own->step.output.block;
+        own->is_private = !kiln_block_is_shared(program, uses, block, first, index + 1) &&
+                          uses[block].writer_count == 1 && uses[block].readers[0] > uses[block].writers[0];
     }
-    if (largest <= (double)device->cache_bytes) return (group){0};
-    const int64_t pixels =
-        (int64_t)((double)(g.height * g.width) * CACHE_SHARE * (double)device->cache_bytes / largest);
-    g.tile_h = part_of(g.height, (int64_t)sqrt((double)pixels), g.widest_margin);
-    g.tile_w = part_of(g.width, pixels / (g.tile_h + 2 * g.widest_margin), g.widest_margin);
-    const double launches = (double)(count_tiles(&g) * g.count);
-    const bool roomy = 8 * g.widest_margin <= kiln_min(g.tile_h, g.tile_w);
-    return KILN_GPU_KERNELS && roomy &&
-                   kiln_gpu_gains_from_cache(device, g.tile_h * g.tile_w, flops / launches, bytes / launches)
-               ? g
-               : (group){0};
+    return true;
 }
 
-static bool is_private(const kiln_program *program, const kiln_uses *uses, const group *g, const kiln_view *output) {
-    const kiln_uses *own = &uses[output->block];
-    const int first = (int)g->first, end = first + g->count;
-    return program->blocks.items[output->block].role == KILN_BLOCK_TEMPORARY && own->reader_count &&
-           own->writer_count == 1 && own->readers[0] > own->writers[0] && own->writers[0] >= first &&
-           own->readers[own->reader_count - 1] < end;
+/* ---- The size of the tiles ---- */
+
+/* Of a member's tensors but its weights. With `uncached`, without those that the group has written just before, and an
+ * output that it keeps to itself. */
+static double member_bytes(const group *g, const member *own, bool uncached) {
+    double bytes = uncached && own->is_private ? 0 : view_bytes(&own->step.output);
+    for (int i = 0; i < own->step.input_count; i++) {
+        bool counts = i != 1;
+        for (const member *earlier = g->members; uncached && earlier < own; earlier++)
+            counts &= earlier->step.output.block != own->step.inputs[i].block;
+        if (counts) bytes += view_bytes(&own->step.inputs[i]);
+    }
+    return bytes;
 }
+
+/* Cuts a side into like parts of at most `most`, which with their margins are multiples of `unit`. */
+static int64_t part_of(int64_t size, int64_t most, int64_t margin, int64_t unit) {
+    const int64_t longest = kiln_max(most / unit * unit - 2 * margin, 1);
+    return kiln_round_up(kiln_ceil_div(size, kiln_ceil_div(size, longest)) + 2 * margin, unit) - 2 * margin;
+}
+
+static int64_t count_tiles(const group *g, int64_t tile_h, int64_t tile_w) {
+    return kiln_ceil_div(g->height, tile_h) * kiln_ceil_div(g->width, tile_w);
+}
+
+/* Of all the launches, but for their traffic. */
+static double launch_seconds(const tiling *t, int64_t tile_h, int64_t tile_w) {
+    const group *g = &t->group;
+    double seconds = g->count * t->step_seconds;
+    for (const member *own = g->members; own < g->members + g->count; own++)
+        seconds += kiln_gpu_layer_seconds(&t->costs, kiln_min(tile_h + 2 * own->margin, g->height),
+                                          kiln_min(tile_w + 2 * own->margin, g->width),
+                                          (double)kiln_step_flops(&own->step) / (double)(g->height * g->width));
+    return seconds * (double)count_tiles(g, tile_h, tile_w);
+}
+
+/* Tries tiles of up to `pixels` that are about square. Their shape decides how evenly the GPU's units are filled. */
+static double choose_tiles(tiling *t, int64_t pixels) {
+    group *g = &t->group;
+    const int64_t side = (int64_t)sqrt((double)pixels), margin = g->widest_margin;
+    double best = HUGE_VAL;
+    for (int64_t most = side / 2; most <= 2 * side; most += t->costs.tile_h) {
+        const int64_t tile_h = part_of(g->height, most, margin, t->costs.tile_h);
+        const int64_t tile_w = part_of(g->width, pixels / (tile_h + 2 * margin), margin, t->costs.tile_w);
+        const double seconds = launch_seconds(t, tile_h, tile_w);
+        if (seconds >= best) continue;
+        best = seconds;
+        g->tile_h = tile_h;
+        g->tile_w = tile_w;
+    }
+    return best;
+}
+
+static double estimate(void *state) {
+    tiling *t = state;
+    const group *g = &t->group;
+    const double cache = (double)t->device->cache_bytes;
+    double largest = 0, traffic = 0;
+    for (const member *own = g->members; own < g->members + g->count; own++) {
+        largest = fmax(largest, member_bytes(g, own, false));
+        traffic += member_bytes(g, own, true) / t->costs.bandwidth;
+    }
+    if (largest <= cache) return g->count == 1 ? launch_seconds(t, g->height, g->width) : HUGE_VAL;
+    if (g->count == 1) return launch_seconds(t, g->height, g->width) + traffic;
+    return choose_tiles(t, (int64_t)((double)(g->height * g->width) * CACHE_SHARE * cache / largest)) + traffic;
+}
+
+/* ---- The steps of each tile ---- */
 
 /* Points a view of a private block at the tile's own. */
 static void move_into_tile(const group *g, const tile *t, kiln_view *view) {
     for (int i = 0; i < g->count; i++) {
-        if (!t->blocks[i] || view->block != g->members[i].output.block) continue;
+        if (!t->blocks[i] || view->block != g->members[i].step.output.block) continue;
         const int64_t pitch = view->stride[W], pixel = view->offset / pitch,
                       row_pixels = g->tile_w + 2 * g->widest_margin;
         const int64_t down = pixel / g->width - t->top + g->widest_margin,
@@ -175,19 +241,20 @@ static void keep_range(kiln_step_part *part, int axis, int64_t first, int64_t en
     kiln_step_part_keep(part, axis, first, kiln_min(end, part->step.output.shape[axis]) - first, 1);
 }
 
-static bool add_tile(kiln_program *program, const kiln_uses *uses, const group *g, tile t) {
+static bool add_tile(kiln_program *program, const group *g, tile t) {
     const int64_t pixels = (g->tile_h + 2 * g->widest_margin) * (g->tile_w + 2 * g->widest_margin);
     for (int i = 0; i < g->count; i++) {
-        const kiln_view *output = &g->members[i].output;
-        if (is_private(program, uses, g, output)) {
+        const member *own = &g->members[i];
+        const kiln_view *output = &own->step.output;
+        if (own->is_private) {
             t.blocks[i] = (int)program->blocks.count;
             const size_t bytes = (size_t)(pixels * output->stride[W]) * kiln_type_size(output->type);
             if (!KILN_APPEND(program->blocks, (kiln_block){.bytes = bytes})) return false;
         }
         kiln_step_part part;
-        kiln_step_part_whole(&part, &g->members[i]);
-        keep_range(&part, H, t.top - g->margins[i], t.top + g->tile_h + g->margins[i]);
-        keep_range(&part, W, t.left - g->margins[i], t.left + g->tile_w + g->margins[i]);
+        kiln_step_part_whole(&part, &own->step);
+        keep_range(&part, H, t.top - own->margin, t.top + g->tile_h + own->margin);
+        keep_range(&part, W, t.left - own->margin, t.left + g->tile_w + own->margin);
         move_into_tile(g, &t, &part.step.output);
         for (int input = 0; input < part.step.input_count; input++) move_into_tile(g, &t, &part.inputs[input]);
         if (!kiln_program_add_copy_of(program, &part.step)) return false;
@@ -195,39 +262,40 @@ static bool add_tile(kiln_program *program, const kiln_uses *uses, const group *
     return true;
 }
 
-static bool add_group(kiln_program *program, const kiln_uses *uses, const group *g) {
-    for (int64_t top = 0; top < g->height; top += g->tile_h)
-        for (int64_t left = 0; left < g->width; left += g->tile_w)
-            if (!add_tile(program, uses, g, (tile){.top = top, .left = left})) return false;
+static bool keep_steps_before(tiling *t, size_t end) {
+    for (; t->done < end; t->done++) {
+        const kiln_step step = t->program->steps.items[t->done];
+        if (!KILN_APPEND(t->program->steps, step)) return false;
+    }
     return true;
 }
 
-static int64_t count_new_steps(const kiln_program *program, const kiln_capabilities *device) {
-    int64_t count = 0;
-    for (size_t i = 0; i < program->steps.count;) {
-        const group g = find_group(program, device, program->steps.items, i, program->steps.count);
-        if (g.count) count += g.count * count_tiles(&g);
-        i += g.count ? (size_t)g.count : 1;
-    }
-    return count;
+static kiln_status adopt(void *state, const kiln_uses *uses, size_t first, size_t end, kiln_error *err) {
+    tiling *t = state;
+    const group *g = &t->group;
+    for (size_t index = first; index < end; index++) extend(t, uses, first, index);
+    estimate(t);
+    const int64_t added = g->count * (count_tiles(g, g->tile_h, g->tile_w) - 1);
+    if (t->added + added > MOST_STEPS) return KILN_OK;
+    t->added += added;
+    if (!keep_steps_before(t, first)) return kiln_out_of_memory(err);
+    for (int64_t top = 0; top < g->height; top += g->tile_h)
+        for (int64_t left = 0; left < g->width; left += g->tile_w)
+            if (!add_tile(t->program, g, (tile){.top = top, .left = left})) return kiln_out_of_memory(err);
+    t->done = end;
+    return KILN_OK;
 }
 
 kiln_status kiln_tile_for_cache(kiln_program *program, const kiln_target *target, kiln_error *err) {
     const kiln_capabilities *device = target->device;
-    const int64_t new_steps =
-        device->language == KILN_LANGUAGE_HOST || !device->cache_bytes ? 0 : count_new_steps(program, device);
-    if (!new_steps || new_steps > MOST_STEPS) return KILN_OK;
-    kiln_uses *uses = kiln_uses_find(program);
-    if (!uses) return kiln_out_of_memory(err);
-    size_t count;
-    kiln_step *steps = kiln_program_take_steps(program, &count);
-    bool added = true;
-    for (size_t i = 0; i < count && added;) {
-        const group g = find_group(program, device, steps, i, count);
-        added = g.count ? add_group(program, uses, &g) : KILN_APPEND(program->steps, steps[i]);
-        i += g.count ? (size_t)g.count : 1;
-    }
-    free(steps);
-    free(uses);
-    return added ? KILN_OK : kiln_out_of_memory(err);
+    if (!KILN_GPU_KERNELS || device->language == KILN_LANGUAGE_HOST || !device->cache_bytes ||
+        kiln_gpu_describe(device).software)
+        return KILN_OK;
+    tiling t = {program, device, kiln_gpu_describe_layers(device), .old_count = program->steps.count};
+    if (target->expected_runs) t.step_seconds = PLANNING_SECONDS / (double)target->expected_runs;
+    KILN_TRY(kiln_group_depth_first(program, &(kiln_grouper){&t, HUGE_VAL, extend, estimate, adopt}, err));
+    if (!t.done) return KILN_OK;
+    if (!keep_steps_before(&t, t.old_count)) return kiln_out_of_memory(err);
+    for (size_t i = 0; i < t.old_count; i++) program->steps.items[i].output.block = 0;
+    return KILN_OK;
 }

@@ -11,9 +11,8 @@ typedef struct move {
     int64_t offset, row, pitch;
 } move;
 
-static bool plan_move(const kiln_program *program, const kiln_step *copy, move *out) {
+static bool plan_move(const kiln_program *program, kiln_view from, kiln_view to, move *out) {
     enum { SHORTEST_ROW = 4 }; /* shorter ones would turn vector stores into scattered ones */
-    kiln_view from = copy->inputs[0], to = copy->output;
     if (program->blocks.items[from.block].role != KILN_BLOCK_TEMPORARY || program->blocks.items[to.block].mutated ||
         from.block == to.block || !kiln_view_covers_block(program, &from))
         return false;
@@ -56,19 +55,25 @@ static bool move_views_of_step(kiln_step *step, const move *how, bool apply) {
 }
 
 /* Moves all the source's views, or with `apply` unset only finds whether they can be. `uses` dates from before the
- * pass, so those of the blocks that have moved into the source count too: `ring` links them. */
+ * pass, so those of the blocks that have moved into the source count too: `ring` links them, unless it is NULL. */
 static bool move_views(kiln_program *program, const kiln_uses *uses, const int *ring, const move *how, bool apply) {
     int block = how->source;
     do {
         for (int use = 0; use < uses[block].reader_count + uses[block].writer_count; use++)
             if (!move_views_of_step(&program->steps.items[uses[block].readers[use]], how, apply)) return false;
-    } while ((block = ring[block]) != how->source);
+    } while (ring && (block = ring[block]) != how->source);
     return true;
+}
+
+bool kiln_move_block(kiln_program *program, const kiln_uses *uses, kiln_view from, kiln_view to, bool apply) {
+    move how;
+    return plan_move(program, from, to, &how) && move_views(program, uses, NULL, &how, apply);
 }
 
 static void remove_copy(kiln_program *program, const kiln_uses *uses, int *ring, kiln_step *copy) {
     move how;
-    if (!plan_move(program, copy, &how) || !move_views(program, uses, ring, &how, false)) return;
+    if (!plan_move(program, copy->inputs[0], copy->output, &how) || !move_views(program, uses, ring, &how, false))
+        return;
     copy->output.block = 0;
     move_views(program, uses, ring, &how, true);
     kiln_block *blocks = program->blocks.items;

@@ -1,4 +1,5 @@
-/* Computes blocks while planning, with the CPU's kernels. This works on a program that no pass has changed yet. */
+/* Computes blocks while planning, with the CPU's kernels. This works on blocks whose steps no pass has
+ * changed or moved yet. */
 #pragma once
 
 #include "ir/program.h"

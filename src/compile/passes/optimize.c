@@ -31,6 +31,14 @@ static kiln_status fold_needed(kiln_program *program, kiln_loader *host, const b
     return status;
 }
 
+/* Computes the constants that a pass has added, from block `first` on. */
+static kiln_status fold_added(kiln_program *program, kiln_loader *host, size_t first, kiln_error *err) {
+    for (size_t i = first; i < program->blocks.count; i++)
+        if (program->blocks.items[i].role == KILN_BLOCK_CONSTANT && program->blocks.items[i].writers)
+            KILN_TRY(kiln_fold(program, host, &i, 1, true, err));
+    return KILN_OK;
+}
+
 /* Closes up the list over removed steps and folded ones. */
 static void compact(kiln_program *program) {
     size_t kept = 0;
@@ -81,9 +89,11 @@ static const struct {
     {kiln_fuse_maps, KILN_OPTIMIZE_ALL},
     {kiln_find_attention, KILN_OPTIMIZE_ALL},
     {kiln_fuse_epilogues, KILN_OPTIMIZE_ALL},
+    {kiln_stack_convolutions, KILN_OPTIMIZE_ALL},
     {join_axes, KILN_OPTIMIZE_NONE},
     {kiln_reduce_lines_first, KILN_OPTIMIZE_ALL},
     {kiln_choose_precision, KILN_OPTIMIZE_NONE},
+    {kiln_pad_channels, KILN_OPTIMIZE_ALL},
     {kiln_tile_for_cache, KILN_OPTIMIZE_ALL},
     {kiln_cut_into_bands, KILN_OPTIMIZE_NONE},
 };
@@ -99,7 +109,9 @@ kiln_status kiln_optimize(kiln_program *program, const kiln_target *target, kiln
     compact(program);
     for (size_t i = 0; i < KILN_COUNT(passes); i++) {
         if (target->optimization > passes[i].least) continue;
+        const size_t old_blocks = program->blocks.count;
         KILN_TRY(passes[i].run(program, target, err));
+        KILN_TRY(fold_added(program, host, old_blocks, err));
         compact(program);
     }
     return KILN_OK;

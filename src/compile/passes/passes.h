@@ -1,4 +1,5 @@
-/* Passes over the primitive program. A pass removes a step by setting its output's block to 0. */
+/* Passes over the primitive program. A pass removes a step by setting its output's block to 0. Constants that it
+ * adds with a builder are folded after it. */
 #pragma once
 
 #include "ir/program.h"
@@ -8,6 +9,7 @@ typedef struct kiln_target {
     const kiln_capabilities *device;
     kiln_optimization optimization;
     kiln_precision precision;
+    uint64_t expected_runs; /* 0: unknown, so many */
 } kiln_target;
 
 /* Takes a program from the builder to one whose steps are ready for kernels: every constant that a step reads has its
@@ -35,10 +37,14 @@ kiln_pass kiln_remove_copies;
 kiln_pass kiln_fuse_maps;
 /* A map that is all that reads a step's result becomes its epilogue. */
 kiln_pass kiln_fuse_epilogues;
+/* On a GPU, convolutions that share an input become one. */
+kiln_pass kiln_stack_convolutions;
 /* On the CPU, global pooling after a convolution reduces each line first. */
 kiln_pass kiln_reduce_lines_first;
 /* On a GPU, chooses the blocks to store as f16. */
 kiln_pass kiln_choose_precision;
+/* On a GPU, a convolution's few input channels are padded to a whole vector. */
+kiln_pass kiln_pad_channels;
 /* On a GPU with a large L2 cache, neighbouring convolutions go through a picture together, a tile at a time. */
 kiln_pass kiln_tile_for_cache;
 /* On a GPU, steps on blocks that a kernel cannot reach at once become several, on windows of those. It has to come
@@ -58,9 +64,14 @@ kiln_uses *kiln_uses_find(const kiln_program *program);
 
 /* The bytes that a run moves through a GPU's memory, taking temporaries that fit its cache to stay there. */
 double kiln_program_traffic(const kiln_program *program, const kiln_capabilities *device);
+/* Makes the temporary that `from` covers live at `to`, by rewriting its views; or with `apply` unset, only finds
+ * whether it can. Ask that first. */
+bool kiln_move_block(kiln_program *program, const kiln_uses *uses, kiln_view from, kiln_view to, bool apply);
 /* Appends the step, with copies of its lists. False if memory ran out. */
 bool kiln_program_add_copy_of(kiln_program *program, const kiln_step *step);
 
+/* Removes maps and gathers that repeat earlier ones, and leaves them in the list. */
+kiln_status kiln_remove_repeated_steps(kiln_program *program, kiln_error *err);
 /* Marks the blocks that outputs depend on, and removes the steps that write others. */
 void kiln_remove_unneeded(kiln_program *program, bool *needed);
 

@@ -11,6 +11,7 @@
 
 #define CLOCK_HERTZ 1.5e9
 #define LAUNCH_SECONDS 3e-6
+#define RAMP_SECONDS 2e-6 /* of a layer's first loads and last stores, which no arithmetic hides */
 #define LEAST_SAVING_SECONDS 5e-7
 enum {
     THREAD_CYCLES = 10,   /* to start one */
@@ -22,12 +23,6 @@ enum {
     FEW_REGISTERS = 32,
     THREADS_PER_LANE = 4, /* hide the latency of arithmetic */
 };
-
-/* Cutting a layer into tiles costs about a tenth, in margins and idle units, and LAUNCH_SECONDS for each. It is done
- * where a tile's arithmetic lasts this long, and its traffic would add this share to that. */
-#define LEAST_TILE_SECONDS 2.5e-5
-#define LEAST_TRAFFIC_SHARE 0.4
-enum { LEAST_UNIT_PIXELS = 3 * 16 * 16 }; /* a tile must give each unit the three groups that it can hold */
 
 /* ---- Costs on a software device, in cycles of a core, fitted to lavapipe and PoCL with AVX2 ---- */
 
@@ -72,10 +67,10 @@ static const kiln_gpu_hardware
 
 #define EMULATED_MATRIX_GAIN 0.25
 #define SOFTWARE_HALF_GAIN (1.0 / 3)
-enum { ARC_UNITS = 24, INTEL_ENGINES_PER_UNIT = 16 };
+enum { ARC_UNITS = 24, INTEL_ENGINES_PER_UNIT = 16, LARGE_CACHE_BYTES = 16 << 20 };
 
 /* The generations that differ from the usual one. Only CUDA names them. */
-static void describe_nvidia(uint32_t architecture, kiln_gpu_hardware *out) {
+static void describe_nvidia(uint32_t architecture, uint64_t cache_bytes, kiln_gpu_hardware *out) {
     if (architecture == 75 || architecture == 80) out->lanes = 64;
     if (architecture == 75) {
         out->matrix_gain = 4;
@@ -84,8 +79,8 @@ static void describe_nvidia(uint32_t architecture, kiln_gpu_hardware *out) {
     if (architecture == 80) out->matrix_gain = out->half_matrix_gain = 16;
     if (architecture == 90 || architecture / 10 == 10) out->matrix_gain = out->half_matrix_gain = 8;
     if (architecture == 90) out->wgmma_gain = 16;
-    if (architecture == 89 || architecture >= 120) out->unit_bandwidth = 4; /* they rely on a large L2 cache */
-    if (out->matrix_gain >= 8) out->unit_bandwidth = 14;                    /* HBM */
+    if (cache_bytes >= LARGE_CACHE_BYTES) out->unit_bandwidth = 4; /* GeForce cards that have one rely on it */
+    if (out->matrix_gain >= 8) out->unit_bandwidth = 14;           /* HBM */
 }
 
 static kiln_gpu_hardware usual_for(const kiln_capabilities *device) {
@@ -103,7 +98,8 @@ kiln_gpu_hardware kiln_gpu_describe(const kiln_capabilities *device) {
     kiln_gpu_hardware hardware = usual_for(device);
     /* CUDA has no software device but the tests' stand-in, which is to get a GPU's kernels. */
     hardware.software = device->info.software && device->language != KILN_LANGUAGE_CUDA;
-    if (device->language == KILN_LANGUAGE_CUDA) describe_nvidia(device->architecture, &hardware);
+    if (device->language == KILN_LANGUAGE_CUDA || device->vendor == KILN_VENDOR_NVIDIA)
+        describe_nvidia(device->architecture, device->cache_bytes, &hardware);
     if (hardware.software) {
         hardware.units = SOFTWARE_UNITS;
         hardware.half_gain = SOFTWARE_HALF_GAIN;
@@ -128,14 +124,24 @@ double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware) {
     return hardware->software ? SOFTWARE_LEAST_SAVING_SECONDS : LEAST_SAVING_SECONDS;
 }
 
-bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, int64_t pixels, double flops, double bytes) {
+kiln_gpu_layer_costs kiln_gpu_describe_layers(const kiln_capabilities *device) {
     const kiln_gpu_hardware hardware = kiln_gpu_describe(device);
-    const bool has_matrices = device->architecture >= 75 || device->matrix_shape[0];
-    const double gain = fmax(hardware.half_matrix_gain, hardware.wgmma_gain), hertz = hardware.units * CLOCK_HERTZ;
-    const double arithmetic = flops / 2 / (hardware.lanes * gain * hertz),
-                 traffic = bytes / (hardware.unit_bandwidth * hertz);
-    return has_matrices && pixels >= (int64_t)hardware.units * LEAST_UNIT_PIXELS && !hardware.software &&
-           arithmetic >= LEAST_TILE_SECONDS && traffic >= LEAST_TRAFFIC_SHARE * arithmetic;
+    /* Only CUDA's kernels accumulate in f16 on matrix units. */
+    const double matrix_gain =
+        device->architecture ? fmax(hardware.half_matrix_gain, hardware.wgmma_gain) : hardware.matrix_gain;
+    const double gain = kiln_gpu_has_matrices(device) ? matrix_gain : fmax(hardware.half_gain, 1);
+    const bool has_wgmma = hardware.wgmma_gain > 0;
+    return (kiln_gpu_layer_costs){.units = hardware.units,
+                                  .tile_h = has_wgmma ? 32 : 16,
+                                  .tile_w = has_wgmma ? 8 : 16,
+                                  .unit_flops = 2 * hardware.lanes * gain * CLOCK_HERTZ,
+                                  .bandwidth = hardware.units * hardware.unit_bandwidth * CLOCK_HERTZ};
+}
+
+double kiln_gpu_layer_seconds(const kiln_gpu_layer_costs *costs, int64_t height, int64_t width, double pixel_flops) {
+    const int64_t groups = kiln_ceil_div(height, costs->tile_h) * kiln_ceil_div(width, costs->tile_w);
+    const int64_t unit_pixels = kiln_ceil_div(groups, costs->units) * costs->tile_h * costs->tile_w;
+    return LAUNCH_SECONDS + RAMP_SECONDS + (double)unit_pixels * pixel_flops / costs->unit_flops;
 }
 
 static double software_seconds(double threads_per_core, kiln_gpu_work work) {

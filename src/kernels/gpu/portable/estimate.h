@@ -31,6 +31,9 @@ typedef struct kiln_gpu_work {
 
 /* What the device reports, and for the rest what is usual for its vendor. */
 kiln_gpu_hardware kiln_gpu_describe(const kiln_capabilities *device);
+static inline bool kiln_gpu_has_matrices(const kiln_capabilities *device) {
+    return device->architecture >= 75 || (device->matrix_shape[0] && !device->emulated_matrices);
+}
 /* About how many threads keep the device busy. */
 int64_t kiln_gpu_busy_threads(const kiln_gpu_hardware *hardware);
 /* Seconds for a launch that reads and writes `bytes` of device memory. */
@@ -39,5 +42,14 @@ double kiln_gpu_estimate(const kiln_gpu_hardware *hardware, int64_t groups, int 
 /* Every source has to be compiled once, so a fast kernel must save this many seconds to be preferred to the plain one.
  */
 double kiln_gpu_least_saving(const kiln_gpu_hardware *hardware);
-/* Whether convolutions in f16, cut into launches of this size, run faster for having their `bytes` in the L2 cache. */
-bool kiln_gpu_gains_from_cache(const kiln_capabilities *device, int64_t pixels, double flops, double bytes);
+
+/* A rougher model, of a convolution in f16 by whichever kernel is best, for use before kernels are chosen. */
+typedef struct kiln_gpu_layer_costs {
+    int units;
+    int tile_h, tile_w;           /* the pixels that a group computes */
+    double unit_flops, bandwidth; /* in a second; the latter in bytes of device memory */
+} kiln_gpu_layer_costs;
+
+kiln_gpu_layer_costs kiln_gpu_describe_layers(const kiln_capabilities *device);
+/* For one launch whose tensors are in the cache. */
+double kiln_gpu_layer_seconds(const kiln_gpu_layer_costs *costs, int64_t height, int64_t width, double pixel_flops);

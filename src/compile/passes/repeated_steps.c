@@ -1,5 +1,5 @@
 /* Common subexpression elimination. Each layer of a transformer works out the same mask and rotations for itself. */
-#include "compile/stage.h"
+#include "compile/passes/passes.h"
 
 #include <stdlib.h>
 
