@@ -12,3 +12,6 @@ void kiln_end_if_interrupted(void);
 void kiln_survive_closed_pipes(void);
 /* The same for a write past the limit on file sizes. */
 void kiln_survive_file_size_limit(void);
+
+/* This one is for libraries. It calls `action`, and then puts back the program's own handlers that it replaced. */
+void kiln_keep_signal_handlers(void (*action)(void *user), void *user);

@@ -1,5 +1,6 @@
 /* The platforms' devices, and what they can do. */
 #include "backends/opencl/context.h"
+#include "os/signals.h"
 #include "os/thread.h"
 
 extern const char kiln_prelude[];
@@ -38,15 +39,27 @@ static kiln_status list_devices(kiln_error *err) {
         "OpenCL has no driver with a device; install the GPU's, such as intel-opencl-icd or mesa-opencl-icd");
 }
 
+typedef struct outcome {
+    kiln_status status;
+    kiln_error *err;
+} outcome;
+
+static void list_devices_for(void *user) {
+    outcome *listing = user;
+    listing->status = list_devices(listing->err);
+}
+
 /* Once there is a list, it never changes. */
 kiln_status opencl_count(int *count, kiln_error *err) {
     static kiln_mutex lock;
     kiln_mutex_lock(&lock);
-    const kiln_status status = device_count ? KILN_OK : list_devices(err);
-    if (status) device_count = 0;
+    outcome listing = {KILN_OK, err};
+    /* As it starts, PoCL takes over SIGSEGV and SIGFPE, which a JVM or Go's runtime cannot do without. */
+    if (!device_count) kiln_keep_signal_handlers(list_devices_for, &listing);
+    if (listing.status) device_count = 0;
     *count = device_count;
     kiln_mutex_unlock(&lock);
-    return status;
+    return listing.status;
 }
 
 /* Questions to a device, and the first failure among them. */

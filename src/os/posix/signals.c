@@ -28,3 +28,13 @@ void kiln_end_if_interrupted(void) {
 
 void kiln_survive_closed_pipes(void) { signal(SIGPIPE, SIG_IGN); }
 void kiln_survive_file_size_limit(void) { signal(SIGXFSZ, SIG_IGN); }
+
+void kiln_keep_signal_handlers(void (*action)(void *user), void *user) {
+    enum { STANDARD_SIGNALS = 32 };
+    struct sigaction before[STANDARD_SIGNALS] = {0}, after;
+    for (int i = 1; i < STANDARD_SIGNALS; i++) sigaction(i, NULL, &before[i]);
+    action(user);
+    for (int i = 1; i < STANDARD_SIGNALS; i++)
+        if (before[i].sa_handler != SIG_DFL && !sigaction(i, NULL, &after) && after.sa_handler != before[i].sa_handler)
+            sigaction(i, &before[i], NULL);
+}

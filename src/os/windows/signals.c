@@ -37,3 +37,6 @@ void kiln_end_if_interrupted(void) {
 /* Such writes always just fail. */
 void kiln_survive_closed_pipes(void) {}
 void kiln_survive_file_size_limit(void) {}
+
+/* Faults are exceptions here, and not signals. */
+void kiln_keep_signal_handlers(void (*action)(void *user), void *user) { action(user); }
