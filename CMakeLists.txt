@@ -15,6 +15,7 @@ cmake_dependent_option(KILN_STATIC_BACKENDS "Link the back ends into the library
 cmake_dependent_option(KILN_TOOLS "Build the program, the upscaler, the downloader and the Python package" ON
                        "NOT KILN_STATIC" OFF)
 cmake_dependent_option(KILN_BUILD_TESTS "Build the tests" OFF KILN_TOOLS OFF)
+option(KILN_JAVA "Build the Java API, if a JDK is there" ${KILN_TOOLS})
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -108,6 +109,7 @@ add_dependencies(kiln kiln_objects kiln_base_objects kiln_backends)
 add_dependencies(kiln_internal kiln_backends)
 
 include(cmake/install.cmake)
+include(cmake/java.cmake)
 if(KILN_TOOLS)
   if(WIN32)
     set(packages zip)

@@ -106,7 +106,7 @@ static runner open_library(const char *library_path, const char *path) {
 }
 
 int main(int argc, char **argv) {
-    require(argc > 2 && argc <= MOST_RUNNERS, "reading MODEL LIBRARY...");
+    require(argc > 1 && argc <= MOST_RUNNERS, "reading MODEL LIBRARY...");
     runner runners[MOST_RUNNERS] = {open_kiln(argv[1])};
     const int count = argc - 1;
     for (int i = 1; i < count; i++) runners[i] = open_library(argv[i + 1], argv[1]);
