@@ -91,6 +91,7 @@ typedef void kiln_stencil_function(const kiln_stencil *stencil, const kiln_tile_
 /* A tile with more than this many times the energy of one of its windows is not computed by Winograd's method. */
 #define KILN_OUTLIER_RATIO 16384.0F
 #define KILN_HALF_OUTLIER_RATIO 512.0F /* the same in 16 bits */
+#define KILN_MAX_TILE_ENERGY 1e34F     /* with more, that of a point may overflow */
 
 /* One tile of a Winograd convolution, as pixels and as points of the transform. */
 typedef struct kiln_winograd_tile {
@@ -101,6 +102,7 @@ typedef struct kiln_winograd_tile {
     const float *pixels; /* the one at (top, left) */
     int64_t line_stride, pixel_stride;
     float outlier_ratio;
+    const float *gains; /* for each channel's points, in whole vectors; or NULL */
     /* For an output tile: */
     int64_t row, line_rows; /* its first pixel's row in the epilogue, and the epilogue's rows for each image line */
     int64_t out_line_stride;

@@ -6,8 +6,6 @@
 
 #include "kernels/cpu/gemm/direct.h"
 
-#include <float.h>
-
 /* The energies under one line of a tile's outputs, each summed over the window's lines. They are 0 in the padding. */
 typedef struct kiln_line_energies {
     const float *data;
@@ -20,9 +18,9 @@ static inline float kiln_sum_energies(const float *data, int64_t stride, int64_t
     return sum;
 }
 
-/* Whether the whole tile's energy is not finite, or would drown one of the line's windows. */
+/* Whether the whole tile's energy is NaN or too large, or would drown one of the line's windows. */
 static inline bool kiln_has_outlier(kiln_line_energies line, float tile_energy, float ratio) {
-    bool drowns = !(tile_energy <= FLT_MAX);
+    bool drowns = !(tile_energy <= KILN_MAX_TILE_ENERGY);
     for (int64_t x = 0; x < line.outputs; x++)
         drowns |= tile_energy > ratio * kiln_sum_energies(line.data + x * line.stride, line.stride, line.taps);
     return drowns;

@@ -24,7 +24,7 @@ enum {
      * is chosen for weights that would not stay in the cache anyway. */
     SOME_TILES = 40,
     UNCACHED_WEIGHTS = 256 * 1024,
-    WIDE_TILE_CHANNELS = 256, /* the most for eight points in 16 bits, whose error grows with the channels */
+    WIDE_TILE_CHANNELS = 192, /* the most for eight points in 16 bits, whose error grows with the channels */
 };
 
 typedef struct tiling {
@@ -157,7 +157,7 @@ static void add_runs(const winograd_plan *p, tile_place at, pixel_runs *runs) {
 
 /* After the batch's points come, in 16 bits, their scales and room for one tile before it is rounded. */
 static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *call, region r, kiln_span tiles,
-                             float *points, uint8_t *spoiled) {
+                             float *points, pixel_runs *spoiled) {
     const kiln_view *x = &p->step->inputs[0];
     const int64_t *pad = p->step->conv.taps.pad, side = p->t.side, lines_below = p->t.form->taps - 1;
     const kiln_half_isa *half = p->t.weights.half;
@@ -168,6 +168,7 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
                                .line_stride = x->stride[2],
                                .pixel_stride = x->stride[3],
                                .outlier_ratio = half ? KILN_HALF_OUTLIER_RATIO : KILN_OUTLIER_RATIO};
+    if (half) tile.gains = (const float *)call->buffers[1] + p->t.points * p->t.weights.matrix_stride;
     for (int64_t i = tiles.first; i < tiles.end; i++, scales += SCALES_STRIDE) {
         const tile_place at = place_of(&p->t, r, i);
         float *own = points + (i - tiles.first) * p->t.tile_stride + p->t.point_stride;
@@ -180,7 +181,7 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
         tile.pixels = (const float *)call->buffers[0] + x->offset + kiln_axes_offset(x, 0, 2, at.picture) +
                       kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
-        spoiled[i - tiles.first] = p->t.input_form->input(&tile) && has_outlier(p, &tile, at);
+        if (p->t.input_form->input(&tile) && has_outlier(p, &tile, at)) add_runs(p, at, spoiled);
         if (half)
             half->round_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride, scales);
     }
@@ -228,16 +229,12 @@ static void multiply_points(const winograd_plan *p, const float *weights, int64_
     }
 }
 
-/* The same in 16 bits. A tile is spoiled if its results are in doubt at each of the transform's corners, which see the
- * finest detail. A flat picture may rightly cancel at other points, but weights and inputs that drown each other do so
- * at all. */
+/* The same in 16 bits. */
 static void multiply_rounded_points(const winograd_plan *p, const float *weights, int64_t tiles, kiln_span filters,
-                                    float *points, uint8_t *spoiled) {
+                                    float *points) {
     const tiling *t = &p->t;
     const kiln_half_isa *half = t->weights.half;
     const int64_t matrix = t->weights.matrix_stride;
-    const int64_t corners[] = {0, t->side - 1, t->points - t->side, t->points - 1};
-    uint8_t doubts[KILN_COUNT(corners)][LONGEST_BATCH] = {0};
     kiln_half_gemm gemm = {.a_stride = t->tile_stride,
                            .scale_stride = SCALES_STRIDE,
                            .rows = tiles,
@@ -245,13 +242,12 @@ static void multiply_rounded_points(const winograd_plan *p, const float *weights
     kiln_tile_epilogue post;
     post.row_stride = t->tile_stride;
     post.op_count = 0;
-    for (int64_t point = 0, corner = 0; point < t->points; point++) {
+    for (int64_t point = 0; point < t->points; point++) {
         post.out = points + point * t->point_stride;
         gemm.a = post.out + t->point_stride;
         gemm.row_scales = points + t->floats + point;
-        gemm.doubts = point == corners[corner] ? doubts[corner++] : NULL;
         const float *own = weights + point * matrix, *next = point + 1 < t->points ? own + matrix : weights;
-        for (int64_t filter = filters.first; filter < filters.end; filter += gemm.width, gemm.doubts = NULL) {
+        for (int64_t filter = filters.first; filter < filters.end; filter += gemm.width) {
             const kiln_panel panel = kiln_panel_at(t->isa, t->weights.packed_depth, t->filters, filter);
             gemm.column_scales = own + panel.offset;
             gemm.b = gemm.column_scales + panel.padded_width;
@@ -261,7 +257,6 @@ static void multiply_rounded_points(const winograd_plan *p, const float *weights
             half->multiply(&gemm, &post);
         }
     }
-    for (int64_t i = 0; i < tiles; i++) spoiled[i] |= doubts[0][i] & doubts[1][i] & doubts[2][i] & doubts[3][i];
 }
 
 /* Tiles side by side. If the evaluator has part of the epilogue to do, they are first collected in `lines`. */
@@ -290,10 +285,11 @@ static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, re
                       kiln_span filters) {
     const tiling *t = &p->t;
     float *points = kiln_epilogue_spare(&p->fallback.epilogue, call), *lines = points + t->floats;
-    uint8_t spoiled[LONGEST_BATCH];
-    transform_inputs(p, call, r, tiles, points, spoiled);
+    pixel_runs spoiled;
+    spoiled.count = 0;
+    transform_inputs(p, call, r, tiles, points, &spoiled);
     if (t->weights.half)
-        multiply_rounded_points(p, call->buffers[1], tiles.end - tiles.first, filters, points, spoiled);
+        multiply_rounded_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
     else
         multiply_points(p, call->buffers[1], tiles.end - tiles.first, filters, points);
     for (int64_t tile = tiles.first, run; tile < tiles.end; tile += run) {
@@ -301,11 +297,7 @@ static void run_batch(const winograd_plan *p, const kiln_cpu_arguments *call, re
         transform_outputs(p, call, place_of(t, r, tile), run, filters, points + (tile - tiles.first) * t->tile_stride,
                           lines);
     }
-    pixel_runs runs;
-    runs.count = 0;
-    for (int64_t tile = tiles.first; tile < tiles.end; tile++)
-        if (spoiled[tile - tiles.first]) add_runs(p, place_of(t, r, tile), &runs);
-    if (runs.count) kiln_direct_gemm_run(&p->fallback, call, 0, runs.items, runs.count, filters);
+    if (spoiled.count) kiln_direct_gemm_run(&p->fallback, call, 0, spoiled.items, spoiled.count, filters);
 }
 
 /* The `task`-th part of `count` items, which `split` divides in groups of `size`. */

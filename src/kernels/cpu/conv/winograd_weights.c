@@ -1,5 +1,9 @@
 #include "kernels/cpu/conv/winograd_weights.h"
 
+#include "kernels/cpu/layers.h"
+
+#include <math.h>
+
 enum { ARCHITECTURE, FORM, FROM_PANELS, HALFWAY }; /* a pack's layout */
 enum {
     PACK_ROWS = 100, /* of a panel, transformed at a time */
@@ -7,6 +11,7 @@ enum {
     MAX_TAPS = 25,
     ROUNDED_CHANNELS = 8, /* transformed and rounded at a time */
 };
+#define LEAST_GAIN 1e-12F
 
 kiln_winograd_weights kiln_winograd_weights_of(const kiln_step *step, const kiln_isa *isa,
                                                const kiln_winograd_transforms *form, const kiln_half_isa *half) {
@@ -54,14 +59,36 @@ static void transform_part(const kiln_step *step, const int32_t *layout, const v
                       layout[HALFWAY]);
 }
 
-/* A part is a vector of filters. Their scales depend on every channel, so they are transformed twice. */
-static void round_part(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
-                       void *packed) {
-    const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
-    const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, (uint32_t)layout[ARCHITECTURE], false);
-    const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], half);
-    const kiln_view *w = &step->inputs[1];
-    const int64_t lanes = isa->lanes, filter = (int64_t)part * lanes, side = side_of(all.form);
+/* Each channel's share of the filters, every one of which counts alike. The gains are at most 1. */
+static void find_gains(const kiln_view *w, const float *block, float *gains) {
+    const int64_t channels = w->shape[4];
+    double shares[KILN_HALF_MAX_DEPTH] = {0}, own[KILN_HALF_MAX_DEPTH];
+    for (int64_t filter = 0; filter < w->shape[0]; filter++) {
+        double total = 0;
+        for (int64_t c = 0; c < channels; total += own[c++]) {
+            const float *taps = block + w->offset + filter * w->stride[0] + c * w->stride[4];
+            own[c] = 0;
+            for (int64_t y = 0; y < w->shape[2]; y++) {
+                for (int64_t x = 0; x < w->shape[3]; x++) {
+                    float weight;
+                    memcpy(&weight, (const char *)(taps + y * w->stride[2] + x * w->stride[3]), sizeof weight);
+                    own[c] += (double)weight * weight;
+                }
+            }
+        }
+        const double unit = 1 / (total * (double)w->shape[0]);
+        for (int64_t c = 0; c < channels && total > 0 && isfinite(total); c++) shares[c] += own[c] * unit;
+    }
+    for (int64_t c = 0; c < kiln_round_up(channels, KILN_MAX_LANES); c++)
+        gains[c] = fmaxf((float)sqrt(shares[c]), LEAST_GAIN);
+}
+
+/* A vector of filters. Their scales depend on every channel, so they are transformed twice. */
+static void round_filters(const kiln_view *w, kiln_winograd_weights all, const float *block, const float *gains,
+                          int64_t filter, float *packed) {
+    const kiln_isa *isa = all.isa;
+    const kiln_half_isa *half = all.half;
+    const int64_t lanes = isa->lanes, side = side_of(all.form);
     const kiln_panel panel = kiln_panel_at(isa, all.packed_depth, w->shape[0], filter - filter % isa->panel_width);
     const kiln_panel own = {filter, kiln_min(w->shape[0] - filter, lanes), lanes};
     _Alignas(KILN_ALIGNMENT) float taps[MAX_TAPS * ROUNDED_CHANNELS * KILN_MAX_LANES];
@@ -70,10 +97,15 @@ static void round_part(const kiln_step *step, const int32_t *layout, const void 
     for (int pass = 0; pass < 2; pass++) {
         for (int64_t channel = 0; channel < w->shape[4]; channel += ROUNDED_CHANNELS) {
             const int64_t count = kiln_min(ROUNDED_CHANNELS, w->shape[4] - channel);
-            gather_taps(isa, w, blocks[1], own, channel, count, taps);
+            gather_taps(isa, w, block, own, channel, count, taps);
+            float factors[ROUNDED_CHANNELS * KILN_MAX_LANES];
+            for (int64_t i = 0; i < count; i++)
+                for (int64_t lane = 0; lane < lanes; lane++) factors[i * lanes + lane] = 1 / gains[channel + i];
+            for (float *tap = taps; tap < taps + kiln_axes_count(w, 2, 4) * count * lanes; tap += count * lanes)
+                kiln_multiply_by(isa, tap, factors, 1, tap, count * lanes);
             all.form->weights(taps, count * lanes, count * lanes, (float *)points, KILN_COUNT(points[0]), false);
             for (int64_t point = 0; point < side * side; point++) {
-                float *scales = (float *)packed + point * all.matrix_stride + panel.offset + filter - panel.column;
+                float *scales = packed + point * all.matrix_stride + panel.offset + filter - panel.column;
                 if (pass)
                     half->round_columns(points[point], lanes, count, lanes, energies[point],
                                         scales + (1 + channel / 2) * panel.padded_width, panel.padded_width, scales);
@@ -84,15 +116,28 @@ static void round_part(const kiln_step *step, const int32_t *layout, const void 
     }
 }
 
+/* There is one part, since the gains depend on every filter. */
+static void round_all(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                      void *packed) {
+    (void)part;
+    const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
+    const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, (uint32_t)layout[ARCHITECTURE], false);
+    const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], half);
+    float *gains = (float *)packed + side_of(all.form) * side_of(all.form) * all.matrix_stride;
+    find_gains(&step->inputs[1], blocks[1], gains);
+    for (int64_t filter = 0; filter < step->inputs[1].shape[0]; filter += isa->lanes)
+        round_filters(&step->inputs[1], all, blocks[1], gains, filter, packed);
+}
+
 kiln_pack kiln_winograd_pack(const kiln_step *step, const kiln_winograd_weights *w, bool from_panels,
                              uint32_t architecture) {
     const kiln_view *own = &step->inputs[1];
     const int64_t side = side_of(w->form), runs = kiln_ceil_div(own->shape[4], channels_in_part(own));
+    const int64_t gains = w->half ? kiln_round_up(own->shape[4], KILN_MAX_LANES) : 0;
     return (kiln_pack){
-        .bytes = (size_t)((w->halfway ? 3 : side) * side * w->matrix_stride) * sizeof(float),
-        .parts = (size_t)(w->half ? kiln_ceil_div(own->shape[0], w->isa->lanes)
-                                  : kiln_ceil_div(own->shape[0], w->isa->panel_width) * runs),
-        .fill = w->half ? round_part : transform_part,
+        .bytes = (size_t)((w->halfway ? 3 : side) * side * w->matrix_stride + gains) * sizeof(float),
+        .parts = (size_t)(w->half ? 1 : kiln_ceil_div(own->shape[0], w->isa->panel_width) * runs),
+        .fill = w->half ? round_all : transform_part,
         .any_alignment = true,
         .layout = {w->half ? (int32_t)architecture : w->isa->architecture, (int32_t)(w->form - w->isa->winograd),
                    from_panels, w->halfway},

@@ -3,8 +3,6 @@
 #include "kernels/cpu/simd/epilogue.h"
 #include "kernels/cpu/simd/totals.h"
 
-#include <float.h>
-
 enum { MAX_SIDE = 8, MAX_TAPS = 5, WEIGHTS_AHEAD = 32 };
 
 /* The compile-time constants of one set of transforms. */
@@ -114,6 +112,9 @@ INLINE vec input_vector(const kiln_winograd_tile *tile, int64_t channel, int lan
     float *points = tile->points + channel;
     for (int x = 0; x < side; x++) {
         input_line(half[x], t, side);
+        if (tile->gains) {
+            UNROLLED for (int y = 0; y < side; y++) t[y] *= vec_load(tile->gains + channel);
+        }
         UNROLLED for (int y = 0; y < side; y++, points += tile->point_stride) vec_store(points, t[y]);
     }
     return energy;
@@ -128,7 +129,7 @@ INLINE bool may_have_outlier(const kiln_winograd_tile *tile, float energy, int s
         tile->pixels + (kiln_clamp(probes[i / 2], tile->top, tile->bottom - 1) - tile->top) * tile->line_stride +
         (kiln_clamp(probes[i % 2], tile->left, tile->right - 1) - tile->left) * tile->pixel_stride;
     const vec_mask clean = vec_four_energies(pixels, tile->channels) * tile->outlier_ratio >= energy;
-    return !(clean[0] & clean[1] & clean[2] & clean[3]) || energy > FLT_MAX;
+    return !(clean[0] & clean[1] & clean[2] & clean[3]) || energy > KILN_MAX_TILE_ENERGY;
 }
 
 INLINE bool transform_input(const kiln_winograd_tile *shared, form f) {
