@@ -340,7 +340,7 @@ typedef struct kiln_session kiln_session;
 
 typedef enum kiln_precision {
     KILN_PRECISION_MODEL, /**< the model's own types: fp32 means fp32 */
-    KILN_PRECISION_FP16,  /**< a GPU stores fp16, and sums in fp32; an Arm CPU may multiply in fp16 */
+    KILN_PRECISION_FP16,  /**< a GPU stores fp16, and sums in fp32; the CPU may multiply in 16 bits */
 } kiln_precision;
 
 typedef enum kiln_tuning {

@@ -14,7 +14,7 @@ void kiln_sleep(double seconds);
 int kiln_core_count(void);
 /* Keeps the calling thread, which is one of `threads`, off the little cores if all those threads fit on the others. */
 void kiln_keep_to_big_cores(int threads);
-/* Linux's AT_HWCAP, in which an Arm processor's extensions are listed. */
+/* Linux's AT_HWCAP, and AT_HWCAP2 in the upper half, in which an Arm processor's extensions are listed. */
 uint64_t kiln_hardware_capabilities(void);
 
 /* The bytes of memory and swap space, or what the container allows if that is less. */

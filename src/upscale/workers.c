@@ -16,7 +16,7 @@ static void take_device(const kiln_upscaler *u, up_worker *worker, kiln_device *
     worker->fp16 = !u->options.force_fp32 && (info->fast_fp16 || u->options.session.precision == KILN_PRECISION_FP16);
     kiln_log(&u->options.session.logger, KILN_LOG_INFO, "device: %s (%s), %s", info->id, info->name,
              !worker->fp16    ? "fp32"
-             : is_cpu(worker) ? "fp16 if it has that"
+             : is_cpu(worker) ? "16-bit arithmetic if it has that"
                               : "fp16");
 }
 

@@ -1,5 +1,5 @@
 /* Microkernels for 8-bit quantised data. The files in simd/dot/ are built once for each integer dot-product instruction
- * (VNNI, SDOT, or pairs of 16 bits), and fill a kiln_dot_isa. */
+ * (VNNI, SDOT, SMMLA, or pairs of 16 bits), and fill a kiln_dot_isa. */
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -101,6 +101,8 @@ typedef struct kiln_dot_isa {
     /* Packs A: rows of `depth` bytes, XORed with `flip`, to rows of words. It writes whole vectors. */
     void (*arrange)(char *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows, int64_t depth,
                     uint8_t flip);
+    /* Rearranges the steps of a GEMM's panel as `multiply` needs them; NULL if they stay. */
+    void (*pair_steps)(int8_t *weights, int64_t runs, int64_t steps, int64_t padded_width);
     void (*multiply)(const kiln_int8_gemm *gemm);
     void (*depthwise)(const kiln_dot_stencil *stencil);
     /* sums[r, c] -= zeros[c] * totals[r, c], where totals of one vector's width stand for every vector. */
@@ -113,6 +115,6 @@ typedef struct kiln_dot_isa {
 } kiln_dot_isa;
 
 extern const kiln_dot_isa kiln_dot_isa_baseline, kiln_dot_isa_avx2, kiln_dot_isa_avx2_vnni, kiln_dot_isa_avx512,
-    kiln_dot_isa_avx512_vnni, kiln_dot_isa_neon_dot;
+    kiln_dot_isa_avx512_vnni, kiln_dot_isa_neon_dot, kiln_dot_isa_neon_i8mm;
 
 const kiln_dot_isa *kiln_dot_isa_at(uint32_t architecture);

@@ -62,17 +62,22 @@ void kiln_processor_name(char *name, size_t size) {
 }
 #else
 #ifdef __aarch64__
-enum { HAS_FP16 = 1 << 10, HAS_DOT_PRODUCT = 1 << 20 }; /* HWCAP_ASIMDHP and HWCAP_ASIMDDP */
+/* Bits of Linux's AT_HWCAP and, above them, of AT_HWCAP2. */
+#define HAS_FP16 (UINT64_C(1) << 10)
+#define HAS_DOT_PRODUCT (UINT64_C(1) << 20)
+#define HAS_I8MM_AND_BF16 (UINT64_C(3) << 45)
 
 static const level levels[] = {
     {"neon", &kiln_isa_baseline, &kiln_dot_isa_baseline},
     {"neon-dot", &kiln_isa_baseline, &kiln_dot_isa_neon_dot},
     {"neon-fp16", &kiln_isa_baseline, &kiln_dot_isa_neon_dot, &kiln_half_isa_neon_fp16},
+    {"neon-mmla", &kiln_isa_baseline, &kiln_dot_isa_neon_i8mm, &kiln_half_isa_neon_fp16, &kiln_half_isa_neon_bf16},
 };
-#define LEVEL_NAMES "baseline, neon-dot or neon-fp16"
+#define LEVEL_NAMES "baseline, neon-dot, neon-fp16 or neon-mmla"
 
 static bool is_supported(uint32_t architecture) {
-    const uint64_t needed = HAS_DOT_PRODUCT | (levels[architecture].half ? HAS_FP16 : 0);
+    const level *own = &levels[architecture];
+    const uint64_t needed = HAS_DOT_PRODUCT | (own->half ? HAS_FP16 : 0) | (own->coarse_half ? HAS_I8MM_AND_BF16 : 0);
     return (kiln_hardware_capabilities() & needed) == needed;
 }
 #else

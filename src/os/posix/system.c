@@ -90,7 +90,9 @@ void kiln_advise_huge_pages(void *block, size_t bytes) { madvise(block, bytes, M
 
 /* ---- Cores ---- */
 
-uint64_t kiln_hardware_capabilities(void) { return getauxval(AT_HWCAP); }
+uint64_t kiln_hardware_capabilities(void) {
+    return (uint32_t)getauxval(AT_HWCAP) | (uint64_t)getauxval(AT_HWCAP2) << 32;
+}
 
 static cpu_set_t little_cores;
 

@@ -1,6 +1,7 @@
 #include "kernels/cpu/gemm/panels.h"
 
 enum { ARCHITECTURE, NARROW, COUNT, MULTIPLICATION }; /* a pack's layout */
+enum { LEAST_COARSE_DEPTH = 128 };                    /* over which bf16's errors average out */
 enum { ROWS_AT_ONCE = 256 }; /* of a panel, so that the taps which share a cache line find it there */
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow) {
@@ -14,7 +15,7 @@ kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool na
 
 kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture) {
     kiln_weights w = kiln_weights_of(step, kiln_isa_at(architecture), false);
-    w.half = kiln_half_isa_for(step->multiplication, architecture, true);
+    w.half = kiln_half_isa_for(step->multiplication, architecture, w.depth >= LEAST_COARSE_DEPTH);
     w.slice_depth =
         kiln_round_up(kiln_ceil_div(w.depth, kiln_ceil_div(w.depth, KILN_HALF_MAX_DEPTH)), 2 * KILN_MAX_LANES);
     w.packed_depth = kiln_ceil_div(w.depth, w.slice_depth) + kiln_half_words(w.half, w.depth);

@@ -121,6 +121,7 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
         }
     }
     sum_columns(isa, panel, w.runs * w.steps, p.padded_width);
+    if (isa->pair_steps && !layout[DEPTHWISE]) isa->pair_steps(p.weights, w.runs, w.steps, p.padded_width);
 }
 
 /* ---- Planning and running ---- */

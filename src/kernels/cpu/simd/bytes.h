@@ -12,6 +12,17 @@ INLINE void words_store(void *to, words x) { *(unaligned_words *)to = x; }
 INLINE words words_splat(uint32_t x) { return (words){0} + x; }
 INLINE vec words_to_vec(words x) { return __builtin_convertvector((vec_mask)x, vec); }
 
+/* The same for a word that is held as a float. */
+INLINE words words_splat_lane(float lane) {
+#ifdef __aarch64__
+    return (words)vdupq_n_f32(lane);
+#else
+    uint32_t word;
+    memcpy(&word, &lane, sizeof word);
+    return words_splat(word);
+#endif
+}
+
 /* A short run of bytes, as the low ones of a number. */
 INLINE uint64_t bytes_gather(const uint8_t *from, int count) {
     uint64_t bits = 0;

@@ -6,13 +6,15 @@
 enum { MAX_SETS = 4 };
 
 /* Adds column `k` of A times a row of B. */
-INLINE void add_products(vec *sums, const float *const *a, int64_t k, const float *b, uintptr_t ahead,
+INLINE void add_products(vec *sums, const char *const *a, int64_t k, const float *b, uintptr_t ahead,
                          tile_shape shape) {
     vec columns[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < shape.vectors; v++) columns[v] = vec_load(b + v * LANES);
     prefetch_panel(ahead, shape.vectors);
+    float factors[KILN_TILE_ROWS];
     UNROLLED for (int r = 0; r < shape.rows; r++) {
-        const vec factor = vec_splat(a[r][k]);
+        load_ahead(factors, a, k * (int64_t)sizeof(float), r, shape.rows);
+        const vec factor = vec_splat(factors[r]);
         UNROLLED for (int v = 0; v < shape.vectors; v++) sums[r * shape.vectors + v] += factor * columns[v];
     }
 }
@@ -29,11 +31,12 @@ INLINE void multiply_tiles(const kiln_gemm *p, const kiln_tile_epilogue *post, p
         prefetch_epilogue(post, at, p->column, rows, vectors);
         vec sums[MAX_TILE_VECTORS];
         UNROLLED for (int i = 0; i < MAX_TILE_VECTORS; i++) sums[i] = (vec){0};
-        const float *a[KILN_TILE_ROWS], *b = p->b;
+        const char *a[KILN_TILE_ROWS];
+        const float *b = p->b;
         if (p->starts) {
-            UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + p->starts[at->row + r];
+            UNROLLED for (int r = 0; r < rows; r++) a[r] = (const char *)(p->a + p->starts[at->row + r]);
         } else {
-            UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + (at->row + r) * a_stride;
+            UNROLLED for (int r = 0; r < rows; r++) a[r] = (const char *)(p->a + (at->row + r) * a_stride);
         }
         for (int64_t run = 0;; run += a_stride) {
             const int64_t end = run + depth;

@@ -224,6 +224,21 @@ INLINE vec vec_prelu(vec x, vec slope) {
 #endif
 }
 
+/* Makes sure that factors[r] is the word at byte `k` of row r of A, for one row after another. Arm's little cores run
+ * in order and would wait for each load, so there the next two rows' are loaded ahead. */
+INLINE void load_ahead(float *factors, const char *const *a, int64_t k, int r, int rows) {
+#ifdef __aarch64__
+    enum { AHEAD = 2 };
+    UNROLLED for (int next = 0; next < KILN_TILE_ROWS; next++) {
+        if (next >= rows || (r ? next != r + AHEAD : next > AHEAD)) continue;
+        __asm__ volatile("ldr %s0, %1" : "=w"(factors[next]) : "m"(*(const unaligned_float *)(a[next] + k)));
+    }
+#else
+    (void)rows;
+    memcpy(&factors[r], a[r] + k, sizeof *factors);
+#endif
+}
+
 /* A prefetch never faults, so its address is a number, which may lie outside any object. */
 INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */

@@ -69,18 +69,18 @@ INLINE words add_dots(words sums, words quantized, words weights) {
 #endif
 }
 
-/* The same, with one word of A broadcast to every lane. */
-INLINE words add_dots_of_word(words sums, const char *quantized, words weights) {
-    uint32_t word;
-    memcpy(&word, quantized, sizeof word);
+/* The same, with one word of A broadcast to every lane. As a float, it is loaded straight into a vector register. */
+INLINE words add_dots_of_lane(words sums, float lane, words weights) {
 #if defined(__ARM_FEATURE_DOTPROD)
-    float lane; /* so that it is loaded straight into a vector register */
-    memcpy(&lane, &word, sizeof lane);
     __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(weights), "w"(lane));
     return sums;
 #else
-    return add_dots(sums, words_splat(word), weights);
+    return add_dots(sums, words_splat_lane(lane), weights);
 #endif
+}
+
+INLINE words add_dots_of_word(words sums, const char *quantized, words weights) {
+    return add_dots_of_lane(sums, *(const unaligned_float *)quantized, weights);
 }
 
 /* A word whose every element is this value. */
@@ -92,6 +92,7 @@ INLINE words first_sums(const int8_t *panel, int vector, int32_t zero) {
 }
 
 void PER_DOT(depthwise)(const kiln_dot_stencil *stencil);
+void PER_DOT(pair_steps)(int8_t *weights, int64_t runs, int64_t steps, int64_t padded_width);
 void PER_DOT(multiply_int8)(const kiln_int8_gemm *gemm);
 void PER_DOT(quantize_blocks)(const float *x, int64_t blocks, int64_t block_size, kiln_int8_run *out, int planes);
 void PER_DOT(multiply_blocks)(const kiln_block_matmul *matmul);

@@ -57,6 +57,9 @@ const kiln_dot_isa PER_DOT(dot_isa) = {
     .is_signed = SIGNED_INT8,
     .seconds_per_multiply = (LANES == 4 ? KILN_COST_FMA_NARROW : KILN_COST_FMA_WIDE) / GROUP,
     .arrange = arrange,
+#ifdef __ARM_FEATURE_MATMUL_INT8
+    .pair_steps = PER_DOT(pair_steps),
+#endif
     .multiply = PER_DOT(multiply_int8),
     .depthwise = PER_DOT(depthwise),
     .subtract_zeros = subtract_zeros,

@@ -24,8 +24,10 @@ INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *po
         const int live_rows = rows == KILN_TILE_ROWS ? rows : rows - (at->row + rows > p->rows);
         const tile_shape shape = {rows, vectors, live_rows, (int)p->width - (vectors - 1) * LANES};
         prefetch_epilogue(post, at, p->column, rows, vectors);
-        const float *a[KILN_TILE_ROWS], *b = p->b;
-        UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + (at->row + kiln_min(r, live_rows - 1)) * a_stride;
+        const char *a[KILN_TILE_ROWS];
+        const float *b = p->b;
+        UNROLLED for (int r = 0; r < rows; r++) a[r] =
+            (const char *)(p->a + (at->row + kiln_min(r, live_rows - 1)) * a_stride);
         vec tile[MAX_TILE_VECTORS];
         UNROLLED for (int i = 0; i < rows * vectors; i++) tile[i] = (vec){0};
         int64_t k = 0;
@@ -34,7 +36,7 @@ INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *po
             words sums[MAX_TILE_VECTORS];
             UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (words){0};
             do {
-                add_step(sums, a, k, b, rows, vectors);
+                add_step(sums, a, k * (int64_t)sizeof(float), b, rows, vectors);
                 prefetch_panel(ahead, vectors * STEP_WORDS);
                 b += STEP_WORDS * vectors * LANES, ahead += ahead_step;
             } while ((k += STEP_WORDS) < end);

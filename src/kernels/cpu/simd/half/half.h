@@ -53,9 +53,9 @@ INLINE words join_low_halves(words first, words second) {
 #endif
 }
 
-/* Adds STEP_WORDS words of each row of A, from the `k`-th on, times as many rows of B. GCC would copy each accumulator
+/* Adds STEP_WORDS words of each row of A, from byte `k` on, times as many rows of B. GCC would copy each accumulator
  * in and out of a register around the intrinsics. */
-INLINE void add_step(words *sums, const float *const *a, int64_t k, const float *b, int rows, int vectors) {
+INLINE void add_step(words *sums, const char *const *a, int64_t k, const float *b, int rows, int vectors) {
 #if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
     words pairs[KILN_TILE_ROWS / 2];
     UNROLLED for (int r = 0; r < rows; r += 2) pairs[r / 2] = load_row_pair(a[r] + k, a[r + 1] + k);
@@ -67,10 +67,10 @@ INLINE void add_step(words *sums, const float *const *a, int64_t k, const float 
 #else
     words columns[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) columns[v] = words_load(b + v * LANES);
+    float factors[KILN_TILE_ROWS];
     UNROLLED for (int r = 0; r < rows; r++) {
-        uint32_t word;
-        memcpy(&word, a[r] + k, sizeof word);
-        const words factor = words_splat(word);
+        load_ahead(factors, a, k, r, rows);
+        const words factor = words_splat_lane(factors[r]);
         UNROLLED for (int v = 0; v < vectors; v++) {
             words *sum = &sums[r * vectors + v];
 #if defined(__aarch64__)
