@@ -36,7 +36,7 @@ COMPACT = DATA / "models/upscalers/realesr-animevideov3-x4.param"
 BUILT_IN = ROOT / "models/builtin-x4.onnx"
 FFMPEG = ("ffmpeg", "-v", "error", "-y")
 CORES = len(os.sched_getaffinity(0))
-ROUNDS = 2
+ROUNDS, FILM_ROUNDS = 2, 3
 
 
 @dataclass
@@ -158,9 +158,11 @@ def many_files(work: Path) -> None:
 
 
 def model_seconds(work: Path, width: int, height: int) -> float:
-    """Of the built-in model's graph alone."""
+    """Of the built-in model's graph alone, in the precision that the upscaler takes."""
     options = ("--shape", f"1x3x{height}x{width}", "--device", "cpu", "--cache", work / "cache", "--runs", 20, "--json")
-    report = subprocess.check_output([str(word) for word in (PROGRAM, "bench", BUILT_IN, *options)])
+    report = subprocess.check_output(
+        [str(word) for word in (PROGRAM, "bench", BUILT_IN, "--precision", "fp16", *options)]
+    )
     return float(json.loads(report)["median_ms"]) / 1000
 
 
@@ -182,11 +184,16 @@ def write_film(path: Path, width: int, height: int, frames: int) -> Path:
 def film(work: Path) -> None:
     width, height, frames = 320, 180, 100
     source = write_film(work / "in.mkv", width, height, frames)
-    model = frames * model_seconds(work, width, height)
-    whole = kiln(source, work / "out.mkv").seconds
-    measure(*FFMPEG, "-i", work / "out.mkv", work / "out.y4m")
-    codec = measure(*FFMPEG, "-i", source, "-f", "null", "-").seconds
-    codec += measure(*FFMPEG, "-i", work / "out.y4m", "-crf", 17, "-preset", "fast", work / "again.mkv").seconds
+    encode = (*FFMPEG, "-i", work / "out.y4m", "-crf", 17, "-preset", "fast", work / "again.mkv")
+    rounds = []
+    for _ in range(FILM_ROUNDS):
+        (work / "cache").unlink(missing_ok=True)
+        first_run = kiln(source, work / "out.mkv").seconds
+        if not rounds:
+            measure(*FFMPEG, "-i", work / "out.mkv", work / "out.y4m")
+        both_ways = measure(*FFMPEG, "-i", source, "-f", "null", "-").seconds + measure(*encode).seconds
+        rounds.append((first_run, frames * model_seconds(work, width, height), both_ways))
+    whole, model, codec = map(statistics.median, zip(*rounds, strict=True))
     print(f"film: {whole:.2f} s; the model {model:.2f} s and the codec {codec:.2f} s: {whole / (model + codec):.2f}x")
 
 

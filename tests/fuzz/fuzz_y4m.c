@@ -10,9 +10,10 @@ static bool convert_frame(FILE *file, const up_y4m *y4m, kiln_error *err) {
     void *planes = malloc(size);
     fuzz_require(planes && !up_allocate(&pixels, err));
     const bool whole = fuzz_ok(up_y4m_read_marker(file, err), err) && fread(planes, 1, size, file) == size;
+    up_plane_writer writer = {&y4m->form, planes};
     if (whole)
-        fuzz_require(!up_planes_to_pixels(&y4m->form, planes, &pixels, err) &&
-                     !up_planes_from_pixels(&y4m->form, &pixels, planes, err));
+        fuzz_require(!up_planes_to_pixels(&y4m->form, planes, &pixels, err) && !up_write_planes(&writer, &pixels, err));
+    free(writer.sums);
     free(planes);
     free(pixels.data);
     return whole;

@@ -26,23 +26,20 @@ typedef struct pipeline {
 /* A thread's frame. */
 typedef struct frame {
     void *stored_input, *stored_output;
-    kiln_pixels input, output; /* have data of their own only where the stored form is planar */
+    kiln_pixels input; /* if the stored form is planar */
     size_t index;
     up_interval shown;
     bool is_repeat;
 } frame;
 
-static kiln_status allocate(const up_frame_form *form, void **stored, kiln_pixels *pixels, kiln_error *err) {
-    if (!*stored && !(*stored = malloc(up_frame_bytes(form)))) return kiln_out_of_memory(err);
-    if (!form->is_planar || pixels->data) return KILN_OK;
-    *pixels = form->frame;
-    return up_allocate(pixels, err);
+static kiln_status allocate(const up_frame_form *form, void **stored, kiln_error *err) {
+    return *stored || (*stored = malloc(up_frame_bytes(form))) ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static kiln_status read_frame(pipeline *p, frame *f, bool *found, kiln_error *err) {
     const up_frame_source *source = p->source;
     if (p->u->cancelled) return kiln_fail(err, KILN_CANCELLED, "interrupted");
-    KILN_TRY(allocate(&source->form, &f->stored_input, &f->input, err));
+    KILN_TRY(allocate(&source->form, &f->stored_input, err));
     KILN_TRY(source->read(source->user, f->stored_input, &f->shown, found, err));
     if (!*found) return KILN_OK;
     const kiln_hash hash = kiln_hash_bytes(f->stored_input, up_frame_bytes(&source->form));
@@ -64,22 +61,39 @@ static bool take_frame(pipeline *p, frame *f, kiln_error *err) {
     return found;
 }
 
-static kiln_pixels pixels_of(const up_frame_form *form, void *stored, const kiln_pixels *converted) {
+static kiln_pixels packed_pixels(const up_frame_form *form, void *stored) {
     kiln_pixels packed = form->frame;
     packed.data = stored;
     packed.row_bytes = packed.width * up_pixel_bytes(&packed);
-    return form->is_planar ? *converted : packed;
+    return packed;
+}
+
+static kiln_status take_rows(void *writer, const kiln_pixels *rows, kiln_error *err) {
+    return up_write_planes(writer, rows, err);
+}
+
+static kiln_status enlarge_into_planes(kiln_upscaler *u, const kiln_pixels *input, up_plane_writer writer,
+                                       kiln_error *err) {
+    kiln_status status = KILN_OK;
+    for (bool again = true; again; writer.row = 0)
+        status = up_enlarge(u, input, (up_sink){take_rows, &writer}, (up_progress){0}, &again, err);
+    free(writer.sums);
+    return status;
 }
 
 static kiln_status upscale_frame(const pipeline *p, frame *f, kiln_error *err) {
     const up_frame_form *from = &p->source->form, *to = &p->sink->form;
-    KILN_TRY(allocate(to, &f->stored_output, &f->output, err));
-    kiln_pixels input = pixels_of(from, f->stored_input, &f->input),
-                output = pixels_of(to, f->stored_output, &f->output);
+    KILN_TRY(allocate(to, &f->stored_output, err));
+    if (from->is_planar && !f->input.data) {
+        f->input = from->frame;
+        KILN_TRY(up_allocate(&f->input, err));
+    }
+    kiln_pixels input = from->is_planar ? f->input : packed_pixels(from, f->stored_input);
     if (from->is_planar) KILN_TRY(up_planes_to_pixels(from, f->stored_input, &input, err));
-    if (input.channels > output.channels) up_remove_alpha(&input, false);
-    KILN_TRY(kiln_upscale_pixels(p->u, &input, &output, err));
-    return to->is_planar ? up_planes_from_pixels(to, &output, f->stored_output, err) : KILN_OK;
+    if (input.channels > to->frame.channels) up_remove_alpha(&input, false);
+    if (to->is_planar) return enlarge_into_planes(p->u, &input, (up_plane_writer){to, f->stored_output}, err);
+    const kiln_pixels output = packed_pixels(to, f->stored_output);
+    return kiln_upscale_pixels(p->u, &input, &output, err);
 }
 
 /* The latest output is kept for its repeats, by trading buffers with it. */
@@ -119,7 +133,6 @@ static void work(void *user, size_t index) {
         write_in_turn(p, &f, &err);
     }
     free(f.input.data);
-    free(f.output.data);
     free(f.stored_input);
     free(f.stored_output);
 }

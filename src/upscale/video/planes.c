@@ -138,54 +138,118 @@ kiln_status up_planes_to_pixels(const up_frame_form *y, const void *planes, cons
     return KILN_OK;
 }
 
-static void store_row(float *values, coding c, const kiln_pixels *plane, int64_t row) {
-    for (int64_t x = 0; x < plane->width; x++) {
-        const float sample = c.zero + c.gain * values[x];
-        values[x] = sample < c.top ? sample : c.top;
-    }
-    up_store_floats(values, plane->width, plane->type, up_row(plane, row));
+/* ---- From pixels. At x4 there are 16 times as many, so these loops are written for the vectoriser. ---- */
+
+/* Inlined where the row's type and channels may be constants. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+typedef struct pixel_row {
+    const void *data;
+    kiln_type type;
+    int64_t channels;
+} pixel_row;
+
+/* A sample as a weighted sum of red, green and blue. */
+typedef struct mixture {
+    float red, green, blue, zero;
+    int top;
+} mixture;
+
+static mixture mixture_of(coding c, float red, float green, float blue) {
+    return (mixture){c.gain * red, c.gain * green, c.gain * blue, c.zero + 0.5F, (int)c.top};
 }
 
-/* `sums` is a full-size row that `rows` were added to. It is cleared. */
-static void store_chroma(const up_frame_form *y, float *sums, int64_t rows, float *scratch, const kiln_pixels *plane,
-                         int64_t row) {
-    for (int64_t x = 0; x < plane->width; x++) {
-        const int64_t at = x << y->shift_x;
-        const float own = sums[at], next = sums[kiln_min(at + y->shift_x, y->frame.width - 1)];
-        scratch[x] =
-            (y->is_left_sited ? (sums[kiln_max(at - 1, 0)] + 2 * own + next) / 4 : (own + next) / 2) / (float)rows;
-    }
-    store_row(scratch, coding_of(y, 1), plane, row);
-    memset(sums, 0, (size_t)y->frame.width * sizeof *sums);
+SPECIALISED int mix(mixture m, int red, int green, int blue) {
+    const int sample = (int)(m.red * (float)red + m.green * (float)green + m.blue * (float)blue + m.zero);
+    return sample < m.top ? sample : m.top;
 }
 
-kiln_status up_planes_from_pixels(const up_frame_form *y, const kiln_pixels *pixels, void *planes, kiln_error *err) {
-    const int64_t width = pixels->width;
-    const bool colour = pixels->channels > 1;
-    float *luma = calloc((size_t)width, 8 * sizeof(float));
-    if (!luma) return kiln_out_of_memory(err);
-    float *blue = luma + width, *red = blue + width, *alpha = red + width, *rgb = alpha + width;
-    const float green = 1 - y->red - y->blue, to_blue = 0.5F / (1 - y->blue), to_red = 0.5F / (1 - y->red);
-    const kiln_pixels first = plane_of(y, planes, 0), last = plane_of(y, planes, ALPHA);
-    const int channels = pixels->channels;
-    for (int64_t row = 0; row < pixels->height; row++) {
-        up_load_floats(up_row(pixels, row), pixels->type, width * pixels->channels, colour ? rgb : luma);
-        for (int64_t x = 0; colour && x < width; x++) {
-            luma[x] = y->red * rgb[channels * x] + green * rgb[channels * x + 1] + y->blue * rgb[channels * x + 2];
-            blue[x] += (rgb[channels * x + 2] - luma[x]) * to_blue;
-            red[x] += (rgb[channels * x] - luma[x]) * to_red;
-        }
-        store_row(luma, coding_of(y, 0), &first, row);
-        if (channels > ALPHA) {
-            for (int64_t x = 0; x < width; x++) alpha[x] = rgb[channels * x + ALPHA];
-            store_row(alpha, coding_of(y, ALPHA), &last, row);
-        }
-        const int64_t added = 1 + (row & y->shift_y);
-        for (int i = 1; colour && i < 3 && (added > y->shift_y || row + 1 == pixels->height); i++) {
-            const kiln_pixels plane = plane_of(y, planes, i);
-            store_chroma(y, i == 1 ? blue : red, added, luma, &plane, row >> y->shift_y);
-        }
+SPECIALISED void write_luma(const up_plane_writer *w, pixel_row from) {
+    const up_frame_form *y = w->form;
+    const kiln_pixels plane = plane_of(y, w->planes, 0);
+    const mixture m = mixture_of(coding_of(y, 0), y->red, 1 - y->red - y->blue, y->blue);
+    void *to = up_row(&plane, w->row);
+    for (int64_t x = 0, at = 0; x < plane.width; x++, at += from.channels)
+        up_put(to, x, from.type,
+               mix(m, up_get(from.data, at, from.type), up_get(from.data, at + 1, from.type),
+                   up_get(from.data, at + 2, from.type)));
+}
+
+/* Gray or alpha, whose plane has the channel's number. */
+SPECIALISED void write_last_channel(const up_plane_writer *w, pixel_row from) {
+    const int channel = (int)from.channels - 1;
+    const kiln_pixels plane = plane_of(w->form, w->planes, channel);
+    const mixture m = mixture_of(coding_of(w->form, channel), 1, 0, 0);
+    void *to = up_row(&plane, w->row);
+    for (int64_t x = 0; x < plane.width; x++)
+        up_put(to, x, from.type, mix(m, up_get(from.data, x * from.channels + channel, from.type), 0, 0));
+}
+
+/* Filters the sums of `rows` rows across, and only then takes them to chroma, since both steps are linear. */
+SPECIALISED void write_chroma(const up_plane_writer *w, pixel_row from, int rows) {
+    const up_frame_form *y = w->form;
+    const kiln_pixels plane = plane_of(y, w->planes, 1), red_plane = plane_of(y, w->planes, 2);
+    const float green = 1 - y->red - y->blue, half = 0.5F / (float)(4 * rows); /* four taps in each row */
+    const float to_blue = half / (1 - y->blue), to_red = half / (1 - y->red);
+    const mixture cb = mixture_of(coding_of(y, 1), -y->red * to_blue, -green * to_blue, half);
+    const mixture cr = mixture_of(coding_of(y, 1), half, -green * to_red, -y->blue * to_red);
+    const int64_t channels = from.channels, count = y->frame.width * channels;
+    const int64_t next = channels * y->shift_x, other = y->is_left_sited ? -channels : next;
+    int *sums = w->sums + channels, *filtered = sums + count + channels;
+    memcpy(sums - channels, sums, (size_t)channels * sizeof *sums);
+    memcpy(sums + count, sums + count - channels, (size_t)channels * sizeof *sums);
+    for (int64_t i = 0; i < count; i++) filtered[i] = 2 * sums[i] + sums[i + next] + sums[i + other];
+    /* Keeps every second pixel. Four values are one move, and the next pixel covers any that is spare. */
+    for (int64_t x = 1; next && x < plane.width; x++)
+        memmove(filtered + x * channels, filtered + 2 * x * channels, 4 * sizeof *filtered);
+    void *blue_row = up_row(&plane, w->row >> y->shift_y), *red_row = up_row(&red_plane, w->row >> y->shift_y);
+    for (int64_t x = 0; x < plane.width; x++) {
+        const int *rgb = filtered + x * channels, r = rgb[0], g = rgb[1], b = rgb[2];
+        up_put(blue_row, x, from.type, mix(cb, r, g, b));
+        up_put(red_row, x, from.type, mix(cr, r, g, b));
     }
-    free(luma);
+}
+
+SPECIALISED void write_row(const up_plane_writer *w, pixel_row from) {
+    if (from.channels != 3) write_last_channel(w, from);
+    if (from.channels == 1) return;
+    write_luma(w, from);
+    const int earlier_rows = (int)(w->row & w->form->shift_y);
+    const int64_t count = w->form->frame.width * from.channels;
+    int *sums = w->sums + from.channels;
+    if (!earlier_rows) memset(sums, 0, (size_t)count * sizeof *sums);
+    for (int64_t i = 0; i < count; i++) sums[i] += up_get(from.data, i, from.type);
+    if (earlier_rows == w->form->shift_y || w->row + 1 == w->form->frame.height)
+        write_chroma(w, from, earlier_rows + 1);
+}
+
+SPECIALISED void write_rows(up_plane_writer *w, const kiln_pixels *rows) {
+    for (int64_t i = 0; i < rows->height; i++, w->row++) {
+        if (rows->channels != 3)
+            write_row(w, (pixel_row){up_row(rows, i), rows->type, rows->channels});
+        else if (rows->type == KILN_U8)
+            write_row(w, (pixel_row){up_row(rows, i), KILN_U8, 3});
+        else
+            write_row(w, (pixel_row){up_row(rows, i), KILN_U16, 3});
+    }
+}
+
+#ifdef __x86_64__
+/* SSE2 has no shuffle that parts the channels. */
+__attribute__((target("avx2"))) static void write_rows_avx2(up_plane_writer *w, const kiln_pixels *rows) {
+    write_rows(w, rows);
+}
+#endif
+
+kiln_status up_write_planes(up_plane_writer *w, const kiln_pixels *rows, kiln_error *err) {
+    if (!w->sums && !(w->sums = calloc(2 * (size_t)rows->width + 3, (size_t)rows->channels * sizeof *w->sums)))
+        return kiln_out_of_memory(err);
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        write_rows_avx2(w, rows);
+        return KILN_OK;
+    }
+#endif
+    write_rows(w, rows);
     return KILN_OK;
 }

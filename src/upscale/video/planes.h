@@ -27,4 +27,13 @@ void up_keep_shape(const kiln_pixels *from, const kiln_pixels *to, int64_t aspec
 /* `pixels` have the form of form->frame. */
 kiln_status up_planes_to_pixels(const up_frame_form *form, const void *planes, const kiln_pixels *pixels,
                                 kiln_error *err);
-kiln_status up_planes_from_pixels(const up_frame_form *form, const kiln_pixels *pixels, void *planes, kiln_error *err);
+
+/* Fills a frame's planes from its rows of pixels, as they come. Release `sums` with free(). */
+typedef struct up_plane_writer {
+    const up_frame_form *form;
+    void *planes;
+    int64_t row; /* the next */
+    int *sums;   /* of the rows that share chroma, with one more pixel at each end; then a filtered row */
+} up_plane_writer;
+
+kiln_status up_write_planes(up_plane_writer *writer, const kiln_pixels *rows, kiln_error *err);
