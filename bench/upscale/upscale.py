@@ -185,7 +185,7 @@ def film(work: Path) -> None:
     width, height, frames = 320, 180, 100
     source = write_film(work / "in.mkv", width, height, frames)
     encode = (*FFMPEG, "-i", work / "out.y4m", "-crf", 17, "-preset", "fast", work / "again.mkv")
-    rounds = []
+    rounds: list[tuple[float, float, float]] = []
     for _ in range(FILM_ROUNDS):
         (work / "cache").unlink(missing_ok=True)
         first_run = kiln(source, work / "out.mkv").seconds
