@@ -5,14 +5,31 @@
 
 #include <float.h>
 
-INLINE void note_doubts(const vec *tile, tile_shape shape, const float *scales, uint8_t *doubts) {
-    const float least = FAINT * NORM * NORM;
-    UNROLLED for (int r = 0; r < shape.rows; r++) {
+#define LEAST_SUM (FAINT * NORM * NORM)
+
+static __attribute__((noinline)) void note_doubtful_rows(const vec *tile, tile_shape shape, const float *scales,
+                                                         uint8_t *doubts) {
+    for (int r = 0; r < shape.live_rows; r++) {
         vec squares = {0};
-        UNROLLED for (int v = 0; v < shape.vectors; v++) squares +=
-            tile[r * shape.vectors + v] * tile[r * shape.vectors + v];
-        if (r < shape.live_rows) doubts[r] |= !(scales[r] <= (vec_any_at_least(squares, least * least) ? FLT_MAX : 0));
+        for (int i = r * shape.vectors; i < (r + 1) * shape.vectors; i++) squares += tile[i] * tile[i];
+        doubts[r] |= !(scales[r] <= (vec_any_at_least(squares, LEAST_SUM * LEAST_SUM) ? FLT_MAX : 0));
     }
+}
+
+/* Nearly always, the first vector of each row clears it. */
+INLINE void note_doubts(const vec *tile, tile_shape shape, const float *scales, uint8_t *doubts) {
+    float all_scales = 0;
+    bool clear = true;
+    UNROLLED for (int r = 0; r < shape.rows; r++) {
+        all_scales += scales[r];
+        clear = clear && vec_any_at_least(tile[r * shape.vectors], LEAST_SUM);
+    }
+    if (__builtin_expect(clear && all_scales <= FLT_MAX, 1)) return;
+    vec spilled[MAX_TILE_VECTORS];
+    float own_scales[KILN_TILE_ROWS];
+    UNROLLED for (int i = 0; i < shape.rows * shape.vectors; i++) spilled[i] = tile[i];
+    UNROLLED for (int r = 0; r < shape.rows; r++) own_scales[r] = scales[r];
+    note_doubtful_rows(spilled, shape, own_scales, doubts);
 }
 
 INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *post, progress *at, int64_t tiles,
