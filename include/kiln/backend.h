@@ -39,6 +39,8 @@ enum {
     KILN_FEATURE_F64 = 1 << 4,
     KILN_FEATURE_IMAGES = 1 << 5,        /* OpenCL's: see kiln_kernel_layout */
     KILN_FEATURE_SPILL_REPORTS = 1 << 6, /* the back end has kernel_spills() */
+    KILN_FEATURE_UPDATES = 1 << 7,       /* it has recording_update() */
+    KILN_FEATURE_CUDA_INTEROP = 1 << 8,  /* it has buffer_import() and the three functions after that */
 };
 
 /* The makers of GPUs, by their PCI ids. */
@@ -162,6 +164,19 @@ typedef struct kiln_backend {
     /* Read only with KILN_FEATURE_SPILL_REPORTS. About how many bytes of each thread's registers the driver's compiler
      * moved to memory; 0 if none, or if it does not say. */
     uint32_t (*kernel_spills)(kiln_context *, const kiln_kernel *);
+
+    /* Read only with KILN_FEATURE_UPDATES. Gives launch `index` other parameters, groups and bindings for later
+     * replays; its kernel stays. After a failure the recording is only destroyed, and after KILN_UNSUPPORTED made anew.
+     */
+    kiln_status (*recording_update)(kiln_context *, kiln_recording *, size_t index, const kiln_launch *, kiln_error *);
+
+    /* Read only with KILN_FEATURE_CUDA_INTEROP. A buffer over memory of the caller's. Ranges may reach up to 15 bytes
+     * past its end, where copies and mappings must touch nothing. */
+    kiln_status (*buffer_import)(kiln_context *, uint64_t address, size_t bytes, kiln_buffer **out, kiln_error *);
+    uint64_t (*buffer_address)(const kiln_buffer *);
+    void *(*stream)(kiln_context *); /* the CUstream that it works on */
+    /* Makes work that is given to `later` from now on wait for what `earlier` has been given. */
+    kiln_status (*order_streams)(kiln_context *, void *earlier, void *later, kiln_error *);
 } kiln_backend;
 
 /* What kiln does for a back end. */

@@ -141,6 +141,10 @@ KILN_API void kiln_devices_visit(void (*visit)(void *user, const kiln_device_inf
 KILN_API kiln_status kiln_device_open(const char *id, kiln_device **out, kiln_error *err);
 KILN_API const kiln_device_info *kiln_device_describe(const kiln_device *device);
 KILN_API void kiln_device_release(kiln_device *device);
+/** The CUstream that a CUDA device works on; NULL for any other device. */
+KILN_API void *kiln_device_stream(const kiln_device *device);
+/** Makes a CUDA device's later work wait for what `stream` has been given so far, such as new contents for a tensor. */
+KILN_API kiln_status kiln_device_wait_for_stream(kiln_device *device, void *stream, kiln_error *err);
 
 /* ---- Tensors ---- */
 
@@ -187,6 +191,13 @@ KILN_API kiln_status kiln_tensor_cast(kiln_tensor *tensor, kiln_type type, kiln_
 struct DLManagedTensor;
 KILN_API kiln_status kiln_tensor_from_dlpack(struct DLManagedTensor *managed, kiln_tensor **out, kiln_error *err);
 KILN_API kiln_status kiln_tensor_to_dlpack(kiln_tensor *array, struct DLManagedTensor **out, kiln_error *err);
+/** The same for CUDA's memory on `device`. The device's later work waits for what `stream`, a CUstream or
+ *  cudaStream_t, has been given so far; NULL is CUDA's default stream. The host does not wait. */
+KILN_API kiln_status kiln_tensor_from_dlpack_cuda(kiln_device *device, struct DLManagedTensor *managed, void *stream,
+                                                  kiln_tensor **out, kiln_error *err);
+/** The reverse: `stream` waits for what the array's device has been given so far. */
+KILN_API kiln_status kiln_tensor_to_dlpack_cuda(kiln_tensor *array, void *stream, struct DLManagedTensor **out,
+                                                kiln_error *err);
 
 KILN_API kiln_tensor *kiln_tensor_retain(kiln_tensor *tensor);
 KILN_API void kiln_tensor_release(kiln_tensor *tensor);
@@ -195,6 +206,8 @@ KILN_API kiln_kind kiln_tensor_kind(const kiln_tensor *tensor);
 KILN_API kiln_type kiln_tensor_type(const kiln_tensor *tensor);
 KILN_API int kiln_tensor_rank(const kiln_tensor *tensor);
 KILN_API const int64_t *kiln_tensor_shape(const kiln_tensor *tensor);
+/** The GPU whose memory holds an array, borrowed; NULL for the host's memory, pinned or not. */
+KILN_API kiln_device *kiln_tensor_device(const kiln_tensor *tensor);
 /** In elements. */
 KILN_API const int64_t *kiln_tensor_strides(const kiln_tensor *tensor);
 /** The elements of an array, or the items of a sequence. */

@@ -27,7 +27,12 @@ void *kiln_allocate_aligned(size_t bytes) {
 
 void kiln_free_aligned(void *block) { kiln_system_free(block); }
 
-static struct kiln_arena_block *new_block(size_t capacity) {
+static struct kiln_arena_block *new_block(kiln_arena *arena, size_t capacity) {
+    for (struct kiln_arena_block **link = &arena->spare, *spare; (spare = *link); link = &spare->next) {
+        if (spare->capacity < capacity || spare->capacity >= 2 * capacity) continue;
+        *link = spare->next;
+        return spare;
+    }
     if (kiln_memory_claim(capacity, NULL)) return NULL;
     struct kiln_arena_block *block = calloc(1, sizeof *block + capacity);
     if (block)
@@ -49,14 +54,14 @@ void *kiln_arena_allocate(kiln_arena *arena, size_t count, size_t size) {
     const size_t usual = (size_t)kiln_clamp(2 * (int64_t)arena->capacity, FIRST_BLOCK_BYTES, LARGEST_BLOCK_BYTES);
     const bool alone = bytes > usual / 2;
     const size_t capacity = alone ? bytes : usual;
-    struct kiln_arena_block *block = new_block(capacity);
+    struct kiln_arena_block *block = new_block(arena, capacity);
     if (!block) return NULL;
     if (alone && arena->blocks) { /* the first block still has room for small things */
         block->next = arena->blocks->next;
         arena->blocks->next = block;
     } else {
         block->next = arena->blocks;
-        *arena = (kiln_arena){.blocks = block, .used = bytes, .capacity = capacity};
+        *arena = (kiln_arena){.blocks = block, .used = bytes, .capacity = capacity, .spare = arena->spare};
     }
     return block->bytes;
 }
@@ -89,13 +94,31 @@ char *kiln_arena_format(kiln_arena *arena, const char *format, ...) {
     return text;
 }
 
-void kiln_arena_free(kiln_arena *arena) {
-    while (arena->blocks) {
-        struct kiln_arena_block *next = arena->blocks->next;
-        kiln_memory_unclaim(arena->blocks->capacity);
-        free(arena->blocks);
-        arena->blocks = next;
+static void free_blocks(struct kiln_arena_block *block) {
+    while (block) {
+        struct kiln_arena_block *next = block->next;
+        kiln_memory_unclaim(block->capacity);
+        free(block);
+        block = next;
     }
+}
+
+void kiln_arena_reset(kiln_arena *arena) {
+    struct kiln_arena_block *block = arena->blocks;
+    free_blocks(arena->spare);
+    *arena = (kiln_arena){0};
+    while (block) {
+        struct kiln_arena_block *next = block->next;
+        memset(block->bytes, 0, block->capacity);
+        block->next = arena->spare;
+        arena->spare = block;
+        block = next;
+    }
+}
+
+void kiln_arena_free(kiln_arena *arena) {
+    free_blocks(arena->blocks);
+    free_blocks(arena->spare);
     *arena = (kiln_arena){0};
 }
 

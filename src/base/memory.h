@@ -12,7 +12,8 @@ void kiln_free_aligned(void *block);
 /* Owns many allocations, which are freed together. A zeroed arena is empty. */
 typedef struct kiln_arena {
     struct kiln_arena_block *blocks;
-    size_t used, capacity; /* of the first block */
+    size_t used, capacity;          /* of the first block */
+    struct kiln_arena_block *spare; /* zeroed */
 } kiln_arena;
 
 /* Zeroed, and aligned for any scalar. */
@@ -20,6 +21,8 @@ void *kiln_arena_allocate(kiln_arena *arena, size_t count, size_t size);
 void *kiln_arena_copy(kiln_arena *arena, const void *source, size_t count, size_t size);
 char *kiln_arena_string(kiln_arena *arena, const char *text);
 char *kiln_arena_format(kiln_arena *arena, const char *format, ...) KILN_PRINTF(2, 3);
+/* Empties the arena, but keeps its memory for what is allocated next. */
+void kiln_arena_reset(kiln_arena *arena);
 void kiln_arena_free(kiln_arena *arena);
 
 /* A growing array: `KILN_ARRAY_OF(int) numbers = {0}`. Released with free(numbers.items). */

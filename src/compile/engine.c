@@ -104,10 +104,11 @@ kiln_status kiln_engine_create_tensor(kiln_engine *engine, kiln_memory memory, k
                                       const int64_t *shape, kiln_tensor **out, kiln_error *err) {
     if (!kiln_type_is_plain(type)) return kiln_tensor_allocate(type, rank, shape, out, err);
     if (memory != KILN_HOST_MEMORY && !kiln_device_is_cpu(engine->device))
-        return (memory == KILN_PINNED_MEMORY ? kiln_tensor_create_pinned : kiln_tensor_create)(engine->device, type,
-                                                                                               rank, shape, out, err);
+        return memory == KILN_PINNED_MEMORY
+                   ? kiln_tensor_create_pinned(engine->device, type, rank, shape, out, err)
+                   : kiln_output_pool_allocate(&engine->results, engine->device, type, rank, shape, out, err);
     if (!engine->options->allocator.allocate)
-        return kiln_output_pool_allocate(&engine->results, type, rank, shape, out, err);
+        return kiln_output_pool_allocate(&engine->results, NULL, type, rank, shape, out, err);
     KILN_TRY(kiln_tensor_describe(type, rank, shape, out, err));
     lent_block *block = NULL;
     const kiln_status status = borrow(&engine->options->allocator, kiln_tensor_bytes(*out), &block, err);

@@ -42,9 +42,11 @@ kiln_status kiln_engine_check_cancelled(const kiln_engine *engine, kiln_error *e
 
 /* Sets tasks[i] for each step that the device can run. A step that another plan has too gets that plan's task; the
  * others are tuned and prepared. The caller releases the tasks, even after a failure.
- * `varying_views` is a kiln_length_range's, or NULL. */
+ * `varying_views` is a kiln_length_range's, or NULL. With `kernels`, which has one for each step, nothing is tuned. */
 kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
-                                   kiln_task **tasks, kiln_error *err);
+                                   const kiln_candidate *kernels, kiln_task **tasks, kiln_error *err);
+/* What keeps task->constants[input].data alive; NULL once the task has no more use for that. */
+kiln_tensor *kiln_engine_held_constant(const kiln_task *task, int input);
 /* Makes a varying step's task right for the step as it is now, with no tuning. It takes another kernel only to save
  * more than `least_saving` seconds, or if it must. False if it cannot, and the task is then only good to be released.
  */

@@ -57,14 +57,17 @@ static void set_up(void) {
 static size_t spare_bytes(size_t size) { return (size_t)kiln_min((int64_t)size, MOST_SPARE_BYTES); }
 
 /* Sets `*grows` if it passes a block that is only a little too small. */
-static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size, bool *grows) {
+static kiln_tensor *reuse_block(const kiln_output_pool *pool, bool on_gpu, size_t size, bool *grows) {
     kiln_tensor *found = NULL;
     kiln_mutex_lock(&lock);
     for (size_t i = 0; i < blocks.count && !found; i++) {
         pooled_block *block = &blocks.items[i];
         const size_t room = block->bytes->count;
+        const kiln_device_memory *memory = block->bytes->device_memory;
+        if (on_gpu != (memory != NULL)) continue;
         *grows |= block->pool == pool && room < size && size - room <= spare_bytes(size);
-        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8 + spare_bytes(size))
+        if (block->pool != pool || !is_unused(block) || room < size || room > size + size / 8 + spare_bytes(size) ||
+            (memory && memory->exported))
             continue;
         block->runs_since_use = 0;
         found = kiln_tensor_retain(block->bytes);
@@ -73,15 +76,16 @@ static kiln_tensor *reuse_block(const kiln_output_pool *pool, size_t size, bool 
     return found;
 }
 
-static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor **out, kiln_error *err) {
+static kiln_status take_block(kiln_output_pool *pool, kiln_device *gpu, size_t size, kiln_tensor **out,
+                              kiln_error *err) {
     static kiln_once once;
     kiln_call_once(&once, set_up);
     pool->is_used = true;
     bool grows = false;
-    if ((*out = reuse_block(pool, size, &grows))) return KILN_OK;
+    if ((*out = reuse_block(pool, gpu, size, &grows))) return KILN_OK;
     const int64_t exact = (int64_t)size, roomy = exact + (int64_t)spare_bytes(size);
-    if (!grows || kiln_tensor_allocate(KILN_U8, 1, &roomy, out, NULL))
-        KILN_TRY(kiln_tensor_allocate(KILN_U8, 1, &exact, out, err));
+    if (!grows || kiln_tensor_create(gpu, KILN_U8, 1, &roomy, out, NULL))
+        KILN_TRY(kiln_tensor_create(gpu, KILN_U8, 1, &exact, out, err));
     kiln_mutex_lock(&lock);
     const bool listed = KILN_APPEND(blocks, (pooled_block){.pool = pool, .bytes = *out});
     if (listed) kiln_tensor_retain(*out);
@@ -89,21 +93,18 @@ static kiln_status take_block(kiln_output_pool *pool, size_t size, kiln_tensor *
     return listed ? KILN_OK : kiln_tensor_abandon(out, kiln_out_of_memory(err));
 }
 
-static void release_bytes(void *bytes) { kiln_tensor_release(bytes); }
-
-kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_type type, int rank, const int64_t *shape,
-                                      kiln_tensor **out, kiln_error *err) {
+kiln_status kiln_output_pool_allocate(kiln_output_pool *pool, kiln_device *gpu, kiln_type type, int rank,
+                                      const int64_t *shape, kiln_tensor **out, kiln_error *err) {
     int64_t count = 0;
     KILN_TRY(kiln_shape_check(rank, shape, &count, err));
     const int64_t size = count * (int64_t)kiln_type_size(type);
-    if (size < SMALLEST_BYTES || size > KILN_MAX_ELEMENTS / 2) return kiln_tensor_allocate(type, rank, shape, out, err);
+    if ((!gpu && size < SMALLEST_BYTES) || size > KILN_MAX_ELEMENTS / 2)
+        return kiln_tensor_create(gpu, type, rank, shape, out, err);
     kiln_tensor *bytes = NULL;
-    KILN_TRY(take_block(pool, (size_t)size, &bytes, err));
-    const kiln_status status = kiln_tensor_wrap(bytes->data, type, rank, shape, out, err);
-    if (status) return kiln_tensor_abandon(&bytes, status);
-    (*out)->owner = bytes;
-    (*out)->release_owner = release_bytes;
-    return KILN_OK;
+    KILN_TRY(take_block(pool, gpu, (size_t)size, &bytes, err));
+    const kiln_status status = kiln_tensor_alias(bytes, type, rank, shape, out, err);
+    kiln_tensor_release(bytes);
+    return status;
 }
 
 void kiln_output_pool_end_run(kiln_output_pool *pool) {

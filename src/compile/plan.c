@@ -40,7 +40,8 @@ static kiln_status count_cpu_fallback(kiln_plan *plan, const kiln_node *node, ki
 
 static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
     kiln_program *program = &plan->stage.program;
-    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->range.varying_views, plan->task_of_step, err));
+    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->range.varying_views, plan->executable->kernels,
+                                    plan->task_of_step, err));
     plan->figures.steps = program->steps.count;
     for (size_t i = 0; i < program->steps.count; i++) {
         if (plan->task_of_step[i] && !kiln_device_is_cpu(plan->engine->device))
@@ -150,7 +151,23 @@ kiln_target kiln_plan_target(const kiln_plan *plan) {
                          engine->options->precision, engine->options->expected_runs};
 }
 
-kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
+static kiln_status instantiate(kiln_plan *plan, kiln_error *err) {
+    KILN_TRY(allocate_lists(plan, err));
+    KILN_TRY(place_steps(plan, err));
+    KILN_TRY(plan_memory(plan, err));
+    KILN_TRY(create_ports(plan, &plan->stage.inputs, err));
+    KILN_TRY(create_ports(plan, &plan->stage.parameters, err));
+    KILN_TRY(create_ports(plan, &plan->stage.outputs, err));
+    count_figures(plan);
+    return KILN_OK;
+}
+
+kiln_status kiln_plan_adopt(kiln_plan *plan, kiln_error *err) {
+    KILN_TRY(kiln_executable_copy(plan->executable, &plan->stage, &plan->range, err));
+    return instantiate(plan, err);
+}
+
+kiln_status kiln_plan_build(kiln_plan *plan, const kiln_model *model, kiln_error *err) {
     const kiln_engine *engine = plan->engine;
     kiln_stage *stage = &plan->stage;
     if (stage->evaluated) {
@@ -162,14 +179,8 @@ kiln_status kiln_plan_build(kiln_plan *plan, kiln_error *err) {
     }
     const kiln_target target = kiln_plan_target(plan);
     if (!plan->range.count) KILN_TRY(kiln_stage_optimize(stage, &target, engine->cpu_loader, err));
-    KILN_TRY(allocate_lists(plan, err));
-    KILN_TRY(place_steps(plan, err));
-    KILN_TRY(plan_memory(plan, err));
-    KILN_TRY(create_ports(plan, &stage->inputs, err));
-    KILN_TRY(create_ports(plan, &stage->parameters, err));
-    KILN_TRY(create_ports(plan, &stage->outputs, err));
-    count_figures(plan);
-    return KILN_OK;
+    KILN_TRY(kiln_executable_create(model, stage, &plan->range, &plan->executable, err));
+    return instantiate(plan, err);
 }
 
 /* Whether a step's blocks and scratch fit the places that they were given. */
@@ -188,6 +199,7 @@ static bool fits_memory(const kiln_plan *plan, size_t index) {
 
 bool kiln_plan_resize(kiln_plan *plan, const int64_t *lengths) {
     const kiln_program *program = &plan->stage.program;
+    const bool on_gpu = !kiln_device_is_cpu(plan->engine->device);
     bool same = true, fits = true;
     for (int i = 0; i < plan->range.count; i++) same &= lengths[i] == plan->range.lengths[i].now;
     if (same) return true;
@@ -197,14 +209,17 @@ bool kiln_plan_resize(kiln_plan *plan, const int64_t *lengths) {
         kiln_task *task = plan->task_of_step[i];
         if (!kiln_plan_step_varies(plan, i)) continue;
         const int launch_count = task ? task->launch_count : 0;
+        const kiln_hash kernels = task && on_gpu ? kiln_task_source_hash(task) : (kiln_hash){0};
         if (task && !kiln_engine_resize_task(plan->engine, &program->steps.items[i], plan->least_saving, task))
             return false;
-        if (task && task->launch_count != launch_count) plan->generation = 0;
+        if (task &&
+            (task->launch_count != launch_count || (on_gpu && !kiln_hash_equal(kernels, kiln_task_source_hash(task)))))
+            plan->generation = 0;
         fits &= fits_memory(plan, i);
     }
     if (!fits && plan_memory(plan, NULL)) return false;
     count_figures(plan);
-    return !kiln_plan_update_recordings(plan, NULL);
+    return true;
 }
 
 void kiln_plan_destroy(kiln_plan *plan) {
@@ -216,8 +231,9 @@ void kiln_plan_destroy(kiln_plan *plan) {
         kiln_engine_release_task(plan->engine, plan->task_of_step[i]);
     for (size_t i = 0; plan->port_of_block && i < plan->stage.program.blocks.count; i++)
         if (plan->port_of_block[i]) kiln_tensor_release(plan->port_of_block[i]->memory);
+    if (!plan->executable) free((void *)plan->stage.open_axes);
     kiln_stage_free(&plan->stage);
-    free(plan->open_axes);
+    kiln_executable_release(plan->executable);
     free(plan->segments.items);
     free(plan->chunk_sizes.items);
     free(plan);

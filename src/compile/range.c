@@ -363,6 +363,7 @@ static const char *find_polynomials(compilation *c) {
             if (!interpolate(range, polynomial)) failure = DIFFERENT;
         }
         number.polynomial = (uint32_t)((size_t)(polynomial - c->samples) / terms);
+        number.position = (uint32_t)i;
         c->numbers.items[range->number_count++] = number;
     }
     kiln_table_free(&known);
@@ -486,6 +487,30 @@ const char *kiln_range_compile(const kiln_range_request *request, kiln_stage *st
 }
 
 /* ---- Other lengths ---- */
+
+bool kiln_range_detach(kiln_length_range *range, kiln_stage *stage) {
+    kiln_arena *arena = &stage->program.arena;
+    range->values = kiln_arena_copy(arena, range->values, range->polynomial_count, sizeof *range->values);
+    range->numbers = kiln_arena_copy(arena, range->numbers, range->number_count, sizeof *range->numbers);
+    bool copied = range->values && range->numbers;
+    for (size_t i = 0; i < stage->program.steps.count && copied; i++) {
+        kiln_step *step = &stage->program.steps.items[i];
+        if (range->varying_views[i])
+            copied =
+                (step->inputs = kiln_arena_copy(arena, step->inputs, (size_t)step->input_count, sizeof(kiln_view)));
+    }
+    for (size_t i = 0; i < stage->parameters.count && copied; i++) {
+        kiln_stage_io *io = &stage->parameters.items[i];
+        copied = (io->contents =
+                      kiln_arena_copy(arena, io->contents, (size_t)io->view.shape[0], kiln_type_size(io->view.type)));
+    }
+    if (!copied) return false;
+    const reader r = read_stage(stage);
+    for (size_t i = 0; i < range->number_count && !r.failure; i++)
+        range->numbers[i].address = r.numbers.items[range->numbers[i].position].address;
+    free(r.numbers.items);
+    return !r.failure;
+}
 
 bool kiln_range_find_lengths(const kiln_length_range *range, const kiln_stage *stage, kiln_tensor *const *frame,
                              int64_t *lengths) {

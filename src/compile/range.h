@@ -21,6 +21,7 @@ typedef struct kiln_range_number {
     kiln_type type;
     bool is_size; /* of an axis, which must not become empty */
     uint32_t polynomial;
+    uint32_t position; /* among all of the stage's numbers */
 } kiln_range_number;
 
 /* All that it points to is in the program's arena. A zeroed one has no lengths. */
@@ -52,6 +53,10 @@ typedef struct kiln_range_request {
  * range; else why not, and the stage is only good to be freed. `*may_narrow` says whether a narrow range might do. */
 const char *kiln_range_compile(const kiln_range_request *request, kiln_stage *stage, kiln_length_range *range,
                                bool *may_narrow);
+
+/* For copies of a range and of its stage, whose lists are its own: gives them their own copy of all that varies. False
+ * if memory ran out. */
+bool kiln_range_detach(kiln_length_range *range, kiln_stage *stage);
 
 /* The lengths that the frame's tensors have. False if they contradict each other, or the range does not cover them. */
 bool kiln_range_find_lengths(const kiln_length_range *range, const kiln_stage *stage, kiln_tensor *const *frame,

@@ -35,7 +35,8 @@ static kiln_hash key_of(const kiln_program *program, const kiln_step *step) {
 }
 
 static kiln_status hold_constant(kiln_block *block, kiln_tensor **out, kiln_error *err) {
-    if (!block->holder) { /* it lies in the program's arena */
+    if (!block->data && block->bytes) return KILN_OK; /* only another session's packs of it are left */
+    if (!block->holder) {                             /* it lies in the program's arena */
         KILN_TRY(
             kiln_tensor_create_from(block->data, KILN_U8, 1, &(int64_t){(int64_t)block->bytes}, &block->holder, err));
         block->data = block->holder->data;
@@ -96,11 +97,11 @@ static size_t end_of_group(const kiln_task *tasks, size_t first, size_t count) {
 }
 
 /* The tuner and the loader work on tasks side by side in one list. */
-static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_t count, kiln_error *err) {
+static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_t count, bool tune, kiln_error *err) {
     kiln_task *tasks = calloc(count, sizeof *tasks);
     if (!tasks) return kiln_out_of_memory(err);
     for (size_t i = 0; i < count; i++) tasks[i] = fresh[i]->task;
-    kiln_status status = kiln_tune(&engine->tuner, tasks, count, err);
+    kiln_status status = tune ? kiln_tune(&engine->tuner, tasks, count, err) : KILN_OK;
     if (!status) kiln_tasks_load(engine->loader, tasks, count);
     kiln_tasks_expect(engine->loader, tasks, count);
     for (size_t done = 0; done < count && !status;) {
@@ -117,12 +118,12 @@ static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_
         if (!kiln_table_put(&engine->tasks, fresh[i]->key, fresh[i])) status = kiln_out_of_memory(err);
     }
     free(tasks);
-    engine->steps_planned += count;
+    if (tune) engine->steps_planned += count;
     return status;
 }
 
 kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
-                                   kiln_task **tasks, kiln_error *err) {
+                                   const kiln_candidate *kernels, kiln_task **tasks, kiln_error *err) {
     KILN_ARRAY_OF(shared_task *) fresh = {0};
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < program->steps.count && !status; i++) {
@@ -136,13 +137,18 @@ kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, c
         } else if (kiln_device_has_kernel(kiln_device_capabilities(engine->device), step)) {
             status = create_task(program, step, key, &tasks[i], err);
             if (!status) ((shared_task *)tasks[i])->varying_views = varying;
+            if (!status && kernels) tasks[i]->choice = kernels[i];
             if (!status && !KILN_APPEND(fresh, (shared_task *)tasks[i])) status = kiln_out_of_memory(err);
         }
     }
     if (!status) forget_constants(program, tasks);
-    if (!status && fresh.count) status = prepare(engine, fresh.items, fresh.count, err);
+    if (!status && fresh.count) status = prepare(engine, fresh.items, fresh.count, !kernels, err);
     free(fresh.items);
     return status;
+}
+
+kiln_tensor *kiln_engine_held_constant(const kiln_task *task, int input) {
+    return ((const shared_task *)task)->constants[input];
 }
 
 /* ---- Other lengths ---- */
@@ -167,9 +173,12 @@ static bool may_keep_kernel(const kiln_engine *engine, const kiln_task *task) {
     return find_kernel(&offered, &task->choice);
 }
 
-/* Prepares the task again with this kernel. If that fails, the task is as it was. */
+/* Prepares the task again with this kernel. If that fails, the task keeps its kernel and packs. */
 static kiln_status try_kernel(kiln_engine *engine, shared_task *shared, kiln_candidate kernel) {
-    kiln_task *task = &shared->task, next = {.step = task->step, .choice = kernel, .usage = task->usage};
+    kiln_task *task = &shared->task;
+    if (is_same_kernel(&kernel, &task->choice) && kiln_task_refresh(engine->loader, task, shared->varying_views))
+        return KILN_OK;
+    kiln_task next = {.step = task->step, .choice = kernel, .usage = task->usage};
     memcpy(next.constants, task->constants, sizeof next.constants);
     kiln_status status = kiln_tasks_prepare(engine->loader, &next, 1, NULL);
     bool usable = true;

@@ -49,6 +49,7 @@ kiln_status kiln_tensor_copy(kiln_tensor *from, kiln_tensor *to, kiln_error *err
     if (from == to || !from->count) return KILN_OK;
     if (source && target && source->device == target->device && from->type == to->type) {
         if (source->mapped || target->mapped) return kiln_fail(err, KILN_INVALID_ARGUMENT, "a tensor is still mapped");
+        if (source->address && source->address == target->address) return KILN_OK;
         return kiln_device_copy(source->device, source->range, target->range, err);
     }
     void *read = NULL, *written = NULL;

@@ -30,9 +30,5 @@ static inline char *kiln_cpu_address(kiln_range range) {
 }
 
 /* Its open() takes the number of threads for an index, and reports that number as compute_units. Threads start when a
- * launch first needs them. */
+ * launch first needs them. An update may change a launch's kernel too, and does not copy its parameters. */
 extern const kiln_backend kiln_cpu_backend;
-
-/* Replaces `count` of a recording's launches, from number `first` on. Their parameters are not copied. */
-kiln_status kiln_cpu_update_recording(kiln_context *context, kiln_recording *recording, size_t first,
-                                      const kiln_launch *launches, size_t count, kiln_error *err);

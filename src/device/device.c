@@ -252,6 +252,52 @@ kiln_status kiln_device_read(kiln_device *device, kiln_range from, void *to, siz
     return transfer(device, from, NULL, to, bytes, err);
 }
 
+/* ---- Other libraries' memory and streams ---- */
+
+static bool has_interop(const kiln_device *device) {
+    return device && device->capabilities.features & KILN_FEATURE_CUDA_INTEROP;
+}
+
+int kiln_device_cuda_index(const kiln_device *device) { return has_interop(device) ? device->address.index : -1; }
+
+static kiln_status check_interop(const kiln_device *device, kiln_error *err) {
+    if (has_interop(device)) return kiln_device_check_process(device, err);
+    return kiln_fail(err, KILN_UNSUPPORTED, "%s does not use CUDA's memory and streams",
+                     device ? device->capabilities.info.id : "the host");
+}
+
+kiln_status kiln_device_import(kiln_device *device, uint64_t address, size_t bytes, kiln_range *out, kiln_error *err) {
+    *out = (kiln_range){.size = kiln_round_up(kiln_max((int64_t)bytes, 1), BUFFER_GRANULE)};
+    KILN_TRY(check_interop(device, err));
+    KILN_TRY(kiln_memory_claim(host_share(device, out->size), err));
+    const kiln_status status =
+        unlock(device, lock(device)->buffer_import(device->context, address, bytes, &out->buffer, err),
+               "importing memory", err);
+    if (status) kiln_memory_unclaim(host_share(device, out->size));
+    return status;
+}
+
+uint64_t kiln_device_address_of(const kiln_device *device, kiln_range range) {
+    return has_interop(device) ? device->backend->buffer_address(range.buffer) + range.offset : 0;
+}
+
+void *kiln_device_stream(const kiln_device *device) {
+    return has_interop(device) ? device->backend->stream(device->context) : NULL;
+}
+
+/* A stream that the driver refuses is the caller's mistake, and does not count as the device's failure. */
+kiln_status kiln_device_order_streams(kiln_device *device, void *earlier, void *later, kiln_error *err) {
+    KILN_TRY(check_interop(device, err));
+    if (earlier == later) return KILN_OK;
+    const kiln_status status = lock(device)->order_streams(device->context, earlier, later, err);
+    kiln_mutex_unlock(&device->lock);
+    return in_context(device, status, "ordering streams", err);
+}
+
+kiln_status kiln_device_wait_for_stream(kiln_device *device, void *stream, kiln_error *err) {
+    return kiln_device_order_streams(device, stream, kiln_device_stream(device), err);
+}
+
 /* ---- Kernels ---- */
 
 static kiln_status check_layout(const kiln_device *device, const kiln_kernel_layout *layout, kiln_error *err) {
@@ -341,7 +387,7 @@ kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches,
     size_t kept_count = 0;
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < count && !status; i++) {
-        if (!launches[i].groups[0] || !launches[i].groups[1] || !launches[i].groups[2]) continue;
+        if (kiln_launch_is_empty(&launches[i])) continue;
         kept[kept_count++] = launches[i];
         status = check_launch(device, &launches[i], err);
         if (status) kiln_error_prefix(err, "launch %zu on %s", i, device->capabilities.info.id);
@@ -351,11 +397,16 @@ kiln_status kiln_device_record(kiln_device *device, const kiln_launch *launches,
     return status;
 }
 
-kiln_status kiln_device_update_cpu_recording(kiln_device *device, kiln_recording *recording, size_t first,
-                                             const kiln_launch *launches, size_t count, kiln_error *err) {
-    lock(device);
-    return unlock(device, kiln_cpu_update_recording(device->context, recording, first, launches, count, err),
-                  "recording launches", err);
+kiln_status kiln_device_update(kiln_device *device, kiln_recording *recording, size_t index, const kiln_launch *launch,
+                               kiln_error *err) {
+    if (!(device->capabilities.features & KILN_FEATURE_UPDATES))
+        return kiln_fail(err, KILN_UNSUPPORTED, "%s cannot update a recording", device->capabilities.info.id);
+    if (!kiln_device_is_cpu(device)) {
+        if (kiln_launch_is_empty(launch)) return kiln_fail(err, KILN_UNSUPPORTED, "a launch has become empty");
+        KILN_TRY(check_launch(device, launch, err));
+    }
+    return unlock(device, lock(device)->recording_update(device->context, recording, index, launch, err),
+                  "updating a launch", err);
 }
 
 void kiln_device_forget(kiln_device *device, kiln_recording *recording) {

@@ -72,7 +72,8 @@ static void mask_to_minimum(kiln_capabilities *device) {
     snprintf(device->info.name + length, sizeof device->info.name - length, " (minimum limits)");
     device->info.fast_fp16 = false;
     device->info.max_tensor_bytes = kiln_min(device->info.max_tensor_bytes, 128 << 20);
-    device->features = device->architecture = device->subgroup_size = device->max_workspace_bytes = 0;
+    device->features &= KILN_FEATURE_UPDATES; /* it asks nothing of the hardware */
+    device->architecture = device->subgroup_size = device->max_workspace_bytes = 0;
     memset(device->matrix_shape, 0, sizeof device->matrix_shape);
     device->max_bindings = kiln_min(device->max_bindings, 4);
     device->max_group_size = kiln_min(device->max_group_size, 128);

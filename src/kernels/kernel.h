@@ -40,6 +40,7 @@ typedef struct kiln_binding {
 typedef struct kiln_recipe_launch {
     kiln_cpu_function *function; /* on the CPU */
     const char *source;          /* on a GPU: the whole text, prelude included */
+    uint64_t outline;            /* on a GPU: within this process, it stands for that text */
     uint32_t group_size;         /* on a GPU */
     uint32_t groups[3];
     int binding_count;
@@ -77,6 +78,7 @@ typedef struct kiln_recipe {
     kiln_pack packs[KILN_MAX_PACKS];
     size_t scratch_bytes;
     kiln_lines lines;
+    bool without_source; /* set by the caller, who wants only the launches' outlines */
 } kiln_recipe;
 
 struct kiln_family {

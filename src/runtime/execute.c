@@ -5,9 +5,17 @@
 
 #include <stdlib.h>
 
-static kiln_range range_of(const kiln_engine *engine, const kiln_lifetime *lifetime, size_t bytes) {
-    const kiln_range chunk = engine->chunks.items[lifetime->chunk];
-    return (kiln_range){chunk.buffer, chunk.offset + lifetime->offset, (size_t)kiln_round_up(bytes ? bytes : 1, 4)};
+/* What varies is bound with the room that it has to grow, so that its binding seldom changes. */
+static kiln_range fit_range(const kiln_plan *plan, kiln_range room, size_t bytes) {
+    const int64_t least = kiln_round_up(kiln_max((int64_t)bytes, 1), 4);
+    const int64_t most = (int64_t)kiln_device_describe(plan->engine->device)->max_tensor_bytes / 16 * 16;
+    room.size = (size_t)kiln_max(least, plan->range.count ? kiln_min((int64_t)room.size, most) : 0);
+    return room;
+}
+
+static kiln_range range_of(const kiln_plan *plan, const kiln_lifetime *lifetime, size_t bytes) {
+    const kiln_range chunk = plan->engine->chunks.items[lifetime->chunk];
+    return fit_range(plan, (kiln_range){chunk.buffer, chunk.offset + lifetime->offset, lifetime->bytes}, bytes);
 }
 
 static kiln_range range_of_block(const kiln_plan *plan, int index) {
@@ -15,9 +23,10 @@ static kiln_range range_of_block(const kiln_plan *plan, int index) {
     const int whole = kiln_program_whole(&plan->stage.program, index);
     const kiln_lifetime *lifetime = plan->lifetime_of_block[whole];
     const kiln_plan_port *port = plan->port_of_block[whole];
-    kiln_range range = port ? port->range : (kiln_range){0};
-    if (port) range.size = (size_t)kiln_round_up(kiln_max((int64_t)block->bytes, 1), 16); /* as a tensor's buffer is */
-    if (lifetime) range = range_of(plan->engine, lifetime, block->bytes);
+    kiln_range range = {0};
+    if (port) /* a tensor's buffer is rounded so */
+        range = fit_range(plan, port->range, (size_t)kiln_round_up(kiln_max((int64_t)block->bytes, 1), 16));
+    if (lifetime) range = range_of(plan, lifetime, block->bytes);
     if (whole == index) return range;
     return (kiln_range){range.buffer, range.offset + block->start, (size_t)kiln_round_up((int64_t)block->bytes, 4)};
 }
@@ -28,7 +37,7 @@ static kiln_task_memory memory_of_step(const kiln_plan *plan, size_t index) {
     for (int i = 0; i <= step->input_count; i++)
         memory.blocks[i] = range_of_block(plan, kiln_step_view(step, i)->block);
     if (plan->task_of_step[index] && plan->scratch_of_step[index])
-        memory.scratch = range_of(plan->engine, plan->scratch_of_step[index], plan->task_of_step[index]->scratch_bytes);
+        memory.scratch = range_of(plan, plan->scratch_of_step[index], plan->task_of_step[index]->scratch_bytes);
     return memory;
 }
 
@@ -49,6 +58,8 @@ static kiln_status record_steps(const kiln_plan *plan, kiln_segment *segment, bo
         }
         if (group) *next++ = kiln_fused_group_launch(group, timed);
     }
+    for (const kiln_launch *launch = launches; launch < next && !kiln_device_is_cpu(plan->engine->device); launch++)
+        segment->has_empty_launch |= kiln_launch_is_empty(launch);
     const kiln_status status =
         kiln_device_record(plan->engine->device, launches, (size_t)(next - launches), &segment->recording, err);
     free(launches);
@@ -63,8 +74,7 @@ void kiln_plan_forget_recordings(kiln_plan *plan) {
     plan->generation = 0;
 }
 
-kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
-    if (plan->generation == plan->engine->generation) return KILN_OK;
+static kiln_status record_plan(kiln_plan *plan, kiln_error *err) {
     kiln_plan_forget_recordings(plan);
     KILN_TRY(kiln_engine_reserve(plan->engine, plan->chunk_sizes.items, plan->chunk_sizes.count, plan->may_fault, err));
     const kiln_step *steps = plan->stage.program.steps.items;
@@ -84,16 +94,28 @@ kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
     return KILN_OK;
 }
 
+static bool is_outdated(const kiln_plan *plan, size_t index) {
+    const kiln_program *program = &plan->stage.program;
+    const kiln_step *step = &program->steps.items[index];
+    for (int i = 0; plan->rebound && i <= step->input_count; i++) {
+        const kiln_plan_port *port = plan->port_of_block[kiln_program_whole(program, kiln_step_view(step, i)->block)];
+        if (port && port->moved) return true;
+    }
+    return plan->resized && kiln_plan_step_varies(plan, index);
+}
+
 static kiln_status update_segment(const kiln_plan *plan, const kiln_segment *segment, kiln_error *err) {
+    if (segment->has_empty_launch) return KILN_UNSUPPORTED;
     size_t position = 0;
     for (size_t first = segment->first, end; first < segment->end; first = end) {
         end = kiln_plan_launch_end(plan, first);
-        if (kiln_plan_step_varies(plan, first)) {
+        if (is_outdated(plan, first)) {
             const kiln_task_memory memory = memory_of_step(plan, first);
             kiln_launch launches[KILN_MAX_LAUNCHES];
             kiln_task_launches(plan->task_of_step[first], &memory, launches);
-            KILN_TRY(kiln_device_update_cpu_recording(plan->engine->device, segment->recording, position, launches,
-                                                      (size_t)plan->task_of_step[first]->launch_count, err));
+            for (int i = 0; i < plan->task_of_step[first]->launch_count; i++)
+                KILN_TRY(kiln_device_update(plan->engine->device, segment->recording, position + (size_t)i,
+                                            &launches[i], err));
         }
         /* A group's steps share their last launch. */
         for (size_t i = first; i < end; i++) position += (size_t)plan->task_of_step[i]->launch_count - (i > first);
@@ -102,11 +124,24 @@ static kiln_status update_segment(const kiln_plan *plan, const kiln_segment *seg
 }
 
 /* Segments are cut, and a short one is kept to one thread, for the work at the time of recording. */
-kiln_status kiln_plan_update_recordings(kiln_plan *plan, kiln_error *err) {
-    if (!kiln_device_is_cpu(plan->engine->device) || plan->figures.flops > 2 * plan->recorded_flops)
-        plan->generation = 0;
-    for (size_t i = 0; i < plan->segments.count && plan->generation == plan->engine->generation; i++)
-        if (plan->segments.items[i].recording) KILN_TRY(update_segment(plan, &plan->segments.items[i], err));
+static kiln_status update_plan(kiln_plan *plan, kiln_error *err) {
+    if (plan->generation != plan->engine->generation || plan->figures.flops > 2 * plan->recorded_flops)
+        return record_plan(plan, err);
+    kiln_status status = KILN_OK;
+    for (size_t i = 0; i < plan->segments.count && !status; i++)
+        if (plan->segments.items[i].recording) status = update_segment(plan, &plan->segments.items[i], err);
+    if (status) plan->generation = 0;
+    if (status != KILN_UNSUPPORTED) return status;
+    plan->update_refused = true;
+    return record_plan(plan, err);
+}
+
+kiln_status kiln_plan_make_ready(kiln_plan *plan, kiln_error *err) {
+    if (plan->generation == plan->engine->generation && !plan->resized && !plan->rebound) return KILN_OK;
+    KILN_TRY(update_plan(plan, err));
+    for (size_t i = 0; plan->rebound && i < plan->stage.program.blocks.count; i++)
+        if (plan->port_of_block[i]) plan->port_of_block[i]->moved = false;
+    plan->resized = plan->rebound = false;
     return KILN_OK;
 }
 

@@ -53,13 +53,18 @@ static bool is_like(const kiln_tensor *tensor, const kiln_view *view) {
     return tensor && kiln_is_array_of(tensor, view->type, view->rank, view->shape);
 }
 
-/* ---- Ports. The CPU reads a pointer on each run. A GPU's recording names its buffers, so a caller's tensor is bound
- * there only if that is likely to save more than recording again costs. ---- */
+/* ---- Ports. The CPU reads a pointer on each run. On a GPU, the launches that use a port are updated when it moves.
+ * ---- */
 
 bool kiln_is_on_device(const kiln_tensor *tensor, const kiln_device *device) {
+    enum { WIDEST_LOAD = 16 };
     const kiln_device_memory *memory = tensor->device_memory;
     if (kiln_device_is_cpu(device)) return tensor->data;
-    return memory && memory->device == device && !memory->pinned && !memory->mapped;
+    return memory && memory->device == device && !memory->pinned && !memory->mapped && !(memory->address % WIDEST_LOAD);
+}
+
+static const kiln_tensor *whole_of(const kiln_tensor *on_device) {
+    return on_device->device_memory->whole ? on_device->device_memory->whole : on_device;
 }
 
 static void point_port(kiln_plan *plan, const kiln_stage_io *io, const kiln_tensor *tensor) {
@@ -68,37 +73,49 @@ static void point_port(kiln_plan *plan, const kiln_stage_io *io, const kiln_tens
         port->pointer.data = tensor->data;
         return;
     }
-    if (!kiln_hash_equal(port->bound, tensor->identity)) plan->generation = 0;
+    tensor = whole_of(tensor);
+    if (!kiln_hash_equal(port->bound, tensor->identity)) plan->rebound = port->moved = true;
     port->bound = tensor->identity;
     port->range = tensor->device_memory->range;
 }
 
-/* Whether the plan is about to be recorded anyway, or the last run was given the same tensor. */
+/* Where moving a port means recording again, a copy is cheaper, unless the plan is about to be recorded anyway. */
+static bool may_move_ports(const kiln_plan *plan) {
+    return !plan->update_refused || plan->resized || !plan->segments.count;
+}
+
 static bool is_worth_binding(const kiln_plan *plan, const kiln_stage_io *io, const kiln_tensor *tensor) {
     if (!tensor || !kiln_is_on_device(tensor, plan->engine->device)) return false;
     if (kiln_device_is_cpu(plan->engine->device)) return true;
     kiln_plan_port *port = plan->port_of_block[io->view.block];
-    const bool again = kiln_hash_equal(port->last_offered, tensor->identity);
-    port->last_offered = tensor->identity;
-    return again || plan->resized || !plan->segments.count;
+    const bool again = kiln_hash_equal(port->last_offered, whole_of(tensor)->identity);
+    port->last_offered = whole_of(tensor)->identity;
+    return again || may_move_ports(plan);
 }
 
-/* Makes io->tensor a tensor of the plan's own, with the shape that the port has now. */
+/* Makes io->tensor a tensor of the plan's own, with the shape that the port has now. It lies in the port's memory. */
 static kiln_status own_tensor(kiln_plan *plan, kiln_stage_io *io, kiln_error *err) {
     const kiln_view *view = &io->view;
     kiln_plan_port *port = plan->port_of_block[view->block];
     if (is_like(io->tensor, view)) return KILN_OK;
+    const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
+    const bool fits = port->memory && port->memory->count >= bytes;
+    if (fits && io->tensor && atomic_load(&io->tensor->references) == 1) {
+        kiln_tensor_reshape_alias(io->tensor, view->shape);
+        return KILN_OK;
+    }
     kiln_tensor_abandon(&io->tensor, KILN_OK);
-    if (kiln_device_is_cpu(plan->engine->device))
+    const bool varies = plan->range.count && plan->range.varying_blocks[view->block];
+    const bool on_cpu = kiln_device_is_cpu(plan->engine->device);
+    if (on_cpu && !(varies && kiln_type_is_plain(view->type)))
         return kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, view->type, view->rank, view->shape,
                                          &io->tensor, err);
-    const size_t bytes = plan->stage.program.blocks.items[view->block].bytes;
-    if (!port->memory || port->memory->count < bytes) {
-        const bool varies = plan->range.count && plan->range.varying_blocks[view->block];
+    if (!fits) {
+        const int64_t room = (int64_t)(varies ? kiln_plan_capacity(bytes) : bytes);
         kiln_tensor_abandon(&port->memory, KILN_OK);
-        KILN_TRY(kiln_tensor_create(plan->engine->device, KILN_U8, 1,
-                                    &(int64_t){(int64_t)(varies ? kiln_plan_capacity(bytes) : bytes)}, &port->memory,
-                                    err));
+        KILN_TRY(on_cpu
+                     ? kiln_engine_create_tensor(plan->engine, KILN_HOST_MEMORY, KILN_U8, 1, &room, &port->memory, err)
+                     : kiln_tensor_create(plan->engine->device, KILN_U8, 1, &room, &port->memory, err));
     }
     return kiln_tensor_alias(port->memory, view->type, view->rank, view->shape, &io->tensor, err);
 }
@@ -162,7 +179,8 @@ static kiln_status bind_output(const kiln_frame *frame, kiln_plan *plan, kiln_st
     } else if (is_like(destination.target, view) && is_worth_binding(plan, io, destination.target)) {
         *out = kiln_tensor_retain(destination.target);
     } else if (on_cpu ? destination.handed_over || engine->options->plain_allocation
-                      : destination.handed_over && plan->resized && engine->options->io_memory == KILN_DEVICE_MEMORY) {
+                      : destination.handed_over && may_move_ports(plan) &&
+                            engine->options->io_memory == KILN_DEVICE_MEMORY) {
         KILN_TRY(
             kiln_engine_create_tensor(plan->engine, KILN_DEVICE_MEMORY, view->type, view->rank, view->shape, out, err));
     } else {
@@ -200,7 +218,7 @@ static kiln_status expect_tensor(kiln_plan *plan, kiln_stage_io *io, const kiln_
     if (!io->view.block) return KILN_OK;
     const bool bound = is_like(offered, &io->view) && kiln_is_on_device(offered, plan->engine->device);
     if (bound)
-        plan->port_of_block[io->view.block]->last_offered = offered->identity;
+        plan->port_of_block[io->view.block]->last_offered = whole_of(offered)->identity;
     else
         KILN_TRY(own_tensor(plan, io, err));
     point_port(plan, io, bound ? offered : io->tensor);
@@ -224,7 +242,6 @@ kiln_status kiln_frame_prepare(const kiln_frame *frame, kiln_plan *plan, kiln_er
 kiln_status kiln_frame_run(kiln_frame *frame, kiln_plan *plan, const kiln_profiler *profiler, kiln_error *err) {
     KILN_TRY(bind_inputs(frame, plan, err));
     KILN_TRY(add_outputs(frame, plan, false, err));
-    plan->resized = false;
     KILN_TRY(kiln_plan_make_ready(plan, err));
     return kiln_plan_execute(plan, profiler, err);
 }

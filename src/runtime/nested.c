@@ -29,7 +29,7 @@ static kiln_status make_body(nest *n, kiln_hash key) {
     if (!(n->body = calloc(1, sizeof *n->body))) return kiln_out_of_memory(n->err);
     kiln_model *model = NULL;
     kiln_status status = kiln_model_derive(NULL, extract_graph, n, &model, n->err);
-    if (!status) status = kiln_submodel_create(model, n->body, n->err);
+    if (!status) status = kiln_submodel_create(model, key, n->body, n->err);
     if (!status) status = kiln_frame_create(model, &n->body->frame, n->err);
     for (size_t i = 0; !status && i < n->graph->outputs.count; i++)
         n->body->frame.destinations[model->network.main.outputs.items[i]].handed_over = true;
@@ -44,7 +44,9 @@ static kiln_status find_body(nest *n, const char *name, int inputs, int outputs)
         attribute->graph->outputs.count != (size_t)outputs)
         return kiln_fail(n->err, KILN_INVALID_ARGUMENT, "%s must be a graph with %d inputs and %d outputs", name,
                          inputs, outputs);
-    const kiln_hash key = kiln_hash_number((uintptr_t)attribute);
+    kiln_hash key = n->outer->submodel->identity;
+    const int64_t place[] = {n->node - n->outer->submodel->model->network.main.nodes.items, *name};
+    kiln_hash_add(&key, place, sizeof place);
     n->graph = attribute->graph;
     n->body = kiln_table_find(&n->outer->submodel->bodies, key);
     return n->body ? KILN_OK : make_body(n, key);

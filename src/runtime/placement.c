@@ -26,11 +26,13 @@ static kiln_plan *compile_range(kiln_engine *engine, const kiln_model *model, co
     for (int attempt = 0; may_narrow && !plan; attempt++) {
         if (!(plan = new_plan(engine, frame, earlier->stage.first))) return NULL;
         kiln_stage *stage = &plan->stage;
-        stage->open_axes = plan->open_axes = kiln_choose_open_axes(earlier, frame->tensors, &stage->open_axis_count);
+        const kiln_open_axis *open_axes = stage->open_axes =
+            kiln_choose_open_axes(earlier, frame->tensors, &stage->open_axis_count);
         const kiln_target target = kiln_plan_target(plan);
         const kiln_range_request request = {model, frame->tensors, &target, engine->cpu_loader, .narrowing = attempt};
-        may_narrow = *attempted = plan->open_axes != NULL;
+        may_narrow = *attempted = open_axes != NULL;
         if (*attempted && !(failure = kiln_range_compile(&request, stage, &plan->range, &may_narrow))) break;
+        stage->open_axes = open_axes; /* a stage that is evaluated begins anew */
         kiln_plan_destroy(plan);
         plan = NULL;
     }
@@ -43,22 +45,13 @@ static kiln_plan *compile_range(kiln_engine *engine, const kiln_model *model, co
     return plan;
 }
 
-/* A node that is evaluated on every run packs nothing, and need not wait. */
-static kiln_status build(kiln_plan *plan, kiln_mutex *planning, kiln_error *err) {
-    if (plan->stage.evaluated) return kiln_plan_build(plan, err);
-    kiln_mutex_lock(planning);
-    const kiln_status status = kiln_plan_build(plan, err);
-    kiln_mutex_unlock(planning);
-    return status;
-}
-
-static kiln_status make_plan_on(kiln_engine *engine, kiln_mutex *planning, const kiln_model *model,
-                                const kiln_frame *frame, size_t first, kiln_plan **out, kiln_error *err) {
+static kiln_status make_plan_on(kiln_engine *engine, const kiln_model *model, const kiln_frame *frame, size_t first,
+                                kiln_plan **out, kiln_error *err) {
     kiln_plan *plan = new_plan(engine, frame, first);
     if (!plan) return kiln_out_of_memory(err);
     const size_t limit = engine->options->debug ? first + 1 : model->network.main.nodes.count;
     kiln_status status = kiln_stage_lower(model, frame->tensors, first, limit, engine->cpu_loader, &plan->stage, err);
-    if (!status) status = build(plan, planning, err);
+    if (!status) status = kiln_plan_build(plan, model, err);
     if (status) kiln_plan_destroy(plan);
     *out = status ? NULL : plan;
     return status;
@@ -89,30 +82,29 @@ static double time_plan(kiln_frame *frame, kiln_plan *plan) {
     return best;
 }
 
-kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first,
-                                   const kiln_plan *earlier, kiln_plan **out, kiln_error *err) {
+static kiln_status compile_plan(kiln_session *session, const kiln_model *model, size_t first, const kiln_plan *earlier,
+                                kiln_plan **out, kiln_error *err) {
     enum { MOST_DOUBLINGS = 10 };
     kiln_frame *frame = &session->frame;
-    kiln_mutex *planning = &session->replicas.original->replicas.planning;
     /* After each failure, twice as many plans are made before a range is tried again. */
     const int failures = earlier ? earlier->failed_ranges : 0, waited = earlier ? earlier->waited + 1 : 0;
     bool attempted = false;
     if (earlier && !earlier->stage.nested && !session->options.debug &&
         session->options.placement != KILN_FASTEST_DEVICE && waited >= 1 << kiln_min(failures, MOST_DOUBLINGS) >> 1 &&
         (*out = compile_range(session->engine, model, frame, earlier, &attempted))) {
-        const kiln_status status = build(*out, planning, err);
+        const kiln_status status = kiln_plan_build(*out, model, err);
         if (status) kiln_plan_destroy(*out);
         if (status) *out = NULL;
         return status;
     }
-    KILN_TRY(make_plan_on(session->engine, planning, model, frame, first, out, err));
+    KILN_TRY(make_plan_on(session->engine, model, frame, first, out, err));
     (*out)->failed_ranges = failures + attempted;
     (*out)->waited = attempted ? 0 : waited;
     if (session->options.placement != KILN_FASTEST_DEVICE || session->engine == &session->cpu ||
         (*out)->stage.evaluated || (*out)->stage.nested)
         return KILN_OK;
     kiln_plan *on_device = *out, *on_cpu = NULL;
-    const kiln_status status = make_plan_on(&session->cpu, planning, model, frame, first, &on_cpu, err);
+    const kiln_status status = make_plan_on(&session->cpu, model, frame, first, &on_cpu, err);
     if (status) {
         kiln_plan_destroy(on_device);
         *out = NULL;
@@ -127,4 +119,68 @@ kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *mode
     kiln_engine_release_memory(loser->engine);
     kiln_plan_destroy(loser);
     return KILN_OK;
+}
+
+/* All that an executable depends on but its inputs. Sessions with other caches or budgets do their own tuning. */
+static kiln_hash executable_key(const kiln_session *session, const kiln_submodel *submodel, size_t first) {
+    const kiln_session_options *o = &session->options;
+    const kiln_capabilities *cpu = kiln_device_capabilities(session->cpu.device);
+    const uint64_t facts[] = {first,
+                              (uintptr_t)session->gpu.device,
+                              cpu->architecture,
+                              cpu->compute_units,
+                              o->precision,
+                              o->tuning,
+                              o->optimization,
+                              o->expected_runs,
+                              (uintptr_t)o->shipped_cache_bytes};
+    kiln_hash key = submodel->identity;
+    kiln_hash_add(&key, facts, sizeof facts);
+    kiln_hash_add_text(&key, o->cache ? o->cache : "");
+    kiln_hash_add_text(&key, o->shipped_cache ? o->shipped_cache : "");
+    return key;
+}
+
+/* NULL if there is no such executable, or it cannot be used after all, as when its packs have gone. */
+static kiln_plan *adopt_executable(kiln_session *session, kiln_hash key) {
+    int64_t lengths[KILN_MAX_LENGTHS];
+    kiln_executable *executable =
+        kiln_executable_find(key, session->frame.tensors, session->frame.overwritten_by, lengths);
+    kiln_plan *plan = executable ? malloc(sizeof *plan) : NULL;
+    if (!plan) {
+        kiln_executable_release(executable);
+        return NULL;
+    }
+    *plan = (kiln_plan){.engine = session->engine, .executable = executable};
+    if (!kiln_plan_adopt(plan, NULL) && kiln_plan_resize(plan, lengths)) return plan;
+    kiln_plan_destroy(plan);
+    return NULL;
+}
+
+static kiln_status share_plan(kiln_session *session, const kiln_submodel *submodel, size_t first,
+                              const kiln_plan *earlier, kiln_plan **out, kiln_error *err) {
+    if (session->options.debug || session->options.placement == KILN_FASTEST_DEVICE)
+        return compile_plan(session, submodel->model, first, earlier, out, err);
+    const kiln_hash key = executable_key(session, submodel, first);
+    if ((*out = adopt_executable(session, key))) return KILN_OK;
+    KILN_TRY(compile_plan(session, submodel->model, first, earlier, out, err));
+    if ((*out)->executable)
+        kiln_executable_publish((*out)->executable, key, &(*out)->stage.program, (*out)->task_of_step);
+    return KILN_OK;
+}
+
+/* A node that is evaluated on every run shares nothing, and need not wait. */
+kiln_status kiln_session_make_plan(kiln_session *session, kiln_submodel *submodel, size_t first,
+                                   const kiln_plan *earlier, kiln_plan **out, kiln_error *err) {
+    kiln_mutex *planning = &session->replicas.original->replicas.planning;
+    kiln_status status;
+    if (submodel->evaluated[first]) {
+        status = compile_plan(session, submodel->model, first, earlier, out, err);
+    } else {
+        kiln_mutex_lock(planning);
+        status = share_plan(session, submodel, first, earlier, out, err);
+        kiln_mutex_unlock(planning);
+    }
+    if (!status) submodel->evaluated[first] = (*out)->stage.evaluated;
+    return status;
 }

@@ -45,11 +45,9 @@ void kiln_session_cancel(kiln_session *session) {
     for (; session; session = session->replicas.next) atomic_store(&session->cancelled, true);
 }
 
-/* It times nothing: it takes the original's kernels from the cache, and so its packed weights too. */
 static kiln_status add_replica(kiln_session *original, kiln_session **out, kiln_error *err) {
-    kiln_session_options options = original->options;
-    options.tuning = KILN_TUNE_OFF;
-    KILN_TRY(kiln_session_create(original->whole.model, original->replicas.device, &options, out, err));
+    KILN_TRY(kiln_session_create(original->whole.model, original->replicas.device, &original->options, out, err));
+    (*out)->whole.identity = original->whole.identity;
     (*out)->replicas.original = original;
     (*out)->replicas.busy = true;
     kiln_session *next = original->replicas.next;

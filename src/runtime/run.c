@@ -25,14 +25,19 @@ static kiln_status take_inputs(kiln_session *session, const kiln_request *reques
     return KILN_OK;
 }
 
+/* The host's and CUDA's addresses are of one space. Other GPUs' memory has none. */
+static uint64_t address_of(const kiln_tensor *array) {
+    return array->device_memory ? array->device_memory->address : (uintptr_t)array->data;
+}
+
 static bool overlap(const kiln_tensor *array, const kiln_tensor *other) {
     for (size_t i = 0; other->kind == KILN_SEQUENCE && i < other->count; i++)
         if (overlap(array, other->items[i])) return true;
     if (!other->data && other->base) other = other->base;
-    if (array->device_memory)
-        return other->device_memory && other->device_memory->range.buffer == array->device_memory->range.buffer;
-    const uintptr_t a = (uintptr_t)array->data, b = (uintptr_t)other->data;
-    return b && a < b + kiln_tensor_bytes(other) && b < a + kiln_tensor_bytes(array);
+    const kiln_device_memory *x = array->device_memory, *y = other->device_memory;
+    if (x && y && x->range.buffer == y->range.buffer) return true;
+    const uint64_t a = address_of(array), b = address_of(other);
+    return a && b && a < b + kiln_tensor_bytes(other) && b < a + kiln_tensor_bytes(array);
 }
 
 /* How many of the inputs share memory with the array, and the last of them. */
@@ -47,7 +52,8 @@ static size_t count_overlaps(const kiln_request *request, const kiln_tensor *arr
 }
 
 static bool is_same_array(const kiln_tensor *x, const kiln_tensor *y) {
-    return kiln_is_array_of(x, y->type, y->rank, y->shape) && x->data == y->data && (x->data || x == y);
+    return kiln_is_array_of(x, y->type, y->rank, y->shape) && address_of(x) == address_of(y) &&
+           (address_of(x) || x == y);
 }
 
 /* Whether results that are fed back unseen may be extended where they are. */

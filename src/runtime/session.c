@@ -48,9 +48,11 @@ static kiln_status start_engines(kiln_session *session, kiln_device *device, kil
 static kiln_status split_nodes(kiln_submodel *whole, kiln_error *err) {
     kiln_model *split = NULL;
     KILN_TRY(kiln_model_split_nodes(whole->model, &split, err));
+    kiln_hash identity = whole->identity;
+    kiln_hash_add_int(&identity, split != whole->model);
     kiln_submodel_free(whole);
     *whole = (kiln_submodel){0};
-    return kiln_submodel_create(split, whole, err);
+    return kiln_submodel_create(split, identity, whole, err);
 }
 
 static kiln_status allocate_lists(kiln_session *session, const kiln_model *model, kiln_error *err) {
@@ -76,7 +78,9 @@ kiln_status kiln_session_create(const kiln_model *model, kiln_device *device, co
     if (options) session->options = *options;
     session->replicas.original = session->replicas.latest = session;
     kiln_status status;
-    if ((status = kiln_submodel_create(kiln_model_retain(model), &session->whole, err))) goto done;
+    if ((status =
+             kiln_submodel_create(kiln_model_retain(model), kiln_hash_number((uintptr_t)model), &session->whole, err)))
+        goto done;
     if ((status = check_options(&session->options, err))) goto done;
     if ((status = kiln_model_check_operators(model, err))) goto done;
     if (!device && (status = kiln_device_open("auto", &chosen, err))) goto done;

@@ -6,10 +6,11 @@
 /* The session's model, or the part of it that some outputs need, with its plans. */
 typedef struct kiln_submodel {
     kiln_model *model;
-    kiln_plan **plans; /* for each node, the plans that begin there, the latest used first */
-    kiln_hash wanted;  /* the outputs' indices */
+    kiln_plan **plans;  /* for each node, the plans that begin there, the latest used first */
+    bool *evaluated;    /* for each node: its latest plan was good for one run only */
+    kiln_hash identity; /* the same in every session of the model */
     struct kiln_submodel *older;
-    kiln_table bodies; /* the submodels of its nested stages, by their attributes */
+    kiln_table bodies; /* the submodels of its nested stages, by their identities */
     kiln_frame frame;  /* a body's own, which changes places with the session's while it runs */
 } kiln_submodel;
 
@@ -23,8 +24,8 @@ typedef struct kiln_request {
     const kiln_profiler *profiler;
 } kiln_request;
 
-/* A session serves one run at a time. For threads that run it at once, it makes replicas of itself, which have plans
- * and arenas of their own and share its weights. */
+/* A session serves one run at a time. For threads that run it at once, it makes replicas of itself, which have arenas
+ * and recordings of their own, and share its executables and weights. */
 typedef struct kiln_replicas {
     _Atomic(kiln_session *) next;
     kiln_session *original; /* the session itself, if it is no replica */
@@ -32,7 +33,7 @@ typedef struct kiln_replicas {
     kiln_session *next_cancelled; /* the next run under the same kiln_cancellation */
     kiln_session_figures figures; /* as its latest run left them */
     /* Only the original's are used: */
-    kiln_mutex planning; /* held while a plan is made, so that weights are packed only once */
+    kiln_mutex planning; /* held while a plan is made, so that it is compiled only once */
     kiln_mutex lock;     /* over every replica's `figures`, and `latest` */
     kiln_session *latest;
     kiln_device *device;
@@ -87,7 +88,7 @@ kiln_status kiln_check_reserved(const uint64_t *reserved, size_t count, kiln_err
 
 /* ---- submodels.c ---- */
 
-kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel,
+kiln_status kiln_submodel_create(kiln_model *model, kiln_hash identity, kiln_submodel *submodel,
                                  kiln_error *err); /* takes over the reference */
 void kiln_submodel_free(kiln_submodel *submodel);
 /* Frees all that the session keeps for the shapes that it has seen: plans, packed weights and arenas. */
@@ -103,9 +104,10 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
 
 /* ---- placement.c ---- */
 
-/* Lowers and builds a plan, on the device that the options call for. Where the frame's sizes differ from those of the
- * `earlier` plans for the same node, it serves a range of them if it can. */
-kiln_status kiln_session_make_plan(kiln_session *session, const kiln_model *model, size_t first,
+/* A plan from another session's executable; or else lowers and builds one, on the device that the options call for.
+ * Where the frame's sizes differ from those of the `earlier` plans for the same node, it serves a range of them if it
+ * can. */
+kiln_status kiln_session_make_plan(kiln_session *session, kiln_submodel *submodel, size_t first,
                                    const kiln_plan *earlier, kiln_plan **out, kiln_error *err);
 
 /* ---- lengths.c ---- */

@@ -5,10 +5,12 @@
 
 enum { PLANS_KEPT = 8 /* for each stage */, PARTS_KEPT = 8 };
 
-kiln_status kiln_submodel_create(kiln_model *model, kiln_submodel *submodel, kiln_error *err) {
+kiln_status kiln_submodel_create(kiln_model *model, kiln_hash identity, kiln_submodel *submodel, kiln_error *err) {
     submodel->model = model;
     submodel->plans = calloc(model->network.main.nodes.count + 1, sizeof(kiln_plan *));
-    return submodel->plans ? KILN_OK : kiln_out_of_memory(err);
+    submodel->evaluated = calloc(model->network.main.nodes.count + 1, sizeof(bool));
+    submodel->identity = identity;
+    return submodel->plans && submodel->evaluated ? KILN_OK : kiln_out_of_memory(err);
 }
 
 static void destroy_plans(kiln_plan **list) {
@@ -37,6 +39,7 @@ void kiln_session_forget_plans(kiln_session *session) {
 void kiln_submodel_free(kiln_submodel *submodel) {
     empty_submodel(submodel);
     free(submodel->plans);
+    free(submodel->evaluated);
     kiln_frame_free(&submodel->frame);
     kiln_model_release(submodel->model);
 }
@@ -69,22 +72,23 @@ static kiln_status select_outputs(kiln_network *network, void *user, kiln_error 
     return KILN_OK;
 }
 
-static kiln_status make_part(const kiln_model *whole, const size_t *wanted, size_t count, kiln_submodel **out,
-                             kiln_error *err) {
+static kiln_status make_part(const kiln_model *whole, kiln_hash identity, const size_t *wanted, size_t count,
+                             kiln_submodel **out, kiln_error *err) {
     if (!(*out = calloc(1, sizeof **out))) return kiln_out_of_memory(err);
     kiln_model *part = NULL;
     kiln_status status =
         kiln_model_derive(whole, select_outputs, &(selection){wanted, count, &whole->network.main}, &part, err);
-    if (!status) status = kiln_submodel_create(part, *out, err);
+    if (!status) status = kiln_submodel_create(part, identity, *out, err);
     if (status) kiln_submodels_free(out);
     return status;
 }
 
 kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *wanted, size_t count, kiln_submodel **out,
                                        kiln_error *err) {
-    const kiln_hash key = kiln_hash_bytes(wanted, count * sizeof *wanted);
+    kiln_hash key = session->whole.identity;
+    kiln_hash_add(&key, wanted, count * sizeof *wanted);
     kiln_submodel **member = &session->parts;
-    for (int passed = 1; *member && !kiln_hash_equal((*member)->wanted, key); passed++)
+    for (int passed = 1; *member && !kiln_hash_equal((*member)->identity, key); passed++)
         if (passed == PARTS_KEPT)
             kiln_submodels_free(member);
         else
@@ -92,8 +96,7 @@ kiln_status kiln_session_find_submodel(kiln_session *session, const size_t *want
     if ((*out = *member))
         *member = (*out)->older;
     else
-        KILN_TRY(make_part(session->whole.model, wanted, count, out, err));
-    (*out)->wanted = key;
+        KILN_TRY(make_part(session->whole.model, key, wanted, count, out, err));
     (*out)->older = session->parts;
     session->parts = *out;
     return KILN_OK;
@@ -123,8 +126,7 @@ kiln_status kiln_session_find_plan(kiln_session *session, kiln_submodel *submode
         place = plans;
         for (int kept = 1; *place && kept < PLANS_KEPT; kept++) place = &(*place)->older;
         destroy_plans(place);
-        const kiln_status status =
-            kiln_session_make_plan(session, submodel->model, first, spoiled ? NULL : *plans, out, err);
+        const kiln_status status = kiln_session_make_plan(session, submodel, first, spoiled ? NULL : *plans, out, err);
         kiln_plan_destroy(unfit);
         if (status || (*out)->stage.evaluated) return status;
     }

@@ -204,6 +204,41 @@ kiln_status kiln_tasks_prepare(kiln_loader *loader, kiln_task *tasks, size_t cou
     return status ? status : filled;
 }
 
+static bool is_same_launch(const kiln_recipe_launch *x, const kiln_recipe_launch *y) {
+    bool same = x->function == y->function && x->outline == y->outline && x->binding_count == y->binding_count;
+    for (int i = 0; i < x->binding_count && same; i++) {
+        const kiln_binding *a = &x->bindings[i], *b = &y->bindings[i];
+        same = a->kind == b->kind && a->index == b->index && a->texels == b->texels &&
+               a->any_alignment == b->any_alignment;
+    }
+    return same;
+}
+
+static bool is_same_pack(const kiln_pack *x, const kiln_pack *y, uint32_t varying_views) {
+    return x->inputs == y->inputs && !(x->inputs & varying_views) && x->bytes == y->bytes && x->fill == y->fill &&
+           !memcmp(x->layout, y->layout, sizeof x->layout);
+}
+
+bool kiln_task_refresh(const kiln_loader *loader, kiln_task *task, uint32_t varying_views) {
+    struct kiln_task_state *state = task->state;
+    const kiln_recipe *before = &state->recipe;
+    kiln_recipe recipe = {.without_source = true};
+    kiln_arena_reset(&state->arena);
+    bool same =
+        !task->choice.family->prepare(&task->choice, task->step, loader->capabilities, &state->arena, &recipe, NULL) &&
+        recipe.launch_count == before->launch_count && recipe.pack_count == before->pack_count;
+    for (int i = 0; i < recipe.launch_count && same; i++)
+        same = is_same_launch(&recipe.launches[i], &before->launches[i]) &&
+               pad_parameters(&state->arena, &recipe.launches[i]);
+    for (int i = 0; i < recipe.pack_count && same; i++)
+        same = is_same_pack(&recipe.packs[i], &before->packs[i], varying_views);
+    if (!same) return false;
+    state->recipe = recipe;
+    task->scratch_bytes = recipe.scratch_bytes;
+    task->lines = recipe.lines;
+    return true;
+}
+
 void kiln_task_release(kiln_loader *loader, kiln_task *task) {
     struct kiln_task_state *state = task->state;
     if (!state) return;

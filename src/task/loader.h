@@ -74,6 +74,10 @@ bool kiln_task_is_loaded(const kiln_task *task);
 /* Of a loaded task: a hash of all its sources, and the most bytes that a thread of its kernels spills. */
 kiln_hash kiln_task_source_hash(const kiln_task *task);
 uint32_t kiln_task_spills(const kiln_loader *loader, const kiln_task *task);
+/* Makes a prepared task right for its step's new sizes, if it needs the same kernels, bindings and packs as before.
+ * That allocates nothing. `varying_views` has a bit for each view that may have changed. After false, the task still
+ * holds those, but cannot be launched. */
+bool kiln_task_refresh(const kiln_loader *loader, kiln_task *task, uint32_t varying_views);
 /* Leaves the task as it was before it was prepared. Accepts one that never was. */
 void kiln_task_release(kiln_loader *loader, kiln_task *task);
 

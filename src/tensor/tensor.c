@@ -59,6 +59,16 @@ kiln_status kiln_tensor_abandon(kiln_tensor **tensor, kiln_status status) {
     return status;
 }
 
+void kiln_tensor_set_shape(kiln_tensor *array, const int64_t *shape) {
+    array->count = 1;
+    for (int64_t axis = array->rank - 1, stride = 1; axis >= 0; axis--) {
+        array->shape[axis] = shape[axis];
+        array->strides[axis] = stride;
+        array->count *= (size_t)shape[axis];
+        stride *= kiln_max(shape[axis], 1);
+    }
+}
+
 kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err) {
     *out = NULL;
     int64_t count = 0;
@@ -67,12 +77,7 @@ kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape,
     if ((uint64_t)count > PTRDIFF_MAX / kiln_type_size(type)) return kiln_out_of_memory(err);
     KILN_TRY(create(KILN_ARRAY, type, out, err));
     (*out)->rank = rank;
-    (*out)->count = (size_t)count;
-    for (int64_t axis = rank - 1, stride = 1; axis >= 0; axis--) {
-        (*out)->shape[axis] = shape[axis];
-        (*out)->strides[axis] = stride;
-        stride *= kiln_max(shape[axis], 1);
-    }
+    kiln_tensor_set_shape(*out, shape);
     return KILN_OK;
 }
 

@@ -47,6 +47,15 @@ typedef struct kiln_shape_string {
 } kiln_shape_string;
 kiln_shape_string kiln_shape_text(int rank, const int64_t *shape);
 
+/* Sets the sizes, which have passed kiln_shape_check(), and the count and row-major strides that follow from them. */
+void kiln_tensor_set_shape(kiln_tensor *array, const int64_t *shape);
+/* The lowest element that the array's strides reach from its first, and one more than the highest. False if those are
+ * too far. */
+bool kiln_tensor_find_reach(const kiln_tensor *array, int64_t *low, int64_t *high);
+/* Sets the strides of an array that has its row-major ones, and says whether they make no difference. NULL makes none.
+ */
+bool kiln_tensor_set_strides(kiln_tensor *array, const int64_t *strides);
+
 /* An array with no storage yet. */
 kiln_status kiln_tensor_describe(kiln_type type, int rank, const int64_t *shape, kiln_tensor **out, kiln_error *err);
 /* A host array. Its numbers are uninitialised; other elements are empty. */

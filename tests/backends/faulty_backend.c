@@ -91,6 +91,12 @@ static kiln_status record(kiln_context *context, const kiln_launch *launches, si
     return KILN_OK;
 }
 
+static kiln_status update(kiln_context *context, kiln_recording *recording, size_t index, const kiln_launch *launch,
+                          kiln_error *err) {
+    if (slot_of(recording)) return core->fail(err, KILN_UNSUPPORTED, "it lacks some launches");
+    return real->recording_update(context, recording, index, launch, err);
+}
+
 static kiln_status replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
     if (slot_of(recording) && fault_is("crash")) raise(SIGKILL);
     while (slot_of(recording) && fault_is("hang")) sleep(1);
@@ -123,6 +129,7 @@ const kiln_backend *kiln_backend_entry(const kiln_core *given) {
     own.compile = compile;
     own.kernel_load = load;
     own.record = record;
+    own.recording_update = update;
     own.replay = replay;
     own.finish = finish;
     own.map = map;

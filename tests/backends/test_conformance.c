@@ -132,7 +132,8 @@ static void capabilities_are_sound(void **state) {
         assert_true(device->max_group_size >= 128 && device->max_shared_bytes >= 16 << 10);
     assert_true(device->prelude && device->compiler[0]);
     if (!getenv("KILN_DEVICE_LIMITS")) return;
-    assert_true(!device->features && device->max_bindings == 4 && device->info.max_tensor_bytes == 128 << 20);
+    assert_false(device->features & ~(uint32_t)KILN_FEATURE_UPDATES);
+    assert_true(device->max_bindings == 4 && device->info.max_tensor_bytes == 128 << 20);
 }
 
 static void buffers_keep_their_bytes(void **state) {

@@ -17,6 +17,7 @@ static char handle; /* stands for every context and recording */
 static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln_context **out, kiln_error *err) {
     *capabilities = *imitated;
     capabilities->features &= ~(uint32_t)KILN_FEATURE_SPILL_REPORTS; /* so the estimates alone decide */
+    capabilities->features &= ~(uint32_t)(KILN_FEATURE_UPDATES | KILN_FEATURE_CUDA_INTEROP);
     *out = (kiln_context *)&handle;
     return KILN_OK;
 }

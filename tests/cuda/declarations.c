@@ -19,12 +19,16 @@ FIELD(cuda_launch_config, shared_bytes, CUlaunchConfig, sharedMemBytes)
 FIELD(cuda_launch_config, stream, CUlaunchConfig, hStream)
 FIELD(cuda_launch_config, attributes, CUlaunchConfig, attrs)
 FIELD(cuda_launch_config, attribute_count, CUlaunchConfig, numAttrs)
+FIELD(cuda_kernel_node, block, CUDA_KERNEL_NODE_PARAMS, blockDimX)
+FIELD(cuda_kernel_node, shared_bytes, CUDA_KERNEL_NODE_PARAMS, sharedMemBytes)
+FIELD(cuda_kernel_node, arguments, CUDA_KERNEL_NODE_PARAMS, kernelParams)
 FIELD(cublas_algorithm, opaque, cublasLtMatmulAlgo_t, data)
 FIELD(cublas_advice, algorithm, cublasLtMatmulHeuristicResult_t, algo)
 
 /* Having the same layouts, they may stand for each other. */
 #define cuda_tensor_map CUtensorMap
 #define cuda_launch_config CUlaunchConfig
+#define cuda_kernel_node CUDA_KERNEL_NODE_PARAMS
 #define cublas_operation cublasLtMatmulDescOpaque_t
 #define cublas_layout cublasLtMatrixLayoutOpaque_t
 #define cublas_preference cublasLtMatmulPreferenceOpaque_t

@@ -58,6 +58,27 @@ TEST(a_bound_run_allocates_nothing) {
     tear_down(f);
 }
 
+static void attention_layer(kiln_editor *e) {
+    const int x = test_input(e, "x", "tokens 64");
+    const int queries = KILN_EDIT_OP(e, "MatMul", x, test_weights(e, 1, TEST_SHAPE(64, 64)));
+    const int scores = KILN_EDIT_OP(e, "MatMul", queries, KILN_EDIT_OP(e, "Transpose", x));
+    kiln_edit_output(e, KILN_EDIT_OP(e, "MatMul", KILN_EDIT_OP(e, "Softmax", scores), x));
+}
+
+TEST(a_new_length_allocates_nothing) {
+    const fixture f = set_up(attention_layer, (kiln_session_options){.threads = 1}, NULL);
+    static const int lengths[] = {50, 90, 89, /* these are counted: */ 60, 77, 51, 83, 64, 65};
+    for (size_t i = 0; i < KILN_COUNT(lengths); i++) {
+        kiln_tensor *input = test_random(TEST_SHAPE(lengths[i], 64)), *output = test_random(TEST_SHAPE(lengths[i], 64));
+        const long before = calls;
+        assert_ok(kiln_session_run(f.session, &input, 1, &output, 1, &err));
+        if (i >= 3) assert_int_equal(calls, before);
+        kiln_tensor_release(input);
+        kiln_tensor_release(output);
+    }
+    tear_down(f);
+}
+
 TEST(memory_is_flat_over_many_runs) {
     void (*const models[])(kiln_editor *) = {affine, positions};
     for (size_t i = 0; i < KILN_COUNT(models); i++) {
@@ -145,9 +166,8 @@ TEST(each_failed_allocation_is_an_error) {
 /* A GPU's module allocates by itself, out of sight of these counts, and compiles again for each session. */
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_bound_run_allocates_nothing),
-        cmocka_unit_test(memory_is_flat_over_many_runs),
-        cmocka_unit_test(memory_is_bounded_over_many_shapes),
+        cmocka_unit_test(a_bound_run_allocates_nothing),      cmocka_unit_test(a_new_length_allocates_nothing),
+        cmocka_unit_test(memory_is_flat_over_many_runs),      cmocka_unit_test(memory_is_bounded_over_many_shapes),
         cmocka_unit_test(each_failed_allocation_is_an_error),
     };
     setenv("KILN_TEST_DEVICES", "cpu", 1);

@@ -21,8 +21,8 @@ def expected_steps(form, tokens, batch=1):
         yield feeds, result, cache
 
 
-def open_session(form, device):
-    return kiln.Session(decoders.build(form), device, threads=1, cache="none", tune="off")
+def open_session(form, device, **options):
+    return kiln.Session(decoders.build(form), device, threads=1, cache="none", tune="off", **options)
 
 
 def work(session):
@@ -59,6 +59,24 @@ def test_one_buffer_for_past_and_present(device, form, batch):
             np.testing.assert_array_equal(array[:, :, used:], fill)
         done.append(work(session))
     assert done[-2] == done[1]
+
+
+@pytest.mark.parametrize(("form", "capacity"), [("plain", 0), ("grouped", 0), ("grouped", 256)])
+def test_the_cache_stays_on_the_device(device, form, capacity):
+    session, done, kept = open_session(form, device, outputs_on_device=True), [], []
+    cache = {name: session.to_device(array) for name, array in decoders.empty_cache(capacity).items()}
+    for feeds, want, want_cache in expected_steps(form, 200):
+        results = session.run(feeds | cache, into={f"present_{name}": cache[name] for name in cache if capacity})
+        np.testing.assert_allclose(results[RESULT], want, atol=2e-4)
+        cache = {name: results[f"present_{name}"] for name in cache}
+        done.append(work(session))
+        if len(done) % 50 == 1:
+            kept.append((cache["k0"], want_cache["k0"]))
+    for array, want in kept:
+        assert isinstance(array, np.ndarray if device == "cpu" else kiln.DeviceArray)
+        np.testing.assert_allclose(np.asarray(array)[:, :, : want.shape[2]], want, atol=2e-4)
+    assert done[-1] == done[1]
+    assert session.figures.host_steps == 0
 
 
 def test_the_work_follows_the_tokens_and_not_the_capacity():

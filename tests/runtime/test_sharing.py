@@ -1,10 +1,11 @@
-"""Sessions share a model's packed weights."""
+"""Sessions share a model's plans and packed weights."""
 
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import length_graphs as graphs
 import numpy as np
 import onnx
 import pytest
@@ -51,3 +52,28 @@ def test_a_file_that_was_written_again_is_not_shared(tmp_path):
         save(tmp_path / "m.onnx", value)
         sessions.append(kiln.Session(tmp_path / "m.onnx", "cpu", threads=1, cache="none", tune="off"))
         assert (sessions[-1].run({"x": np.ones((8, SIZE), "f")})["y"] == value * SIZE).all()
+
+
+def test_a_second_session_plans_nothing(device, tmp_path):
+    source = graphs.build([graphs.dense, graphs.waves, graphs.causal_attention, graphs.scale_by_length, graphs.dense])
+    model, peer = kiln.Model(source), graphs.reference(source)
+
+    def check(session, length):
+        feeds = graphs.sample(1, length)
+        (got,) = session.run(feeds).values()
+        np.testing.assert_allclose(got, peer.run(None, feeds)[0], rtol=1e-3, atol=1e-3, strict=True)
+
+    first, second, other = (
+        kiln.Session(model, device, threads=n, cache=tmp_path / "cache", tune="off") for n in (1, 1, 2)
+    )
+    for length in (20, 24):
+        check(first, length)
+    for length in (20, 31, 9):  # each keeps its own lengths
+        check(second, length)
+        check(first, length + 5)
+    del first
+    check(second, 40)
+    assert second.figures.steps_planned == 0
+    if device == "cpu":
+        check(other, 31)
+        assert other.figures.steps_planned > 0

@@ -93,6 +93,8 @@ TEST(threads_run_one_session_at_once) {
             kiln_tensor_abandon(&results[i][run], KILN_OK);
         }
     }
+    assert_in_range(kiln_session_get_figures(session).steps_planned, 1,
+                    LENGTHS * kiln_session_get_figures(session).steps);
     for (int i = 0; i < LENGTHS; i++) kiln_tensor_release(inputs[i]);
     kiln_cancellation_release(cancellation);
     kiln_session_release(session);

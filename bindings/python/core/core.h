@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define MODEL_CAPSULE "kiln.model"
+#define DEVICE_CAPSULE "kiln.device"
 
 /* Lets other Python threads run during a statement. Whatever may log or call back must be called so. */
 #define WITHOUT_GIL(statement)                                                                                         \
@@ -63,15 +64,17 @@ PyObject *py_figures(kiln_session_figures figures);
 PyObject *py_ports(const kiln_model *model, const kiln_port *(*port_at)(const kiln_model *, size_t));
 
 int py_add_tensor_type(PyObject *module);
+/** A Tensor that takes over the reference; or after a failure, the exception for it. */
+PyObject *py_own_tensor(kiln_status status, kiln_tensor *tensor, const kiln_error *err);
 /** The converter for "O&" from a Tensor to a borrowed `kiln_tensor *`. */
 int py_to_tensor(PyObject *object, void *tensor);
 /** The same for each item of a list, in an array for PyMem_Free() that ends with `spare` NULLs. */
 kiln_tensor **py_to_tensors(PyObject *list, size_t spare);
-/** None, a list for a sequence, or a NumPy array. Unless `copy` is set, an array must be dense and the
- * host's, and is shared. */
+/** None, a list for a sequence, or an array. With `copy` that is a NumPy array of its own. Otherwise it must be dense,
+ * and is shared, as a NumPy array or a DeviceArray. */
 PyObject *py_from_tensor(kiln_tensor *tensor, bool copy);
 
 extern PyMethodDef py_tensor_functions[], py_model_functions[], py_description_functions[], py_session_functions[],
-    py_upscale_functions[], py_cache_functions[];
+    py_upscale_functions[], py_cache_functions[], py_device_functions[];
 
 #endif

@@ -136,13 +136,9 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
     static PyMethodDef functions[] = {{"devices", devices, METH_NOARGS}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "kiln._core", NULL, -1, functions};
-    PyMethodDef *const parts[] = {py_tensor_functions,
-                                  py_model_functions,
-                                  py_description_functions,
-                                  py_session_functions,
-                                  py_upscale_functions,
-                                  py_cache_functions,
-                                  NULL};
+    PyMethodDef *const parts[] = {
+        py_tensor_functions,  py_model_functions, py_description_functions, py_session_functions,
+        py_upscale_functions, py_cache_functions, py_device_functions,      NULL};
     PyObject *module = PyModule_Create(&definition);
     bool failed =
         !module || py_add_tensor_type(module) || PyModule_AddStringConstant(module, "version", kiln_version());

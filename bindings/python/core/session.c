@@ -45,25 +45,24 @@ static void begin_exclusive(session_state *state) {
     } while (0)
 
 static PyObject *create(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *model_capsule;
-    const char *id;
+    PyObject *model_capsule, *device_capsule;
     kiln_session_options options;
-    if (!PyArg_ParseTuple(args, "OsO&", &model_capsule, &id, py_to_options, &options)) return NULL;
+    int on_device;
+    if (!PyArg_ParseTuple(args, "OOO&p", &model_capsule, &device_capsule, py_to_options, &options, &on_device))
+        return NULL;
     const kiln_model *model = PyCapsule_GetPointer(model_capsule, MODEL_CAPSULE);
-    if (!model) return NULL;
-    kiln_device *device;
-    kiln_session *session = NULL;
+    kiln_device *device = model ? PyCapsule_GetPointer(device_capsule, DEVICE_CAPSULE) : NULL;
+    if (!device) return NULL;
+    options.io_memory = on_device ? KILN_DEVICE_MEMORY : KILN_HOST_MEMORY;
+    kiln_session *session;
     kiln_error err;
-    WITHOUT_GIL({
-        if (!kiln_device_open(id, &device, &err)) kiln_session_create(model, device, &options, &session, &err);
-        kiln_device_release(device);
-    });
+    WITHOUT_GIL(kiln_session_create(model, device, &options, &session, &err));
     if (!session) return py_raise(&err);
     session_state *state = PyMem_Calloc(1, sizeof *state);
     PyObject *capsule = state ? PyCapsule_New(state, SESSION_CAPSULE, release) : PyErr_NoMemory();
     if (state && capsule) {
         state->session = session;
-        return Py_BuildValue("Ns", capsule, kiln_device_describe(kiln_session_device(session))->id);
+        return capsule;
     }
     PyMem_Free(state);
     WITHOUT_GIL(kiln_session_release(session));

@@ -13,11 +13,13 @@ typedef struct tensor_object {
 static PyTypeObject *tensor_type;
 
 /* From _arrays.py. */
-static struct { PyObject *array_type, *dtype_of_type, *type_of_dtype, *make_ml_dtypes_array, *dtype_attribute; } numpy;
+static struct {
+    PyObject *array_type, *dtype_of_type, *type_of_dtype, *make_ml_dtypes_array, *make_device_array, *dtype_attribute;
+} numpy;
 
 static PyObject *register_numpy_types(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOO", &numpy.array_type, &numpy.dtype_of_type, &numpy.type_of_dtype,
-                          &numpy.make_ml_dtypes_array))
+    if (!PyArg_ParseTuple(args, "OOOOO", &numpy.array_type, &numpy.dtype_of_type, &numpy.type_of_dtype,
+                          &numpy.make_ml_dtypes_array, &numpy.make_device_array))
         return NULL;
     Py_INCREF(args); /* kept for good */
     numpy.dtype_attribute = PyUnicode_InternFromString("dtype");
@@ -53,6 +55,13 @@ static PyObject *finish(tensor_object *self, kiln_status status, const kiln_erro
     if (!status) return &self->base;
     Py_DECREF(&self->base);
     return py_raise(err);
+}
+
+PyObject *py_own_tensor(kiln_status status, kiln_tensor *tensor, const kiln_error *err) {
+    tensor_object *self = allocate();
+    if (self) self->tensor = tensor;
+    if (!self) kiln_tensor_release(tensor);
+    return self ? finish(self, status, err) : NULL;
 }
 
 int py_to_tensor(PyObject *object, void *tensor) {
@@ -201,6 +210,12 @@ PyObject *py_from_tensor(kiln_tensor *tensor, bool copy) {
             py_append(&list, py_from_tensor(kiln_tensor_item(tensor, i), true));
         return list;
     }
+    const kiln_device *gpu = copy ? NULL : kiln_tensor_device(tensor);
+    if (gpu)
+        return PyObject_CallFunction(numpy.make_device_array, "NNisN",
+                                     py_own_tensor(KILN_OK, kiln_tensor_retain(tensor), NULL), shape_of(tensor),
+                                     (int)kiln_tensor_type(tensor), kiln_device_describe(gpu)->id,
+                                     PyLong_FromVoidPtr(kiln_device_stream(gpu)));
     tensor_object *elements = elements_of(tensor, copy);
     PyObject *shape = elements ? shape_of(tensor) : NULL, *array = shape ? array_over(elements, shape) : NULL;
     Py_XDECREF(shape);

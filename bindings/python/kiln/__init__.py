@@ -1,6 +1,7 @@
 """kiln: a small, fast inference engine and picture upscaler."""
 
 from . import _core, _onnxruntime, cache
+from ._arrays import DeviceArray
 from ._errors import (
     CancelledError,
     DeviceError,
@@ -23,6 +24,7 @@ __version__ = _core.version
 __all__ = [
     "CancelledError",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Error",
     "Event",

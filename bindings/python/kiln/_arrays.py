@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from . import _core
 from ._errors import InvalidArgumentError
@@ -34,13 +34,63 @@ def _ml_dtypes_array(shape: tuple[int, ...], number: int, elements: Any) -> NDAr
     return np.ndarray(shape, dtype, elements)
 
 
+DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+_DLPACK_DEVICES = {"cuda": DLPACK_CUDA, "opencl": 4, "vulkan": 7}
+_DLPACK_OTHER, _LEGACY_STREAM, _NO_STREAM = 12, 1, -1
+
+
+class DeviceArray:
+    """An array in a GPU's memory. Sessions take it as an input, and on CUDA so does any library with DLPack."""
+
+    def __init__(self, tensor: _core.Tensor, shape: tuple[int, ...], number: int, device: str, stream: int) -> None:
+        self.shape, self.device = shape, device
+        self._tensor, self._type, self._stream = tensor, number, stream
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_type(TYPE_NAMES[self._type])
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self.shape}, dtype={TYPE_NAMES[self._type]}, device={self.device!r})"
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy in the host's memory."""
+        array: NDArray[Any] = _core.download(self._tensor)
+        return array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError(f"an array on {self.device} has to be copied to the host")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        backend, _, index = self.device.rpartition(":")
+        return _DLPACK_DEVICES.get(backend, _DLPACK_OTHER), int(index)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """`stream` is the consumer's, which is made to wait for the array's contents."""
+        if dl_device == (1, 0) and copy is not False:
+            return self.numpy().__dlpack__(max_version=max_version) if max_version else self.numpy().__dlpack__()
+        if not self._stream or copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"an array on {self.device} cannot be exported so; numpy() copies it to the host")
+        waiting = _LEGACY_STREAM if stream is None else self._stream if stream == _NO_STREAM else stream
+        return _core.to_cuda(self._tensor, waiting)
+
+
 _PLAIN_TYPES = {numpy_type(TYPE_NAMES[number]): number for number in range(1, TYPE_NUMBERS["uint64"] + 1)}
-_core.register_numpy_types(np.ndarray, (None, *_PLAIN_TYPES), _PLAIN_TYPES, _ml_dtypes_array)
+_core.register_numpy_types(np.ndarray, (None, *_PLAIN_TYPES), _PLAIN_TYPES, _ml_dtypes_array, DeviceArray)
 
 
 def as_array(value: Any, type_name: str = "") -> NDArray[Any]:
     """Shares the value's memory if it can. Python's own numbers and lists take the named type."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | DeviceArray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
         return np.from_dlpack(value)

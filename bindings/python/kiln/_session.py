@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from . import _core
-from ._arrays import to_sequence, to_shared_tensor, to_tensor
+from ._arrays import DeviceArray, to_sequence, to_shared_tensor, to_tensor
 from ._errors import CancelledError, Error, InvalidArgumentError
+from ._gpu import OpenDevice, open_for
 from ._model import ModelSource, Port, as_model
 from ._options import Options, pack, recipe
 
@@ -62,12 +63,14 @@ def _check_names(role: str, names: Iterable[str], known: Mapping[str, int]) -> N
             raise InvalidArgumentError(f'there is no {role} "{name}"; the model has: {", ".join(known)}')
 
 
-def _input_tensor(port: Port, value: Any, bound: bool = False) -> _core.Tensor:
+def _input_tensor(device: OpenDevice, port: Port, value: Any, bound: bool = False) -> _core.Tensor:
     try:
         if value is None:
             if not port.optional:
                 raise InvalidArgumentError("it is missing")
             return _core.absent()
+        if tensor := device.tensor_over(value):
+            return tensor
         if bound:
             return to_shared_tensor(value, writable=False)
         return to_sequence(value, port.dtype) if port.sequence else to_tensor(value, port.dtype)
@@ -78,16 +81,15 @@ def _input_tensor(port: Port, value: Any, bound: bool = False) -> _core.Tensor:
 class _Binding(NamedTuple):
     """What was bound, and how it looked then. The tensor keeps its memory alive."""
 
-    array: Any  # None unless it is NumPy's
+    array: Any  # None unless it is NumPy's or a DeviceArray
     shape: object
     dtype: object
     tensor: _core.Tensor
 
     @classmethod
     def of(cls, value: Any, tensor: _core.Tensor) -> "_Binding":
-        return (
-            cls(value, value.shape, value.dtype, tensor) if type(value) is np.ndarray else cls(None, (), None, tensor)
-        )
+        known = type(value) in (np.ndarray, DeviceArray)
+        return cls(value, value.shape, value.dtype, tensor) if known else cls(None, (), None, tensor)
 
 
 def _is_bound(binding: _Binding | None, value: Any) -> bool:
@@ -96,8 +98,8 @@ def _is_bound(binding: _Binding | None, value: Any) -> bool:
     return value.dtype is binding.dtype and bool(value.shape == binding.shape)
 
 
-def _destinations(names: Iterable[str], into: Feeds) -> list[_core.Tensor | None]:
-    return [to_shared_tensor(into[name], writable=True) if name in into else None for name in names]
+def _destination(device: OpenDevice, value: Any) -> _core.Tensor:
+    return device.tensor_over(value) or to_shared_tensor(value, writable=True)
 
 
 def _add_step(steps: list[Step], *row: Any) -> None:
@@ -108,14 +110,22 @@ class Session:
     """A model prepared for a device. Threads may call `run` at once; for the other methods they take turns."""
 
     def __init__(
-        self, model: ModelSource, device: str = "auto", *, debug: bool = False, **options: Unpack[Options]
+        self,
+        model: ModelSource,
+        device: str = "auto",
+        *,
+        debug: bool = False,
+        outputs_on_device: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         packed = pack(options, debug)
         self.model = as_model(model)
         self.inputs = self.model.inputs
-        self._handle, self.device = _core.create_session(self.model._handle, device, packed)
+        self._device = open_for(getattr(self.model, "_source", self.model), device)
+        self.device = self._device.id
+        self._handle = _core.create_session(self.model._handle, self._device.handle, packed, outputs_on_device)
         self._options = packed
-        self._keywords = (debug, options)
+        self._keywords: dict[str, Any] = {"debug": debug, "outputs_on_device": outputs_on_device, **options}
         self._asked_device = device
         self._overriding: dict[tuple[str, ...], Session] = {}  # a session for each set of defaults that has been fed
         self._latest: Session | None = None  # the one of those that took the latest call
@@ -130,11 +140,11 @@ class Session:
         self._bound_destinations: dict[str, _Binding] = {}
         self._bound_outputs: dict[str, Any] | None = None  # all of them, with None for those that kiln makes
         self._unbound_outputs: list[str] = []
+        self._bound_foreign: list[Any] = []  # CUDA arrays that other streams work on
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the model and the options, but no bound arrays."""
-        debug, options = self._keywords
-        return recipe(type(self), self.model, self._asked_device, debug=debug, **options)
+        return recipe(type(self), self.model, self._asked_device, **self._keywords)
 
     @property
     def outputs(self) -> tuple[Port, ...]:
@@ -147,8 +157,7 @@ class Session:
             return None
         if names := tuple(port.name for port in self.model.defaults if port.name in feeds):
             if names not in self._overriding:
-                debug, options = self._keywords
-                self._overriding[names] = Session(self.model._override(names), self.device, debug=debug, **options)
+                self._overriding[names] = Session(self.model._override(names), self.device, **self._keywords)
             self._latest = other = self._overriding[names]
             return other
         return None
@@ -156,7 +165,7 @@ class Session:
     def _tensors(self, feeds: Feeds) -> list[_core.Tensor]:
         if not feeds.keys() <= self._input_index.keys():
             _check_names("input", feeds, self._input_index)
-        return [_input_tensor(port, feeds.get(port.name)) for port in self.inputs]
+        return [_input_tensor(self._device, port, feeds.get(port.name)) for port in self.inputs]
 
     def run(self, feeds: Feeds, outputs: Sequence[str] | None = None, *, into: Feeds | None = None) -> dict[str, Any]:
         """All outputs in the model's order, or the named ones, which alone are then computed.
@@ -184,7 +193,7 @@ class Session:
             names, wanted = chosen, struct.pack(f"{len(chosen)}N", *map(self._output_index.get, chosen))
         if into:
             _check_names("output", into, self._output_index)
-            destinations = _destinations(names, into)
+            destinations = [_destination(self._device, into[name]) if name in into else None for name in names]
         profiler = None if steps is None else partial(_add_step, steps)
         arguments = self._handle, tensors, names, wanted, destinations, cancellation, profiler
         # A debug session's runs take turns, or another thread's `trace` would observe this one.
@@ -196,6 +205,10 @@ class Session:
             for name in into.keys() & results.keys():
                 results[name] = into[name]
         return results
+
+    def to_device(self, array: Any) -> Any:
+        """A copy in the memory of the session's device: a DeviceArray, or on the CPU a NumPy array."""
+        return self._device.upload(array)
 
     def prepare(self, feeds: Feeds) -> None:
         """Plans, tunes and compiles for inputs of these shapes, as the first run would."""
@@ -216,12 +229,14 @@ class Session:
         with self._lock:
             # A decoder binds anew for each token, and changes only a few of its many arrays.
             new_inputs = {
-                name: _Binding.of(inputs.get(name), _input_tensor(self.inputs[index], inputs.get(name), bound=True))
+                name: _Binding.of(
+                    inputs.get(name), _input_tensor(self._device, self.inputs[index], inputs.get(name), bound=True)
+                )
                 for name, index in self._input_index.items()
                 if not _is_bound(self._bound_inputs.get(name), inputs.get(name))
             }
             new_outputs = {
-                name: _Binding.of(value, to_shared_tensor(value, writable=True))
+                name: _Binding.of(value, _destination(self._device, value))
                 for name, value in outputs.items()
                 if not _is_bound(self._bound_destinations.get(name), value)
             }
@@ -235,6 +250,8 @@ class Session:
             for name, binding in new_outputs.items():
                 _core.bind(self._handle, True, self._output_index[name], binding.tensor)
                 self._bound_destinations[name] = binding
+            if self._device.stream:
+                self._bound_foreign = list(filter(self._device.is_foreign, (*inputs.values(), *outputs.values())))
             self._unbound_outputs = [name for name in self._output_index if name not in outputs]
             self._bound_outputs = dict.fromkeys(self._output_index) | dict(outputs)
 
@@ -246,6 +263,8 @@ class Session:
         with self._lock:
             if self._bound_outputs is None:
                 raise InvalidArgumentError("no arrays are bound: call bind() first")
+            for array in self._bound_foreign:
+                array.__dlpack__(stream=self._device.stream)  # orders its pending work before this run
             _core.run_bound(self._handle)
             results = self._bound_outputs.copy()
             for name in self._unbound_outputs:

@@ -84,6 +84,7 @@ static kiln_status open_context(int threads, kiln_capabilities *capabilities, ki
         .info = {.memory_bytes = memory, .max_tensor_bytes = PTRDIFF_MAX, .fast_fp16 = half && half->largest_tile > 2},
         .language = KILN_LANGUAGE_HOST,
         .features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
+                    KILN_FEATURE_UPDATES |
                     (kiln_half_isa_for(KILN_MULTIPLY_F16, architecture, false) ? KILN_FEATURE_F16_ARITHMETIC : 0),
         .architecture = architecture,
         .compute_units = (uint32_t)threads,
@@ -215,23 +216,20 @@ static kiln_status record(kiln_context *context, const kiln_launch *launches, si
     return KILN_OK;
 }
 
-kiln_status kiln_cpu_update_recording(kiln_context *context, kiln_recording *recording, size_t first,
-                                      const kiln_launch *launches, size_t count, kiln_error *err) {
-    for (const kiln_launch *launch = launches; launch < launches + count; launch++) {
-        recorded_launch *recorded = &recording->launches[first++];
-        if (recorded->binding_room < launch->binding_count) {
-            recorded->bindings = kiln_arena_allocate(&recording->arena, KILN_MAX_BINDINGS, sizeof(kiln_range));
-            recorded->binding_room = KILN_MAX_BINDINGS;
-        }
-        if (!recorded->bindings || !reserve_workspaces(context, launch->workspace_bytes))
-            return kiln_out_of_memory(err);
-        memcpy(recorded->bindings, launch->bindings, launch->binding_count * sizeof(kiln_range));
-        recorded->function = launch->kernel->function;
-        recorded->parameters = launch->parameters;
-        recorded->binding_count = launch->binding_count;
-        recorded->tasks = launch->groups[0];
-        recorded->rounds = launch->groups[1];
+static kiln_status update(kiln_context *context, kiln_recording *recording, size_t index, const kiln_launch *launch,
+                          kiln_error *err) {
+    recorded_launch *recorded = &recording->launches[index];
+    if (recorded->binding_room < launch->binding_count) {
+        recorded->bindings = kiln_arena_allocate(&recording->arena, KILN_MAX_BINDINGS, sizeof(kiln_range));
+        recorded->binding_room = KILN_MAX_BINDINGS;
     }
+    if (!recorded->bindings || !reserve_workspaces(context, launch->workspace_bytes)) return kiln_out_of_memory(err);
+    memcpy(recorded->bindings, launch->bindings, launch->binding_count * sizeof(kiln_range));
+    recorded->function = launch->kernel->function;
+    recorded->parameters = launch->parameters;
+    recorded->binding_count = launch->binding_count;
+    recorded->tasks = launch->groups[0];
+    recorded->rounds = launch->groups[1];
     return KILN_OK;
 }
 
@@ -310,4 +308,5 @@ const kiln_backend kiln_cpu_backend = {
     .recording_destroy = recording_destroy,
     .replay = replay,
     .finish = finish,
+    .recording_update = update,
 };

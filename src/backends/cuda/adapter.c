@@ -81,6 +81,9 @@ kiln_status cuda_select(int index, int *device, kiln_capabilities *out, kiln_err
     out->features = KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 | KILN_FEATURE_I64 | KILN_FEATURE_F64 |
                     KILN_FEATURE_SPILL_REPORTS | (out->architecture >= 53 ? KILN_FEATURE_F16_ARITHMETIC : 0);
     if (out->architecture == 90 && driver.cuTensorMapEncodeTiled) out->features |= KILN_FEATURE_TENSOR_MAPS;
+    out->features |= KILN_FEATURE_CUDA_INTEROP;
+    if (driver.cuStreamGetCaptureInfo_v3 && driver.cuGraphExecKernelNodeSetParams_v2)
+        out->features |= KILN_FEATURE_UPDATES;
     if (cublas_exists(out->architecture)) out->features |= KILN_FEATURE_LIBRARY_PRODUCT;
     out->max_bindings = KILN_MAX_BINDINGS;
     out->max_workspace_bytes = kiln_max(out->max_workspace_bytes, out->max_shared_bytes);

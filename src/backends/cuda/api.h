@@ -15,6 +15,8 @@ struct CUmod_st;
 struct CUfunc_st;
 struct CUgraph_st;
 struct CUgraphExec_st;
+struct CUgraphNode_st;
+struct CUgraphEdgeData_st;
 struct _nvrtcProgram; /* NOLINT(bugprone-reserved-identifier): NVRTC's name */
 struct cublasLtContext;
 
@@ -33,6 +35,13 @@ typedef struct cuda_launch_config {
     cuda_launch_attribute *attributes;
     unsigned attribute_count;
 } cuda_launch_config;
+
+typedef struct cuda_kernel_node {
+    struct CUfunc_st *function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments, **extra;
+    void *unused[2];
+} cuda_kernel_node;
 
 typedef struct cublas_operation cublas_operation;
 typedef struct cublas_layout cublas_layout;
@@ -74,6 +83,7 @@ typedef struct cublas_advice {
     X(FUNCTION_PTX_VERSION, 5, CU_FUNC_ATTRIBUTE_PTX_VERSION)                                                          \
     X(FUNCTION_MAX_DYNAMIC_SHARED, 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)                                 \
     X(STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                                                  \
+    X(EVENT_UNTIMED, 2, CU_EVENT_DISABLE_TIMING)                                                                       \
     X(CAPTURE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                                              \
     X(LAUNCH_MAY_START_EARLY, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)                                \
     X(MAP_F16, 6, CU_TENSOR_MAP_DATA_TYPE_FLOAT16)                                                                     \

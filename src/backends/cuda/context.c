@@ -15,6 +15,7 @@ static void close_context(kiln_context *context) {
         cublas_stop(context);
         if (context->started) driver.cuEventDestroy_v2(context->started);
         if (context->ended) driver.cuEventDestroy_v2(context->ended);
+        if (context->handover) driver.cuEventDestroy_v2(context->handover);
         if (context->stream) driver.cuStreamDestroy_v2(context->stream);
         if (entered) cuda_leave(KILN_OK);
         driver.cuDevicePrimaryCtxRelease_v2(context->device);
@@ -32,6 +33,8 @@ static kiln_status create_stream(kiln_context *context, kiln_error *err) {
     context->started = event;
     KILN_TRY(CU(err, cuEventCreate, &event, 0));
     context->ended = event;
+    KILN_TRY(CU(err, cuEventCreate, &event, EVENT_UNTIMED));
+    context->handover = event;
     return KILN_OK;
 }
 
@@ -65,6 +68,14 @@ static kiln_status open_context(int index, kiln_capabilities *capabilities, kiln
     return KILN_OK;
 }
 
+static void *stream_of(kiln_context *context) { return context->stream; }
+
+static kiln_status order_streams(kiln_context *context, void *earlier, void *later, kiln_error *err) {
+    KILN_TRY(cuda_enter(context, err));
+    const kiln_status status = CU(err, cuEventRecord, context->handover, earlier);
+    return cuda_leave(status ? status : CU(err, cuStreamWaitEvent, later, context->handover, 0));
+}
+
 const kiln_backend module_backend = {
     .abi = KILN_BACKEND_ABI,
     .count = cuda_count,
@@ -84,4 +95,9 @@ const kiln_backend module_backend = {
     .replay = cuda_replay,
     .finish = cuda_finish,
     .kernel_spills = cuda_kernel_spills,
+    .recording_update = cuda_recording_update,
+    .buffer_import = cuda_buffer_import,
+    .buffer_address = cuda_buffer_address,
+    .stream = stream_of,
+    .order_streams = order_streams,
 };

@@ -22,6 +22,7 @@ struct kiln_context {
     struct CUctx_st *handle;
     struct CUstream_st *stream;
     struct CUevent_st *started, *ended; /* the latest replay */
+    struct CUevent_st *handover;        /* from one stream to another */
     bool replayed;
     bool starts_early; /* a kernel may start while the one before it ends, and then waits for that itself */
     staging_pool staging;
@@ -81,6 +82,8 @@ cuda_address cuda_address_of(kiln_range range);
 void *cuda_element(const kiln_launch *launch, int binding, int32_t element, size_t element_bytes);
 void cuda_init_memory(kiln_context *context);
 kiln_status cuda_buffer_create(kiln_context *, size_t bytes, kiln_placement where, kiln_buffer **out, kiln_error *);
+kiln_status cuda_buffer_import(kiln_context *, uint64_t address, size_t bytes, kiln_buffer **out, kiln_error *);
+uint64_t cuda_buffer_address(const kiln_buffer *);
 void cuda_buffer_destroy(kiln_context *, kiln_buffer *);
 kiln_status cuda_map(kiln_context *, kiln_range, kiln_access, void **host, kiln_error *);
 kiln_status cuda_unmap(kiln_context *, kiln_range, kiln_access, void *host, kiln_error *);
@@ -95,6 +98,7 @@ uint32_t cuda_kernel_spills(kiln_context *, const kiln_kernel *);
 
 /* recording.c */
 kiln_status cuda_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);
+kiln_status cuda_recording_update(kiln_context *, kiln_recording *, size_t index, const kiln_launch *, kiln_error *);
 void cuda_recording_destroy(kiln_context *, kiln_recording *);
 kiln_status cuda_replay(kiln_context *, kiln_recording *, kiln_error *);
 kiln_status cuda_finish(kiln_context *, uint64_t *nanoseconds, kiln_error *);

@@ -4,7 +4,22 @@
 struct kiln_buffer {
     cuda_address address; /* addresses are unified, so the device knows pinned memory by the host's */
     char *pinned;
+    bool imported;
+    size_t imported_bytes;
 };
+
+/* What follows imported memory is somebody else's. */
+static size_t bytes_within(kiln_range range) {
+    if (!range.buffer->imported) return range.size;
+    return (size_t)kiln_clamp((int64_t)range.buffer->imported_bytes - (int64_t)range.offset, 0, (int64_t)range.size);
+}
+
+static kiln_status enqueue_copy(kiln_context *context, cuda_address to, cuda_address from, size_t bytes,
+                                kiln_error *err) {
+    return bytes ? CU(err, cuMemcpyAsync, to, from, bytes, context->stream) : KILN_OK;
+}
+
+uint64_t cuda_buffer_address(const kiln_buffer *buffer) { return buffer->address; }
 
 cuda_address cuda_address_of(kiln_range range) { return range.buffer->address + range.offset; }
 
@@ -33,8 +48,18 @@ kiln_status cuda_buffer_create(kiln_context *context, size_t bytes, kiln_placeme
     return cuda_leave(status);
 }
 
+kiln_status cuda_buffer_import(kiln_context *context, uint64_t address, size_t bytes, kiln_buffer **out,
+                               kiln_error *err) {
+    (void)context;
+    if (!(*out = malloc(sizeof **out))) return kiln_out_of_memory(err);
+    **out = (kiln_buffer){.address = address, .imported = true, .imported_bytes = bytes};
+    return KILN_OK;
+}
+
 void cuda_buffer_destroy(kiln_context *context, kiln_buffer *buffer) {
-    if (buffer->pinned)
+    if (buffer->imported)
+        cuda_finish(context, NULL, NULL); /* its owner is about to get it back */
+    else if (buffer->pinned)
         CU_DESTROY(context, cuMemFreeHost, buffer->pinned);
     else
         CU_DESTROY(context, cuMemFree_v2, buffer->address);
@@ -65,7 +90,7 @@ static kiln_status stage(kiln_context *context, kiln_range range, kiln_access ac
     KILN_TRY(staging_take(&context->staging, range.size, &staging, err));
     kiln_status status = KILN_OK;
     if (access & KILN_READ)
-        status = CU(err, cuMemcpyAsync, (uintptr_t)staging->host, cuda_address_of(range), range.size, context->stream);
+        status = enqueue_copy(context, (uintptr_t)staging->host, cuda_address_of(range), bytes_within(range), err);
     if (!status) status = CU(err, cuStreamSynchronize, context->stream);
     if (status)
         staging->taken = false;
@@ -86,10 +111,11 @@ kiln_status cuda_unmap(kiln_context *context, kiln_range range, kiln_access acce
     staging->taken = false; /* the next mapping waits for the copy */
     if (!(access & KILN_WRITE)) return KILN_OK;
     KILN_TRY(cuda_enter(context, err));
-    return cuda_leave(CU(err, cuMemcpyAsync, cuda_address_of(range), (uintptr_t)host, range.size, context->stream));
+    return cuda_leave(enqueue_copy(context, cuda_address_of(range), (uintptr_t)host, bytes_within(range), err));
 }
 
 kiln_status cuda_copy(kiln_context *context, kiln_range from, kiln_range to, kiln_error *err) {
     KILN_TRY(cuda_enter(context, err));
-    return cuda_leave(CU(err, cuMemcpyAsync, cuda_address_of(to), cuda_address_of(from), from.size, context->stream));
+    const size_t bytes = (size_t)kiln_min((int64_t)bytes_within(from), (int64_t)bytes_within(to));
+    return cuda_leave(enqueue_copy(context, cuda_address_of(to), cuda_address_of(from), bytes, err));
 }

@@ -167,7 +167,8 @@ static kiln_status describe(cl_platform_id platform_id, inquiry *device, kiln_co
     out->language = KILN_LANGUAGE_OPENCL;
     out->prelude = kiln_prelude;
     out->vendor = out->info.software ? 0 : find_vendor(device);
-    out->features = feature_flags(device) | (out->vendor == KILN_VENDOR_INTEL ? KILN_FEATURE_SPILL_REPORTS : 0);
+    out->features = feature_flags(device) | KILN_FEATURE_UPDATES |
+                    (out->vendor == KILN_VENDOR_INTEL ? KILN_FEATURE_SPILL_REPORTS : 0);
     const bool half = out->features & KILN_FEATURE_F16_ARITHMETIC && !core->minimum_limits();
     snprintf(context->options, sizeof context->options, "%s%s", options, half ? " -DHAS_FP16" : "");
     describe_limits(device, out);

@@ -64,4 +64,5 @@ const kiln_backend module_backend = {
     .replay = opencl_replay,
     .finish = opencl_finish,
     .kernel_spills = opencl_kernel_spills,
+    .recording_update = opencl_recording_update,
 };

@@ -86,6 +86,7 @@ kiln_status opencl_bind(const kiln_kernel *kernel, const void *parameters, const
 
 /* recording.c */
 kiln_status opencl_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);
+kiln_status opencl_recording_update(kiln_context *, kiln_recording *, size_t index, const kiln_launch *, kiln_error *);
 void opencl_recording_destroy(kiln_context *, kiln_recording *);
 kiln_status opencl_replay(kiln_context *, kiln_recording *, kiln_error *);
 kiln_status opencl_finish(kiln_context *, uint64_t *nanoseconds, kiln_error *);

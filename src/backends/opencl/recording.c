@@ -5,6 +5,10 @@ typedef struct recorded_launch {
     cl_kernel kernel;
     cl_mem buffers[KILN_MAX_BINDINGS]; /* each retained */
     cl_mem images[KILN_MAX_BINDINGS];  /* of those that the kernel reads so */
+    struct bound_range {
+        cl_mem whole; /* which the buffer keeps alive */
+        size_t offset, size;
+    } ranges[KILN_MAX_BINDINGS];
     size_t groups[3], local[3];
     uint64_t flops;
     int axis; /* along which it is cut, if it is too long for one submission */
@@ -46,6 +50,20 @@ static kiln_status bind_image(const kiln_context *context, const kiln_launch *la
     return opencl_check(code, "clCreateImage", err);
 }
 
+static void set_work(const kiln_launch *launch, recorded_launch *out) {
+    out->axis = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        out->local[axis] = axis ? 1 : launch->kernel->layout.group_size;
+        out->groups[axis] = launch->groups[axis];
+        if (launch->groups[axis] > launch->groups[out->axis]) out->axis = axis;
+    }
+    out->flops = launch->flops;
+}
+
+static struct bound_range bound_range_of(kiln_range range) {
+    return (struct bound_range){range.buffer->handle, range.offset, range.size};
+}
+
 static kiln_status record_launch(const kiln_context *context, const kiln_launch *launch, recorded_launch *out,
                                  kiln_error *err) {
     char parameters[KILN_MAX_PARAMETER_BYTES];
@@ -55,13 +73,9 @@ static kiln_status record_launch(const kiln_context *context, const kiln_launch 
         KILN_TRY(bind_range(launch, i, out->buffers, err));
         KILN_TRY(bind_image(context, launch, i, out->buffers[i], &out->images[i], err));
         arguments[i] = out->images[i] ? out->images[i] : out->buffers[i];
+        out->ranges[i] = bound_range_of(launch->bindings[i]);
     }
-    for (int axis = 0; axis < 3; axis++) {
-        out->local[axis] = axis ? 1 : launch->kernel->layout.group_size;
-        out->groups[axis] = launch->groups[axis];
-        if (launch->groups[axis] > launch->groups[out->axis]) out->axis = axis;
-    }
-    out->flops = launch->flops;
+    set_work(launch, out);
     return opencl_bind(launch->kernel, parameters, arguments, false, &out->kernel, err);
 }
 
@@ -83,17 +97,36 @@ kiln_status opencl_record(kiln_context *context, const kiln_launch *launches, si
     return status;
 }
 
+static void release_launch(recorded_launch *launch) {
+    if (launch->kernel) cl.clReleaseKernel(launch->kernel);
+    for (int slot = 0; slot < KILN_MAX_BINDINGS; slot++) {
+        if (launch->images[slot]) cl.clReleaseMemObject(launch->images[slot]);
+        if (launch->buffers[slot]) cl.clReleaseMemObject(launch->buffers[slot]);
+    }
+    *launch = (recorded_launch){0};
+}
+
+kiln_status opencl_recording_update(kiln_context *context, kiln_recording *recording, size_t index,
+                                    const kiln_launch *launch, kiln_error *err) {
+    recorded_launch *recorded = &recording->launches[index];
+    recording->flops += launch->flops - recorded->flops;
+    for (uint32_t i = 0; i < launch->binding_count; i++) {
+        const struct bound_range now = bound_range_of(launch->bindings[i]), *before = &recorded->ranges[i];
+        if (now.whole == before->whole && now.offset == before->offset && now.size == before->size) continue;
+        KILN_TRY(CL(err, clFinish, context->queue));
+        release_launch(recorded);
+        return record_launch(context, launch, recorded, err);
+    }
+    char parameters[KILN_MAX_PARAMETER_BYTES];
+    KILN_TRY(copy_parameters(launch, &launch->kernel->layout, parameters, err));
+    set_work(launch, recorded);
+    return CL(err, clSetKernelArg, recorded->kernel, 0, launch->kernel->layout.parameter_bytes, parameters);
+}
+
 void opencl_recording_destroy(kiln_context *context, kiln_recording *recording) {
     cl.clFinish(context->queue);
     if (context->untimed == recording) context->untimed = NULL;
-    for (size_t i = 0; i < recording->count; i++) {
-        const recorded_launch *launch = &recording->launches[i];
-        if (launch->kernel) cl.clReleaseKernel(launch->kernel);
-        for (int slot = 0; slot < KILN_MAX_BINDINGS; slot++) {
-            if (launch->images[slot]) cl.clReleaseMemObject(launch->images[slot]);
-            if (launch->buffers[slot]) cl.clReleaseMemObject(launch->buffers[slot]);
-        }
-    }
+    for (size_t i = 0; i < recording->count; i++) release_launch(&recording->launches[i]);
     free(recording);
 }
 

@@ -117,6 +117,7 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->language = KILN_LANGUAGE_GLSL;
     out->features = found.flags;
     memcpy(out->matrix_shape, found.matrix_shape, sizeof out->matrix_shape);
+    out->features |= KILN_FEATURE_UPDATES;
     out->info.fast_fp16 = !out->info.software && out->features & KILN_FEATURE_STORAGE_16;
     out->info.memory_bytes = device_memory(adapter);
     vulkan_describe_units(adapter, out);

@@ -68,4 +68,5 @@ const kiln_backend module_backend = {
     .replay = vulkan_replay,
     .finish = vulkan_finish,
     .kernel_spills = vulkan_kernel_spills,
+    .recording_update = vulkan_recording_update,
 };

@@ -38,6 +38,7 @@ struct kiln_context {
     VkPipelineLayout pipeline_layouts[KILN_MAX_BINDINGS + 1];
 
     struct memory_block *blocks;
+    uint64_t buffers_made;
     staging_pool staging;
 };
 
@@ -47,6 +48,7 @@ struct kiln_buffer {
     kiln_buffer *next;         /* in its block, by offset */
     VkDeviceSize offset, span; /* in its block, both in whole atoms of non-coherent memory */
     VkDeviceSize size;
+    uint64_t serial; /* unlike its handle, never used again */
 };
 
 struct kiln_kernel {
@@ -113,6 +115,7 @@ uint32_t vulkan_kernel_spills(kiln_context *, const kiln_kernel *);
 
 /* recording.c */
 kiln_status vulkan_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);
+kiln_status vulkan_recording_update(kiln_context *, kiln_recording *, size_t index, const kiln_launch *, kiln_error *);
 void vulkan_recording_destroy(kiln_context *, kiln_recording *);
 kiln_status vulkan_replay(kiln_context *, kiln_recording *, kiln_error *);
 kiln_status vulkan_finish(kiln_context *, uint64_t *nanoseconds, kiln_error *);

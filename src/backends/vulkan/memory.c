@@ -149,10 +149,12 @@ static kiln_status create_buffer(kiln_context *context, size_t bytes, const memo
                                      .pQueueFamilyIndices = families,
                                      .size = bytes,
                                      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
-                                              VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+                                              VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                              VK_BUFFER_USAGE_TRANSFER_DST_BIT};
     kiln_buffer *buffer = calloc(1, sizeof *buffer);
     if (!buffer) return kiln_out_of_memory(err);
     buffer->size = bytes;
+    buffer->serial = ++context->buffers_made;
     kiln_status status = VK_MAKE(err, buffer->handle, vkCreateBuffer, context->device, &info);
     if (!status) status = place(context, wanted, buffer, err);
     if (!status)

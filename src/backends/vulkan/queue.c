@@ -34,13 +34,15 @@ kiln_status vulkan_create_commands(kiln_context *context, kiln_error *err) {
 static void publish_writes(VkCommandBuffer commands, VkPipelineStageFlags stages, VkAccessFlags access) {
     const VkMemoryBarrier barrier = {
         .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = WORK_WRITES, .dstAccessMask = access};
-    vkCmdPipelineBarrier(commands, WORK_STAGES, stages, 0, 1, &barrier, 0, NULL, 0, NULL);
+    vkCmdPipelineBarrier(commands, WORK_STAGES | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, stages, 0, 1, &barrier, 0, NULL,
+                         0, NULL);
 }
 
 kiln_status vulkan_begin(VkCommandBuffer commands, kiln_error *err) {
     const VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     KILN_TRY(VK(err, vkBeginCommandBuffer, commands, &info));
-    publish_writes(commands, WORK_STAGES, WORK_READS | WORK_WRITES);
+    publish_writes(commands, WORK_STAGES | VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT,
+                   WORK_READS | WORK_WRITES | VK_ACCESS_INDIRECT_COMMAND_READ_BIT);
     return KILN_OK;
 }
 

@@ -1,5 +1,8 @@
 /* A recording is a series of command buffers, each short enough to submit at once. It is cut anew when its
- * measured speed calls for that. */
+ * measured speed calls for that.
+ *
+ * Parameters lie in a buffer, and so do the groups of a launch once an update has changed them. The command buffers
+ * then stay as they are from one length to the next; only another binding has them written again. */
 #include "backends/vulkan/context.h"
 
 typedef struct recorded_launch {
@@ -8,10 +11,18 @@ typedef struct recorded_launch {
     VkDescriptorSet set;
     uint32_t groups[3];
     uint64_t flops;
+    size_t parameters_at, groups_at; /* in the recording's `parameters` */
+    bool varies, indirect;           /* its groups have changed; its command reads them from there */
+    struct bound_range {
+        uint64_t serial;
+        size_t offset, size;
+    } ranges[KILN_MAX_BINDINGS];
 } recorded_launch;
 
 struct kiln_recording {
     kiln_buffer *parameters; /* of all its launches */
+    char *host_parameters;
+    bool uploaded;
     VkDescriptorPool descriptors;
     VkQueryPool timestamps;
     KILN_ARRAY_OF(recorded_launch) launches;
@@ -23,23 +34,36 @@ struct kiln_recording {
 };
 
 static VkDeviceSize parameter_span(const kiln_context *context, const kiln_launch *launch) {
-    return kiln_round_up(launch->kernel->layout.parameter_bytes,
-                         context->properties.limits.minUniformBufferOffsetAlignment);
+    return kiln_round_up(launch->kernel->layout.parameter_bytes + sizeof(VkDispatchIndirectCommand),
+                         kiln_max(context->properties.limits.minUniformBufferOffsetAlignment, 16));
 }
 
-static kiln_status upload_parameters(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
+static kiln_status create_parameters(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
                                      size_t count, kiln_error *err) {
-    kiln_range range = {0};
-    for (size_t i = 0; i < count; i++) range.size += parameter_span(context, &launches[i]);
-    KILN_TRY(vulkan_buffer_create(context, range.size, KILN_PLACE_FOR_DEVICE, &recording->parameters, err));
-    range.buffer = recording->parameters;
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) bytes += parameter_span(context, &launches[i]);
+    if (!(recording->host_parameters = calloc(bytes, 1))) return kiln_out_of_memory(err);
+    return vulkan_buffer_create(context, bytes, KILN_PLACE_FOR_DEVICE, &recording->parameters, err);
+}
+
+static kiln_status set_work(kiln_recording *recording, recorded_launch *own, const kiln_launch *launch,
+                            kiln_error *err) {
+    recording->flops += launch->flops - own->flops;
+    recording->uploaded = false;
+    own->flops = launch->flops;
+    memcpy(own->groups, launch->groups, sizeof own->groups);
+    memcpy(recording->host_parameters + own->groups_at, launch->groups, sizeof launch->groups);
+    return copy_parameters(launch, &launch->kernel->layout, recording->host_parameters + own->parameters_at, err);
+}
+
+static kiln_status upload_parameters(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    if (recording->uploaded || !recording->parameters) return KILN_OK;
+    const kiln_range range = {recording->parameters, 0, recording->parameters->size};
     void *host;
     KILN_TRY(vulkan_map(context, range, KILN_WRITE, &host, err));
-    kiln_status status = KILN_OK;
-    for (size_t i = 0, offset = 0; i < count && !status; offset += parameter_span(context, &launches[i++]))
-        status = copy_parameters(&launches[i], &launches[i].kernel->layout, (char *)host + offset, err);
-    const kiln_status committed = vulkan_unmap(context, range, KILN_WRITE, host, status ? NULL : err);
-    return status ? status : committed;
+    KILN_TRY(vulkan_unmap(context, range, KILN_WRITE, memcpy(host, recording->host_parameters, range.size), err));
+    recording->uploaded = true;
+    return KILN_OK;
 }
 
 static kiln_status create_descriptor_pool(kiln_context *context, kiln_recording *recording, const kiln_launch *launches,
@@ -54,21 +78,21 @@ static kiln_status create_descriptor_pool(kiln_context *context, kiln_recording 
     return VK_MAKE(err, recording->descriptors, vkCreateDescriptorPool, context->device, &info);
 }
 
-static kiln_status describe_buffers(kiln_context *context, const kiln_recording *recording, const kiln_launch *launch,
-                                    VkDeviceSize parameter_offset, VkDescriptorSet *set, kiln_error *err) {
-    const VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
-                                              .descriptorPool = recording->descriptors,
-                                              .descriptorSetCount = 1,
-                                              .pSetLayouts = &context->set_layouts[launch->binding_count]};
-    KILN_TRY(VK(err, vkAllocateDescriptorSets, context->device, &info, set));
-    const kiln_range parameters = {recording->parameters, parameter_offset, launch->kernel->layout.parameter_bytes};
+static struct bound_range bound_range_of(kiln_range range) {
+    return (struct bound_range){range.buffer->serial, range.offset, range.size};
+}
+
+static void describe_buffers(kiln_context *context, const kiln_recording *recording, const kiln_launch *launch,
+                             recorded_launch *own) {
+    const kiln_range parameters = {recording->parameters, own->parameters_at, launch->kernel->layout.parameter_bytes};
     VkDescriptorBufferInfo buffers[KILN_MAX_BINDINGS + 1];
     VkWriteDescriptorSet writes[KILN_MAX_BINDINGS + 1];
     for (uint32_t i = 0; i <= launch->binding_count; i++) {
         const kiln_range range = i ? launch->bindings[i - 1] : parameters;
+        if (i) own->ranges[i - 1] = bound_range_of(range);
         buffers[i] = (VkDescriptorBufferInfo){range.buffer->handle, range.offset, range.size};
         writes[i] = (VkWriteDescriptorSet){.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                           .dstSet = *set,
+                                           .dstSet = own->set,
                                            .dstBinding = i,
                                            .descriptorCount = 1,
                                            .descriptorType = i ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
@@ -76,7 +100,6 @@ static kiln_status describe_buffers(kiln_context *context, const kiln_recording 
                                            .pBufferInfo = &buffers[i]};
     }
     vkUpdateDescriptorSets(context->device, launch->binding_count + 1, writes, 0, NULL);
-    return KILN_OK;
 }
 
 static VkCommandBuffer last_part(const kiln_recording *recording) {
@@ -97,13 +120,14 @@ static kiln_status begin_part(kiln_context *context, kiln_recording *recording, 
 }
 
 /* A launch that is too long for one submission is cut along its longest axis. */
-static kiln_status dispatch(kiln_context *context, kiln_recording *recording, const recorded_launch *launch,
+static kiln_status dispatch(kiln_context *context, kiln_recording *recording, recorded_launch *launch,
                             kiln_error *err) {
     int axis = 0;
     for (int i = 1; i < 3; i++)
         if (launch->groups[i] > launch->groups[axis]) axis = i;
     const uint64_t budget = recording->budget, length = launch->groups[axis];
     const uint64_t chunks = kiln_min(launch->flops / budget + 1, length), chunk_flops = launch->flops / chunks;
+    launch->indirect = launch->varies && chunks == 1;
     const VkMemoryBarrier barrier = {.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
                                      .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
                                      .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
@@ -121,7 +145,9 @@ static kiln_status dispatch(kiln_context *context, kiln_recording *recording, co
         VkCommandBuffer commands = last_part(recording);
         vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->pipeline);
         vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch->layout, 0, 1, &launch->set, 0, NULL);
-        if (!chunk)
+        if (launch->indirect)
+            vkCmdDispatchIndirect(commands, recording->parameters->handle, launch->groups_at);
+        else if (!chunk)
             vkCmdDispatch(commands, groups[0], groups[1], groups[2]); /* validation sees hazards only in this */
         else
             vkCmdDispatchBase(commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
@@ -155,7 +181,7 @@ static kiln_status write_parts(kiln_context *context, kiln_recording *recording,
 
 static kiln_status fill(kiln_context *context, kiln_recording *recording, const kiln_launch *launches, size_t count,
                         kiln_error *err) {
-    KILN_TRY(upload_parameters(context, recording, launches, count, err));
+    KILN_TRY(create_parameters(context, recording, launches, count, err));
     KILN_TRY(create_descriptor_pool(context, recording, launches, count, err));
     const VkQueryPoolCreateInfo timer = {
         .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, .queryCount = 2};
@@ -165,12 +191,18 @@ static kiln_status fill(kiln_context *context, kiln_recording *recording, const 
         const kiln_launch *launch = &launches[i];
         recorded_launch own = {.pipeline = launch->kernel->pipeline,
                                .layout = context->pipeline_layouts[launch->binding_count],
-                               .groups = {launch->groups[0], launch->groups[1], launch->groups[2]},
-                               .flops = launch->flops};
-        KILN_TRY(describe_buffers(context, recording, launch, offset, &own.set, err));
+                               .parameters_at = offset,
+                               .groups_at = offset + launch->kernel->layout.parameter_bytes};
+        const VkDescriptorSetAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
+                                                  .descriptorPool = recording->descriptors,
+                                                  .descriptorSetCount = 1,
+                                                  .pSetLayouts = &context->set_layouts[launch->binding_count]};
+        KILN_TRY(set_work(recording, &own, launch, err));
+        KILN_TRY(VK(err, vkAllocateDescriptorSets, context->device, &info, &own.set));
+        describe_buffers(context, recording, launch, &own);
         if (!KILN_APPEND(recording->launches, own)) return kiln_out_of_memory(err);
-        recording->flops += launch->flops;
     }
+    KILN_TRY(upload_parameters(context, recording, err));
     recording->budget = context->pace.flops;
     return write_parts(context, recording, err);
 }
@@ -187,6 +219,23 @@ kiln_status vulkan_record(kiln_context *context, const kiln_launch *launches, si
     return status;
 }
 
+kiln_status vulkan_recording_update(kiln_context *context, kiln_recording *recording, size_t index,
+                                    const kiln_launch *launch, kiln_error *err) {
+    recorded_launch *own = &recording->launches.items[index];
+    if (recording->epoch == context->epoch) KILN_TRY(vulkan_wait(context, err));
+    const bool regrouped = memcmp(own->groups, launch->groups, sizeof own->groups) != 0;
+    own->varies |= regrouped;
+    KILN_TRY(set_work(recording, own, launch, err));
+    bool rebound = false;
+    for (uint32_t i = 0; i < launch->binding_count; i++) {
+        const struct bound_range now = bound_range_of(launch->bindings[i]), *before = &own->ranges[i];
+        rebound |= now.serial != before->serial || now.offset != before->offset || now.size != before->size;
+    }
+    if (rebound) describe_buffers(context, recording, launch, own);
+    if (rebound || (regrouped && !own->indirect)) recording->cut_for = 0;
+    return KILN_OK;
+}
+
 void vulkan_recording_destroy(kiln_context *context, kiln_recording *recording) {
     vulkan_wait(context, NULL);
     if (context->latest_replay == recording) context->latest_replay = NULL;
@@ -194,6 +243,7 @@ void vulkan_recording_destroy(kiln_context *context, kiln_recording *recording) 
     vkDestroyQueryPool(context->device, recording->timestamps, NULL);
     vkDestroyDescriptorPool(context->device, recording->descriptors, NULL);
     if (recording->parameters) vulkan_buffer_destroy(context, recording->parameters);
+    free(recording->host_parameters);
     free(recording->parts.items);
     free(recording->launches.items);
     free(recording);
@@ -204,6 +254,7 @@ kiln_status vulkan_replay(kiln_context *context, kiln_recording *recording, kiln
     if (recording->epoch == context->epoch) KILN_TRY(vulkan_wait(context, err));
     const bool stays_whole = recording->parts.count == 1 && recording->cut_for && recording->flops <= recording->budget;
     if (recording->cut_for != recording->budget && !stays_whole) KILN_TRY(write_parts(context, recording, err));
+    KILN_TRY(upload_parameters(context, recording, err));
     recording->epoch = context->epoch;
     recording->timed = false;
     context->latest_replay = NULL;

@@ -19,6 +19,8 @@
 #include "backends/cuda/driver.def"
 /* How many copies have been queued while another stream had kernels to run. */
 int stand_in_overlapping_copies(void);
+/* How many graphs have been made, buffers allocated and bytes copied. */
+long stand_in_graphs_made(void), stand_in_allocations(void), stand_in_bytes_copied(void);
 #pragma GCC visibility pop
 
 enum { INVALID_VALUE = 1, INVALID_IMAGE = 200, INVALID_CONTEXT = 201, NOT_READY = 600, WHILE_CAPTURING = 900 };
@@ -31,22 +33,30 @@ typedef struct operation {
     size_t bytes;
     struct CUevent_st *event;
     struct CUgraphExec_st *graph;
+    struct CUstream_st *awaited; /* until it has done `position` operations */
+    size_t position;
 } operation;
 
 struct CUevent_st {
     double milliseconds; /* 0 until it has happened */
+    struct CUstream_st *stream;
+    size_t position;
+    bool untimed;
 };
 struct CUgraph_st {
     stand_in_launch *launches;
     size_t count;
+    struct CUgraphNode_st *last; /* a node's handle is its position, from 1 */
 };
 struct CUgraphExec_st {
     struct CUgraph_st steps;
+    struct CUstream_st *stream; /* of its latest launch, while that is pending */
 };
 struct CUstream_st {
     operation *first, **end;
     struct CUgraph_st *capture;
     int graphs; /* that it has yet to run */
+    size_t given, done;
 };
 struct CUfunc_st {
     const stand_in_kernel *kernel;
@@ -64,6 +74,7 @@ typedef struct allocation {
 
 static struct CUctx_st {
     atomic_int references, objects, graphs, overlapping_copies;
+    atomic_long graphs_made, allocations_made, bytes_copied;
     pthread_mutex_t memory_lock, run_lock;
     allocation *allocations;
 } primary = {.memory_lock = PTHREAD_MUTEX_INITIALIZER, .run_lock = PTHREAD_MUTEX_INITIALIZER};
@@ -189,6 +200,7 @@ cuda_result cuMemHostAlloc(void **host, size_t bytes, unsigned flags) {
     pthread_mutex_lock(&primary.memory_lock);
     *made = (allocation){primary.allocations, *host, bytes};
     primary.allocations = made;
+    primary.allocations_made++;
     pthread_mutex_unlock(&primary.memory_lock);
     return 0;
 }
@@ -266,8 +278,12 @@ cuda_result cuStreamCreate(struct CUstream_st **stream, unsigned flags) {
 
 cuda_result cuStreamDestroy_v2(struct CUstream_st *stream) { return destroy(stream); }
 
+/* The handles 0 to 2 stand for default streams, on which nothing is pending here. */
+static bool is_default(const struct CUstream_st *stream) { return (uintptr_t)stream <= 2; }
+
 static cuda_result enqueue(struct CUstream_st *stream, operation work) {
     BEGIN_CALL;
+    if (is_default(stream)) return work.to || work.graph ? INVALID_VALUE : 0;
     REQUIRE(!stream->capture, WHILE_CAPTURING);
     REQUIRE(!work.to || (stand_in_is_allocated(work.to, work.bytes) && stand_in_is_allocated(work.from, work.bytes)),
             INVALID_VALUE);
@@ -277,6 +293,8 @@ static cuda_result enqueue(struct CUstream_st *stream, operation work) {
     *kept = work;
     *stream->end = kept;
     stream->end = &kept->next;
+    stream->given++;
+    primary.bytes_copied += (long)work.bytes;
     return 0;
 }
 
@@ -288,22 +306,30 @@ static void perform(const operation *work) {
     for (size_t i = 0; work->graph && i < work->graph->steps.count; i++) stand_in_run(&work->graph->steps.launches[i]);
 }
 
+static void run_until(struct CUstream_st *stream, size_t position) {
+    while (stream->done < position) {
+        operation *work = stream->first;
+        if (work->awaited) run_until(work->awaited, work->position);
+        if (!(stream->first = work->next)) stream->end = &stream->first;
+        perform(work);
+        stream->done++;
+        if (work->graph) work->graph->stream = NULL, stream->graphs--, primary.graphs--;
+        destroy(work);
+    }
+}
+
 cuda_result cuStreamSynchronize(struct CUstream_st *stream) {
     REQUIRE(!stream->capture, WHILE_CAPTURING);
     pthread_mutex_lock(&primary.run_lock);
-    while (stream->first) {
-        operation *work = stream->first;
-        stream->first = work->next;
-        perform(work);
-        if (work->graph) stream->graphs--, primary.graphs--;
-        destroy(work);
-    }
+    run_until(stream, stream->given);
     pthread_mutex_unlock(&primary.run_lock);
-    stream->end = &stream->first;
     return 0;
 }
 
 int stand_in_overlapping_copies(void) { return primary.overlapping_copies; }
+long stand_in_graphs_made(void) { return primary.graphs_made; }
+long stand_in_allocations(void) { return primary.allocations_made; }
+long stand_in_bytes_copied(void) { return primary.bytes_copied; }
 
 cuda_result cuMemcpyAsync(cuda_address to, cuda_address from, size_t bytes, struct CUstream_st *stream) {
     return enqueue(stream, (operation){.to = pointer(to), .from = pointer(from), .bytes = bytes});
@@ -311,16 +337,22 @@ cuda_result cuMemcpyAsync(cuda_address to, cuda_address from, size_t bytes, stru
 
 cuda_result cuEventCreate(struct CUevent_st **event, unsigned flags) {
     BEGIN_CALL;
-    REQUIRE(!flags, INVALID_VALUE);
+    REQUIRE(!flags || flags == EVENT_UNTIMED, INVALID_VALUE);
     *event = create(sizeof **event);
+    (*event)->untimed = flags;
     return 0;
 }
 
 cuda_result cuEventDestroy_v2(struct CUevent_st *event) { return destroy(event); }
 
 cuda_result cuEventRecord(struct CUevent_st *event, struct CUstream_st *stream) {
-    event->milliseconds = 0;
-    return enqueue(stream, (operation){.event = event});
+    *event = (struct CUevent_st){0, stream, is_default(stream) ? 0 : stream->given + 1, event->untimed};
+    return enqueue(stream, (operation){.event = event->untimed ? NULL : event});
+}
+
+cuda_result cuStreamWaitEvent(struct CUstream_st *stream, struct CUevent_st *event, unsigned flags) {
+    REQUIRE(!flags, INVALID_VALUE);
+    return enqueue(stream, (operation){.awaited = event->position ? event->stream : NULL, .position = event->position});
 }
 
 cuda_result cuEventElapsedTime(float *milliseconds, struct CUevent_st *start, struct CUevent_st *end) {
@@ -404,6 +436,12 @@ stand_in_launch *stand_in_capture(struct CUstream_st *stream) {
     return pushed && stream->capture ? append(stream->capture) : NULL;
 }
 
+static void keep_arguments(stand_in_launch *launch, const struct CUfunc_st *function, void **arguments) {
+    char *next = launch->arguments;
+    for (const unsigned *bytes = function->kernel->argument_bytes; *bytes; next += *bytes++)
+        memcpy(next, *arguments++, *bytes);
+}
+
 cuda_result cuLaunchKernelEx(const cuda_launch_config *config, struct CUfunc_st *function, void **arguments,
                              void **extra) {
     BEGIN_CALL;
@@ -418,9 +456,7 @@ cuda_result cuLaunchKernelEx(const cuda_launch_config *config, struct CUfunc_st 
         stand_in_fault("an early start that follows no kernel, or on a device with none");
     stand_in_launch *launch = append(graph);
     *launch = (stand_in_launch){function->kernel, {grid[0], grid[1], grid[2]}, block[0], config->shared_bytes, early};
-    char *next = launch->arguments;
-    for (const unsigned *bytes = function->kernel->argument_bytes; *bytes; next += *bytes++)
-        memcpy(next, *arguments++, *bytes);
+    keep_arguments(launch, function, arguments);
     return 0;
 }
 
@@ -429,6 +465,18 @@ cuda_result cuLaunchKernel(struct CUfunc_st *function, unsigned grid_x, unsigned
                            struct CUstream_st *stream, void **arguments, void **extra) {
     const cuda_launch_config config = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream};
     return cuLaunchKernelEx(&config, function, arguments, extra);
+}
+
+cuda_result cuStreamGetCaptureInfo_v3(struct CUstream_st *stream, unsigned *status, uint64_t *id,
+                                      struct CUgraph_st **graph, struct CUgraphNode_st *const **last_nodes,
+                                      const struct CUgraphEdgeData_st **edges, size_t *count) {
+    REQUIRE(stream->capture && status && !id && !graph, INVALID_VALUE);
+    stream->capture->last = pointer(stream->capture->count);
+    *status = 1;
+    *last_nodes = &stream->capture->last;
+    *edges = NULL;
+    *count = stream->capture->count != 0;
+    return 0;
 }
 
 cuda_result cuStreamEndCapture(struct CUstream_st *stream, struct CUgraph_st **graph) {
@@ -443,7 +491,25 @@ cuda_result cuGraphInstantiateWithFlags(struct CUgraphExec_st **out, struct CUgr
     BEGIN_CALL;
     REQUIRE(!flags, INVALID_VALUE);
     *out = create(sizeof **out);
+    primary.graphs_made++;
     for (size_t i = 0; i < graph->count; i++) *append(&(*out)->steps) = graph->launches[i];
+    return 0;
+}
+
+cuda_result cuGraphExecKernelNodeSetParams_v2(struct CUgraphExec_st *graph, struct CUgraphNode_st *node,
+                                              const cuda_kernel_node *given) {
+    BEGIN_CALL;
+    const size_t index = (uintptr_t)node - 1;
+    const unsigned *grid = given->grid;
+    REQUIRE(index < graph->steps.count && !given->extra, INVALID_VALUE);
+    REQUIRE(grid[0] && grid[1] && grid[2] && grid[1] <= 65535 && grid[2] <= 65535, INVALID_VALUE);
+    REQUIRE(given->shared_bytes <= (unsigned)given->function->dynamic_shared_limit, INVALID_VALUE);
+    stand_in_launch *launch = &graph->steps.launches[index];
+    if (launch->library_call || launch->kernel != given->function->kernel) stand_in_fault("a node got another kernel");
+    if (graph->stream) cuStreamSynchronize(graph->stream); /* launches that are pending keep the old parameters */
+    *launch = (stand_in_launch){
+        launch->kernel, {grid[0], grid[1], grid[2]}, given->block[0], given->shared_bytes, launch->early};
+    keep_arguments(launch, given->function, given->arguments);
     return 0;
 }
 
@@ -455,5 +521,6 @@ cuda_result cuGraphDestroy(struct CUgraph_st *graph) {
 cuda_result cuGraphExecDestroy(struct CUgraphExec_st *graph) { return cuGraphDestroy(&graph->steps); }
 
 cuda_result cuGraphLaunch(struct CUgraphExec_st *graph, struct CUstream_st *stream) {
+    graph->stream = stream;
     return enqueue(stream, (operation){.graph = graph});
 }

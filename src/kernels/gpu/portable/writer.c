@@ -85,6 +85,29 @@ kiln_status kiln_gpu_prepare(const kiln_candidate *candidate, const kiln_step *s
     return KILN_OK;
 }
 
+static void mix(kiln_gpu_writer *w, uint64_t number) {
+    w->builder.outline = kiln_hash_number(w->builder.outline + number + 1).low;
+}
+
+void kiln_gpu_outline(kiln_gpu_writer *w, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    mix(w, (uintptr_t)format);
+    for (const char *at = format; (at = strchr(at, '%')); at++) {
+        if (*++at == 's') {
+            mix(w, kiln_hash_text(va_arg(arguments, const char *)).low);
+        } else if (*at == 'd' || *at == 'c') {
+            mix(w, (uint64_t)va_arg(arguments, int));
+        } else if (!strncmp(at, "lld", 3)) {
+            mix(w, (uint64_t)va_arg(arguments, long long));
+        } else if (*at != '%') { /* any other conversion makes it unlike every outline */
+            mix(w, kiln_hash_unique().low);
+            break;
+        }
+    }
+    va_end(arguments);
+}
+
 void kiln_gpu_define(kiln_gpu_writer *w, const char *name, int64_t value) {
     KILN_GPU_EMIT(w, macros, "#define %s %lld\n", name, (long long)value);
 }
@@ -232,11 +255,16 @@ static const char *text_of(const kiln_text *text) { return text->data ? text->da
 
 static void keep_launch(kiln_gpu_writer *w, kiln_recipe_launch *launch) {
     const kiln_gpu_builder *builder = &w->builder;
-    launch->source = kiln_arena_format(
-        w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\n%sDECLARE_BUFFERS\n%s%s%s%s", w->device->prelude,
-        text_of(&builder->macros), text_of(&builder->buffers), text_of(&builder->fields), kiln_source_common,
-        builder->uses_math ? kiln_source_math : "", builder->uses_wide ? kiln_source_wide : "",
-        text_of(&builder->functions), text_of(&builder->body));
+    mix(w, 2U * builder->uses_math + builder->uses_wide);
+    launch->outline = builder->outline;
+    launch->source =
+        w->recipe->without_source
+            ? ""
+            : kiln_arena_format(w->arena, "%s\n%s#define BUFFERS(X)%s\nPARAMETERS(%s)\n%sDECLARE_BUFFERS\n%s%s%s%s",
+                                w->device->prelude, text_of(&builder->macros), text_of(&builder->buffers),
+                                text_of(&builder->fields), kiln_source_common,
+                                builder->uses_math ? kiln_source_math : "", builder->uses_wide ? kiln_source_wide : "",
+                                text_of(&builder->functions), text_of(&builder->body));
     launch->binding_count = builder->binding_count;
     memcpy(launch->bindings, builder->bindings, sizeof launch->bindings);
     launch->parameter_bytes = (size_t)builder->word_count * 4;

@@ -49,6 +49,7 @@ void kiln_gpu_propose(const kiln_family *self, const kiln_step *step, const kiln
 /* The source, parameters and bindings of the launch that is being written. */
 typedef struct kiln_gpu_builder {
     kiln_text macros, fields, buffers, functions, body;
+    uint64_t outline;
     uint32_t words[KILN_MAX_PARAMETER_BYTES / 4];
     int word_count, binding_count;
     kiln_binding bindings[KILN_MAX_BINDINGS];
@@ -76,7 +77,12 @@ struct kiln_gpu_writer {
     kiln_gpu_builder builder;
 };
 
-#define KILN_GPU_EMIT(w, section, ...) ((w)->arena ? kiln_text_append(&(w)->builder.section, __VA_ARGS__) : (void)0)
+/* Adds to the launch's outline, which is far quicker than formatting its text. */
+void kiln_gpu_outline(kiln_gpu_writer *w, const char *format, ...) KILN_PRINTF(2, 3);
+/* It evaluates its arguments up to twice. */
+#define KILN_GPU_EMIT(w, section, ...)                                                                                 \
+    ((w)->arena ? kiln_gpu_outline(w, __VA_ARGS__),                                                                    \
+     (w)->recipe->without_source ? (void)0 : kiln_text_append(&(w)->builder.section, __VA_ARGS__) : (void)0)
 
 /* Refuses the variant unless `condition` holds. Returns whether it is still alive. */
 static inline bool kiln_gpu_require(kiln_gpu_writer *w, bool condition) {
