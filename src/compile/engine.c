@@ -29,6 +29,7 @@ void kiln_engine_stop(kiln_engine *engine) {
     kiln_loader_destroy(engine->loader);
     kiln_device_release(engine->device);
     kiln_table_free(&engine->tasks);
+    kiln_table_free(&engine->exact_types);
     kiln_preparations_free(&engine->preparations);
     free(engine->chunks.items);
 }

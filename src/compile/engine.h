@@ -14,6 +14,7 @@ typedef struct kiln_engine {
     kiln_loader *cpu_loader; /* borrowed: for folding, and for steps that the device cannot run */
     kiln_tuner tuner;
     kiln_table tasks;
+    kiln_table exact_types; /* of constants, by identity */
     kiln_preparations preparations;
     uint64_t steps_planned;
     uint64_t segment_flops; /* how much work is submitted between looks at `cancelled` */
@@ -39,6 +40,9 @@ kiln_status kiln_engine_create_tensor(kiln_engine *engine, kiln_memory memory, k
 /* Fails if a kernel has set the fault word, and clears it. */
 kiln_status kiln_engine_check_fault(kiln_engine *engine, kiln_error *err);
 kiln_status kiln_engine_check_cancelled(const kiln_engine *engine, kiln_error *err);
+
+/* Sets the steps' `exact_weights`. */
+void kiln_engine_mark_exact_weights(kiln_engine *engine, kiln_program *program);
 
 /* Sets tasks[i] for each step that the device can run. A step that another plan has too gets that plan's task; the
  * others are tuned and prepared. The caller releases the tasks, even after a failure.

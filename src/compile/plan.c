@@ -179,6 +179,7 @@ kiln_status kiln_plan_build(kiln_plan *plan, const kiln_model *model, kiln_error
     }
     const kiln_target target = kiln_plan_target(plan);
     if (!plan->range.count) KILN_TRY(kiln_stage_optimize(stage, &target, engine->cpu_loader, err));
+    if (kiln_device_is_cpu(engine->device)) kiln_engine_mark_exact_weights(plan->engine, &stage->program);
     KILN_TRY(kiln_executable_create(model, stage, &plan->range, &plan->executable, err));
     return instantiate(plan, err);
 }

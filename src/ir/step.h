@@ -174,6 +174,7 @@ typedef struct kiln_step {
     const kiln_node *node; /* the one that it came from, or that its main work did */
     bool exact; /* the f32 operands hold integers whose sums f32 holds too, and must stay exact: no Winograd, no f16 */
     kiln_multiplication multiplication;
+    kiln_type exact_weights; /* on the CPU, f16 or bf16 if that holds a matmul's constant f32 weights exactly; else 0 */
 } kiln_step;
 
 /* Puts the node's name and operator before the message. `node` may be NULL. */

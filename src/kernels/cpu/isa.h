@@ -157,6 +157,11 @@ typedef struct kiln_isa {
     void (*multiply)(const kiln_gemm *gemm, const kiln_tile_epilogue *post);
     /* For at most KILN_MAX_NARROW columns, each of which is contiguous in B. */
     void (*multiply_narrow)(const kiln_gemm *gemm, int64_t b_stride, const kiln_tile_epilogue *post);
+    /* For weights that f16 or bf16 holds exactly. Counts are of whole vectors. The last is for a few rows, and reads up
+     * to a panel's width past the end of B. */
+    void (*shorten)(const float *from, int64_t count, kiln_type type, uint16_t *to);
+    void (*widen)(const uint16_t *from, int64_t count, kiln_type type, float *to);
+    void (*multiply_short)(const kiln_gemm *gemm, kiln_type type, const kiln_tile_epilogue *post);
     /* A depthwise microkernel. The one for a single tap, a stride of 1 and no groups always exists; others may be
      * NULL. */
     kiln_stencil_function *(*find_stencil)(int64_t taps, int64_t stride, bool grouped);

@@ -307,10 +307,20 @@ static double divide(winograd_1d_plan *p, const kiln_capabilities *device) {
            (weights * (tiles * lines * p->isa->seconds_per_multiply + KILN_COST_GEMM_WEIGHT) + input + output);
 }
 
+/* Transformed weights are up to 2.7 times as large. A short signal gains nothing that makes up for reading and keeping
+ * them. */
+static bool is_mostly_weights(const kiln_step *step, int axis) {
+    enum { LEAST_GROWTH = 256 * 1024, FOR_EACH_ACTIVATION = 6 };
+    const int64_t taps = kiln_min(step->conv.taps.size[axis], POINTS);
+    const int64_t growth = kiln_view_count(&step->inputs[1]) / taps * (POINTS - taps);
+    return growth > LEAST_GROWTH &&
+           growth > FOR_EACH_ACTIVATION * (kiln_view_count(step->inputs) + kiln_view_count(&step->output));
+}
+
 static void propose_winograd_1d(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_candidates *out) {
     const int axis = find_axis(step);
-    if (!axis) return;
+    if (!axis || is_mostly_weights(step, axis)) return;
     winograd_1d_plan p = shape_of(step, kiln_isa_for(device, step->inputs[1].shape[0]), axis);
     const double seconds = divide(&p, device);
     kiln_candidates_offer(

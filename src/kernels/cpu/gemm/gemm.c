@@ -13,7 +13,8 @@ enum {
     MAX_LIGHT_ROWS = 4 * MAX_BLOCK_ROWS,
     MAX_BLOCK_WIDTH = 512,
     MAX_SLICE_DEPTH = 384,
-    EPILOGUE_DEPTH = 4, /* the epilogue costs about as much as this much more K */
+    SHORT_WEIGHT_ROWS = 3, /* that each widen 16-bit weights for themselves */
+    EPILOGUE_DEPTH = 4,    /* the epilogue costs about as much as this much more K */
     FEW_WEIGHTS = 32 * 1024,
     SMALL_BLOCK_FLOATS = 16 * 1024,
     CACHED_BYTES = 384 * 1024, /* of weights that stay in L2 from one block to the next */
@@ -33,7 +34,7 @@ typedef struct gemm_plan {
     const kiln_isa *isa;
     kiln_gemm_shape shape;
     blocking blocks;
-    int64_t max_rows, slice_depth, copy_stride, copy_floats;
+    int64_t max_rows, slice_depth, copy_stride, copy_floats, widened_floats; /* the last are among the copy's */
     kiln_padded_input padded_input;
     kiln_direct_gemm fallback; /* for rows in doubt; its epilogue serves the others too */
     kiln_partition split;
@@ -51,7 +52,7 @@ static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *
     /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
     const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
     if (!narrow) isa = kiln_isa_for(device, s.columns);
-    s.weights = kiln_weights_of(step, isa, narrow);
+    s.weights = kiln_shorten_weights(step, kiln_weights_of(step, isa, narrow));
     s.padded_input = step->primitive == KILN_CONV && !s.in_place && !narrow && kiln_padded_input_suits(step) &&
                      (s.depth <= MAX_SLICE_DEPTH || s.depth * s.columns <= FEW_WEIGHTS);
     return s;
@@ -70,7 +71,7 @@ static double rounding_seconds(const kiln_gemm_shape *s) {
 
 /* For one row and one packed weight, which in 16 bits stands for two. */
 static double multiply_seconds(const kiln_weights *w) {
-    return w->half ? 2 * w->half->seconds_per_multiply : w->isa->seconds_per_multiply;
+    return w->half ? 2 * w->half->seconds_per_multiply : (w->stored ? 2 : 1) * w->isa->seconds_per_multiply;
 }
 
 static blocking try_blocking(const kiln_gemm_shape *s, int64_t down, int64_t across, const kiln_capabilities *device) {
@@ -201,6 +202,18 @@ static void multiply_rounded(const kiln_weights *w, kiln_half_gemm *gemm, const 
     w->half->multiply(gemm, post);
 }
 
+/* Many rows pay for widening a slice of a panel once. */
+static void multiply_stored(const gemm_plan *p, kiln_gemm gemm, float *widened, const kiln_tile_epilogue *post) {
+    const kiln_type type = p->shape.weights.stored;
+    if (!p->widened_floats) {
+        p->isa->multiply_short(&gemm, type, post);
+        return;
+    }
+    p->isa->widen((const uint16_t *)gemm.b, gemm.depth * kiln_round_up(gemm.width, p->isa->lanes), type, widened);
+    gemm.b = widened;
+    p->isa->multiply(&gemm, post);
+}
+
 static void redo_doubtful_rows(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t index, kiln_rectangle r,
                                const uint8_t *doubts) {
     kiln_span runs[MAX_LIGHT_ROWS / 2];
@@ -244,6 +257,8 @@ static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_
                 gemm.next = k + p->slice_depth < depth.end ? panel_slice(p, b, r.column, k + p->slice_depth) : then;
             if (s->weights.half)
                 multiply_rounded(&s->weights, &rounded, &gemm, doubts, &post);
+            else if (s->weights.stored)
+                multiply_stored(p, gemm, tile - p->widened_floats, &post);
             else if (s->weights.narrow)
                 p->isa->multiply_narrow(&gemm, s->depth, &post);
             else
@@ -329,11 +344,13 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
     KILN_TRY(kiln_direct_gemm_prepare(step, p.isa, arena, &p.fallback, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
     /* Slicing K pays only where large weights are used more than once. */
-    if (s.in_place && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
+    const bool widens = s.weights.stored && s.rows > SHORT_WEIGHT_ROWS;
+    if (s.in_place && !widens && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
     if (s.weights.half) p.slice_depth = s.weights.slice_depth;
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
     p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
-    p.copy_floats = p.max_rows * p.copy_stride;
+    p.widened_floats = widens ? p.slice_depth * p.isa->panel_width : 0;
+    p.copy_floats = p.max_rows * p.copy_stride + p.widened_floats;
     if (s.weights.half)
         p.copy_floats = GATHERED_ROWS * p.copy_stride + kiln_round_up(p.max_rows, KILN_MAX_LANES) +
                         p.max_rows * kiln_half_row_stride(p.slice_depth);

@@ -1,7 +1,7 @@
 #include "kernels/cpu/gemm/panels.h"
 
-enum { ARCHITECTURE, NARROW, COUNT, MULTIPLICATION }; /* a pack's layout */
-enum { LEAST_COARSE_DEPTH = 128 };                    /* over which bf16's errors average out */
+enum { ARCHITECTURE, NARROW, COUNT, MULTIPLICATION, STORED }; /* a pack's layout */
+enum { LEAST_COARSE_DEPTH = 128 };                            /* over which bf16's errors average out */
 enum { ROWS_AT_ONCE = 256 }; /* of a panel, so that the taps which share a cache line find it there */
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow) {
@@ -19,6 +19,13 @@ kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture) 
     w.slice_depth =
         kiln_round_up(kiln_ceil_div(w.depth, kiln_ceil_div(w.depth, KILN_HALF_MAX_DEPTH)), 2 * KILN_MAX_LANES);
     w.packed_depth = kiln_ceil_div(w.depth, w.slice_depth) + kiln_half_words(w.half, w.depth);
+    return w;
+}
+
+kiln_weights kiln_shorten_weights(const kiln_step *step, kiln_weights w) {
+    enum { SPARE_ROWS = 2 }; /* for reading a whole panel's width from a narrower one */
+    w.stored = w.narrow ? KILN_NO_TYPE : step->exact_weights;
+    if (w.stored) w.packed_depth = kiln_ceil_div(w.depth, 2) + SPARE_ROWS;
     return w;
 }
 
@@ -70,6 +77,24 @@ static void fill_panel(const kiln_step *step, const int32_t *layout, const void 
                       (float *)packed + kiln_weights_offset(&w, index) + panel.offset);
 }
 
+static void fill_short_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                             void *packed) {
+    enum { ROWS = 64 };
+    const kiln_weights w =
+        kiln_shorten_weights(step, kiln_weights_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]), false));
+    int64_t index;
+    const kiln_panel panel = panel_of(&w, part, &index);
+    uint16_t *to = (uint16_t *)((float *)packed + kiln_weights_offset(&w, index) + panel.offset);
+    for (int64_t k = 0; k < w.depth; k += ROWS) {
+        _Alignas(KILN_ALIGNMENT) float copy[ROWS * KILN_MAX_PANEL_WIDTH];
+        const int64_t rows = kiln_min(ROWS, w.depth - k);
+        kiln_weights_fill(step, &w, blocks[1], index, panel, (kiln_span){k, k + rows}, copy);
+        w.isa->shorten(copy, rows * panel.padded_width, w.stored, to + k * panel.padded_width);
+    }
+    memset(to + w.depth * panel.padded_width, 0,
+           (size_t)((2 * w.packed_depth - w.depth) * panel.padded_width) * sizeof *to);
+}
+
 static void fill_half_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
                             void *packed) {
     const kiln_weights w = kiln_half_weights_of(step, (uint32_t)layout[ARCHITECTURE]);
@@ -95,9 +120,12 @@ kiln_pack kiln_weights_pack(kiln_weights w) {
     return (kiln_pack){
         .bytes = (size_t)kiln_weights_offset(&w, w.count) * sizeof(float),
         .parts = (size_t)(w.count * kiln_ceil_div(w.columns, w.isa->panel_width)),
-        .fill = fill_panel,
+        .fill = w.stored ? fill_short_panel : fill_panel,
         .any_alignment = true,
-        .layout = {[ARCHITECTURE] = w.isa->architecture, [NARROW] = w.narrow, [COUNT] = (int32_t)w.count},
+        .layout = {[ARCHITECTURE] = w.isa->architecture,
+                   [NARROW] = w.narrow,
+                   [COUNT] = (int32_t)w.count,
+                   [STORED] = (int32_t)w.stored},
     };
 }
 

@@ -42,10 +42,13 @@ typedef struct kiln_weights {
     /* If they are rounded to 16 bits, each slice of K is a row of scales and then rows of words. */
     const kiln_half_isa *half;
     int64_t slice_depth;
+    kiln_type stored; /* the step's `exact_weights`, if they are stored so, two rows in the room of one; else 0 */
 } kiln_weights;
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow);
 kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture);
+/* The same weights in 16 bits, if the step says that this loses nothing. */
+kiln_weights kiln_shorten_weights(const kiln_step *step, kiln_weights weights);
 kiln_pack kiln_weights_pack(kiln_weights weights);
 kiln_pack kiln_half_weights_pack(const kiln_step *step, uint32_t architecture);
 
@@ -61,6 +64,7 @@ static inline int64_t kiln_weights_offset(const kiln_weights *w, int64_t index) 
 /* Where the slice of K that begins at `k` lies in a matrix, for the panel that begins at `column`. */
 static inline int64_t kiln_slice_offset(const kiln_weights *w, int64_t column, int64_t k) {
     const kiln_panel panel = kiln_panel_at(w->isa, w->packed_depth, w->columns, column);
+    if (w->stored) return panel.offset + k * panel.padded_width / 2;
     if (w->half && k) k = k / w->slice_depth + k / 2;
     return panel.offset + k * (w->narrow ? 1 : panel.padded_width);
 }
