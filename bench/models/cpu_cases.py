@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from cpu_peers import Array, Inputs
 from onnx import numpy_helper
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("KILN_TEST_DATA", ROOT.parent / "shared"))
@@ -68,12 +69,21 @@ def find_model(name: str, large: Path) -> Path:
     return large / name / "model.onnx"
 
 
+def make_input(shape: list[int]) -> Array:
+    """A photo, mirrored until it is large enough; or noise, for a shape that is no picture's."""
+    if len(shape) != 4 or shape[1] != 3:
+        return np.random.default_rng(0).random(shape, np.float32)
+    photo = np.asarray(Image.open(ROOT / "samples/cat.png").convert("RGB"), np.float32).transpose(2, 0, 1) / 255
+    large = np.pad(photo, [(0, 0), (0, shape[2]), (0, shape[3])], mode="reflect")
+    return large[None, :, : shape[2], : shape[3]].repeat(shape[0], 0)
+
+
 def read_inputs(path: Path, names: list[str], shape: str, batch: int) -> Inputs:
     """The model's own test data, but for the first input if that is given a shape."""
     inputs: Inputs = {}
     for index, name in enumerate(names):
         if shape and index == 0:
-            array: Array = np.random.default_rng(0).random([int(size) for size in shape.split("x")], np.float32)
+            array = make_input([int(size) for size in shape.split("x")])
         else:
             array = numpy_helper.to_array(onnx.load_tensor(path.parent / f"test_data_set_0/input_{index}.pb"))
         inputs[name] = array.repeat(batch, 0) if batch > 1 else array
