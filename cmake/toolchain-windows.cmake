@@ -11,8 +11,8 @@ set(CMAKE_CROSSCOMPILING_EMULATOR wine)
 # knows setjmp() by msvcrt's name.
 set(CMAKE_C_FLAGS_INIT -D_UCRT)
 set(CMAKE_CXX_FLAGS_INIT -D_UCRT)
-set(CMAKE_C_STANDARD_LIBRARIES "-nodefaultlibs -Wl,--start-group -lmingw32 -lgcc -lgcc_eh -l:libwinpthread.a -lucrt -lmingwex \
--lkernel32 -luser32 -ladvapi32 -Wl,--end-group,--defsym,_setjmp=__intrinsic_setjmp" CACHE STRING "")
+set(CMAKE_C_STANDARD_LIBRARIES "-nodefaultlibs -Wl,-u,__intrinsic_setjmp,--defsym,_setjmp=__intrinsic_setjmp -Wl,--start-group \
+-lmingw32 -lgcc -lgcc_eh -l:libwinpthread.a -lucrt -lmingwex -lkernel32 -luser32 -ladvapi32 -Wl,--end-group" CACHE STRING "")
 
 cmake_path(SET KILN_WINDOWS_PREFIX NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../build-windows/sysroot/Library)
 if(NOT EXISTS ${KILN_WINDOWS_PREFIX})

@@ -3,12 +3,22 @@
 #include "base/memory.h"
 #include "device/registry.h"
 #include "os/library.h"
+#include "os/path.h"
 #include "support/testing.h"
 
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+static bool has_loaded_a_module(void) {
+    return GetModuleHandleA("kiln_cuda.dll") || GetModuleHandleA("kiln_vulkan.dll") ||
+           GetModuleHandleA("kiln_opencl.dll");
+}
+#else
+#include <link.h>
 
 static int is_module(struct dl_phdr_info *library, size_t size, void *user) {
     (void)size, (void)user;
@@ -16,8 +26,11 @@ static int is_module(struct dl_phdr_info *library, size_t size, void *user) {
     return slash && !strncmp(slash, "/kiln", 5);
 }
 
+static bool has_loaded_a_module(void) { return dl_iterate_phdr(is_module, NULL); }
+#endif
+
 static void use_mocks(const char *cuda, const char *vulkan, const char *opencl, const char *plugin) {
-    setenv("KILN_BACKEND_PATH", "/no/such/folder::" MOCK_FOLDER, 1);
+    setenv("KILN_BACKEND_PATH", "/no/such/folder" KILN_LIST_SEPARATOR KILN_LIST_SEPARATOR MOCK_FOLDER, 1);
     setenv("MOCK_cuda", cuda, 1);
     setenv("MOCK_vulkan", vulkan, 1);
     setenv("MOCK_opencl", opencl, 1);
@@ -40,12 +53,15 @@ static void expect_refusal(const char *id, kiln_status status, const char *words
 static void the_cpu_loads_no_module(void **state) {
     (void)state;
     expect_id("cpu", "cpu");
-    assert_false(dl_iterate_phdr(is_module, NULL));
+    assert_false(has_loaded_a_module());
 }
 
 /* No driver has been loaded yet, and the loaders are pointed at none. */
 static void an_absent_driver_is_named(void **state) {
     (void)state;
+#ifdef _WIN32
+    skip(); /* under Wine the loaders are Linux's, and do not see these settings */
+#endif
     setenv("VK_DRIVER_FILES", test_temporary("none.json").text, 1);
     setenv("VK_ICD_FILENAMES", test_temporary("none.json").text, 1);
     setenv("OCL_ICD_VENDORS", test_temporary("").text, 1);

@@ -84,17 +84,26 @@ static void visit_cases(sweep *s) {
         if (strstr(test.name, row_filter)) visit_case(s, &test);
 }
 
+/* With glibc, fresh scratch memory is then full of NaNs. */
+static void poison_fresh_memory(bool poisons) {
+#ifdef M_PERTURB
+    mallopt(M_PERTURB, poisons ? 0x100 : 0);
+#else
+    (void)poisons;
+#endif
+}
+
 static void candidates_match_the_reference(void **state) {
     (void)state;
     const bool on_host = kiln_device_is_cpu(test_device());
-    mallopt(M_PERTURB, on_host ? 0x100 : 0); /* fresh scratch memory is then full of NaNs */
+    poison_fresh_memory(on_host);
     sweep s = {.sample = sample_size(kiln_device_capabilities(test_device()))};
     visit_cases(&s);
     assert_ok(kiln_loader_create(test_device(), NULL, NULL, 0, &s.loader, &err));
     visit_cases(&s);
     assert_int_equal(kiln_loader_get_figures(s.loader)->constant_bytes, 0);
     kiln_loader_destroy(s.loader);
-    mallopt(M_PERTURB, 0);
+    poison_fresh_memory(false);
 
     int64_t run = 0, wrong = 0;
     for (const tally *t = s.tallies; t->family; t++) {

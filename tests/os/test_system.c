@@ -68,10 +68,9 @@ static void a_locked_draft_replaces_a_file(void **state) {
     assert_true(kiln_file_lock(first, true));
     assert_true(!kiln_file_lock(second, false) && errno == EWOULDBLOCK);
     assert_true(kiln_file_write_at(second, "new", 3, 0)); /* the lock is advisory */
-    assert_true(kiln_path_rename(draft.text, old.text));
     kiln_file_info held, named;
-    assert_true(kiln_file_get_info(first, &held) && kiln_path_info(old.text, &named));
-    assert_true(kiln_is_same_file(&held, &named) && !kiln_path_exists(draft.text));
+    assert_true(kiln_file_get_info(first, &held) && kiln_path_rename(draft.text, old.text));
+    assert_true(kiln_path_info(old.text, &named) && kiln_is_same_file(&held, &named) && !kiln_path_exists(draft.text));
     assert_true(kiln_file_close(first) && kiln_file_lock(second, false) && kiln_file_close(second));
     expect_text(old.text, "new");
 }

@@ -142,7 +142,7 @@ int cli_cache(int argc, char **argv) {
     } actions[] = {{"list", list}, {"verify", verify}, {"merge", merge}, {"prune", prune}, {"clear", clear}};
     request r = {.days = -1};
     const cli_option options[] = {
-        {"cache", 'o', "FILE", "by default $KILN_CACHE, else a file under $XDG_CACHE_HOME/kiln", .text = &r.cache},
+        {"cache", 'o', "FILE", CLI_CACHE_HELP, .text = &r.cache},
         {"max-size", 0, "MIB", "prune: drop the least recently used items down to this size", .real = &r.megabytes},
         {"max-age", 0, "DAYS", "prune: drop what has not been used for so long; 0 keeps all", .real = &r.days},
         {"json", 0, NULL, "print JSON", .flag = &r.json},

@@ -3,12 +3,16 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "os/platform.h"
 #include "os/system.h"
 
 #include <jansson.h>
 #include <kiln/kiln.h>
 #include <kiln/pull.h>
 #include <stdio.h>
+
+#define CLI_CACHE_HELP                                                                                                 \
+    "by default $KILN_CACHE, else a file under " KILN_BY_SYSTEM("$XDG_CACHE_HOME", "%LOCALAPPDATA%") "/kiln"
 
 enum { CLI_SUCCESS, CLI_FAILURE, CLI_USAGE };
 

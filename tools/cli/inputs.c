@@ -167,8 +167,9 @@ static kiln_status random_array(kiln_type type, int rank, const int64_t *shape, 
     const size_t count = kiln_tensor_count(*out);
     double low, high;
     random_range(type, count, &low, &high);
-    unsigned short state[3] = {0x330e, (unsigned short)seed, 1};
-    for (size_t i = 0; i < count; i++) ((float *)data)[i] = (float)(low + (high - low) * 0.9999 * erand48(state));
+    uint64_t state = seed;
+    for (size_t i = 0; i < count; i++)
+        ((float *)data)[i] = (float)(low + (high - low) * 0.9999 * kiln_random_unit(&state));
     KILN_TRY(kiln_tensor_unmap(*out, err));
     return cast_in_place(out, type ? type : KILN_F32, err);
 }

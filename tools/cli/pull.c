@@ -61,7 +61,9 @@ int cli_pull(int argc, char **argv) {
     const cli_option options[] = {
         {"list", 0, NULL, "list the well-known names", .flag = &list},
         {"sha256", 0, "HEX", "what the model's main file must hash to", .text = &settings.sha256},
-        {"folder", 0, "DIR", "by default $KILN_MODELS, else $XDG_DATA_HOME/kiln/models", .text = &settings.folder},
+        {"folder", 0, "DIR",
+         "by default $KILN_MODELS, else " KILN_BY_SYSTEM("$XDG_DATA_HOME", "%LOCALAPPDATA%") "/kiln/models",
+         .text = &settings.folder},
         {"attempts", 0, "N", "give up after N failures in a row; by default 5", .number = &settings.attempts,
          .least = 1},
         {"quiet", 'q', NULL, "show no progress", .flag = &quiet},

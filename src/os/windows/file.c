@@ -220,7 +220,9 @@ void kiln_file_unlock(int descriptor) {
 
 /* A duplicated handle would share the caller's position, which reading at an offset moves. */
 int kiln_file_duplicate(int descriptor) {
-    const HANDLE handle = ReOpenFile(kiln_handle_of(descriptor), GENERIC_READ, KILN_SHARE_ALL, 0);
+    const HANDLE own = kiln_handle_of(descriptor);
+    if (!own) return -1;
+    const HANDLE handle = ReOpenFile(own, GENERIC_READ, KILN_SHARE_ALL, 0);
     return kiln_windows_check(handle != INVALID_HANDLE_VALUE) ? kiln_descriptor_of(handle, _O_RDONLY) : -1;
 }
 

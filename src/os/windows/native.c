@@ -126,6 +126,7 @@ HANDLE kiln_handle_of(int descriptor) {
     const _invalid_parameter_handler previous = _set_thread_local_invalid_parameter_handler(carry_on);
     const intptr_t handle = _get_osfhandle(descriptor);
     _set_thread_local_invalid_parameter_handler(previous);
+    if (handle == -1) errno = EBADF;
     return handle == -1 ? NULL : (HANDLE)handle;
 }
 

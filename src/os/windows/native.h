@@ -32,6 +32,7 @@ char *kiln_module_file(HMODULE module);
 
 /* Opens a file or a folder. Gives INVALID_HANDLE_VALUE on failure. */
 HANDLE kiln_open_handle(const char *path, DWORD access, DWORD disposition, DWORD flags);
+/* NULL if the descriptor is not open. */
 HANDLE kiln_handle_of(int descriptor);
 /* A binary descriptor that owns the handle, which is closed on failure and may be invalid. */
 int kiln_descriptor_of(HANDLE handle, int flags);
