@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compile/output_pool.h"
+#include "compile/range.h"
 #include "ops/lowering.h"
 #include "tune/tune.h"
 
@@ -17,6 +18,7 @@ typedef struct kiln_engine {
     kiln_table exact_types; /* of constants, by identity */
     kiln_preparations preparations;
     uint64_t steps_planned;
+    uint64_t resizes;       /* of plans, so far */
     uint64_t segment_flops; /* how much work is submitted between looks at `cancelled` */
     KILN_ARRAY_OF(kiln_range) chunks;
     kiln_output_pool results;
@@ -46,13 +48,15 @@ void kiln_engine_mark_exact_weights(kiln_engine *engine, kiln_program *program);
 
 /* Sets tasks[i] for each step that the device can run. A step that another plan has too gets that plan's task; the
  * others are tuned and prepared. The caller releases the tasks, even after a failure.
- * `varying_views` is a kiln_length_range's, or NULL. With `kernels`, which has one for each step, nothing is tuned. */
-kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
+ * Steps that are alike at all of the range's lengths, as a transformer's layers are, share one too. With `kernels`,
+ * which has one for each step, nothing is tuned. */
+kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const kiln_length_range *range,
                                    const kiln_candidate *kernels, kiln_task **tasks, kiln_error *err);
 /* What keeps task->constants[input].data alive; NULL once the task has no more use for that. */
 kiln_tensor *kiln_engine_held_constant(const kiln_task *task, int input);
-/* Makes a varying step's task right for the step as it is now, with no tuning. It takes another kernel only to save
- * more than `least_saving` seconds, or if it must. False if it cannot, and the task is then only good to be released.
+/* Makes a varying step's task right for the step as it is now, with no tuning, once for each count of `resizes`. It
+ * takes another kernel only to save more than `least_saving` seconds, or if it must. False if it cannot, and the task
+ * is then only good to be released.
  */
 bool kiln_engine_resize_task(kiln_engine *engine, const kiln_step *step, double least_saving, kiln_task *task);
 void kiln_engine_release_task(kiln_engine *engine, kiln_task *task);

@@ -40,8 +40,8 @@ static kiln_status count_cpu_fallback(kiln_plan *plan, const kiln_node *node, ki
 
 static kiln_status place_steps(kiln_plan *plan, kiln_error *err) {
     kiln_program *program = &plan->stage.program;
-    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, plan->range.varying_views, plan->executable->kernels,
-                                    plan->task_of_step, err));
+    KILN_TRY(kiln_engine_find_tasks(plan->engine, program, &plan->range, plan->executable->kernels, plan->task_of_step,
+                                    err));
     plan->figures.steps = program->steps.count;
     for (size_t i = 0; i < program->steps.count; i++) {
         if (plan->task_of_step[i] && !kiln_device_is_cpu(plan->engine->device))
@@ -206,6 +206,7 @@ bool kiln_plan_resize(kiln_plan *plan, const int64_t *lengths) {
     if (same) return true;
     if (!kiln_range_set_lengths(&plan->range, &plan->stage, lengths)) return false;
     plan->resized = true;
+    plan->engine->resizes++;
     for (size_t i = 0; i < program->steps.count; i++) {
         kiln_task *task = plan->task_of_step[i];
         if (!kiln_plan_step_varies(plan, i)) continue;

@@ -379,14 +379,19 @@ static const char *find_polynomials(compilation *c) {
     return NULL;
 }
 
-static bool has_number(const kiln_table *addresses, const void *address) {
-    return kiln_table_find(addresses, kiln_hash_number((uintptr_t)address));
+/* Whether the number varies. Its polynomial, or the lack of one, is added to `key`. */
+static bool has_number(const kiln_table *addresses, const void *address, uint64_t *key) {
+    const kiln_range_number *number = kiln_table_find(addresses, kiln_hash_number((uintptr_t)address));
+    *key = kiln_hash_number(*key + (number ? number->polynomial + 2 : 1)).low;
+    return number;
 }
 
-static bool view_varies(const kiln_table *addresses, const kiln_view *view) {
-    bool varies = has_number(addresses, &view->offset);
-    for (int i = 0; i < view->rank; i++)
-        varies = varies || has_number(addresses, &view->shape[i]) || has_number(addresses, &view->stride[i]);
+static bool view_varies(const kiln_table *addresses, const kiln_view *view, uint64_t *key) {
+    bool varies = has_number(addresses, &view->offset, key);
+    for (int i = 0; i < view->rank; i++) {
+        varies |= has_number(addresses, &view->shape[i], key);
+        varies |= has_number(addresses, &view->stride[i], key);
+    }
     return varies;
 }
 
@@ -396,19 +401,21 @@ static const char *mark_what_varies(compilation *c) {
     range->varying_views = kiln_arena_allocate(&program->arena, program->steps.count, sizeof *range->varying_views);
     range->varying_blocks = kiln_arena_allocate(&program->arena, program->blocks.count, sizeof(bool));
     kiln_table addresses = {0};
-    bool listed = range->varying_views && range->varying_blocks;
+    range->step_keys = kiln_arena_allocate(&program->arena, program->steps.count, sizeof *range->step_keys);
+    bool listed = range->step_keys && range->varying_views && range->varying_blocks;
     for (size_t i = 0; i < range->number_count && listed; i++)
-        listed = kiln_table_put(&addresses, kiln_hash_number((uintptr_t)range->numbers[i].address), range);
+        listed = kiln_table_put(&addresses, kiln_hash_number((uintptr_t)range->numbers[i].address), &range->numbers[i]);
     for (size_t i = 0; i < program->blocks.count && listed; i++)
-        range->varying_blocks[i] = has_number(&addresses, &program->blocks.items[i].bytes);
+        range->varying_blocks[i] = has_number(&addresses, &program->blocks.items[i].bytes, &(uint64_t){0});
     for (size_t i = 0; i < program->steps.count && listed; i++) {
         kiln_step *step = &program->steps.items[i];
         int64_t *settings[3];
         for (int s = list_settings(step, settings); s--;)
-            if (has_number(&addresses, settings[s])) range->varying_views[i] = ANYTHING_VARIES;
+            if (has_number(&addresses, settings[s], &range->step_keys[i])) range->varying_views[i] = ANYTHING_VARIES;
         for (int v = 0; v <= step->input_count; v++) {
             const kiln_view *view = kiln_step_view(step, v);
-            if (view_varies(&addresses, view)) range->varying_views[i] |= 1U << v | ANYTHING_VARIES;
+            if (view_varies(&addresses, view, &range->step_keys[i]))
+                range->varying_views[i] |= 1U << v | ANYTHING_VARIES;
             if (range->varying_blocks[view->block]) range->varying_views[i] |= ANYTHING_VARIES;
         }
     }

@@ -37,6 +37,7 @@ typedef struct kiln_length_range {
     int64_t *values;       /* of the polynomials, now */
     kiln_range_number *numbers;
     uint32_t *varying_views; /* for each step, bit i: kiln_step_view(step, i) varies. The top bit: anything does. */
+    uint64_t *step_keys;     /* for each step, a hash of which of its numbers follow which polynomials */
     bool *varying_blocks;
 } kiln_length_range;
 

@@ -15,8 +15,9 @@ typedef struct shared_task {
     kiln_hash key;
     kiln_tensor *constants[KILN_MAX_INPUTS];
     kiln_step step;
-    /* A step that varies with the lengths has a task of its own, which is prepared again for each. */
+    /* A step that varies with the lengths has a task of its plan's own, which is prepared again for each. */
     uint32_t varying_views;
+    uint64_t resize;       /* the engine's count, when that was last done */
     uint64_t chosen_flops; /* the most work that a kernel was chosen for */
     kiln_task replaced;    /* the one with the previous kernel, whose packs may be needed again */
     kiln_view inputs[];    /* and then the instructions */
@@ -122,15 +123,17 @@ static kiln_status prepare(kiln_engine *engine, shared_task *const *fresh, size_
     return status;
 }
 
-kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const uint32_t *varying_views,
+kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, const kiln_length_range *range,
                                    const kiln_candidate *kernels, kiln_task **tasks, kiln_error *err) {
     KILN_ARRAY_OF(shared_task *) fresh = {0};
+    kiln_table varying_tasks = {0};
     kiln_status status = KILN_OK;
     for (size_t i = 0; i < program->steps.count && !status; i++) {
         const kiln_step *step = &program->steps.items[i];
-        const kiln_hash key = key_of(program, step);
-        const uint32_t varying = varying_views ? varying_views[i] : 0;
-        shared_task *known = varying ? NULL : kiln_table_find(&engine->tasks, key);
+        kiln_hash key = key_of(program, step);
+        const uint32_t varying = range->count ? range->varying_views[i] : 0;
+        if (varying) kiln_hash_add(&key, &range->step_keys[i], sizeof *range->step_keys);
+        shared_task *known = kiln_table_find(varying ? &varying_tasks : &engine->tasks, key);
         if (known) {
             known->references++;
             tasks[i] = &known->task;
@@ -138,9 +141,12 @@ kiln_status kiln_engine_find_tasks(kiln_engine *engine, kiln_program *program, c
             status = create_task(program, step, key, &tasks[i], err);
             if (!status) ((shared_task *)tasks[i])->varying_views = varying;
             if (!status && kernels) tasks[i]->choice = kernels[i];
-            if (!status && !KILN_APPEND(fresh, (shared_task *)tasks[i])) status = kiln_out_of_memory(err);
+            if (!status && !(KILN_APPEND(fresh, (shared_task *)tasks[i]) &&
+                             (!varying || kiln_table_put(&varying_tasks, key, tasks[i]))))
+                status = kiln_out_of_memory(err);
         }
     }
+    kiln_table_free(&varying_tasks);
     if (!status) forget_constants(program, tasks);
     if (!status && fresh.count) status = prepare(engine, fresh.items, fresh.count, !kernels, err);
     free(fresh.items);
@@ -199,10 +205,22 @@ static kiln_status try_kernel(kiln_engine *engine, shared_task *shared, kiln_can
     return KILN_OK;
 }
 
+static bool has_same_views(const kiln_step *step, const kiln_step *other) {
+    for (int i = 0; i <= step->input_count; i++) {
+        const kiln_view *x = kiln_step_view(step, i), *y = kiln_step_view(other, i);
+        if (x->offset != y->offset || !kiln_shape_equal(x->rank, x->shape, y->rank, y->shape) ||
+            !kiln_shape_equal(x->rank, x->stride, y->rank, y->stride))
+            return false;
+    }
+    return true;
+}
+
 /* The kernel stays, unless it cannot run the step, or the work has doubled and the estimates favour another by far. */
 bool kiln_engine_resize_task(kiln_engine *engine, const kiln_step *step, double least_saving, kiln_task *task) {
     enum { MOST_TRIED = 4 };
     shared_task *shared = (shared_task *)task;
+    if (shared->resize == engine->resizes) return has_same_views(step, &shared->step); /* spaced rows could differ */
+    shared->resize = engine->resizes;
     kiln_instruction *instructions = shared->step.instructions;
     shared->step = *step;
     shared->step.inputs = memcpy(shared->inputs, step->inputs, (size_t)step->input_count * sizeof *step->inputs);

@@ -147,11 +147,25 @@ static int32_t nearest_position(const method *m, const resized_axis *axis, int64
     }
 }
 
+/* Under a whole scale, any input element is like the middle one of three. */
+static bool only_repeats(const method *m, const resized_axis *axis) {
+    const int64_t factor = axis->to / axis->from;
+    const resized_axis few = {3, 3 * factor, axis->scale, 0, 1};
+    bool repeats = axis->scale == (double)factor && axis->from > few.from && m->transformation != ALIGN_CORNERS &&
+                   m->transformation != CROP;
+    for (int64_t i = 0; i < few.to && repeats; i++) repeats = nearest_position(m, &few, i) == i / factor;
+    return repeats;
+}
+
 /* If the axis comes to a plain repeat of each element, leaves x alone and sets `repeats`. */
 static kiln_view nearest_along(kiln_builder *b, const method *m, const resized_axis *axis, kiln_view x, int along,
                                int64_t *repeats) {
-    int32_t *positions = kiln_scratch(b, axis->to, sizeof *positions);
     const int64_t factor = axis->to / axis->from;
+    if (repeats && only_repeats(m, axis)) {
+        *repeats = factor;
+        return x;
+    }
+    int32_t *positions = kiln_scratch(b, axis->to, sizeof *positions);
     bool repeated = axis->to % axis->from == 0, regular = axis->to > 1;
     for (int64_t i = 0; i < axis->to; i++) {
         positions[i] = nearest_position(m, axis, i);
@@ -179,7 +193,35 @@ static double filter(const method *m, double distance) {
     return d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
 }
 
+/* Whether a signal is made a whole number of times longer or shorter, by linear interpolation. */
+static bool has_whole_ratio(const method *m, const resized_axis *axis, kiln_view x) {
+    const int64_t longer = kiln_max(axis->from, axis->to), shorter = kiln_min(axis->from, axis->to);
+    const transformation t = m->transformation;
+    return x.rank == 3 && x.type != KILN_F64 && m->mode == LINEAR && !m->antialias && shorter > 1 &&
+           longer % shorter == 0 && longer < INT32_MAX / 4 &&
+           (float)axis->scale == (float)((double)axis->to / (double)axis->from) &&
+           (t == HALF_PIXEL || t == PYTORCH_HALF_PIXEL || t == ASYMMETRIC);
+}
+
+/* Its tables are computed by steps, so that one plan can serve many lengths. Positions count 1 / (2 * up) of an input
+ * element, from the one before the first. */
+static kiln_view interpolate_signal(kiln_builder *b, const method *m, const resized_axis *axis, kiln_view x,
+                                    int along) {
+    const int64_t up = kiln_ceil_div(axis->to, axis->from), down = kiln_ceil_div(axis->from, axis->to);
+    const double unit = 2 * (double)up, first = unit + (m->transformation == ASYMMETRIC ? 0 : (double)(down - up));
+    const kiln_view outputs = kiln_unsqueeze(b, kiln_iota(b, KILN_I32, axis->to), 1);
+    const kiln_view sources = kiln_plus(b, kiln_times(b, outputs, 2 * (double)down), first);
+    const kiln_view taps = kiln_add(b, kiln_binary_scalar(b, KILN_OP_DIV, sources, unit),
+                                    kiln_constant(b, KILN_I32, KILN_INTS(2), (int32_t[]){-1, 0}));
+    const kiln_view distances = kiln_sub(b, kiln_times(b, kiln_plus(b, taps, 1), unit), sources);
+    const kiln_view nearness = kiln_sub(b, kiln_number(b, distances, unit), kiln_unary(b, KILN_OP_ABS, distances));
+    const kiln_view last = kiln_constant(b, KILN_I32, KILN_INTS(1), &(int32_t){(int32_t)axis->from - 1});
+    return kiln_resample_at(b, x, along, kiln_binary(b, KILN_OP_MIN, kiln_binary_scalar(b, KILN_OP_MAX, taps, 0), last),
+                            kiln_binary_scalar(b, KILN_OP_DIV, kiln_cast(b, nearness, KILN_F32), unit));
+}
+
 static kiln_view interpolate_along(kiln_builder *b, const method *m, const resized_axis *axis, kiln_view x, int along) {
+    if (has_whole_ratio(m, axis, x)) return interpolate_signal(b, m, axis, x, along);
     const double squeeze = m->antialias ? fmin(axis->scale, 1) : 1;
     const int64_t radius = (int64_t)ceil((m->mode == CUBIC ? 2 : 1) / squeeze), taps = 2 * radius;
     int32_t *positions = kiln_scratch(b, kiln_size_mul(b, axis->to, taps), sizeof *positions);

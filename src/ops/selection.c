@@ -43,6 +43,7 @@ static kiln_view compact_nonzero(kiln_builder *b, kiln_view x, int64_t count) {
 
 static void lower_non_zero(kiln_builder *b) {
     const kiln_view x = kiln_input(b, 0), count = kiln_prologue_result(b);
+    if (kiln_is_constant(b, x) && !kiln_is_settled(b, x)) kiln_decide_at_run_time(b); /* it follows a length */
     if (count.block && x.rank && !kiln_is_constant(b, x)) {
         kiln_output(b, 0, compact_nonzero(b, x, kiln_read_int(b, count)));
         return;

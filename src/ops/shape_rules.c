@@ -6,6 +6,7 @@
 #include "ops/expression.h"
 #include "ops/symbolic.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -165,22 +166,30 @@ static bool transposed_convolution(kiln_inference *n) {
     return copy_sizes(n, 0, 0, 0, 1);
 }
 
-/* Only scales that are multiples of 1/64 are followed, as a float holds their products exactly. */
+/* Only scales that are multiples of 1/64 are followed, as a float holds their products exactly; and reciprocals that
+ * were rounded up, of a number that divides the size. */
 static symint scaled_size(kiln_inference *n, symint size, double scale) {
     enum { STEPS = 64 };
     int64_t factor = (int64_t)(scale * STEPS), divisor = STEPS;
-    if ((double)factor != scale * STEPS) return NULL;
+    if ((double)factor != scale * STEPS) {
+        if (scale > 1 || scale < 1e-6) return NULL;
+        const int64_t parts = llround(1 / scale);
+        const symint part = kiln_symint_divide(n->env, size, number(n, parts));
+        const bool divides = kiln_symint_equal(n->env, kiln_symint_affine(n->env, part, parts, 0), size) == KILN_TRUE;
+        return divides && (float)(1 / (double)parts) == scale && scale * (double)parts >= 1 ? part : NULL;
+    }
     for (; divisor > 1 && factor % 2 == 0; divisor /= 2) factor /= 2;
     return kiln_symint_divide(n->env, kiln_symint_affine(n->env, size, factor, 0), number(n, divisor));
 }
 
+/* While guarding, only for signals. One whose lowering makes a table as long as itself still gets no range. */
 static bool resize(kiln_inference *n) {
     kiln_builder *b = n->b;
     const int scales = kiln_opset(b) < 11 || is_op(n, "Upsample") ? 1 : 2;
     const kiln_ints axes = kiln_attr_ints(b, "axes");
     const bool sized = kiln_has_input(b, 3) && kiln_elements(kiln_input(b, 3));
     const symint *sizes = sized ? kiln_input_elements(n, 3) : NULL;
-    if (n->env->guarding || (sized ? !sizes : !kiln_input_is_fixed(n, scales)) ||
+    if ((n->env->guarding && n->rank != 3) || (sized ? !sizes : !kiln_input_is_fixed(n, scales)) ||
         strcmp(kiln_attr_string(b, "keep_aspect_ratio_policy", "stretch"), "stretch") != 0)
         return false;
     const kiln_attribute *listed = kiln_has_input(b, scales) ? NULL : kiln_attr(b, "scales", KILN_ATTRIBUTE_FLOATS);
@@ -188,6 +197,8 @@ static bool resize(kiln_inference *n) {
         if (!kiln_symint_is_constant(kiln_input_size(n, 0, i))) n->sizes[i] = kiln_input_size(n, 0, i);
     for (int i = 0; i < (axes.count ? axes.count : n->rank); i++) {
         const int axis = kiln_axis(b, axes.count ? axes.at[i] : i, n->rank);
+        if (sizes && n->env->guarding && kiln_symint_is_constant(sizes[i]) != kiln_symint_is_constant(n->sizes[axis]))
+            return false;
         if (sizes)
             n->sizes[axis] = sizes[i];
         else if (!kiln_symint_is_constant(n->sizes[axis]))
@@ -195,6 +206,16 @@ static bool resize(kiln_inference *n) {
                                          listed ? listed->floats[i] : kiln_read_doubles(b, kiln_input(b, scales))[i]);
     }
     return true;
+}
+
+static bool short_time_transform(kiln_inference *n) {
+    if (!kiln_has_input(n->b, 2) && !kiln_has_input(n->b, 3)) return false; /* a frame is the whole signal */
+    const int64_t step = kiln_read_int(n->b, kiln_input(n->b, 1));
+    const int64_t length =
+        kiln_has_input(n->b, 3) ? kiln_read_int(n->b, kiln_input(n->b, 3)) : kiln_elements(kiln_input(n->b, 2));
+    n->sizes[1] = kiln_symint_divide(n->env, kiln_symint_affine(n->env, kiln_input_size(n, 0, 1), 1, step - length),
+                                     number(n, step));
+    return copy_sizes(n, 0, 0, 0, 1);
 }
 
 static bool shuffle(kiln_inference *n) {
@@ -372,7 +393,7 @@ static bool pad(kiln_inference *n) {
     const symint *pads = list_of(n, "pads", 1), zero = number(n, 0);
     const char *mode = kiln_attr_string(n->b, "mode", "constant");
     if (!pads || !kiln_input_is_fixed(n, 3)) return false;
-    if (n->env->guarding && (strcmp(mode, "constant") != 0 || !kiln_input_is_fixed(n, 2))) return false;
+    if (n->env->guarding && !kiln_input_is_fixed(n, 2)) return false;
     const kiln_ints axes = kiln_attr_or_input_ints(n->b, "axes", 3);
     const int count = kiln_has_input(n->b, 3) ? axes.count : n->rank;
     copy_sizes(n, 0, 0, 0, n->rank);
@@ -382,7 +403,14 @@ static bool pad(kiln_inference *n) {
         const symint kept = kiln_symint_add(
             n->env, *size,
             kiln_symint_add(n->env, kiln_symint_min(n->env, before, zero), kiln_symint_min(n->env, after, zero)));
-        if (n->env->guarding && kiln_symint_at_most(n->env, zero, kept) != KILN_TRUE) return false;
+        /* Borders of the input's own elements are made in one round, if they are narrower than it is. */
+        const symint least = !strcmp(mode, "constant") || kiln_symint_is_constant(*size)
+                                 ? zero
+                                 : kiln_symint_affine(n->env, kiln_symint_max(n->env, before, after), 1, 1);
+        if (n->env->guarding && kiln_symint_at_most(n->env, least, kept) != KILN_TRUE) return false;
+        if (n->env->guarding && strcmp(mode, "constant") != 0 &&
+            !(kiln_symint_is_constant(before) && kiln_symint_is_constant(after)))
+            return false;
         *size = kiln_symint_add(n->env, *size, kiln_symint_add(n->env, before, after));
     }
     return true;
@@ -488,6 +516,7 @@ static const kiln_shape_rule rules[] = {
     {" AveragePool LpPool MaxPool .QLinearAveragePool ", pooling, .open_inputs = 1},
     {" GlobalAveragePool GlobalLpPool GlobalMaxPool .QLinearGlobalAveragePool ", global_pooling, .open_inputs = 1},
     {" Resize Upsample ", resize, .open_inputs = 1, .follows_values = true},
+    {" STFT ", short_time_transform, .open_inputs = 1},
     {" DepthToSpace SpaceToDepth ", shuffle, .open_inputs = 1},
     {" ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
      "ReduceSumSquare ",

@@ -158,6 +158,26 @@ def pool(g, x):
     return g.channels_first(x, "MaxPool", kernel_shape=[3], pads=[1, 1], strides=[g.pick(1, 2)], ceil_mode=g.pick(0, 1))
 
 
+def interpolate(g, x):
+    where = g.pick("half_pixel", "pytorch_half_pixel", "asymmetric")
+    longer = g.channels_first(x, "Resize", "", [1.0, 1.0, 6.0], mode="linear", coordinate_transformation_mode=where)
+    return g.channels_first(
+        longer, "Resize", "", [1.0, 1.0, 1 / 3], mode="linear", coordinate_transformation_mode=where
+    )
+
+
+def spectrum(g, x):
+    """As a vocoder does: samples from frames, and frames from those."""
+    samples = g.channels_first(g.op("ReduceMean", x, [2]), "Resize", "", [1.0, 1.0, 4.0])
+    frames = g.op("STFT", g.op("Pad", samples, [0, 3, 0, 0, 3, 0], mode="reflect"), 2, g.noise(6), 6)
+    return g.op("Reshape", frames, [0, 0, WIDTH])
+
+
+def keep_by_table(g, x):
+    chosen = g.op("NonZero", g.op("Greater", g.op("Slice", g.noise(5000), [0], g.sizes(g.size(x))), -1.0))
+    return g.op("Gather", x, g.op("Squeeze", chosen, [0]), axis=1)
+
+
 def swap_halves(g, x):
     left, right = g.op("Split", x, outputs=2, axis=2, num_outputs=2)
     return g.op("LayerNormalization", g.op("Concat", right, left, axis=2), g.noise(WIDTH), epsilon=0.1)
@@ -165,7 +185,7 @@ def swap_halves(g, x):
 
 # Their lengths are polynomials in the input's, and so are all that they compute from them.
 UNIFORM = [dense, causal_attention, position_table, last_position, waves, scale_by_length, double, centre]
-UNIFORM += [running_sum, flat, swap_halves]
+UNIFORM += [running_sum, flat, swap_halves, interpolate, spectrum]
 LAYERS = [*UNIFORM, scale_by_remainder, branch_on_length, select_on_length, crop, first_half, pad, pad_to_least]
 LAYERS += [regroup, convolve, stretch, pool]
 

@@ -43,6 +43,11 @@ def test_a_new_length_needs_no_plan(layer):
     assert compare(model, "cpu", [(6, 17), (9, 30), (7, 10), (12, 41), (5, 5)]) == 2
 
 
+def test_positions_that_follow_from_a_length_need_no_plan():
+    lengths = [(1, n) for n in (17, 30, 20, 64, 22, 300, 31)]
+    assert compare(graphs.build([graphs.dense, graphs.keep_by_table, graphs.dense]), "cpu", lengths) <= 3
+
+
 def test_a_new_length_gives_what_a_plan_of_its_own_does(device):
     model = graphs.build([graphs.dense, graphs.waves, graphs.causal_attention, graphs.scale_by_length, graphs.double])
     session = open_session(model, device)

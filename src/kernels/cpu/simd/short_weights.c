@@ -10,11 +10,11 @@ typedef uint32_t bits __attribute__((vector_size(LANES * 4)));
 INLINE vec load_short(const uint16_t *from, kiln_type type) {
     const shorts x = *(const shorts *)from;
 #if defined(__AVX512F__)
-    return type == KILN_F16 ? _mm512_cvtph_ps((__m256i)x) : (vec)((bits)_mm512_cvtepu16_epi32((__m256i)x) << 16);
+    return type == KILN_F16 ? (vec)_mm512_cvtph_ps((__m256i)x) : (vec)((bits)_mm512_cvtepu16_epi32((__m256i)x) << 16);
 #elif defined(__AVX2__)
-    return type == KILN_F16 ? _mm256_cvtph_ps((__m128i)x) : (vec)((bits)_mm256_cvtepu16_epi32((__m128i)x) << 16);
+    return type == KILN_F16 ? (vec)_mm256_cvtph_ps((__m128i)x) : (vec)((bits)_mm256_cvtepu16_epi32((__m128i)x) << 16);
 #elif defined(__aarch64__)
-    return type == KILN_F16 ? vcvt_f32_f16((float16x4_t)x) : (vec)vshll_n_u16((uint16x4_t)x, 16);
+    return type == KILN_F16 ? (vec)vcvt_f32_f16((float16x4_t)x) : (vec)vshll_n_u16((uint16x4_t)x, 16);
 #else
     const bits wide = __builtin_convertvector(x, bits), size = ((wide & 0x7FFF) << DROPPED_BITS) + EXPONENT_GAP;
     if (type == KILN_BF16) return (vec)(wide << 16);
