@@ -56,3 +56,16 @@ def test_a_large_cache_halves_the_traffic(program, tmp_path, card):
     tiled, whole = map(int, re.search(r"traffic (\d+), or layer by layer (\d+)", listing).groups())
     assert whole > 34 * 1080 * 1920 * 128
     assert tiled <= whole / 2
+
+
+def test_hopper_stacks_narrow_layers_and_overlaps_every_epilogue(program, tmp_path):
+    lister = program.with_name("default_kernels")
+    if not lister.exists():
+        pytest.skip("default_kernels is built with the tests and the Vulkan back end")
+    launches = networks.default_launches(lister, "sm_90", networks.save("rrdb", 256, 256, tmp_path), "fp16")
+    variants = {(*map(int, launch.kernel.split()[1:]), 0, 0, 0, 0, 0)[:8] for launch in launches if launch.is_main}
+    assert {variant[0] for variant in variants} == {32, 64}
+    for columns, _, _, resident, ping_pong, _, stacks_taps, planar in variants:
+        assert stacks_taps == (columns == 32)
+        assert resident or ping_pong
+        assert not planar
