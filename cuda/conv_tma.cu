@@ -54,8 +54,8 @@ FUNCTION void store_tile(CONTEXT, Chunk *buffer, i32 warpgroup, Tile tile, i32 f
         UNROLL for (i32 i = 0; i < 2; i++) sums[half][rows - 2 + i] += passed[(2 * half + i) * 128 + (member + 32) % 128];
         const i32 column = first_column + 16 * half + LANE % 4 * 4, end = min(TILE_H, p.output_h - tile.h);
         if (w < p.output_w && column < p.columns)
-            batched_epilogue<rows, true>(PASS, (tile.image * p.output_h + tile.h) * p.output_w + w, column, [&](i32 row) {
-                return Result{top + row < end, min(top + row, end - 1) * p.output_w, 0, sums[half][row]};
+            batched_epilogue<rows, true>(PASS, (tile.image * p.output_h + tile.h) * p.output_w + w, 0, [&](i32 row) {
+                return Result{top + row < end, min(top + row, end - 1) * p.output_w, column, sums[half][row]};
             });
     }
     __syncwarp();

@@ -40,7 +40,7 @@ def expect_close_along(axis, got, want):
 
 CONVOLUTIONS = {  # the input's shape, the weights' shape, and attributes
     "winograd": ((1, 64, 61, 53), (64, 64, 3, 3), {"pads": [1, 1, 1, 1]}),
-    "winograd_many_tiles": ((1, 32, 131, 113), (48, 32, 3, 3), {"pads": [1, 1, 1, 1]}),
+    "winograd_many_tiles": ((1, 72, 131, 113), (80, 72, 3, 3), {"pads": [1, 1, 1, 1]}),
     "pointwise": ((2, 96, 19, 23), (136, 96, 1, 1), {}),
     "im2col": ((1, 40, 23, 19), (72, 40, 2, 2), {}),
 }

@@ -44,8 +44,9 @@ def test_a_new_length_needs_no_plan(layer):
 
 
 def test_positions_that_follow_from_a_length_need_no_plan():
-    lengths = [(1, n) for n in (17, 30, 20, 64, 22, 300, 31)]
-    assert compare(graphs.build([graphs.dense, graphs.keep_by_table, graphs.dense]), "cpu", lengths) <= 3
+    lengths = [(1, n) for n in (17, 30, 20, 64, 22, 300, 31, 40, 50, 33, 500)]
+    model = graphs.build([graphs.dense, graphs.keep_by_table, graphs.dense])
+    assert compare(model, "cpu", lengths) == compare(model, "cpu", lengths[:4])
 
 
 def test_a_new_length_gives_what_a_plan_of_its_own_does(device):

@@ -34,4 +34,4 @@ def test_a_slice_that_may_be_cut_short_is_unknown(declared):
 
 
 def test_shape_arithmetic_is_followed():
-    assert shape_of(graphs.build(graphs.UNIFORM)) == ("batch", "2*n", graphs.WIDTH)
+    assert shape_of(graphs.build(graphs.UNIFORM)) == ("batch", "8*n+1", graphs.WIDTH)

@@ -38,7 +38,7 @@ def save(path, value):
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's count of memory")
 @pytest.mark.parametrize("source", ["model", "path"])
 def test_a_second_session_adds_little_memory(tmp_path, source):
-    save(tmp_path / "m.onnx", 1)
+    save(tmp_path / "m.onnx", 0.1)  # which 16 bits cannot hold
     time.sleep(4 if source == "path" else 0)  # a file that was written just now is not taken to be the same
     environment = {"PYTHONPATH": str(Path(kiln.__file__).parents[1])}
     printed = subprocess.check_output([sys.executable, "-c", MEASURE, tmp_path / "m.onnx", source], env=environment)

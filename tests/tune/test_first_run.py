@@ -132,7 +132,9 @@ def test_a_cache_of_the_first_release_opens_whole(kiln, faulty_vulkan, tmp_path)
     timed = {choice["kernel"] for choice in before if choice["gain"] and "64x1x3x3x64" in choice["problem"]}
     assert timed
     figures = bench(kiln, job, faulty_vulkan, "--device", "faulty")
-    assert figures["tuning_trials"] == 0
+    # Only the first layer is a new problem, since its channels are padded.
+    added = {choice["problem"] for choice in job.stored()["choices"] if choice not in before}
+    assert added == {"map float32 1x1x20x24x4", "conv float32 1x1x20x24x4, 64x1x3x3x4"}
     assert timed <= {step["kernel"] for step in figures["profile"]}
     assert all(choice in job.stored()["choices"] for choice in before if choice["gain"])
     kiln("cache", "verify", job.cache)

@@ -120,7 +120,7 @@ static json_t *results_json(const benchmark *b) {
         uint64_t value;
     } counts[] = {{"flops", b->figures.flops},
                   {"memory_bytes", b->figures.memory_bytes},
-                  {"kiln_peak_resident_bytes", kiln_peak_resident_bytes()},
+                  {"peak_resident_bytes", kiln_peak_resident_bytes()},
                   {"steps", b->figures.steps},
                   {"host_steps", b->figures.host_steps},
                   {"kernels_compiled", b->figures.kernels_compiled},

@@ -28,6 +28,7 @@ typedef struct kiln_half_isa {
     int64_t step;     /* K is padded to a multiple of this */
     int largest_tile; /* for which Winograd's method is accurate enough */
     float norm;       /* of a rounded row or column */
+    float headroom;   /* sums stay in range if a column's norm is this many times larger, so long as its elements fit */
     double seconds_per_multiply;
 
     /* Writes whole vectors of words and of scales. */

@@ -24,7 +24,7 @@ enum {
      * is chosen for weights that would not stay in the cache anyway. */
     SOME_TILES = 40,
     UNCACHED_WEIGHTS = 256 * 1024,
-    WIDE_TILE_CHANNELS = 192, /* the most for eight points in 16 bits, whose error grows with the channels */
+    WIDE_TILE_CHANNELS = 512, /* the most for six points in 16 bits, whose error grows with the channels */
 };
 
 typedef struct tiling {
@@ -340,7 +340,7 @@ static int widest_half_tile(const kiln_step *step, const kiln_capabilities *devi
     const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, device->architecture, false);
     const int64_t channels = step->inputs[1].shape[4];
     if (!half || !kiln_has_constant_weights(step) || channels > KILN_HALF_MAX_DEPTH) return 0;
-    const int side = (int)kiln_min(half->largest_tile + 2, channels > WIDE_TILE_CHANNELS ? 6 : MAX_SIDE);
+    const int side = (int)kiln_min(half->largest_tile + 2, channels > WIDE_TILE_CHANNELS ? 4 : MAX_SIDE);
     return side + 1 - (int)step->conv.taps.size[1];
 }
 

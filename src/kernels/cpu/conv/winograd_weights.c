@@ -83,6 +83,19 @@ static void find_gains(const kiln_view *w, const float *block, float *gains) {
         gains[c] = fmaxf((float)sqrt(shares[c]), LEAST_GAIN);
 }
 
+static void keep_largest_squares(const float *values, int64_t rows, int64_t lanes, float *largest) {
+    for (const float *row = values; row < values + rows * lanes; row += lanes)
+        for (int64_t i = 0; i < lanes; i++) largest[i] = row[i] * row[i] > largest[i] ? row[i] * row[i] : largest[i];
+}
+
+/* The output transform magnifies rounding errors, so filters get every bit that there is room for. */
+static void use_headroom(const kiln_half_isa *half, const float *largest_squares, float *energies) {
+    for (int i = 0; i < KILN_MAX_LANES; i++) {
+        const float least = energies[i] / (half->headroom * half->headroom);
+        energies[i] = largest_squares[i] > least ? largest_squares[i] : least;
+    }
+}
+
 /* A vector of filters. Their scales depend on every channel, so they are transformed twice. */
 static void round_filters(const kiln_view *w, kiln_winograd_weights all, const float *block, const float *gains,
                           int64_t filter, float *packed) {
@@ -93,8 +106,10 @@ static void round_filters(const kiln_view *w, kiln_winograd_weights all, const f
     const kiln_panel own = {filter, kiln_min(w->shape[0] - filter, lanes), lanes};
     _Alignas(KILN_ALIGNMENT) float taps[MAX_TAPS * ROUNDED_CHANNELS * KILN_MAX_LANES];
     _Alignas(KILN_ALIGNMENT) float points[MAX_POINTS][ROUNDED_CHANNELS * KILN_MAX_LANES];
-    float energies[MAX_POINTS][KILN_MAX_LANES] = {0};
+    float energies[MAX_POINTS][KILN_MAX_LANES] = {0}, largest[MAX_POINTS][KILN_MAX_LANES] = {0};
     for (int pass = 0; pass < 2; pass++) {
+        for (int64_t point = 0; pass && point < side * side; point++)
+            use_headroom(half, largest[point], energies[point]);
         for (int64_t channel = 0; channel < w->shape[4]; channel += ROUNDED_CHANNELS) {
             const int64_t count = kiln_min(ROUNDED_CHANNELS, w->shape[4] - channel);
             gather_taps(isa, w, block, own, channel, count, taps);
@@ -106,11 +121,13 @@ static void round_filters(const kiln_view *w, kiln_winograd_weights all, const f
             all.form->weights(taps, count * lanes, count * lanes, (float *)points, KILN_COUNT(points[0]), false);
             for (int64_t point = 0; point < side * side; point++) {
                 float *scales = packed + point * all.matrix_stride + panel.offset + filter - panel.column;
-                if (pass)
+                if (pass) {
                     half->round_columns(points[point], lanes, count, lanes, energies[point],
                                         scales + (1 + channel / 2) * panel.padded_width, panel.padded_width, scales);
-                else
+                } else {
                     half->add_energies(points[point], lanes, count, lanes, energies[point]);
+                    keep_largest_squares(points[point], count, lanes, largest[point]);
+                }
             }
         }
     }

@@ -1,9 +1,11 @@
 /* The transforms of Winograd's F(m x m, r x r), a vector of channels at a time. They interpolate at
- * m + r - 1 points: 0, +-1 and infinity for four; +-2 as well for six; and +-1/2 too for eight. */
+ * m + r - 1 points: 0, +-1 and infinity for four; and +-2 and +-1/2 too for eight. Six are 0, +-sqrt(1/2),
+ * +-sqrt(2) and infinity, which magnify rounding errors a quarter as much as the usual +-1 and +-2. */
 #include "kernels/cpu/simd/epilogue.h"
 #include "kernels/cpu/simd/totals.h"
 
 enum { MAX_SIDE = 8, MAX_TAPS = 5, WEIGHTS_AHEAD = 32 };
+#define ROOT_2 1.41421356237F
 
 /* The compile-time constants of one set of transforms. */
 typedef struct form {
@@ -17,13 +19,14 @@ INLINE void input_line(const vec *d, vec *t, int points) {
         t[2] = d[2] - d[1];
         t[3] = d[3] - d[1];
     } else if (points == 6) {
-        const vec even1 = d[4] - 4 * d[2], odd1 = d[3] - 4 * d[1], even2 = d[4] - d[2], odd2 = d[3] - d[1];
-        t[0] = 4 * (d[0] - d[2]) + even2;
-        t[1] = even1 + odd1;
-        t[2] = even1 - odd1;
-        t[3] = even2 + 2 * odd2;
-        t[4] = even2 - 2 * odd2;
-        t[5] = (d[5] - d[3]) - 4 * odd2;
+        const vec even1 = d[4] - 2 * d[2], odd1 = d[3] - 2 * d[1], even2 = d[4] - 0.5F * d[2],
+                  odd2 = d[3] - 0.5F * d[1];
+        t[0] = (d[0] - 0.5F * d[2]) + even1;
+        t[1] = even1 + ROOT_2 / 2 * odd1;
+        t[2] = even1 - ROOT_2 / 2 * odd1;
+        t[3] = even2 + ROOT_2 * odd2;
+        t[4] = even2 - ROOT_2 * odd2;
+        t[5] = (d[5] - 0.5F * d[3]) - 2 * odd2;
     } else {
         const vec even1 = d[2] + d[6] - 4.25F * d[4], odd1 = d[1] + d[5] - 4.25F * d[3];
         const vec even2 = d[6] + 0.25F * d[2] - 1.25F * d[4], odd2 = d[5] + 0.25F * d[1] - 1.25F * d[3];
@@ -49,9 +52,9 @@ INLINE void output_line(const vec *t, vec *y, form f) {
     const vec even2 = t[3] + t[4], odd2 = t[3] - t[4];
     if (f.points == 6) {
         y[0] = t[0] + even1 + even2;
-        y[1] = odd1 + 2 * odd2;
-        y[2] = even1 + 4 * even2;
-        y[3] = odd1 + t[5] + 8 * odd2;
+        y[1] = ROOT_2 / 2 * odd1 + ROOT_2 * odd2;
+        y[2] = 0.5F * even1 + 2 * even2;
+        y[3] = t[5] + ROOT_2 / 4 * odd1 + 2 * ROOT_2 * odd2;
         return;
     }
     const vec even3 = t[5] + t[6], odd3 = t[5] - t[6];
@@ -64,12 +67,12 @@ INLINE void output_line(const vec *t, vec *y, form f) {
     y[f.m - 1] += t[7];
 }
 
-/* The filter as a polynomial, at the pair's x and -x. Its first term has the first point's scale already. */
+/* The filter as a polynomial, at the pair's x and -x. */
 INLINE void evaluate_pair(const vec *g, int pair, vec *u, form f) {
-    static const float places[] = {1, 2, 0.5F};
-    static const float scales[][3] = {{0.5F}, {-1.0F / 6, 1.0F / 24}, {-2.0F / 9, 1.0F / 90, 32.0F / 45}};
-    const float x = places[pair], scale = scales[f.points / 2 - 2][pair];
-    vec even = (f.points == 6 ? 4 * scale : scale) * g[0] + scale * x * x * g[2], odd = g[1];
+    static const float places[][3] = {{1}, {ROOT_2 / 2, ROOT_2}, {1, 2, 0.5F}};
+    static const float scales[][3] = {{0.5F}, {-2.0F / 3, 1.0F / 6}, {-2.0F / 9, 1.0F / 90, 32.0F / 45}};
+    const float x = places[f.points / 2 - 2][pair], scale = scales[f.points / 2 - 2][pair];
+    vec even = scale * g[0] + scale * x * x * g[2], odd = g[1];
     if (f.taps == 5) {
         even += scale * x * x * x * x * g[4];
         odd += x * x * g[3];
@@ -78,10 +81,8 @@ INLINE void evaluate_pair(const vec *g, int pair, vec *u, form f) {
     u[1] = even - scale * x * odd;
 }
 
-INLINE vec first_term(vec g, form f) { return f.points == 6 ? 0.25F * g : g; }
-
-INLINE void weights_line(vec *g, vec *u, form f) {
-    u[0] = g[0] = first_term(g[0], f);
+INLINE void weights_line(const vec *g, vec *u, form f) {
+    u[0] = g[0];
     UNROLLED for (int pair = 0; pair < MAX_SIDE / 2 - 1; pair++) {
         if (2 * pair + 2 < f.points) evaluate_pair(g, pair, u + 2 * pair + 1, f);
     }

@@ -95,6 +95,7 @@ const kiln_half_isa PER_HALF(half_isa) = {
     .step = 2 * STEP_WORDS,
     .largest_tile = LARGEST_TILE,
     .norm = NORM,
+    .headroom = HEADROOM,
     .seconds_per_multiply = SECONDS_PER_MULTIPLY,
     .round_rows = round_rows,
     .add_energies = add_energies,
