@@ -1,6 +1,7 @@
 #include "base/math.h"
 #include "kernels/cpu/dot_isa.h"
 #include "kernels/cpu/half_isa.h"
+#include "kernels/cpu/paired_isa.h"
 #include "os/system.h"
 
 #include <stdio.h>
@@ -50,6 +51,9 @@ const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
     return (double)kiln_ceil_div(count, 8) * half_cost < (double)kiln_ceil_div(count, 16) ? &kiln_isa_avx2 : isa;
 }
 
+/* Of AMD's cores, Zen 5 is the first with this extension. */
+bool kiln_has_separate_adders(void) { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect"); }
+
 void kiln_processor_name(char *name, size_t size) {
     unsigned words[13] = {0};
     for (unsigned i = 0; i < 3; i++)
@@ -91,6 +95,8 @@ const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
     (void)count;
     return kiln_isa_of(device);
 }
+
+bool kiln_has_separate_adders(void) { return false; }
 
 void kiln_processor_name(char *name, size_t size) { snprintf(name, size, "CPU"); }
 #endif

@@ -197,6 +197,7 @@ typedef struct kiln_isa {
                   float *out, int64_t count);
     void (*resample_line)(const float *in, const kiln_permute_tables *picks, float *out);
     const struct kiln_layer_loops *layers;
+    const struct kiln_paired_isa *paired; /* may be NULL */
 } kiln_isa;
 
 extern const kiln_isa kiln_isa_baseline, kiln_isa_avx2, kiln_isa_avx512;

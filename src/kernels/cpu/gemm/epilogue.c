@@ -94,7 +94,7 @@ static bool plan_binary(const match *c, const kiln_instruction *reader, float *n
 
 /* Adds an operation, with `number` in every lane of its operand if it reads no input. */
 static bool append(match *c, planned_op next, float number, int value) {
-    if (c->count == KILN_MAX_EPILOGUE_OPS - 1) return false;
+    if (c->count == KILN_MAX_EPILOGUE_OPS - 2) return false;
     for (int i = 0; i < KILN_MAX_LANES; i++) next.constant[i] = number;
     note_effect(c, &next.post_op, number);
     c->ops[c->count++] = next;

@@ -12,7 +12,7 @@ typedef struct kiln_epilogue {
     struct kiln_planned_op *ops;
 } kiln_epilogue;
 
-/* For a result of f32, as kiln_expression_prepare(). It leaves room for one more kiln_epilogue_op. */
+/* For a result of f32, as kiln_expression_prepare(). It leaves room for two more kiln_epilogue_ops. */
 kiln_status kiln_epilogue_prepare(const kiln_step *step, int64_t columns, const kiln_isa *isa, kiln_arena *arena,
                                   kiln_epilogue *out, kiln_error *err);
 

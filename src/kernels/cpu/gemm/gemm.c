@@ -1,7 +1,8 @@
 /* GEMM, for matmuls and for convolutions by im2col. A block of the result is computed a slice of K (`depth`) at a time,
  * so that its part of A stays in L2 while the packed panels of B stream past.
  *
- * In 16 bits, that part of A is rounded first. Rows whose results are then in doubt are computed again in f32. */
+ * In 16 bits, that part of A is rounded first. Rows whose results are then in doubt are computed again in f32. For
+ * Winograd's inner product (paired_isa.h), it is scaled first. */
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/direct.h"
@@ -21,6 +22,9 @@ enum {
     GATHERED_ROWS = 48,        /* of im2col, which wait in the cache to be rounded */
     CHECKED_PANELS = 2,        /* of a block, whose results show which rows are in doubt */
     LEAST_CHECKED_WIDTH = 8,   /* fewer results may all be small by chance */
+    LEAST_PAIRED_DEPTH = 48,
+    LEAST_PAIRED_ROWS = 14,
+    LARGE_WEIGHTS = 64 * 1024,
 };
 
 typedef struct blocking {
@@ -42,13 +46,18 @@ typedef struct gemm_plan {
 
 /* ---- Shapes ---- */
 
-static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device, bool half) {
+static bool is_paired(const kiln_family *family) {
+    return family == &kiln_cpu_conv_paired || family == &kiln_cpu_matmul_paired;
+}
+
+static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device, const kiln_family *family) {
     kiln_gemm_shape s = kiln_gemm_shape_of(step);
-    if (half) {
-        s.weights = kiln_half_weights_of(step, device->architecture);
+    const kiln_isa *isa = kiln_isa_of(device);
+    if (family->half_arithmetic || is_paired(family)) {
+        s.weights =
+            is_paired(family) ? kiln_paired_weights_of(step, isa) : kiln_half_weights_of(step, device->architecture);
         return s;
     }
-    const kiln_isa *isa = kiln_isa_of(device);
     /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
     const bool narrow = s.columns <= KILN_MAX_NARROW && 2 * s.columns * (s.depth / isa->lanes + 8) < s.depth;
     if (!narrow) isa = kiln_isa_for(device, s.columns);
@@ -66,11 +75,13 @@ static double reads_of_a(const kiln_gemm_shape *s) {
 
 /* Beside the multiplications, for one row and a block's columns. */
 static double rounding_seconds(const kiln_gemm_shape *s) {
+    if (s->weights.paired) return (double)s->depth * KILN_COST_SCALE_PAIRED + KILN_COST_ROUND_ROW;
     return s->weights.half ? (double)s->depth * KILN_COST_ROUND + KILN_COST_ROUND_ROW : 0;
 }
 
 /* For one row and one packed weight, which in 16 bits stands for two. */
 static double multiply_seconds(const kiln_weights *w) {
+    if (w->paired) return KILN_COST_FMA_PAIRED * (kiln_has_separate_adders() ? 1 : 2);
     return w->half ? 2 * w->half->seconds_per_multiply : (w->stored ? 2 : 1) * w->isa->seconds_per_multiply;
 }
 
@@ -149,7 +160,7 @@ static const float *panel_slice(const gemm_plan *p, const float *b, int64_t colu
 static kiln_span depth_for(const gemm_plan *p, kiln_rectangle r) {
     const kiln_step *step = p->step;
     const kiln_span all = {0, p->shape.depth};
-    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.padded_input || p->shape.weights.half ||
+    if (step->primitive != KILN_CONV || p->shape.in_place || p->shape.padded_input || p->shape.weights.slice_depth ||
         !kiln_is_flat(step, &step->conv.taps))
         return all;
     const int64_t width = step->output.shape[3], height = step->output.shape[2];
@@ -246,6 +257,9 @@ static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_
             round_a(p, call, index, slice, copy, &rounded);
         else
             find_a(p, call, index, slice, copy, &gemm);
+        float *scaled = copy + p->max_rows * p->copy_stride;
+        if (s->weights.paired && r.rows >= KILN_PAIRED_LEAST_ROWS)
+            p->isa->paired->scale_rows(gemm.a, gemm.a_stride, r.rows, gemm.depth, scaled);
         slice_epilogue(p, &final, depth, k, &post);
         for (; gemm.column < r.width; gemm.column += gemm.width) {
             const int64_t column = r.column + gemm.column;
@@ -259,6 +273,8 @@ static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_
                 multiply_rounded(&s->weights, &rounded, &gemm, doubts, &post);
             else if (s->weights.stored)
                 multiply_stored(p, gemm, tile - p->widened_floats, &post);
+            else if (s->weights.paired)
+                p->isa->paired->multiply(&gemm, scaled, &post);
             else if (s->weights.narrow)
                 p->isa->multiply_narrow(&gemm, s->depth, &post);
             else
@@ -330,27 +346,45 @@ static bool suits_half(const kiln_step *step, const kiln_capabilities *device) {
            kiln_gemm_shape_of(step).columns >= LEAST_CHECKED_WIDTH;
 }
 
+/* Such a matrix may meet any number of rows, and is too large to be packed in two ways. */
+static bool keeps_one_packing(const kiln_step *step, const kiln_gemm_shape *s) {
+    return step->primitive == KILN_MATMUL && s->depth * s->columns >= LARGE_WEIGHTS;
+}
+
+static bool suits_pairs(const kiln_step *step, const kiln_capabilities *device) {
+    if (!kiln_isa_of(device)->paired || step->exact || !kiln_has_constant_weights(step)) return false;
+    const kiln_gemm_shape s = kiln_gemm_shape_of(step);
+    return (keeps_one_packing(step, &s) ? !step->exact_weights : s.rows >= LEAST_PAIRED_ROWS) &&
+           s.depth >= LEAST_PAIRED_DEPTH && s.columns >= KILN_PAIRED_STRIP_WIDTH;
+}
+
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
     if (!kiln_has_f32_operands(step) || (self->half_arithmetic && !suits_half(step, device))) return;
-    const kiln_gemm_shape shape = shape_of(step, device, self->half_arithmetic);
-    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)choose_blocking(&shape, device).seconds});
+    if (is_paired(self) && !suits_pairs(step, device)) return;
+    const kiln_gemm_shape shape = shape_of(step, device, self);
+    double seconds = choose_blocking(&shape, device).seconds;
+    if (is_paired(self) && keeps_one_packing(step, &shape) && kiln_has_separate_adders()) {
+        const kiln_gemm_shape usual = shape_of(step, device, &kiln_cpu_matmul_packed);
+        seconds = fmin(seconds, 0.99 * choose_blocking(&usual, device).seconds);
+    }
+    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)seconds});
 }
 
 static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const kiln_gemm_shape s = shape_of(step, device, candidate->family->half_arithmetic);
+    const kiln_gemm_shape s = shape_of(step, device, candidate->family);
     gemm_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
     KILN_TRY(kiln_direct_gemm_prepare(step, p.isa, arena, &p.fallback, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
     /* Slicing K pays only where large weights are used more than once. */
     const bool widens = s.weights.stored && s.rows > SHORT_WEIGHT_ROWS;
     if (s.in_place && !widens && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
-    if (s.weights.half) p.slice_depth = s.weights.slice_depth;
+    if (s.weights.slice_depth) p.slice_depth = s.weights.slice_depth;
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
     p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
     p.widened_floats = widens ? p.slice_depth * p.isa->panel_width : 0;
-    p.copy_floats = p.max_rows * p.copy_stride + p.widened_floats;
+    p.copy_floats = p.max_rows * (p.copy_stride + (s.weights.paired ? KILN_PAIRED_ROW_FLOATS : 0)) + p.widened_floats;
     if (s.weights.half)
         p.copy_floats = GATHERED_ROWS * p.copy_stride + kiln_round_up(p.max_rows, KILN_MAX_LANES) +
                         p.max_rows * kiln_half_row_stride(p.slice_depth);
@@ -376,6 +410,9 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
 
 const kiln_family kiln_cpu_conv_gemm = {"conv_product", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_gemm,
+                                            .prepare = prepare_gemm};
+const kiln_family kiln_cpu_conv_paired = {"conv_paired", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
+const kiln_family kiln_cpu_matmul_paired = {"matmul_paired", KILN_MATMUL, .propose = propose_gemm,
                                             .prepare = prepare_gemm};
 const kiln_family kiln_cpu_conv_half = {"conv_half", KILN_CONV, .half_arithmetic = true, .propose = propose_gemm,
                                         .prepare = prepare_gemm};

@@ -29,6 +29,15 @@ kiln_weights kiln_shorten_weights(const kiln_step *step, kiln_weights w) {
     return w;
 }
 
+kiln_weights kiln_paired_weights_of(const kiln_step *step, const kiln_isa *isa) {
+    kiln_weights w = kiln_weights_of(step, isa, false);
+    w.paired = true;
+    w.slice_depth =
+        kiln_round_up(kiln_ceil_div(w.depth, kiln_ceil_div(w.depth, KILN_PAIRED_MAX_DEPTH)), 3 * KILN_MAX_LANES);
+    w.packed_depth = kiln_ceil_div(w.depth, w.slice_depth) * KILN_PAIRED_HEAD_ROWS + w.depth;
+    return w;
+}
+
 /* The part of the `index`-th matrix that belongs to one tap. */
 static kiln_grid source_of(const kiln_step *step, const kiln_weights *w, const float *block, int64_t index,
                            int64_t tap) {
@@ -116,11 +125,32 @@ static void fill_half_panel(const kiln_step *step, const int32_t *layout, const 
     }
 }
 
+static void fill_paired_panel(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
+                              void *packed) {
+    const kiln_weights w = kiln_paired_weights_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]));
+    int64_t index;
+    const kiln_panel panel = panel_of(&w, part, &index);
+    float *strip = (float *)packed + kiln_weights_offset(&w, index) + panel.offset;
+    for (int64_t k = 0; k < w.depth; k += w.slice_depth) {
+        const int64_t depth = kiln_min(w.slice_depth, w.depth - k);
+        for (int64_t c = 0; c < panel.width; c += KILN_PAIRED_STRIP_WIDTH) {
+            const int64_t width = kiln_min(panel.padded_width - c, KILN_PAIRED_STRIP_WIDTH);
+            const kiln_panel columns = {panel.column + c, kiln_min(panel.width - c, width), width};
+            kiln_weights_fill(step, &w, blocks[1], index, columns, (kiln_span){k, k + depth},
+                              strip + KILN_PAIRED_HEAD_ROWS * width);
+            w.isa->paired->scale_strip(strip, depth, width);
+            strip += (KILN_PAIRED_HEAD_ROWS + depth) * width;
+        }
+    }
+}
+
 kiln_pack kiln_weights_pack(kiln_weights w) {
     return (kiln_pack){
         .bytes = (size_t)kiln_weights_offset(&w, w.count) * sizeof(float),
         .parts = (size_t)(w.count * kiln_ceil_div(w.columns, w.isa->panel_width)),
-        .fill = w.stored ? fill_short_panel : fill_panel,
+        .fill = w.stored   ? fill_short_panel
+                : w.paired ? fill_paired_panel
+                           : fill_panel,
         .any_alignment = true,
         .layout = {[ARCHITECTURE] = w.isa->architecture,
                    [NARROW] = w.narrow,

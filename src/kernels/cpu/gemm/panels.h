@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/axes.h"
 #include "kernels/cpu/half_isa.h"
+#include "kernels/cpu/paired_isa.h"
 #include "kernels/kernel.h"
 
 #include <string.h>
@@ -43,12 +44,14 @@ typedef struct kiln_weights {
     const kiln_half_isa *half;
     int64_t slice_depth;
     kiln_type stored; /* the step's `exact_weights`, if they are stored so, two rows in the room of one; else 0 */
+    bool paired;      /* each slice is strips, as in paired_isa.h */
 } kiln_weights;
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow);
 kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture);
 /* The same weights in 16 bits, if the step says that this loses nothing. */
 kiln_weights kiln_shorten_weights(const kiln_step *step, kiln_weights weights);
+kiln_weights kiln_paired_weights_of(const kiln_step *step, const kiln_isa *isa);
 kiln_pack kiln_weights_pack(kiln_weights weights);
 kiln_pack kiln_half_weights_pack(const kiln_step *step, uint32_t architecture);
 
@@ -66,6 +69,7 @@ static inline int64_t kiln_slice_offset(const kiln_weights *w, int64_t column, i
     const kiln_panel panel = kiln_panel_at(w->isa, w->packed_depth, w->columns, column);
     if (w->stored) return panel.offset + k * panel.padded_width / 2;
     if (w->half && k) k = k / w->slice_depth + k / 2;
+    if (w->paired && k) k += k / w->slice_depth * KILN_PAIRED_HEAD_ROWS;
     return panel.offset + k * (w->narrow ? 1 : panel.padded_width);
 }
 

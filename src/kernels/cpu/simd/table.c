@@ -1,4 +1,5 @@
 #include "kernels/cpu/costs.h"
+#include "kernels/cpu/paired_isa.h"
 #include "kernels/cpu/simd/vector.h"
 
 #define TEXT_NOW(name) #name
@@ -44,4 +45,7 @@ const kiln_isa PER_ISA(isa) = {
     .blend = PER_ISA(blend),
     .resample_line = PER_ISA(resample_line),
     .layers = &PER_ISA(layers),
+#ifdef __AVX512F__
+    .paired = &PER_ISA(paired_isa),
+#endif
 };
