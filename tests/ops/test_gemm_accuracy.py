@@ -7,7 +7,7 @@ from onnx import helper
 
 kiln = pytest.importorskip("kiln")
 
-SHAPES = [(45, 70, 150), (23, 1000, 97), (3, 400, 200)]  # rows, depth and columns
+SHAPES = [(45, 70, 150), (23, 1000, 97), (3, 400, 200), (70, 400, 200)]  # rows, depth and columns
 
 
 @pytest.fixture(params=["", "matmul_packed"], ids=["default", "others"], autouse=True)

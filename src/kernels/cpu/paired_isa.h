@@ -16,7 +16,7 @@
 #define KILN_PAIRED_MAX_DEPTH 384  /* of K that shares a scale */
 #define KILN_PAIRED_ROW_FLOATS 400 /* a scaled row of A and a few numbers about it: an odd number of cache lines */
 #define KILN_PAIRED_STRIP_WIDTH 32 /* a slice of a panel is strips of this many columns, one after another */
-#define KILN_PAIRED_LEAST_ROWS 7 /* fewer are multiplied as usual, and need not be scaled */
+#define KILN_PAIRED_LEAST_ROWS 21  /* fewer are multiplied as usual, and need not be scaled */
 #define KILN_PAIRED_HEAD_ROWS 2    /* a strip begins with its scales and corrections */
 
 typedef struct kiln_paired_isa {

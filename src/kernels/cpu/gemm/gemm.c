@@ -23,7 +23,6 @@ enum {
     CHECKED_PANELS = 2,        /* of a block, whose results show which rows are in doubt */
     LEAST_CHECKED_WIDTH = 8,   /* fewer results may all be small by chance */
     LEAST_PAIRED_DEPTH = 48,
-    LEAST_PAIRED_ROWS = 14,
     LARGE_WEIGHTS = 64 * 1024,
 };
 
@@ -354,7 +353,7 @@ static bool keeps_one_packing(const kiln_step *step, const kiln_gemm_shape *s) {
 static bool suits_pairs(const kiln_step *step, const kiln_capabilities *device) {
     if (!kiln_isa_of(device)->paired || step->exact || !kiln_has_constant_weights(step)) return false;
     const kiln_gemm_shape s = kiln_gemm_shape_of(step);
-    return (keeps_one_packing(step, &s) ? !step->exact_weights : s.rows >= LEAST_PAIRED_ROWS) &&
+    return (keeps_one_packing(step, &s) ? !step->exact_weights : s.rows >= KILN_PAIRED_LEAST_ROWS) &&
            s.depth >= LEAST_PAIRED_DEPTH && s.columns >= KILN_PAIRED_STRIP_WIDTH;
 }
 

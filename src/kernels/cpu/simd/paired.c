@@ -8,7 +8,7 @@
 
 #ifdef __AVX512F__
 enum { ROW = KILN_PAIRED_ROW_FLOATS, ROW_SCALE = KILN_PAIRED_MAX_DEPTH, ROW_CORRECTION, ROW_FAINT };
-enum { WIDTH = KILN_PAIRED_STRIP_WIDTH, VECTORS = WIDTH / LANES, MOST_ROWS = KILN_PAIRED_LEAST_ROWS + 1 };
+enum { WIDTH = KILN_PAIRED_STRIP_WIDTH, VECTORS = WIDTH / LANES, MOST_ROWS = 8 };
 enum { LEAST_WIDTH = LANES + 1, AHEAD_ROWS = 8 };
 #define FAINT 0x1p-7F        /* a scaled row with no result this large has lost too many bits */
 #define SMALL_WEIGHT 0x1p-6F /* of its column's root mean square */
@@ -187,10 +187,12 @@ static void multiply(const kiln_gemm *p, const float *scaled_a, const kiln_tile_
     kiln_gemm strip = *p;
     for (int64_t done = 0; done < p->width; done += WIDTH) {
         strip.b = p->b + done * (p->depth + KILN_PAIRED_HEAD_ROWS);
+        strip.next = p->next ? p->next + (strip.b - p->b) : NULL;
         strip.column = p->column + done;
         strip.width = kiln_min(p->width - done, WIDTH);
         at.row = 0;
-        if (strip.width >= LEAST_WIDTH && !isnan(strip.b[WIDTH])) {
+        if (p->rows >= KILN_PAIRED_LEAST_ROWS && strip.width >= LEAST_WIDTH && !isnan(strip.b[WIDTH])) {
+            strip.next = NULL; /* these tiles prefetch it */
             if (taller) tall_tiles(&strip, scaled_a, post, &at, taller);
             if (shorter) short_tiles(&strip, scaled_a, post, &at, shorter);
         }
