@@ -15,15 +15,15 @@
 
 #define KILN_PAIRED_MAX_DEPTH 384  /* of K that shares a scale */
 #define KILN_PAIRED_ROW_FLOATS 400 /* a scaled row of A and a few numbers about it: an odd number of cache lines */
-#define KILN_PAIRED_STRIP_WIDTH 32 /* a slice of a panel is strips of this many columns, one after another */
-#define KILN_PAIRED_LEAST_ROWS 21  /* fewer are multiplied as usual, and need not be scaled */
-#define KILN_PAIRED_HEAD_ROWS 2    /* a strip begins with its scales and corrections */
+#define KILN_PAIRED_TILE_WIDTH 32
+#define KILN_PAIRED_LEAST_ROWS 21 /* fewer are multiplied as usual, and need not be scaled */
+#define KILN_PAIRED_HEAD_ROWS 2   /* a slice of a panel begins with its scales and corrections */
 
 typedef struct kiln_paired_isa {
-    /* Scales the `depth` rows after a strip's head in place, and fills in the head. */
-    void (*scale_strip)(float *strip, int64_t depth, int64_t padded_width);
+    /* Scales the `depth` rows after a slice's head in place, and fills in the head. */
+    void (*scale_slice)(float *slice, int64_t depth, int64_t padded_width);
     void (*scale_rows)(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out);
-    /* `gemm` has A as it was, and B in strips. `post` has room for one more operation. */
+    /* `gemm` has A as it was, and B scaled. `post` has room for one more operation. */
     void (*multiply)(const kiln_gemm *gemm, const float *scaled_a, const kiln_tile_epilogue *post);
 } kiln_paired_isa;
 

@@ -354,7 +354,7 @@ static bool suits_pairs(const kiln_step *step, const kiln_capabilities *device) 
     if (!kiln_isa_of(device)->paired || step->exact || !kiln_has_constant_weights(step)) return false;
     const kiln_gemm_shape s = kiln_gemm_shape_of(step);
     return (keeps_one_packing(step, &s) ? !step->exact_weights : s.rows >= KILN_PAIRED_LEAST_ROWS) &&
-           s.depth >= LEAST_PAIRED_DEPTH && s.columns >= KILN_PAIRED_STRIP_WIDTH;
+           s.depth >= LEAST_PAIRED_DEPTH && s.columns >= KILN_PAIRED_TILE_WIDTH;
 }
 
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,

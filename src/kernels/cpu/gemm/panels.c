@@ -130,17 +130,12 @@ static void fill_paired_panel(const kiln_step *step, const int32_t *layout, cons
     const kiln_weights w = kiln_paired_weights_of(step, kiln_isa_at((uint32_t)layout[ARCHITECTURE]));
     int64_t index;
     const kiln_panel panel = panel_of(&w, part, &index);
-    float *strip = (float *)packed + kiln_weights_offset(&w, index) + panel.offset;
     for (int64_t k = 0; k < w.depth; k += w.slice_depth) {
         const int64_t depth = kiln_min(w.slice_depth, w.depth - k);
-        for (int64_t c = 0; c < panel.width; c += KILN_PAIRED_STRIP_WIDTH) {
-            const int64_t width = kiln_min(panel.padded_width - c, KILN_PAIRED_STRIP_WIDTH);
-            const kiln_panel columns = {panel.column + c, kiln_min(panel.width - c, width), width};
-            kiln_weights_fill(step, &w, blocks[1], index, columns, (kiln_span){k, k + depth},
-                              strip + KILN_PAIRED_HEAD_ROWS * width);
-            w.isa->paired->scale_strip(strip, depth, width);
-            strip += (KILN_PAIRED_HEAD_ROWS + depth) * width;
-        }
+        float *slice = (float *)packed + kiln_weights_offset(&w, index) + kiln_slice_offset(&w, panel.column, k);
+        kiln_weights_fill(step, &w, blocks[1], index, panel, (kiln_span){k, k + depth},
+                          slice + KILN_PAIRED_HEAD_ROWS * panel.padded_width);
+        w.isa->paired->scale_slice(slice, depth, panel.padded_width);
     }
 }
 

@@ -44,7 +44,7 @@ typedef struct kiln_weights {
     const kiln_half_isa *half;
     int64_t slice_depth;
     kiln_type stored; /* the step's `exact_weights`, if they are stored so, two rows in the room of one; else 0 */
-    bool paired;      /* each slice is strips, as in paired_isa.h */
+    bool paired;      /* each slice is scaled, as in paired_isa.h */
 } kiln_weights;
 
 kiln_weights kiln_weights_of(const kiln_step *step, const kiln_isa *isa, bool narrow);

@@ -8,11 +8,11 @@
 
 #ifdef __AVX512F__
 enum { ROW = KILN_PAIRED_ROW_FLOATS, ROW_SCALE = KILN_PAIRED_MAX_DEPTH, ROW_CORRECTION, ROW_FAINT };
-enum { WIDTH = KILN_PAIRED_STRIP_WIDTH, VECTORS = WIDTH / LANES, MOST_ROWS = 8 };
-enum { LEAST_WIDTH = LANES + 1, AHEAD_ROWS = 8 };
+enum { WIDTH = KILN_PAIRED_TILE_WIDTH, VECTORS = WIDTH / LANES, MOST_ROWS = 8 };
+enum { AHEAD_ROWS = 8 };
 #define FAINT 0x1p-7F        /* a scaled row with no result this large has lost too many bits */
 #define SMALL_WEIGHT 0x1p-6F /* of its column's root mean square */
-#define MOST_SMALL 0.125F    /* the share of such weights from which a strip is sparse */
+#define MOST_SMALL 0.125F    /* the share of such weights from which a slice is sparse */
 
 /* Powers of two that bring sums of squares to between 1 and 4; 0 where squares may have overflowed or underflowed. */
 INLINE vec find_gains(vec energies) {
@@ -21,9 +21,9 @@ INLINE vec find_gains(vec energies) {
     return _mm512_maskz_scalef_ps(usable, vec_splat(1), 0.5F - 0.5F * _mm512_getexp_ps(energies));
 }
 
-/* A strip that must not be paired has NaN for its first correction. */
-static void scale_strip(float *strip, int64_t depth, int64_t width) {
-    float *rows = strip + KILN_PAIRED_HEAD_ROWS * width;
+/* A slice that must not be paired has NaN for its first correction. */
+static void scale_slice(float *slice, int64_t depth, int64_t width) {
+    float *rows = slice + KILN_PAIRED_HEAD_ROWS * width;
     const int64_t third = depth / 3;
     vec_mask small = {0}, extreme = {0};
     for (int64_t c = 0; c < width; c += LANES) {
@@ -45,12 +45,12 @@ static void scale_strip(float *strip, int64_t depth, int64_t width) {
         }
         for (int64_t k = third; k < 2 * third; k++)
             corrections -= vec_load(rows + k * width + c) * vec_load(rows + (k + third) * width + c);
-        vec_store(strip + c, vec_select(zeros, (vec){0}, 1 / gains));
-        vec_store(strip + width + c, corrections);
+        vec_store(slice + c, vec_select(zeros, (vec){0}, 1 / gains));
+        vec_store(slice + width + c, corrections);
     }
     if (vec_total(__builtin_convertvector(small, vec)) > MOST_SMALL * (float)(depth * width) ||
         vec_any_at_least(__builtin_convertvector(-extreme, vec), 1))
-        strip[width] = NAN;
+        slice[width] = NAN;
 }
 
 /* A row with no correction is zeros, which are scaled by 0; or else it is one-hot, nearly so, or out of range, and
@@ -93,13 +93,14 @@ static void scale_rows(const float *in, int64_t stride, int64_t rows, int64_t de
     }
 }
 
-/* Some rows of a strip, in the usual way. `p` is for that strip alone. */
+/* Some rows, in the usual way. If they are all, it prefetches the next panel. */
 __attribute__((noinline)) static void multiply_unpaired(const kiln_gemm *p, const kiln_tile_epilogue *post, int64_t row,
                                                         int64_t rows) {
     kiln_gemm gemm = *p;
     gemm.a += row * p->a_stride;
     gemm.b += KILN_PAIRED_HEAD_ROWS * ((p->width + LANES - 1) & -LANES);
     gemm.rows = rows;
+    if (rows < p->rows) gemm.next = NULL;
     kiln_tile_epilogue own;
     own.out = post->out + row * post->row_stride;
     own.row_stride = post->row_stride;
@@ -137,35 +138,42 @@ INLINE bool has_faint_row(const vec *sums, const float *a, int rows) {
     return faint;
 }
 
-INLINE void multiply_tiles(const kiln_gemm *p, const float *scaled_a, const kiln_tile_epilogue *post, progress *at,
-                           int64_t tiles, int rows) {
-    const tile_shape shape = {rows, VECTORS, rows, (int)p->width - LANES};
-    const int64_t depth = p->depth, third = depth / 3;
-    const float *scales = p->b, *corrections = scales + WIDTH, *weights = corrections + WIDTH;
+/* The tile whose first column is `column` of the panel. False, and nothing is stored, if the panel's first tile has a
+ * faint row. */
+INLINE bool multiply_tile(const kiln_gemm *p, const float *a, const kiln_tile_epilogue *post, progress *at,
+                          int64_t column, int rows) {
+    const tile_shape shape = {rows, VECTORS, rows, (int)kiln_min(p->width - column, WIDTH) - LANES};
+    const int64_t depth = p->depth, third = depth / 3, pitch = (p->width + LANES - 1) & -LANES;
+    const float *scales = p->b + column, *corrections = scales + pitch, *weights = corrections + pitch;
     const uintptr_t ahead_step = at->ahead_step;
     uintptr_t ahead = at->ahead;
-    for (; tiles; tiles--, at->row += rows) {
-        prefetch_epilogue(post, at, p->column, rows, VECTORS);
-        const float *a = scaled_a + at->row * ROW;
-        vec sums[MAX_TILE_VECTORS];
-        UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
-            a[i / VECTORS * ROW + ROW_CORRECTION] + vec_load(corrections + i % VECTORS * LANES);
-        const float *b = weights;
-        for (const float *x = a; x < a + third; x++, b += WIDTH, ahead += ahead_step) {
-            add_pair(sums, x + third, x + 2 * third, b + third * WIDTH, b + 2 * third * WIDTH, rows);
-            prefetch_panel(ahead, PANEL_VECTORS);
-            add_plain(sums, x, b, rows);
-        }
-        for (int64_t k = 3 * third; k < depth; k++) add_plain(sums, a + k, weights + k * WIDTH, rows);
-        if (__builtin_expect(has_faint_row(sums, a, rows), 0)) {
-            multiply_unpaired(p, post, at->row, rows);
-            continue;
-        }
-        UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
-            sums[i] * vec_load(scales + i % VECTORS * LANES) * a[i / VECTORS * ROW + ROW_SCALE];
-        store_with_epilogue(sums, shape, post, at->row, p->column, post->out + at->row * post->row_stride + p->column);
+    prefetch_epilogue(post, at, p->column + column, rows, VECTORS);
+    vec sums[MAX_TILE_VECTORS];
+    UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
+        a[i / VECTORS * ROW + ROW_CORRECTION] + vec_load(corrections + i % VECTORS * LANES);
+    const float *b = weights;
+    for (const float *x = a; x < a + third; x++, b += pitch, ahead += ahead_step) {
+        add_pair(sums, x + third, x + 2 * third, b + third * pitch, b + 2 * third * pitch, rows);
+        prefetch_panel(ahead, PANEL_VECTORS);
+        add_plain(sums, x, b, rows);
     }
     at->ahead = ahead;
+    for (int64_t k = 3 * third; k < depth; k++) add_plain(sums, a + k, weights + k * pitch, rows);
+    if (__builtin_expect(!column && has_faint_row(sums, a, rows), 0)) return false;
+    UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
+        sums[i] * vec_load(scales + i % VECTORS * LANES) * a[i / VECTORS * ROW + ROW_SCALE];
+    store_with_epilogue(sums, shape, post, at->row, p->column + column,
+                        post->out + at->row * post->row_stride + p->column + column);
+    return true;
+}
+
+INLINE void multiply_tiles(const kiln_gemm *p, const float *scaled_a, const kiln_tile_epilogue *post, progress *at,
+                           int64_t tiles, int rows) {
+    for (; tiles; tiles--, at->row += rows) {
+        int64_t column = 0;
+        while (column < p->width && multiply_tile(p, scaled_a + at->row * ROW, post, at, column, rows)) column += WIDTH;
+        if (!column) multiply_unpaired(p, post, at->row, rows);
+    }
 }
 
 __attribute__((noinline)) static void tall_tiles(const kiln_gemm *p, const float *scaled_a,
@@ -183,22 +191,14 @@ static void multiply(const kiln_gemm *p, const float *scaled_a, const kiln_tile_
     const int64_t spare_rows = -p->rows & (MOST_ROWS - 1), most_tiles = (p->rows + spare_rows) / MOST_ROWS;
     const int64_t shorter = spare_rows <= most_tiles ? spare_rows : 0;
     const int64_t taller = (p->rows - shorter * (MOST_ROWS - 1)) / MOST_ROWS;
+    const int64_t pitch = (p->width + LANES - 1) & -LANES;
     progress at = begin_panel(post, p->b, p->next, 3 * VECTORS, kiln_max(taller + shorter, 1));
-    kiln_gemm strip = *p;
-    for (int64_t done = 0; done < p->width; done += WIDTH) {
-        strip.b = p->b + done * (p->depth + KILN_PAIRED_HEAD_ROWS);
-        strip.next = p->next ? p->next + (strip.b - p->b) : NULL;
-        strip.column = p->column + done;
-        strip.width = kiln_min(p->width - done, WIDTH);
-        at.row = 0;
-        if (p->rows >= KILN_PAIRED_LEAST_ROWS && strip.width >= LEAST_WIDTH && !isnan(strip.b[WIDTH])) {
-            strip.next = NULL; /* these tiles prefetch it */
-            if (taller) tall_tiles(&strip, scaled_a, post, &at, taller);
-            if (shorter) short_tiles(&strip, scaled_a, post, &at, shorter);
-        }
-        if (at.row < p->rows) multiply_unpaired(&strip, post, at.row, p->rows - at.row);
+    if (p->rows >= KILN_PAIRED_LEAST_ROWS && pitch % WIDTH == 0 && !isnan(p->b[pitch])) {
+        if (taller) tall_tiles(p, scaled_a, post, &at, taller);
+        if (shorter) short_tiles(p, scaled_a, post, &at, shorter);
     }
+    if (at.row < p->rows) multiply_unpaired(p, post, at.row, p->rows - at.row);
 }
 
-const kiln_paired_isa PER_ISA(paired_isa) = {scale_strip, scale_rows, multiply};
+const kiln_paired_isa PER_ISA(paired_isa) = {scale_slice, scale_rows, multiply};
 #endif
