@@ -17,5 +17,5 @@ target_link_libraries(kiln_checkpoint PUBLIC kiln PRIVATE PkgConfig::CHECKPOINT 
 # Its loops that fold weights are left to the vectoriser.
 set_source_files_properties(src/checkpoint/architectures/span.c PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 set_target_properties(kiln_checkpoint PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME checkpoint
-                                                 INSTALL_RPATH "$ORIGIN")
+                                                 ${fixed_run_path} "$ORIGIN")
 install(TARGETS kiln_checkpoint EXPORT kiln-targets)

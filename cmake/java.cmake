@@ -33,7 +33,7 @@ endif()
 target_link_libraries(kiln_jni PRIVATE kiln_jni_header kiln_jni_upscaler kiln kiln_base)
 # A class loader may be collected, while kiln's threads and drivers must stay.
 target_link_options(kiln_jni PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:-z,nodelete)
-set_target_properties(kiln_jni PROPERTIES INSTALL_RPATH "$ORIGIN")
+set_target_properties(kiln_jni PROPERTIES ${fixed_run_path} "$ORIGIN")
 
 install(TARGETS kiln_jni LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install_jar(kiln_jar DESTINATION ${CMAKE_INSTALL_DATADIR}/java)

@@ -7,7 +7,7 @@ kiln_embed(kiln_upscale up_builtin_model models/builtin-x4.onnx)
 target_link_libraries(kiln_upscale PUBLIC kiln PRIVATE PkgConfig::UPSCALE kiln_base)
 target_compile_options(kiln_upscale PRIVATE $<$<CONFIG:Release>:-O3>) # its loops over rows are left to the vectoriser
 set_target_properties(kiln_upscale PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME upscale
-                                              INSTALL_RPATH "$ORIGIN")
+                                              ${fixed_run_path} "$ORIGIN")
 
 # kiln_upscale_feature(<name> LINKED|LOADED <source file> <what is lost without it> <pkg-config modules...>)
 # A LOADED library gives the build only its headers, and is opened when a picture needs it.

@@ -121,3 +121,9 @@ def test_wrong_file_is_named_for_what_it_is(kiln, data, tmp_path, file, cause):
     message = kiln("run", model, "-i", "x.npy", "-o", "out", *CPU, status=1, cwd=tmp_path).stderr
     assert file in message
     assert ("not a NumPy" if file == "x.npy" and cause in ("Git LFS", "web page", "gzip") else cause) in message
+
+
+def test_no_library_is_loaded_from_the_current_folder(kiln, tmp_path):
+    for name in ("libjansson.so.4", "libpng16.so.16", "libsqlite3.so.0", "libc.so.6", "libpng16.dll", "sqlite3.dll"):
+        (tmp_path / name).write_text("not a library")
+    kiln("upscale", "-i", ROOT / "samples/cat.png", "-o", "out.png", *CPU, cwd=tmp_path)
