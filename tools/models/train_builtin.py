@@ -10,6 +10,7 @@ import onnx
 import torch
 from numpy.typing import NDArray
 from pictures import SCALE
+from soap import Soap
 from torch import Tensor, nn
 from torch.nn import functional
 from training_data import make_pairs
@@ -17,13 +18,39 @@ from training_data import make_pairs
 SEED = 1
 CHANNELS = 32
 HIDDEN_LAYERS = 12
-PAIRS = 4000
-BATCH, PATCH = 6, 36  # in small pixels
-STEPS = 15000
-POLISH_STEPS = 300
-WARM_UP_STEPS = 100
+PAIRS = 8000
+BATCH, PATCH = 6, 48  # in small pixels
+STEPS = 34000
+WARM_UP_STEPS = 200
+POLISH_SHARE = 0.1  # of the steps, at the end
 
 Pairs = tuple[NDArray[np.uint8], NDArray[np.uint8]]
+
+
+class FastPrelu(torch.autograd.Function):
+    """PyTorch's own gradient of PReLU is not vectorised, and takes as long as the convolutions'."""
+
+    @staticmethod
+    def forward(context: torch.autograd.function.FunctionCtx, x: Tensor, slope: Tensor) -> Tensor:
+        context.save_for_backward(x, slope)
+        return functional.prelu(x, slope)
+
+    @staticmethod
+    def backward(context: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, slope = context.saved_tensors
+        positive = torch.ops.aten.threshold_backward(gradient, x, 0)
+        negative = gradient - positive
+        rows = [tensor.permute(0, 2, 3, 1).flatten(0, 2) for tensor in (negative, x)]
+        return positive.addcmul_(negative, slope[:, None, None]), (rows[0].T @ rows[1]).diagonal()
+
+
+class Prelu(nn.PReLU):
+    def forward(self, x: Tensor) -> Tensor:
+        return FastPrelu.apply(x, self.weight.to(x.dtype)) if self.training else super().forward(x)
+
+
+def enlarge(picture: Tensor) -> Tensor:
+    return functional.interpolate(picture, scale_factor=SCALE, mode="bilinear")
 
 
 class Upscaler(nn.Module):
@@ -34,57 +61,37 @@ class Upscaler(nn.Module):
         widths = [3] + [CHANNELS] * (HIDDEN_LAYERS + 1) + [3 * SCALE**2]
         convs = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(widths)]
         self.first, *hidden, self.last = convs
-        self.body = nn.Sequential(nn.PReLU(CHANNELS))
+        self.body = nn.Sequential(Prelu(CHANNELS))
         with torch.no_grad():
             # Start from edge detectors, layers that pass them on, and no correction at all.
             self.first.weight.sub_(self.first.weight.mean((2, 3), keepdim=True)).mul_(4)
             for conv in hidden:
                 conv.weight.mul_(0.5).add_(nn.init.dirac_(torch.empty_like(conv.weight)))
-                self.body.extend([conv, nn.PReLU(CHANNELS, init=0.5)])
+                self.body.extend([conv, Prelu(CHANNELS, init=0.5)])
             self.last.weight.zero_()
             for conv in convs:
                 assert conv.bias is not None
                 conv.bias.zero_()
 
+    def detail(self, picture: Tensor, dtype: torch.dtype) -> Tensor:
+        """The correction, before its pixel shuffle. The first layer is in fp32, as bfloat16 would round the pixels."""
+        features = self.first(picture).to(dtype)
+        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+            return self.last(self.body(features)).float()
+
     def forward(self, picture: Tensor) -> Tensor:
-        detail = self.last(self.body(self.first(picture)))
-        base = functional.interpolate(picture, scale_factor=SCALE, mode="bilinear")
-        return functional.pixel_shuffle(detail, SCALE) + base
+        detail = self.detail(picture, torch.float32)
+        return functional.pixel_shuffle(detail, SCALE) + enlarge(picture)
 
 
 def start_from(model: Upscaler, path: Path) -> None:
-    """Take the weights of an earlier model. Layers that it lacks are spread among its own, and pass their input on."""
+    """Take the weights of an earlier model of the same shape."""
     graph = onnx.load(path).graph
     stored = {tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor)) for tensor in graph.initializer}
-    convs = [[stored[name] for name in node.input[1:]] for node in graph.node if node.op_type == "Conv"]
-    slopes = [stored[node.input[1]].flatten() for node in graph.node if node.op_type == "PRelu"]
-    for added in range(HIDDEN_LAYERS + 2 - len(convs)):
-        convs.insert(2 + 3 * added, [nn.init.dirac_(torch.empty(CHANNELS, CHANNELS, 3, 3)), torch.zeros(CHANNELS)])
-        slopes.insert(2 + 3 * added, torch.full((CHANNELS,), 0.8))
-    own_convs = [model.first, *model.body[1::2], model.last]
-    for conv, (weight, bias) in zip(own_convs, convs, strict=True):
-        conv.load_state_dict({"weight": weight, "bias": bias})
-    for activation, slope in zip(model.body[::2], slopes, strict=True):
-        activation.load_state_dict({"weight": slope})
-
-
-class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum, which suits so short a run. PyTorch's own is in bfloat16, which is slow on most CPUs."""
-
-    def __init__(self, kernels: list[nn.Parameter], lr: float) -> None:
-        super().__init__(kernels, {"lr": lr})
-        self.momentum = torch.zeros(len(kernels), CHANNELS, CHANNELS * 9)
-
-    def step(self, closure: None = None) -> None:
-        (group,) = self.param_groups
-        gradient = torch.stack([kernel.grad.flatten(1) for kernel in group["params"]])
-        update = gradient.lerp(self.momentum.lerp_(gradient, 0.05), 0.95)
-        update /= update.norm(dim=(1, 2), keepdim=True) + 1e-12
-        for _ in range(5):  # Newton-Schulz iterations, with the coefficients of Muon's authors
-            gram = update @ update.mT
-            update = 3.4445 * update + (2.0315 * gram @ gram - 4.775 * gram) @ update
-        for kernel, change in zip(group["params"], update, strict=True):
-            kernel.data.mul_(1 - 0.02 * group["lr"]).sub_(change.view(kernel.shape), alpha=group["lr"])
+    weights = [stored[name] for node in graph.node if node.op_type in ("Conv", "PRelu") for name in node.input[1:]]
+    parameters = [p for part in (model.first, model.body, model.last) for p in part.parameters()]
+    for parameter, weight in zip(parameters, weights, strict=True):
+        parameter.data.copy_(weight.view(parameter.shape))
 
 
 def draw_batch(rng: np.random.Generator, pairs: Pairs) -> list[Tensor]:
@@ -108,45 +115,42 @@ def set_rate(optimizer: torch.optim.Optimizer, step: int, progress: float) -> No
         group["lr"] = optimizer.defaults["lr"] * min(step / WARM_UP_STEPS, 1 - progress)
 
 
-def patch_loss(error: Tensor) -> Tensor:
+def patch_loss(model: Upscaler, small: Tensor, large: Tensor, dtype: torch.dtype) -> Tensor:
     """Each patch's RMS error, so that drawings with hard edges do not drown out the photos."""
-    return (error.square().mean((1, 2, 3)) + 1e-5).sqrt().mean()
+    error = model.detail(small, dtype) - functional.pixel_unshuffle(large - enlarge(small), SCALE)
+    return ((error * error).mean((1, 2, 3)) + 1e-4).sqrt().mean()
 
 
-def train(model: Upscaler, rng: np.random.Generator, pairs: Pairs, steps: int, seconds: float) -> None:
-    kernels = [weight for weight in model.body.parameters() if weight.ndim == 4]
-    others = [p for p in model.parameters() if all(p is not kernel for kernel in kernels)]
-    optimizers = [Muon(kernels, lr=0.005), torch.optim.Adam(others, lr=1e-3, betas=(0.9, 0.99), fused=True)]
-    started, losses = time.monotonic(), []
+def plain_loss(model: Upscaler, rng: np.random.Generator) -> Tensor:
+    """The worst pixel on plain colours: what zero padding leaves in corners is too little for a mean to notice."""
+    colours = torch.from_numpy(rng.uniform(-0.5, 1.5, (6, 3, 1, 1)).clip(0, 1)).float()
+    plain = colours.expand(-1, -1, 16, 16).contiguous(memory_format=torch.channels_last)
+    return model.detail(plain, torch.float32).abs().amax((1, 2, 3)).mean()
+
+
+def train(model: Upscaler, pairs: Pairs, steps: int, seconds: float, dtype: torch.dtype) -> None:
+    optimizers = [
+        Soap([p for p in model.parameters() if p.ndim == 4], lr=1.6e-3),
+        torch.optim.Adam([p for p in model.parameters() if p.ndim != 4], lr=5e-4, betas=(0.9, 0.99), fused=True),
+    ]
+    rng, started, losses = np.random.default_rng(SEED), time.monotonic(), []
     for step in range(1, steps + 1):
         progress = max(step / steps, (time.monotonic() - started) / seconds)
         if progress >= 1:
             break
         small, large = draw_batch(rng, pairs)
-        loss = patch_loss(model(small) - large)
+        loss = patch_loss(model, small, large, dtype)
+        losses.append(loss.item())
+        if progress > 1 - POLISH_SHARE:
+            loss = loss + 0.05 * plain_loss(model, rng)
         model.zero_grad()
         loss.backward()
         for optimizer in optimizers:
             set_rate(optimizer, step, progress)
             optimizer.step()
-        losses.append(loss.item())
-        if step % 200 == 0:
-            print(f"step {step}: loss {np.mean(losses[-200:]):.5f}, {time.process_time():.0f} s of CPU", flush=True)
+        if step % 1000 == 0:
+            print(f"step {step}: loss {np.mean(losses[-1000:]):.5f}, {time.process_time():.0f} s of CPU", flush=True)
     print(f"{len(losses)} steps", flush=True)
-
-
-def polish_corners(model: Upscaler, rng: np.random.Generator, pairs: Pairs) -> None:
-    """Penalise the worst pixel on plain colours: corners are too few pixels for a mean to notice."""
-    optimizer = torch.optim.Adam(model.parameters(), lr=1.5e-4, fused=True)
-    for step in range(1, POLISH_STEPS):
-        small, large = draw_batch(rng, pairs)
-        colours = torch.from_numpy(rng.uniform(-0.5, 1.5, (6, 3, 1, 1)).clip(0, 1)).float()
-        plain = colours.expand(-1, -1, 16, 16).contiguous(memory_format=torch.channels_last)
-        worst = (model(plain) - colours).abs().amax((1, 2, 3)).mean()
-        model.zero_grad()
-        (patch_loss(model(small) - large) + 0.1 * worst).backward()
-        set_rate(optimizer, step, step / POLISH_STEPS)
-        optimizer.step()
 
 
 def export(model: Upscaler, path: Path) -> None:
@@ -174,7 +178,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="takes fewer steps if time runs short")
     parser.add_argument("--start", type=Path, help="an earlier model to go on from")
-    parser.add_argument("--wallpapers", type=Path, default=Path("/usr/share/backgrounds"))
+    parser.add_argument("--share", type=Path, default=Path("/usr/share"), help="where the photos' packages are")
+    parser.add_argument("--fp32", action="store_true", help="for a processor on which bfloat16 is slow")
     arguments = parser.parse_args()
     torch.manual_seed(SEED)
     torch.set_num_threads(1)  # the order of sums, and so the result, depends on the count
@@ -184,10 +189,8 @@ def main() -> None:
     for parameter in model.parameters():
         if parameter.ndim == 4:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-    rng = np.random.default_rng(SEED)
-    pairs = make_pairs(rng, PAIRS, arguments.wallpapers)
-    train(model, rng, pairs, arguments.steps, 60 * arguments.minutes)
-    polish_corners(model, rng, pairs)
+    pairs = make_pairs(np.random.default_rng(SEED), PAIRS, arguments.share)
+    train(model, pairs, arguments.steps, 60 * arguments.minutes, torch.float32 if arguments.fp32 else torch.bfloat16)
     export(model, arguments.output)
 
 
