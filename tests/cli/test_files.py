@@ -71,7 +71,7 @@ def test_cases_under_any_name(kiln, name):
     assert json.loads(kiln("check", name, "--json", *CPU).stdout)["passed"] == 1
 
 
-def test_caches_under_any_name(kiln, name):
+def test_caches_under_any_name(kiln, program, name):
     def items(*arguments, **options):
         kiln("cache", "verify", *arguments, **options)
         return json.loads(kiln("cache", "verify", *arguments, "--json", **options).stdout)["items"]
@@ -80,7 +80,8 @@ def test_caches_under_any_name(kiln, name):
         cases.single("Conv", cases.floats(1, 16, 32, 32), cases.Fixed(cases.floats(16, 16, 3, 3))).model, "m.onnx"
     )
     first, default = f"{name}/{name}.cache", {"KILN_CACHE": "", "XDG_CACHE_HOME": os.path.abspath(name)}
-    default["LOCALAPPDATA"] = f"Z:{os.path.abspath(name)}"  # Wine's drive for the root
+    if program.suffix == ".exe":  # Wine overrides LOCALAPPDATA
+        default["KILN_CACHE"] = f"{name}/kiln"
     kiln("tune", "m.onnx", "--cache", first, *CPU)
     kiln("cache", "merge", first, env=default)
     assert items(env=default) == items(first) > 0
