@@ -2,6 +2,7 @@
 #include "cache/store.h"
 
 #include "base/math.h"
+#include "os/platform.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +18,10 @@ enum { TOPIC, KEY, KIND, TEXTS, NUMBERS = TEXTS + 4, USED = NUMBERS + 4, CHECKSU
     "?14 WHERE NOT EXISTS (SELECT 1 FROM " KILN_STORE_TABLE " WHERE topic = ?1 AND key = ?2 AND "
 
 kiln_status kiln_store_check(kiln_store *store, int result, kiln_error *err) {
-    const int system_error = store->db ? sqlite3_system_errno(store->db) : 0;
+    const int system_error = store->db ? KILN_BY_SYSTEM(sqlite3_system_errno(store->db), 0 /* not an errno */) : 0;
+    /* From 3.45 on, SQLite reports a file that ends within a long value so. */
+    if (result == SQLITE_IOERR && store->db && sqlite3_extended_errcode(store->db) == SQLITE_IOERR_SHORT_READ)
+        result = SQLITE_CORRUPT;
     switch (result & 0xFF) {
     case SQLITE_OK:
     case SQLITE_ROW:
