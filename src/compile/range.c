@@ -514,6 +514,7 @@ bool kiln_range_detach(kiln_length_range *range, kiln_stage *stage) {
     if (!copied) return false;
     const reader r = read_stage(stage);
     for (size_t i = 0; i < range->number_count && !r.failure; i++)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): this stage has the numbers of the one it copies */
         range->numbers[i].address = r.numbers.items[range->numbers[i].position].address;
     free(r.numbers.items);
     return !r.failure;

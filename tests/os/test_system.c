@@ -96,8 +96,8 @@ static void note_name(void *user, const char *name) { kiln_text_append(user, "(%
 
 static void folders_are_listed_in_order(void **state) {
     (void)state;
-    const char *const files[] = {"tree/" ODD_NAME ".x", "tree/b/2", "tree/b/1",
-                                 "tree/skipped/1",      "tree/a.x", "tree/a.xy"};
+    const char *const files[] = {("tree/" ODD_NAME ".x"), "tree/b/2", "tree/b/1",
+                                 "tree/skipped/1",        "tree/a.x", "tree/a.xy"};
     for (size_t i = 0; i < KILN_COUNT(files); i++) put(test_temporary(files[i]).text, "");
     kiln_text seen = {0};
     assert_true(kiln_walk_folder(test_temporary("tree/").text, note_entry, &seen));

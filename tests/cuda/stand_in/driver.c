@@ -307,8 +307,7 @@ static void perform(const operation *work) {
 }
 
 static void run_until(struct CUstream_st *stream, size_t position) {
-    while (stream->done < position) {
-        operation *work = stream->first;
+    for (operation *work; stream->done < position && (work = stream->first);) {
         if (work->awaited) run_until(work->awaited, work->position);
         if (!(stream->first = work->next)) stream->end = &stream->first;
         perform(work);

@@ -140,6 +140,7 @@ static void round_all(const kiln_step *step, const int32_t *layout, const void *
     const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
     const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, (uint32_t)layout[ARCHITECTURE], false);
     const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], half);
+    if (!half) __builtin_unreachable(); /* kiln_winograd_pack() found one */
     float *gains = (float *)packed + side_of(all.form) * side_of(all.form) * all.matrix_stride;
     find_gains(&step->inputs[1], blocks[1], gains);
     for (int64_t filter = 0; filter < step->inputs[1].shape[0]; filter += isa->lanes)

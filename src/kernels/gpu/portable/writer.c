@@ -96,7 +96,7 @@ void kiln_gpu_outline(kiln_gpu_writer *w, const char *format, ...) {
     for (const char *at = format; (at = strchr(at, '%')); at++) {
         if (*++at == 's') {
             mix(w, kiln_hash_text(va_arg(arguments, const char *)).low);
-        } else if (*at == 'd' || *at == 'c') {
+        } else if (*at == 'd' || *at == 'c') { /* NOLINT(bugprone-branch-clone): the types differ */
             mix(w, (uint64_t)va_arg(arguments, int));
         } else if (!strncmp(at, "lld", 3)) {
             mix(w, (uint64_t)va_arg(arguments, long long));

@@ -26,7 +26,7 @@ INLINE void note_doubts(const vec *tile, tile_shape shape, const float *scales, 
     }
     if (__builtin_expect(clear && all_scales <= FLT_MAX, 1)) return;
     vec spilled[MAX_TILE_VECTORS];
-    float own_scales[KILN_TILE_ROWS];
+    float own_scales[KILN_TILE_ROWS] = {0};
     UNROLLED for (int i = 0; i < shape.rows * shape.vectors; i++) spilled[i] = tile[i];
     UNROLLED for (int r = 0; r < shape.rows; r++) own_scales[r] = scales[r];
     note_doubtful_rows(spilled, shape, own_scales, doubts);
