@@ -48,6 +48,28 @@ def test_kinds_of_pnm(convert, tmp_path, content, wanted):
     assert distance(load(convert(tmp_path / "in")), repeat(np.array([wanted]))) <= 1
 
 
+@pytest.mark.parametrize(
+    ("channels", "masks"),
+    [
+        (1, (0xFF, 0, 0, 0)),
+        (1, (0xFF, 0xFF, 0xFF, 0)),
+        (1, (0xFF000000, 0xFF000000, 0xFF000000, 0)),
+        (2, (0xFF, 0, 0, 0xFF00)),
+        (2, (0xFF, 0xFF, 0xFF, 0xFF00)),
+        (2, (0xFF, 0xFF, 0xFF, 0xFF000000)),
+    ],
+)
+def test_masks_of_gray_dds(convert, tmp_path, channels, masks):
+    pixels = noise(5, 6, channels)
+    pixels[..., 1:] = 200
+    luminance, has_alpha = 0x20000, channels == 2
+    pixel_format = struct.pack("<8I", 32, luminance | has_alpha, 0, 8 * channels, *masks)
+    header = struct.pack("<4s5I52x32sI16x", b"DDS ", 124, 0x100F, 5, 6, 6 * channels, pixel_format, 0x1000)
+    (tmp_path / "in.dds").write_bytes(header + pixels.tobytes())
+    wanted = load(save(pixels, tmp_path / "wanted.png"), "RGBA")
+    assert distance(load(convert(tmp_path / "in.dds"), "RGBA"), repeat(wanted)) == 0
+
+
 def test_fourth_sample_that_is_not_alpha(convert, tmp_path):
     pixels = noise(5, 6, 4)
     Image.frombytes("RGBX", (6, 5), pixels.tobytes()).save(tmp_path / "in.tif")

@@ -46,10 +46,12 @@ static kiln_status check(const reader *r, int result, kiln_error *err) {
                      "it is truncated or corrupt, too large, or a variant that libavcodec lacks");
 }
 
-/* Pillow writes gray DDS files with masks that lie outside their pixels. */
+/* libavcodec takes a gray DDS file only with exact masks. Writers also fill the unused green and blue ones, and older
+ * versions of Pillow write masks that lie outside the pixel. */
 static void mend_gray_masks(uint8_t *header, size_t size) {
-    enum { FLAGS = 80, BITS = 88, MASKS = 92, ALPHA_MASK = 104, END = 108, LUMINANCE = 0x20000 };
+    enum { FLAGS = 80, BITS = 88, MASKS = 92, GREEN_MASK = 96, ALPHA_MASK = 104, END = 108, LUMINANCE = 0x20000 };
     if (size < END || !(up_read_number(header + FLAGS, 4, false) & LUMINANCE) || header[BITS] > 16) return;
+    memset(header + GREEN_MASK, 0, ALPHA_MASK - GREEN_MASK);
     if (!header[MASKS + 3] && !header[ALPHA_MASK + 3]) return;
     memset(header + MASKS, 0, END - MASKS);
     header[MASKS] = UINT8_MAX;
