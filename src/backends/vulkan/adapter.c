@@ -86,21 +86,20 @@ static void describe_limits(const VkPhysicalDeviceLimits *limits, kiln_capabilit
     out->binding_alignment = kiln_max(limits->minStorageBufferOffsetAlignment, 16);
 }
 
-kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) {
-    VkPhysicalDevice adapter = adapters[index];
+static kiln_status describe_adapter(const vulkan_adapter *adapter, vulkan_features *found, kiln_capabilities *out,
+                                    kiln_error *err) {
     VkPhysicalDeviceDriverProperties driver = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
     VkPhysicalDeviceSubgroupProperties subgroups = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &subgroups};
     const VkPhysicalDeviceProperties *properties = &all.properties;
-    vkGetPhysicalDeviceProperties(adapter, &all.properties);
+    vkGetPhysicalDeviceProperties(adapter->handle, &all.properties);
     uint32_t family, timestamp_bits;
-    if (properties->apiVersion < VK_API_VERSION_1_1 || !find_queue(adapter, &family, &timestamp_bits))
+    if (properties->apiVersion < VK_API_VERSION_1_1 || !find_queue(adapter->handle, &family, &timestamp_bits))
         return kiln_fail(err, KILN_UNAVAILABLE, "%s lacks Vulkan 1.1 or a compute queue; a newer driver may have them",
                          properties->deviceName);
     if (vulkan_has_extension(adapter, VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) subgroups.pNext = &driver;
-    vkGetPhysicalDeviceProperties2(adapter, &all);
-    vulkan_features found;
-    vulkan_find_features(instance, adapter, &found);
+    vkGetPhysicalDeviceProperties2(adapter->handle, &all);
+    KILN_TRY(vulkan_find_features(instance, adapter, found, err));
 
     /* The identifier changes with each build of a driver, which its version need not. */
     uint32_t build = 0;
@@ -115,11 +114,11 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->info.software = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     out->discrete = properties->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     out->language = KILN_LANGUAGE_GLSL;
-    out->features = found.flags;
-    memcpy(out->matrix_shape, found.matrix_shape, sizeof out->matrix_shape);
+    out->features = found->flags;
+    memcpy(out->matrix_shape, found->matrix_shape, sizeof out->matrix_shape);
     out->features |= KILN_FEATURE_UPDATES;
     out->info.fast_fp16 = !out->info.software && out->features & KILN_FEATURE_STORAGE_16;
-    out->info.memory_bytes = device_memory(adapter);
+    out->info.memory_bytes = device_memory(adapter->handle);
     vulkan_describe_units(adapter, out);
     out->vendor = out->info.software ? 0 : properties->vendorID;
     out->cache_bytes = vulkan_cache_bytes(out->vendor, properties->deviceID);
@@ -129,6 +128,19 @@ kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) 
     out->max_buffer_bytes = kiln_min(vulkan_largest_buffer(adapter), out->info.memory_bytes);
     describe_limits(&properties->limits, out);
     return KILN_OK;
+}
+
+static kiln_status inspect(int index, vulkan_features *found, kiln_capabilities *out, kiln_error *err) {
+    vulkan_adapter adapter = {adapters[index]};
+    kiln_status status = vulkan_list_extensions(&adapter, err);
+    if (!status) status = describe_adapter(&adapter, found, out, err);
+    free(adapter.extensions);
+    return status;
+}
+
+kiln_status vulkan_describe(int index, kiln_capabilities *out, kiln_error *err) {
+    vulkan_features found;
+    return inspect(index, &found, out, err);
 }
 
 /* The device's settings follow the #version line, which has to be the first. */
@@ -158,13 +170,12 @@ static bool find_copy_family(VkPhysicalDevice adapter, kiln_context *context) {
 
 kiln_status vulkan_create_device(int index, kiln_context *context, kiln_error *err) {
     VkPhysicalDevice adapter = adapters[index];
-    KILN_TRY(vulkan_describe(index, &context->capabilities, err));
+    vulkan_features found;
+    KILN_TRY(inspect(index, &found, &context->capabilities, err));
     vkGetPhysicalDeviceProperties(adapter, &context->properties);
     vkGetPhysicalDeviceMemoryProperties(adapter, &context->memory);
     find_queue(adapter, &context->queue_family, &context->timestamp_bits);
     if (context->minimum) context->timestamp_bits = 0;
-    vulkan_features found;
-    vulkan_find_features(instance, adapter, &found);
     KILN_TRY(write_prelude(context, &found, err));
     const float priority = 0.5F;
     const bool copies = find_copy_family(adapter, context);

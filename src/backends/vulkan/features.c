@@ -1,18 +1,23 @@
 #include "backends/vulkan/features.h"
 
-bool vulkan_has_extension(VkPhysicalDevice adapter, const char *name) {
-    uint32_t count = 0;
-    if (vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, NULL) < VK_SUCCESS) return false;
-    VkExtensionProperties *all = calloc(count + 1, sizeof *all);
-    bool found = false;
-    if (all && vkEnumerateDeviceExtensionProperties(adapter, NULL, &count, all) >= VK_SUCCESS)
-        for (uint32_t i = 0; i < count; i++) found = found || !strcmp(all[i].extensionName, name);
-    free(all);
-    return found;
+#include "backends/vulkan/context.h"
+
+kiln_status vulkan_list_extensions(vulkan_adapter *adapter, kiln_error *err) {
+    uint32_t *count = &adapter->extension_count;
+    KILN_TRY(VK(err, vkEnumerateDeviceExtensionProperties, adapter->handle, NULL, count, NULL));
+    adapter->extensions = calloc((size_t)*count + 1, sizeof *adapter->extensions);
+    if (!adapter->extensions) return kiln_out_of_memory(err);
+    return VK(err, vkEnumerateDeviceExtensionProperties, adapter->handle, NULL, count, adapter->extensions);
+}
+
+bool vulkan_has_extension(const vulkan_adapter *adapter, const char *name) {
+    for (uint32_t i = 0; i < adapter->extension_count; i++)
+        if (!strcmp(adapter->extensions[i].extensionName, name)) return true;
+    return false;
 }
 
 /* Adds an extension and its struct of features, if the device has it. */
-static bool chain(VkPhysicalDevice adapter, vulkan_features *out, const char *extension, void *features,
+static bool chain(const vulkan_adapter *adapter, vulkan_features *out, const char *extension, void *features,
                   VkStructureType type) {
     if (!vulkan_has_extension(adapter, extension)) return false;
     out->extensions[out->extension_count++] = extension;
@@ -22,12 +27,12 @@ static bool chain(VkPhysicalDevice adapter, vulkan_features *out, const char *ex
     return true;
 }
 
-static void get_properties(VkPhysicalDevice adapter, void *properties) {
+static void get_properties(const vulkan_adapter *adapter, void *properties) {
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = properties};
-    vkGetPhysicalDeviceProperties2(adapter, &all);
+    vkGetPhysicalDeviceProperties2(adapter->handle, &all);
 }
 
-static void chain_matrices(VkPhysicalDevice adapter, vulkan_features *out) {
+static void chain_matrices(const vulkan_adapter *adapter, vulkan_features *out) {
     if (chain(adapter, out, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, &out->memory_model,
               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES) &&
         chain(adapter, out, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, &out->subgroups,
@@ -36,7 +41,7 @@ static void chain_matrices(VkPhysicalDevice adapter, vulkan_features *out) {
               VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
 }
 
-static bool can_use_matrices(VkPhysicalDevice adapter, const vulkan_features *found) {
+static bool can_use_matrices(const vulkan_adapter *adapter, const vulkan_features *found) {
     if (!found->matrices.cooperativeMatrix || !found->memory_model.vulkanMemoryModel ||
         !found->subgroups.subgroupSizeControl || !found->subgroups.computeFullSubgroups ||
         !found->arithmetic.shaderFloat16 || !found->storage_16.storageBuffer16BitAccess)
@@ -54,7 +59,8 @@ static bool can_use_matrices(VkPhysicalDevice adapter, const vulkan_features *fo
 }
 
 /* Takes the largest shape with no side over 16. */
-static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vulkan_features *out) {
+static kiln_status find_matrix_shape(VkInstance instance, const vulkan_adapter *adapter, vulkan_features *out,
+                                     kiln_error *err) {
     out->matrices.cooperativeMatrixRobustBufferAccess = VK_FALSE;
     const PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
         (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vkGetInstanceProcAddr(
@@ -63,7 +69,9 @@ static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vul
     uint32_t count = KILN_COUNT(kinds), *shape = out->matrix_shape;
     for (uint32_t i = 0; i < count; i++)
         kinds[i] = (VkCooperativeMatrixPropertiesKHR){.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR};
-    if (!list || !can_use_matrices(adapter, out) || list(adapter, &count, kinds) < VK_SUCCESS) return;
+    if (!list || !can_use_matrices(adapter, out)) return KILN_OK;
+    KILN_TRY(
+        vulkan_check(list(adapter->handle, &count, kinds), "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR", err));
     for (const VkCooperativeMatrixPropertiesKHR *kind = kinds; kind < kinds + count; kind++) {
         const uint32_t sides[] = {kind->MSize, kind->NSize, kind->KSize};
         if (kind->scope == VK_SCOPE_SUBGROUP_KHR && !kind->saturatingAccumulation &&
@@ -73,9 +81,10 @@ static void find_matrix_shape(VkInstance instance, VkPhysicalDevice adapter, vul
             sides[0] * sides[1] * sides[2] > shape[0] * shape[1] * shape[2])
             memcpy(shape, sides, sizeof sides);
     }
+    return KILN_OK;
 }
 
-static void find_float_controls(VkPhysicalDevice adapter, vulkan_features *out) {
+static void find_float_controls(const vulkan_adapter *adapter, vulkan_features *out) {
     if (!vulkan_has_extension(adapter, VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME)) return;
     out->extensions[out->extension_count++] = VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME;
     VkPhysicalDeviceFloatControlsProperties controls = {
@@ -89,10 +98,12 @@ static void find_float_controls(VkPhysicalDevice adapter, vulkan_features *out) 
         out->rounds_to_even = 2;
 }
 
-void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_features *out) {
+kiln_status vulkan_find_features(VkInstance instance, const vulkan_adapter *adapter, vulkan_features *out,
+                                 kiln_error *err) {
     *out = (vulkan_features){.core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                              .storage_16.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
-    if (core->minimum_limits()) return; /* with none enabled, the validation layer reports any that a kernel uses */
+    /* With none enabled, the validation layer reports any that a kernel uses. */
+    if (core->minimum_limits()) return KILN_OK;
     out->core.pNext = &out->storage_16;
     chain(adapter, out, VK_KHR_8BIT_STORAGE_EXTENSION_NAME, &out->storage_8,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES);
@@ -101,7 +112,7 @@ void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_
     chain(adapter, out, VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME, &out->statistics,
           VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
     chain_matrices(adapter, out);
-    vkGetPhysicalDeviceFeatures2(adapter, &out->core);
+    vkGetPhysicalDeviceFeatures2(adapter->handle, &out->core);
     /* With the model but not this scope, no kernel could use an atomic. */
     if (!out->memory_model.vulkanMemoryModelDeviceScope) out->memory_model.vulkanMemoryModel = VK_FALSE;
     const VkPhysicalDeviceFeatures all = out->core.features; /* some, such as robust access, cost speed */
@@ -112,11 +123,11 @@ void vulkan_find_features(VkInstance instance, VkPhysicalDevice adapter, vulkan_
                  (out->arithmetic.shaderFloat16 ? KILN_FEATURE_F16_ARITHMETIC : 0) |
                  (out->statistics.pipelineExecutableInfo ? KILN_FEATURE_SPILL_REPORTS : 0) |
                  (all.shaderInt64 ? KILN_FEATURE_I64 : 0) | (all.shaderFloat64 ? KILN_FEATURE_F64 : 0);
-    find_matrix_shape(instance, adapter, out);
     find_float_controls(adapter, out);
+    return find_matrix_shape(instance, adapter, out, err);
 }
 
-uint64_t vulkan_largest_buffer(VkPhysicalDevice adapter) {
+uint64_t vulkan_largest_buffer(const vulkan_adapter *adapter) {
     VkPhysicalDeviceMaintenance4PropertiesKHR buffers = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR, .maxBufferSize = UINT64_MAX};
     VkPhysicalDeviceMaintenance3Properties memory = {.sType =
@@ -128,7 +139,7 @@ uint64_t vulkan_largest_buffer(VkPhysicalDevice adapter) {
     return largest < INT64_MAX ? largest : INT64_MAX;
 }
 
-void vulkan_describe_units(VkPhysicalDevice adapter, kiln_capabilities *out) {
+void vulkan_describe_units(const vulkan_adapter *adapter, kiln_capabilities *out) {
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
     VkPhysicalDeviceShaderCorePropertiesAMD amd = {.sType =
@@ -148,7 +159,7 @@ void vulkan_describe_units(VkPhysicalDevice adapter, kiln_capabilities *out) {
 /* Vulkan names no GPU's generation, so these go by properties that came with it. Intel's least subgroup grew from 8 to
  * 16 with Xe2; Arc's earlier matrix units need subgroups of 8, and Mesa's code for them is slower than none. AMD's
  * mixed dot products came with RDNA3, before which only AMD's own drivers offer matrices. */
-bool vulkan_emulates_matrices(VkPhysicalDevice adapter, uint32_t vendor, VkDriverId driver) {
+bool vulkan_emulates_matrices(const vulkan_adapter *adapter, uint32_t vendor, VkDriverId driver) {
     if (vendor == KILN_VENDOR_INTEL) {
         VkPhysicalDeviceSubgroupSizeControlProperties subgroups = {
             .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
