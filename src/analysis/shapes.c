@@ -14,6 +14,7 @@ typedef struct inference {
     int symbol_count;
     kiln_table symbols; /* by name */
     kiln_tensor **inputs;
+    bool *is_input; /* by value */
     kiln_stage stage;
 } inference;
 
@@ -127,14 +128,11 @@ static void infer_ports(inference *n, kiln_view *views) {
     n->stage.open_axis_count = n->axes.count;
     if (described && !kiln_stage_probe(model, n->inputs, &(double){0}, &n->stage, NULL))
         kiln_stage_output_views(&n->stage, model, views);
+    for (size_t i = 0; i < kiln_model_input_count(model); i++) n->is_input[model->network.main.inputs.items[i]] = true;
     for (size_t i = 0; i < count; i++) {
-        const int value = model->network.main.outputs.items[i];
-        bool is_input = false;
-        for (size_t input = 0; input < kiln_model_input_count(model); input++)
-            is_input |= model->network.main.inputs.items[input] == value;
         if (views[i].type)
             derive_port(n, i, &views[i]);
-        else if (!is_input)
+        else if (!n->is_input[model->network.main.outputs.items[i]])
             keep_declaration(n, &model->outputs[i]);
     }
 }
@@ -142,12 +140,14 @@ static void infer_ports(inference *n, kiln_view *views) {
 static void infer_outputs(kiln_model *model) {
     inference n = {.model = model, .inputs = calloc(kiln_model_input_count(model) + 1, sizeof(kiln_tensor *))};
     kiln_view *views = calloc(kiln_model_output_count(model), sizeof *views);
-    if (n.inputs && views) infer_ports(&n, views);
+    n.is_input = calloc(model->network.values.count, sizeof *n.is_input);
+    if (n.inputs && n.is_input && views) infer_ports(&n, views);
     kiln_stage_free(&n.stage);
     for (size_t i = 0; n.inputs && i < kiln_model_input_count(model); i++) kiln_tensor_release(n.inputs[i]);
     kiln_table_free(&n.symbols);
     free(n.axes.items);
     free(n.inputs);
+    free(n.is_input);
     free(views);
 }
 

@@ -18,6 +18,7 @@ typedef struct tracer {
     bool may_evaluate;
     size_t node_first_step; /* where the steps of the main graph's current node begin */
     const kiln_symint **symbols;
+    kiln_open_axis *sorted_axes; /* the stage's open axes, by value */
 } tracer;
 
 /* Abandons the current node, which is no failure: the stage ends before it. */
@@ -99,12 +100,19 @@ static void keep_contents(kiln_builder *b, kiln_stage_io *io, kiln_block *block)
     block->identity = kiln_hash_bytes(block->data, block->bytes);
 }
 
+static int compare_values(const void *a, const void *b) {
+    return ((const kiln_open_axis *)a)->value - ((const kiln_open_axis *)b)->value;
+}
+
 /* Notes which of an input's sizes are symbolic. A list that has some among its elements becomes a constant. */
 static void open_input(tracer *t, kiln_stage_io *io, kiln_tensor *tensor) {
     kiln_builder *b = &t->lowering.builder;
-    const kiln_open_axis *first = t->stage->open_axes;
-    for (const kiln_open_axis *open = first; open < first + t->stage->open_axis_count; open++) {
-        if (open->value != io->value) continue;
+    const size_t count = t->stage->open_axis_count;
+    const kiln_open_axis key = {.value = io->value};
+    const kiln_open_axis *open = count ? bsearch(&key, t->sorted_axes, count, sizeof key, compare_values) : NULL;
+    if (!open) return;
+    while (open > t->sorted_axes && open[-1].value == io->value) open--;
+    for (; open < t->sorted_axes + count && open->value == io->value; open++) {
         io->open |= 1U << open->axis;
         io->is_constant = false;
         kiln_block *block = kiln_block_of(b, io->view);
@@ -280,6 +288,9 @@ static void declare_symbols(tracer *t) {
     const kiln_open_axis *first = t->stage->open_axes, *end = first + t->stage->open_axis_count;
     env->builder = &t->lowering.builder;
     t->symbols = kiln_scratch(env->builder, end - first, sizeof(kiln_symint *));
+    t->sorted_axes = kiln_scratch(env->builder, end - first, sizeof *first);
+    memcpy(t->sorted_axes, first, t->stage->open_axis_count * sizeof *first);
+    qsort(t->sorted_axes, t->stage->open_axis_count, sizeof *first, compare_values);
     for (const kiln_open_axis *open = first; open < end; open++)
         if (open->symbol == env->atom_count)
             t->symbols[open->symbol] =
