@@ -16,6 +16,7 @@ pytestmark = [
 UNOPTIMISED = {"OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable -Dalways_inline=noinline"}
 # Its check of uninitialised values takes only unoptimised code. It also loses track of a buffer that is written in
 # parts or reuses another's place, so each kernel that has shared or scratch memory gets a process of its own.
+# It reports any kernel that loads single bytes, even a plain map, so the rows here load none.
 UNINITIALISED = {"OCLGRIND_UNINITIALIZED": "1", **UNOPTIMISED}
 QUICK_TURNS = [("matmul/heads", "matmul_tiled 4 1"), ("normalize/far_from_zero", "normalize_team 8 1")]
 SLOW_TURNS = [
@@ -29,7 +30,7 @@ SLOW_TURNS = [
     ("reduce/argmin_late_nan", "reduce_team 8 1"),
     ("scatter/bad_longs", "scatter_lists"),
     ("matmul/dots", "matmul_team 8 1"),
-    ("call/int4_prompt", "matmul_packed_tiled 4 4 16"),
+    ("call/int8", "matmul_packed_tiled 4 4 16"),
     ("attention/blank_rows", "attention_tiled 1 1"),
     ("sort/few_ties", "sort_team 8 1"),
     ("sort/nan_descending", "sort_merge 4"),
