@@ -103,6 +103,22 @@ def test_narrow_integers_wrap_between_operators(check):
     check(network(nodes, {"x": np.uint8([200, 3]), "two": Fixed(np.uint8(2))}, ["y"]), [np.uint8([72, 3])])
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32])
+def test_widened_integers_keep_their_sign(check, dtype):
+    x = i64(3, 0, 1, -1, -7, -(2**31), 2**31 - 1).astype(dtype)
+    wide = x.astype(np.int64)
+    for op, others, expected in (
+        ("Sign", [], np.sign(wide)),
+        ("Abs", [], np.abs(wide)),
+        ("PRelu", ["slope"], np.where(wide < 0, 3 * wide, wide)),
+    ):
+        nodes = [
+            helper.make_node("Cast", ["x"], ["wide"], to=TensorProto.INT64),
+            helper.make_node(op, ["wide", *others], ["y"]),
+        ]
+        check(network(nodes, {"x": x, "slope": Fixed(i64(3))}, ["y"]), [expected], rtol=0)
+
+
 SMALL_FLOATS = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
 
 

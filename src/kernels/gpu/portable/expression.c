@@ -118,6 +118,9 @@ static void write_conversion(kiln_gpu_writer *w, int index, kiln_type from, kiln
         EMIT(w, "wide_from_word(%s, CAST(u32, v%d))", is_signed, index);
     else if (kiln_type_is_float(from) && !kiln_type_is_float(to))
         EMIT(w, "CAST(%s, TRUNCATE(i%s, u%s, v%d))", type, type + 1, type + 1, index);
+    else if (kiln_type_compute(from) == KILN_I32 && to == KILN_I64)
+        /* Mesa 22.3 miscompiles the comparison of a plainly sign-extended integer with 0. */
+        EMIT(w, "CAST(i64, CAST(u32, v%d) ^ 0x80000000u) - CAST(i64, 0x80000000u)", index);
     else
         EMIT(w, "CAST(%s, v%d)", type, index);
 }
