@@ -3,11 +3,21 @@
 #include "runtime/fixture.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static fixture inherited;
 static kiln_tensor *expected, *on_device;
+
+/* ThreadSanitizer forbids new threads after a fork. AddressSanitizer's malloc(), unlike the C library's, stays locked
+ * in the child if another thread was in it, as one that is starting may be. */
+static void skip_under_sanitizers(void) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    printf("SKIPPED as the sanitizers do not survive a fork beside busy threads\n");
+    skip();
+#endif
+}
 
 /* The child gives up with SIGALRM rather than hang. */
 static void expect_in_child(bool (*holds)(void)) {
@@ -58,9 +68,7 @@ static bool gpu_calls_fail(void) {
 
 static void a_cpu_session_works_and_a_gpu_session_is_refused(void **state) {
     (void)state;
-#ifdef __SANITIZE_THREAD__
-    skip(); /* it forbids new threads after a fork */
-#endif
+    skip_under_sanitizers();
     inherited = set_up(convolution, (kiln_session_options){.threads = 3}, test_random(TEST_SHAPE(1, 16, 40, 40)));
     expected = test_run(inherited.session, inherited.input);
     assert_ok(kiln_tensor_create(test_device(), KILN_F32, TEST_SHAPE(4), &on_device, &err));
@@ -83,6 +91,7 @@ static bool the_run_is_over_or_refused(void) {
 
 static void a_run_in_the_background_is_not_waited_for(void **state) {
     (void)state;
+    skip_under_sanitizers();
     inherited = set_up(convolution, (kiln_session_options){.threads = 2}, test_random(TEST_SHAPE(1, 16, 40, 40)));
     assert_ok(kiln_session_bind_input(inherited.session, 0, inherited.input, &err));
     assert_ok(kiln_session_resize(inherited.session, 0, &err));
