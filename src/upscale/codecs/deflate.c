@@ -1,6 +1,7 @@
 #include "upscale/codecs/deflate.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <zlib.h>
 
 static size_t deflate_with_zlib(const uint8_t *bytes, size_t size, int level, uint8_t *out) {
@@ -21,18 +22,24 @@ size_t up_deflate_piece(const uint8_t *bytes, size_t size, int level, uint8_t *o
     struct workspace {
         struct isal_zstream z;
         uint8_t tables[ISAL_DEF_LVL1_DEFAULT];
-    } *w = calloc(1, sizeof *w); /* what ISA-L writes depends on what was here */
+    } *w = calloc(1, sizeof *w);
     if (!w) return 0;
-    isal_deflate_stateless_init(&w->z);
+    /* With no history, ISA-L hashes its own address in place of the third byte, and its output then varies from run to
+     * run. So the first byte goes into a stored block, and is the dictionary for the others. */
+    const uint8_t stored[] = {0, 1, 0, 0xfe, 0xff, bytes[0]};
+    memcpy(out, stored, sizeof stored);
+    isal_deflate_init(&w->z);
     w->z.level = 1;
     w->z.level_buf = w->tables;
     w->z.level_buf_size = sizeof w->tables;
-    w->z.flush = FULL_FLUSH;
-    w->z.next_in = (uint8_t *)bytes;
-    w->z.avail_in = size;
-    w->z.next_out = out;
-    w->z.avail_out = up_deflate_bound(size);
-    const size_t written = isal_deflate_stateless(&w->z) == COMP_OK ? w->z.total_out : 0;
+    w->z.flush = SYNC_FLUSH;
+    w->z.next_in = (uint8_t *)bytes + 1;
+    w->z.avail_in = size - 1;
+    w->z.next_out = out + sizeof stored;
+    w->z.avail_out = up_deflate_bound(size) - sizeof stored;
+    const bool done = isal_deflate_set_dict(&w->z, (uint8_t *)bytes, 1) == COMP_OK && isal_deflate(&w->z) == COMP_OK &&
+                      w->z.avail_out;
+    const size_t written = done ? sizeof stored + w->z.total_out : 0;
     free(w);
     return written;
 }
