@@ -42,10 +42,10 @@ static void pieces_inflate_alone(void **state) {
             for (int level = 0; level < 2; level++) expect_round_trip(sizes[s], values[v], level);
 }
 
-/* A short piece has a small hash table, in which a stray entry soon shows. */
+/* An address picks one of ISA-L's 8,192 hash buckets, and few of those change the output: hence the many rounds. */
 static void a_piece_does_not_depend_on_addresses(void **state) {
     (void)state;
-    enum { SIZE = 250, ROUNDS = 2000, SPACER_BYTES = 1 << 16 };
+    enum { SIZE = 250, ROUNDS = 8192, SPACER_BYTES = 1 << 16 };
     static void *spacers[ROUNDS];
     uint8_t *bytes = random_bytes(SIZE, 2), first[1024], piece[sizeof first];
     const size_t size = up_deflate_piece(bytes, SIZE, 0, first);
