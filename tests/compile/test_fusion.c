@@ -44,6 +44,12 @@ static void dense_block(kiln_editor *e) {
     kiln_edit_output(e, KILN_EDIT_OP(e, "Add", scaled, pieces[0]));
 }
 
+/* The last piece is planar, but the others outweigh it, so the convolution reads them where they lie. */
+static void concatenation_of_two_layouts(kiln_editor *e) {
+    const int x = picture(e), pieces[] = {test_conv(e, x, 8, 8), test_conv(e, x, 8, 8), KILN_EDIT_OP(e, "Tanh", x)};
+    kiln_edit_output(e, test_conv(e, concat(e, 3, pieces), 24, 8));
+}
+
 static void zero_padding(kiln_editor *e) {
     const int x = test_conv(e, picture(e), 8, 8);
     kiln_edit_output(e,
@@ -73,6 +79,7 @@ static struct row {
     {"sum_of_two_convolutions", sum_of_two_convolutions, 4},
     {"pixel_shuffle_with_enlarged_input", pixel_shuffle_with_enlarged_input, 2},
     {"dense_block", dense_block, 6},
+    {"concatenation_of_two_layouts", concatenation_of_two_layouts, 5},
     {"zero_padding", zero_padding, 3},
     {"constant_subgraph", constant_subgraph, 1},
     {"long_chain", long_chain, 2},
