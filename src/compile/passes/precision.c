@@ -130,7 +130,42 @@ static kiln_multiplication multiplication_of(const kiln_program *program, const 
     return in_f16 && target->device->features & KILN_FEATURE_F16_ARITHMETIC ? KILN_MULTIPLY_F16 : KILN_MULTIPLY_F32;
 }
 
-/* The CPU stores f32 either way. */
+/* Points the view at an f32 copy of its constant block. */
+static kiln_status widen_constant(kiln_program *program, kiln_view *view, kiln_error *err) {
+    const kiln_block *half = &program->blocks.items[view->block];
+    const size_t count = half->bytes / kiln_type_size(KILN_F16);
+    KILN_TRY(kiln_program_spend(program, 3 * (double)half->bytes, 0, err));
+    const uint16_t *aligned = kiln_arena_copy(&program->arena, half->data, count, sizeof *aligned);
+    float *data = kiln_arena_allocate(&program->arena, count, sizeof *data);
+    if (!aligned || !data) return kiln_out_of_memory(err);
+    kiln_convert(aligned, KILN_F16, data, KILN_F32, count);
+    kiln_block wide = {KILN_BLOCK_CONSTANT, count * sizeof *data, .data = data, .identity = half->identity};
+    kiln_hash_add_text(&wide.identity, "widened");
+    view->block = (int)program->blocks.count;
+    view->type = KILN_F32;
+    return KILN_APPEND(program->blocks, wide) ? KILN_OK : kiln_out_of_memory(err);
+}
+
+/* An epilogue stays in the CPU's registers only if its biases and scales are f32. */
+static kiln_status widen_epilogue_constants(kiln_program *program, kiln_error *err) {
+    enum { MOST_BYTES = 32 * 1024 };
+    for (kiln_step *step = program->steps.items; step < program->steps.items + program->steps.count; step++) {
+        bool changed = false;
+        for (int i = step->operand_count; kiln_primitive_takes_epilogue(step->primitive) && i < step->input_count;
+             i++) {
+            const kiln_block *block = &program->blocks.items[step->inputs[i].block];
+            if (step->inputs[i].type != KILN_F16 || block->role != KILN_BLOCK_CONSTANT || !block->data ||
+                block->varies || block->bytes > MOST_BYTES)
+                continue;
+            KILN_TRY(widen_constant(program, &step->inputs[i], err));
+            changed = true;
+        }
+        if (changed) KILN_TRY(kiln_rewrite_expression(program, step, err));
+    }
+    return KILN_OK;
+}
+
+/* The CPU's kernels take f32 either way. */
 static kiln_status allow_half_arithmetic(kiln_program *program, const kiln_target *target, kiln_error *err) {
     if (target->precision != KILN_PRECISION_FP16 && !(target->device->features & KILN_FEATURE_F16_ARITHMETIC))
         return KILN_OK;
@@ -143,7 +178,10 @@ static kiln_status allow_half_arithmetic(kiln_program *program, const kiln_targe
 }
 
 kiln_status kiln_choose_precision(kiln_program *program, const kiln_target *target, kiln_error *err) {
-    if (target->device->language == KILN_LANGUAGE_HOST) return allow_half_arithmetic(program, target, err);
+    if (target->device->language == KILN_LANGUAGE_HOST) {
+        KILN_TRY(widen_epilogue_constants(program, err));
+        return allow_half_arithmetic(program, target, err);
+    }
     const uint32_t computing = ~(1U << KILN_GATHER | 1U << KILN_SCATTER); /* those two move bits unchanged */
     kiln_uses *uses = kiln_uses_find(program);
     bool *narrowed = calloc(program->blocks.count + 1, sizeof *narrowed);
