@@ -353,6 +353,8 @@ static const char *const written[] = {
         " | $ #2 ADD f32 0.0078125 MUL ROUND -128 MAX 127 MIN i8",
 
     "matmul/linear f32[1,1,50,96] f32[1,1,96,136]! f32[136]! -> f32[1,1,50,136] | $ #2 ADD",
+    /* Single elements are most of their row's or column's norm, so that two of them would overflow 16 bits. */
+    "matmul/shallow f32[1,1,43,4] f32[1,1,4,131]! -> f32[1,1,43,131]",
     "matmul/gelu_divided f32[1,1,7,9] f32[1,1,9,70]! f32[70] -> f32[1,1,7,70] | $ dup 1.4142135 DIV ERF 1 ADD MUL 0.5 MUL #2 ADD",
     "matmul/gelu_tanh f32[1,1,7,9]<-3,3> f32[1,1,9,70]! -> f32[1,1,7,70]"
         " | $ dup dup 3 POW 0.044715 MUL ADD 0.79788 MUL TANH 1 ADD 0.5 MUL MUL",

@@ -61,6 +61,9 @@ const kiln_family *const *kiln_cpu_families(void) {
         &kiln_cpu_conv_half,
         &kiln_cpu_conv_winograd_half,
         &kiln_cpu_matmul_half,
+        &kiln_cpu_conv_half_paired,
+        &kiln_cpu_conv_winograd_paired,
+        &kiln_cpu_matmul_half_paired,
         &kiln_cpu_attention_half,
         NULL,
     };

@@ -12,7 +12,8 @@ extern const kiln_family kiln_cpu_conv_gemm, kiln_cpu_conv_winograd, kiln_cpu_co
 
 extern const kiln_family kiln_cpu_conv_int8, kiln_cpu_conv_depthwise_int8, kiln_cpu_matmul_int8, kiln_cpu_map_int8,
     kiln_cpu_window_int8;
-extern const kiln_family kiln_cpu_conv_paired, kiln_cpu_matmul_paired;
+extern const kiln_family kiln_cpu_conv_paired, kiln_cpu_matmul_paired, kiln_cpu_conv_half_paired,
+    kiln_cpu_conv_winograd_paired, kiln_cpu_matmul_half_paired;
 extern const kiln_family kiln_cpu_conv_half, kiln_cpu_conv_winograd_half, kiln_cpu_matmul_half, kiln_cpu_attention_half;
 
 /* The estimated time of a step in scalar code, on one thread. */

@@ -5,13 +5,18 @@
  * then overflow, and the error of an int16 result is about 1.2e-5 times the product of the two norms.
  *
  * Rounded operands lie in memory as 32-bit words, each with two neighbours along K. They are typed as floats, and
- * strides count words. */
+ * strides count words.
+ *
+ * With AVX-512, half of a panel's columns can be `paired`: they take two words at a time by Winograd's inner product
+ * (see paired_isa.h). In integers that is exact, so long as an element of A plus one of B fits 16 bits. */
 #pragma once
 
 #include "base/math.h"
+#include "kernels/cpu/costs.h"
 #include "kernels/cpu/isa.h"
 
 #define KILN_HALF_MAX_DEPTH 768 /* of K that shares a scale */
+#define KILN_HALF_PAIRED_ROWS 4 /* of a paired register tile */
 
 typedef struct kiln_half_gemm {
     const float *a, *b;
@@ -22,6 +27,7 @@ typedef struct kiln_half_gemm {
     /* NULL, or a flag for each row. It is set to 1 if the row is not finite, or if all its results are so small beside
      * the operands' norms that rounding may have drowned them. */
     uint8_t *doubts;
+    const uint32_t *row_corrections; /* as the scales, if it is paired. The columns' are the row before `b` */
 } kiln_half_gemm;
 
 typedef struct kiln_half_isa {
@@ -41,6 +47,14 @@ typedef struct kiln_half_isa {
     void (*round_columns)(const float *in, int64_t stride, int64_t rows, int64_t width, const float *energies,
                           float *out, int64_t out_stride, float *scales);
     void (*multiply)(const kiln_half_gemm *gemm, const kiln_tile_epilogue *post);
+
+    /* These are NULL if the set cannot pair. The first two keep each element within half the norm, and correct too. */
+    void (*round_paired_rows)(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out,
+                              int64_t out_stride, float *scales, uint32_t *corrections);
+    /* From one dense vector of columns, to a row of scales, one of corrections, and the rows of words. */
+    void (*round_paired_columns)(const float *in, int64_t rows, float *out, int64_t out_stride);
+    /* Fills the row before a vector of rounded columns. */
+    void (*correct_columns)(float *rounded, int64_t words, int64_t stride);
 } kiln_half_isa;
 
 extern const kiln_half_isa kiln_half_isa_avx2, kiln_half_isa_avx2_vnni, kiln_half_isa_avx512_vnni,
@@ -53,6 +67,26 @@ const kiln_half_isa *kiln_half_isa_for(kiln_multiplication allowed, uint32_t arc
 static inline int64_t kiln_half_words(const kiln_half_isa *half, int64_t depth) {
     return ((depth + half->step - 1) & -half->step) / 2;
 }
+
+/* Only whole panels are paired. */
+static inline bool kiln_half_can_pair(const kiln_half_isa *half, int64_t columns) {
+    return half->round_paired_rows && columns >= KILN_MAX_PANEL_WIDTH;
+}
+
+static inline int64_t kiln_tile_rows(bool half_paired) { return half_paired ? KILN_HALF_PAIRED_ROWS : KILN_TILE_ROWS; }
+
+static inline double kiln_half_multiply_seconds(const kiln_half_isa *half, bool paired) {
+    if (!paired) return half->seconds_per_multiply;
+    return KILN_COST_FMA_INT16_PAIRED * (kiln_idle_adders() != KILN_ADDERS_NONE ? 1 : 2);
+}
+
+/* For one row of A. */
+static inline double kiln_half_rounding_seconds(int64_t depth, bool paired) {
+    return (double)depth * KILN_COST_ROUND + (1 + paired) * KILN_COST_ROUND_ROW;
+}
+
+/* The rows before the words in a slice of a GEMM's packed panel. One packing serves with and without pairing. */
+static inline int64_t kiln_half_head_rows(const kiln_half_isa *half) { return half->round_paired_columns ? 2 : 1; }
 
 /* For rounded rows: an odd number of cache lines. */
 static inline int64_t kiln_half_row_stride(int64_t depth) {

@@ -1,7 +1,6 @@
 #include "base/math.h"
 #include "kernels/cpu/dot_isa.h"
 #include "kernels/cpu/half_isa.h"
-#include "kernels/cpu/paired_isa.h"
 #include "os/system.h"
 
 #include <stdio.h>
@@ -52,7 +51,10 @@ const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
 }
 
 /* Of AMD's cores, Zen 5 is the first with this extension. */
-bool kiln_has_separate_adders(void) { return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect"); }
+kiln_adders kiln_idle_adders(void) {
+    if (!__builtin_cpu_is("amd")) return KILN_ADDERS_NONE;
+    return __builtin_cpu_supports("avx512vp2intersect") ? KILN_ADDERS_ALL : KILN_ADDERS_SOME;
+}
 
 void kiln_processor_name(char *name, size_t size) {
     unsigned words[13] = {0};
@@ -96,7 +98,7 @@ const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count) {
     return kiln_isa_of(device);
 }
 
-bool kiln_has_separate_adders(void) { return false; }
+kiln_adders kiln_idle_adders(void) { return KILN_ADDERS_NONE; }
 
 void kiln_processor_name(char *name, size_t size) { snprintf(name, size, "CPU"); }
 #endif

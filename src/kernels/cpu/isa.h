@@ -211,4 +211,9 @@ static inline const kiln_isa *kiln_isa_of(const kiln_capabilities *device) { ret
 /* The device's own, or a narrower one if that wastes enough fewer lanes on `count` channels. */
 const kiln_isa *kiln_isa_for(const kiln_capabilities *device, int64_t count);
 
+/* How much of Winograd's inner product (paired_isa.h) the adders of a core with AVX-512 can take beside its
+ * multipliers. */
+typedef enum kiln_adders { KILN_ADDERS_NONE, KILN_ADDERS_SOME, KILN_ADDERS_ALL } kiln_adders;
+kiln_adders kiln_idle_adders(void);
+
 void kiln_processor_name(char *name, size_t size);

@@ -13,7 +13,8 @@
 enum {
     MIN_CHANNELS = 8,
     MAX_SIDE = 8,
-    SCALES_STRIDE = MAX_SIDE * MAX_SIDE + KILN_MAX_LANES, /* from one tile's to the next */
+    CORRECTIONS = 3 * KILN_MAX_LANES,                 /* follow the scales of a tile's 36 points at most */
+    SCALES_STRIDE = 2 * CORRECTIONS + KILN_MAX_LANES, /* from one tile's to the next */
     BATCH_TILES = 4 * KILN_TILE_ROWS,
     LONGEST_BATCH = 11 * KILN_TILE_ROWS,
     LARGE_WEIGHTS = 512 * 1024, /* floats, for which a batch is made twice as long */
@@ -34,7 +35,8 @@ typedef struct tiling {
     int64_t side, points;                              /* of the transform: along one axis, and in all */
     int64_t channels, filters;
     int64_t across;                 /* tiles in a line of them */
-    kiln_partition batches, panels; /* of tiles, by KILN_TILE_ROWS; and of filters */
+    int64_t group;                  /* of tiles: the rows of a GEMM's register tile */
+    kiln_partition batches, panels; /* of those groups; and of filters */
     int64_t tiles, max_tiles, max_width;
     int64_t tile_stride, point_stride, floats;
     kiln_winograd_weights weights;
@@ -54,10 +56,11 @@ static const kiln_winograd_transforms *find_form(const kiln_isa *isa, const kiln
 }
 
 /* Its `form` is NULL if there is no such tiling. */
-static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width, bool half) {
+static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width, const kiln_family *family) {
+    const bool half = family->half_arithmetic, paired = family == &kiln_cpu_conv_winograd_paired;
     const kiln_isa *isa = half ? kiln_isa_of(device) : kiln_isa_for(device, step->inputs[1].shape[0]);
     const int64_t *shape = step->output.shape, threads = device->compute_units;
-    tiling t = {isa, find_form(isa, step, width), .width = width};
+    tiling t = {isa, find_form(isa, step, width), .width = width, .group = kiln_tile_rows(paired)};
     if (!t.form) return t;
     t.side = width + t.form->taps - 1;
     t.points = t.side * t.side;
@@ -68,17 +71,17 @@ static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, 
     t.tiles = shape[0] * shape[1] * kiln_ceil_div(shape[2], width) * t.across;
     const int64_t all_weights = t.points * t.channels * t.filters;
     t.weights = kiln_winograd_weights_of(
-        step, isa, t.form, half ? kiln_half_isa_for(step->multiplication, device->architecture, false) : NULL);
+        step, isa, t.form, half ? kiln_half_isa_for(step->multiplication, device->architecture, false) : NULL, paired);
     t.weights.halfway = !half && t.form->complete_weights && all_weights >= UNCACHED_WEIGHTS &&
                         kiln_has_constant_weights(step) && t.tiles >= SOME_TILES * threads && t.tiles < MANY_TILES;
     const int64_t batch_tiles = t.weights.halfway ? LONGEST_BATCH : BATCH_TILES * (all_weights > LARGE_WEIGHTS ? 2 : 1);
-    t.batches = (kiln_partition){kiln_ceil_div(t.tiles, KILN_TILE_ROWS), kiln_ceil_div(t.tiles, batch_tiles)};
+    t.batches = (kiln_partition){kiln_ceil_div(t.tiles, t.group), kiln_ceil_div(t.tiles, batch_tiles)};
     t.panels = (kiln_partition){kiln_ceil_div(t.filters, isa->panel_width), 1};
     /* With too few batches for the threads, each thread takes some of the filters, and transforms the input for
      * itself. */
     if (t.batches.tasks < threads) t.panels.tasks = kiln_min(threads / t.batches.tasks, t.panels.items);
     if (t.panels.tasks == 1) t.batches.tasks = kiln_min(kiln_round_up(t.batches.tasks, threads), t.batches.items);
-    t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * KILN_TILE_ROWS, t.tiles);
+    t.max_tiles = kiln_min(kiln_ceil_div(t.batches.items, t.batches.tasks) * t.group, t.tiles);
     t.max_width = kiln_min(kiln_ceil_div(t.panels.items, t.panels.tasks) * isa->panel_width, t.filters);
     t.point_stride = kiln_round_up(kiln_max(t.channels, t.max_width), KILN_MAX_LANES);
     t.tile_stride = (t.points + 1) * t.point_stride | KILN_MAX_LANES; /* an odd number of cache lines */
@@ -90,8 +93,9 @@ static double tiling_seconds(const tiling *t, int64_t threads) {
     const double tiles = (double)t->tiles / (double)t->batches.tasks, points = (double)t->points;
     const kiln_half_isa *half = t->weights.half;
     const double weights = points * (double)kiln_packed_count(t->isa, t->weights.packed_depth, t->max_width);
-    const double multiply = half ? 2 * half->seconds_per_multiply : t->isa->seconds_per_multiply;
-    const double rounding = half ? points * ((double)t->channels * KILN_COST_ROUND + KILN_COST_ROUND_ROW) : 0;
+    const double multiply =
+        half ? 2 * kiln_half_multiply_seconds(half, t->weights.paired) : t->isa->seconds_per_multiply;
+    const double rounding = half ? points * kiln_half_rounding_seconds(t->channels, t->weights.paired) : 0;
     const double gemms = weights * (tiles * multiply + KILN_COST_WINOGRAD_WEIGHT) + tiles * rounding;
     const double transforms = tiles * points * (double)(t->channels + t->max_width) * KILN_COST_WINOGRAD_POINT;
     const double turns = (double)kiln_ceil_div(t->batches.tasks * t->panels.tasks, threads);
@@ -182,7 +186,10 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
                       kiln_clamp(top, 0, x->shape[2] - 1) * x->stride[2] +
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
         if (p->t.input_form->input(&tile) && has_outlier(p, &tile, at)) add_runs(p, at, spoiled);
-        if (half)
+        if (p->t.weights.paired)
+            half->round_paired_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride,
+                                    scales, (uint32_t *)scales + CORRECTIONS);
+        else if (half)
             half->round_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride, scales);
     }
 }
@@ -246,11 +253,12 @@ static void multiply_rounded_points(const winograd_plan *p, const float *weights
         post.out = points + point * t->point_stride;
         gemm.a = post.out + t->point_stride;
         gemm.row_scales = points + t->floats + point;
+        if (t->weights.paired) gemm.row_corrections = (const uint32_t *)gemm.row_scales + CORRECTIONS;
         const float *own = weights + point * matrix, *next = point + 1 < t->points ? own + matrix : weights;
         for (int64_t filter = filters.first; filter < filters.end; filter += gemm.width) {
             const kiln_panel panel = kiln_panel_at(t->isa, t->weights.packed_depth, t->filters, filter);
             gemm.column_scales = own + panel.offset;
-            gemm.b = gemm.column_scales + panel.padded_width;
+            gemm.b = gemm.column_scales + (1 + t->weights.paired) * panel.padded_width;
             gemm.width = panel.padded_width;
             gemm.column = filter - filters.first;
             gemm.next = next + panel.offset;
@@ -310,7 +318,7 @@ static void run_winograd(const kiln_cpu_arguments *call, size_t task) {
     const winograd_plan *p = call->parameters;
     const tiling *t = &p->t;
     run_batch(p, call, (region){0, {0, p->step->output.shape[2]}},
-              part_of(t->batches, (int64_t)task % t->batches.tasks, KILN_TILE_ROWS, t->tiles),
+              part_of(t->batches, (int64_t)task % t->batches.tasks, t->group, t->tiles),
               part_of(t->panels, (int64_t)task / t->batches.tasks, t->isa->panel_width, t->filters));
 }
 
@@ -321,9 +329,9 @@ static void run_lines(const kiln_cpu_arguments *call, int64_t first, int64_t end
     for (int64_t picture = first / height; picture * height < end; picture++) {
         const region r = {picture, {kiln_max(first - picture * height, 0), kiln_min(end - picture * height, height)}};
         const int64_t tiles = kiln_ceil_div(r.lines.end - r.lines.first, t->width) * t->across;
-        const kiln_partition batches = {kiln_ceil_div(tiles, KILN_TILE_ROWS), kiln_ceil_div(tiles, t->max_tiles)};
+        const kiln_partition batches = {kiln_ceil_div(tiles, t->group), kiln_ceil_div(tiles, t->max_tiles)};
         for (int64_t batch = 0; batch < batches.tasks; batch++)
-            run_batch(p, call, r, part_of(batches, batch, KILN_TILE_ROWS, tiles), (kiln_span){0, t->filters});
+            run_batch(p, call, r, part_of(batches, batch, t->group, tiles), (kiln_span){0, t->filters});
     }
 }
 
@@ -349,8 +357,8 @@ static void propose_winograd(const kiln_family *self, const kiln_step *step, con
     if (!suits(step) || step->exact) return;
     const int widest = self->half_arithmetic ? widest_half_tile(step, device) : 6;
     for (int width = 2; width <= widest; width += 2) {
-        const tiling t = tiling_of(step, device, width, self->half_arithmetic);
-        if (!t.form) continue;
+        const tiling t = tiling_of(step, device, width, self);
+        if (!t.form || (t.weights.paired && !kiln_half_can_pair(t.weights.half, t.filters))) continue;
         double seconds = tiling_seconds(&t, device->compute_units);
         if (!kiln_has_constant_weights(step))
             seconds += (double)(t.points * t.channels * t.filters) * 2 * KILN_COST_DRAM_WEIGHT / device->compute_units;
@@ -372,7 +380,7 @@ static kiln_status bind_weights(const winograd_plan *p, const kiln_capabilities 
 static kiln_status prepare_winograd(const kiln_candidate *candidate, const kiln_step *step,
                                     const kiln_capabilities *device, kiln_arena *arena, kiln_recipe *recipe,
                                     kiln_error *err) {
-    const tiling t = tiling_of(step, device, candidate->parameters[0], candidate->family->half_arithmetic);
+    const tiling t = tiling_of(step, device, candidate->parameters[0], candidate->family);
     winograd_plan p = {step, t};
     KILN_TRY(kiln_direct_gemm_prepare(step, t.isa, arena, &p.fallback, err));
     p.fallback.packed = kiln_has_constant_weights(step) && t.tiles >= MANY_TILES && t.form->complete_weights;
@@ -396,3 +404,5 @@ const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose
                                             .prepare = prepare_winograd};
 const kiln_family kiln_cpu_conv_winograd_half = {"conv_winograd_half", KILN_CONV, .half_arithmetic = true,
                                                  .propose = propose_winograd, .prepare = prepare_winograd};
+const kiln_family kiln_cpu_conv_winograd_paired = {"conv_winograd_half_paired", KILN_CONV, .half_arithmetic = true,
+                                                   .propose = propose_winograd, .prepare = prepare_winograd};

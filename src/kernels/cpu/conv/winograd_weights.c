@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { ARCHITECTURE, FORM, FROM_PANELS, HALFWAY }; /* a pack's layout */
+enum { ARCHITECTURE, FORM, FROM_PANELS, HALFWAY, PAIRED }; /* a pack's layout */
 enum {
     PACK_ROWS = 100, /* of a panel, transformed at a time */
     MAX_POINTS = 64,
@@ -14,11 +14,13 @@ enum {
 #define LEAST_GAIN 1e-12F
 
 kiln_winograd_weights kiln_winograd_weights_of(const kiln_step *step, const kiln_isa *isa,
-                                               const kiln_winograd_transforms *form, const kiln_half_isa *half) {
-    const int64_t channels = step->inputs[1].shape[4], depth = half ? 1 + kiln_half_words(half, channels) : channels;
+                                               const kiln_winograd_transforms *form, const kiln_half_isa *half,
+                                               bool paired) {
+    const int64_t channels = step->inputs[1].shape[4],
+                  depth = half ? 1 + paired + kiln_half_words(half, channels) : channels;
     const int64_t floats = kiln_packed_count(isa, depth, step->inputs[1].shape[0]);
-    return (kiln_winograd_weights){isa,   form,  half,
-                                   false, depth, kiln_round_up(floats, KILN_MAX_LANES) | KILN_MAX_LANES};
+    return (kiln_winograd_weights){
+        isa, form, half, false, depth, kiln_round_up(floats, KILN_MAX_LANES) | KILN_MAX_LANES, paired};
 }
 
 static int64_t side_of(const kiln_winograd_transforms *form) { return form->side + form->taps - 1; }
@@ -40,7 +42,7 @@ static int64_t channels_in_part(const kiln_view *weights) {
 static void transform_part(const kiln_step *step, const int32_t *layout, const void *const *blocks, size_t part,
                            void *packed) {
     const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
-    const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], NULL);
+    const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], NULL, false);
     const kiln_view *w = &step->inputs[1];
     const int64_t channels = w->shape[4], at_once = channels_in_part(w), runs = kiln_ceil_div(channels, at_once);
     const kiln_panel panel = kiln_panel_at(isa, channels, w->shape[0], (int64_t)part / runs * isa->panel_width);
@@ -89,10 +91,11 @@ static void keep_largest_squares(const float *values, int64_t rows, int64_t lane
 }
 
 /* The output transform magnifies rounding errors, so filters get every bit that there is room for. */
-static void use_headroom(const kiln_half_isa *half, const float *largest_squares, float *energies) {
+static void use_headroom(const kiln_winograd_weights *w, const float *largest_squares, float *energies) {
     for (int i = 0; i < KILN_MAX_LANES; i++) {
-        const float least = energies[i] / (half->headroom * half->headroom);
-        energies[i] = largest_squares[i] > least ? largest_squares[i] : least;
+        const float by_norm = energies[i] / (w->half->headroom * w->half->headroom);
+        const float by_element = largest_squares[i] * (w->paired ? 4.0F : 1.0F);
+        energies[i] = by_element > by_norm ? by_element : by_norm;
     }
 }
 
@@ -109,7 +112,7 @@ static void round_filters(const kiln_view *w, kiln_winograd_weights all, const f
     float energies[MAX_POINTS][KILN_MAX_LANES] = {0}, largest[MAX_POINTS][KILN_MAX_LANES] = {0};
     for (int pass = 0; pass < 2; pass++) {
         for (int64_t point = 0; pass && point < side * side; point++)
-            use_headroom(half, largest[point], energies[point]);
+            use_headroom(&all, largest[point], energies[point]);
         for (int64_t channel = 0; channel < w->shape[4]; channel += ROUNDED_CHANNELS) {
             const int64_t count = kiln_min(ROUNDED_CHANNELS, w->shape[4] - channel);
             gather_taps(isa, w, block, own, channel, count, taps);
@@ -121,9 +124,12 @@ static void round_filters(const kiln_view *w, kiln_winograd_weights all, const f
             all.form->weights(taps, count * lanes, count * lanes, (float *)points, KILN_COUNT(points[0]), false);
             for (int64_t point = 0; point < side * side; point++) {
                 float *scales = packed + point * all.matrix_stride + panel.offset + filter - panel.column;
+                float *rounded = scales + (1 + all.paired) * panel.padded_width;
                 if (pass) {
                     half->round_columns(points[point], lanes, count, lanes, energies[point],
-                                        scales + (1 + channel / 2) * panel.padded_width, panel.padded_width, scales);
+                                        rounded + channel / 2 * panel.padded_width, panel.padded_width, scales);
+                    if (all.paired && channel + count == w->shape[4])
+                        half->correct_columns(rounded, kiln_half_words(half, w->shape[4]), panel.padded_width);
                 } else {
                     half->add_energies(points[point], lanes, count, lanes, energies[point]);
                     keep_largest_squares(points[point], count, lanes, largest[point]);
@@ -139,7 +145,8 @@ static void round_all(const kiln_step *step, const int32_t *layout, const void *
     (void)part;
     const kiln_isa *isa = kiln_isa_at((uint32_t)layout[ARCHITECTURE]);
     const kiln_half_isa *half = kiln_half_isa_for(step->multiplication, (uint32_t)layout[ARCHITECTURE], false);
-    const kiln_winograd_weights all = kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], half);
+    const kiln_winograd_weights all =
+        kiln_winograd_weights_of(step, isa, &isa->winograd[layout[FORM]], half, layout[PAIRED]);
     if (!half) __builtin_unreachable(); /* kiln_winograd_pack() found one */
     float *gains = (float *)packed + side_of(all.form) * side_of(all.form) * all.matrix_stride;
     find_gains(&step->inputs[1], blocks[1], gains);
@@ -158,6 +165,6 @@ kiln_pack kiln_winograd_pack(const kiln_step *step, const kiln_winograd_weights 
         .fill = w->half ? round_all : transform_part,
         .any_alignment = true,
         .layout = {w->half ? (int32_t)architecture : w->isa->architecture, (int32_t)(w->form - w->isa->winograd),
-                   from_panels, w->halfway},
+                   from_panels, w->halfway, w->paired},
     };
 }

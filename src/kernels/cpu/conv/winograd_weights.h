@@ -14,10 +14,12 @@ typedef struct kiln_winograd_weights {
     bool halfway;              /* they are transformed along one axis only */
     int64_t packed_depth;      /* a panel's rows */
     int64_t matrix_stride;     /* an odd number of cache lines */
+    bool paired;               /* as in half_isa.h, so a row of corrections follows the scales */
 } kiln_winograd_weights;
 
 kiln_winograd_weights kiln_winograd_weights_of(const kiln_step *step, const kiln_isa *isa,
-                                               const kiln_winograd_transforms *form, const kiln_half_isa *half);
+                                               const kiln_winograd_transforms *form, const kiln_half_isa *half,
+                                               bool paired);
 /* With `from_panels`, it reads a kiln_weights_pack() in place of the step's own weights. */
 kiln_pack kiln_winograd_pack(const kiln_step *step, const kiln_winograd_weights *w, bool from_panels,
                              uint32_t architecture);

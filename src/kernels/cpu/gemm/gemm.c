@@ -2,7 +2,7 @@
  * so that its part of A stays in L2 while the packed panels of B stream past.
  *
  * In 16 bits, that part of A is rounded first. Rows whose results are then in doubt are computed again in f32. For
- * Winograd's inner product (paired_isa.h), it is scaled first. */
+ * Winograd's inner product (paired_isa.h), it is scaled first; that variant's parameter is 1 for a wide tile. */
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/gemm/direct.h"
@@ -46,15 +46,20 @@ typedef struct gemm_plan {
 /* ---- Shapes ---- */
 
 static bool is_paired(const kiln_family *family) {
-    return family == &kiln_cpu_conv_paired || family == &kiln_cpu_matmul_paired;
+    return family == &kiln_cpu_conv_paired || family == &kiln_cpu_matmul_paired ||
+           family == &kiln_cpu_conv_half_paired || family == &kiln_cpu_matmul_half_paired;
 }
 
-static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device, const kiln_family *family) {
+static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device,
+                                const kiln_candidate *candidate) {
+    const kiln_family *family = candidate->family;
     kiln_gemm_shape s = kiln_gemm_shape_of(step);
+    s.wide = candidate->parameters[0];
     const kiln_isa *isa = kiln_isa_of(device);
     if (family->half_arithmetic || is_paired(family)) {
-        s.weights =
-            is_paired(family) ? kiln_paired_weights_of(step, isa) : kiln_half_weights_of(step, device->architecture);
+        s.weights = family->half_arithmetic ? kiln_half_weights_of(step, device->architecture)
+                                            : kiln_paired_weights_of(step, isa);
+        s.half_paired = family->half_arithmetic && is_paired(family);
         return s;
     }
     /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
@@ -66,6 +71,14 @@ static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *
     return s;
 }
 
+static int64_t tile_rows(const kiln_gemm_shape *s) {
+    return s->wide ? KILN_PAIRED_WIDE_ROWS : kiln_tile_rows(s->half_paired);
+}
+
+static bool pairs_pay(const kiln_gemm_shape *s) {
+    return kiln_idle_adders() == (s->wide ? KILN_ADDERS_SOME : KILN_ADDERS_ALL);
+}
+
 /* How often each element of A is moved for a block: im2col writes and reads it, and a padded copy is smaller than A. */
 static double reads_of_a(const kiln_gemm_shape *s) {
     if (s->padded_input) return 0.25;
@@ -75,26 +88,27 @@ static double reads_of_a(const kiln_gemm_shape *s) {
 /* Beside the multiplications, for one row and a block's columns. */
 static double rounding_seconds(const kiln_gemm_shape *s) {
     if (s->weights.paired) return (double)s->depth * KILN_COST_SCALE_PAIRED + KILN_COST_ROUND_ROW;
-    return s->weights.half ? (double)s->depth * KILN_COST_ROUND + KILN_COST_ROUND_ROW : 0;
+    return s->weights.half ? kiln_half_rounding_seconds(s->depth, s->half_paired) : 0;
 }
 
 /* For one row and one packed weight, which in 16 bits stands for two. */
-static double multiply_seconds(const kiln_weights *w) {
-    if (w->paired) return KILN_COST_FMA_PAIRED * (kiln_has_separate_adders() ? 1 : 2);
-    return w->half ? 2 * w->half->seconds_per_multiply : (w->stored ? 2 : 1) * w->isa->seconds_per_multiply;
+static double multiply_seconds(const kiln_gemm_shape *s) {
+    const kiln_weights *w = &s->weights;
+    if (w->paired) return (s->wide ? KILN_COST_FMA_PAIRED_WIDE : KILN_COST_FMA_PAIRED) * (pairs_pay(s) ? 1 : 2);
+    return w->half ? 2 * kiln_half_multiply_seconds(w->half, s->half_paired)
+                   : (w->stored ? 2 : 1) * w->isa->seconds_per_multiply;
 }
 
 static blocking try_blocking(const kiln_gemm_shape *s, int64_t down, int64_t across, const kiln_capabilities *device) {
     const kiln_isa *isa = s->weights.isa;
-    blocking b = {{kiln_ceil_div(s->rows, KILN_TILE_ROWS), down},
-                  {kiln_ceil_div(s->columns, isa->panel_width), across}};
-    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * KILN_TILE_ROWS, s->rows);
+    blocking b = {{kiln_ceil_div(s->rows, tile_rows(s)), down}, {kiln_ceil_div(s->columns, isa->panel_width), across}};
+    b.max_rows = kiln_min(kiln_ceil_div(b.rows.items, down) * tile_rows(s), s->rows);
     b.max_width = kiln_min(kiln_ceil_div(b.panels.items, across) * isa->panel_width, s->columns);
     const double a = (double)s->rows * (double)s->depth, weights = (double)kiln_weights_offset(&s->weights, 1);
     const double threads = device->compute_units, blocks = (double)down * (double)across;
     const double passes = weights * sizeof(float) > CACHED_BYTES ? (double)down : fmin((double)down, threads);
     const double work =
-        (double)s->rows * (weights * multiply_seconds(&s->weights) + (double)across * rounding_seconds(s)) +
+        (double)s->rows * (weights * multiply_seconds(s) + (double)across * rounding_seconds(s)) +
         passes * weights * KILN_COST_GEMM_WEIGHT +
         (a * (double)across * reads_of_a(s) + (double)s->rows * (double)s->columns) * KILN_COST_COPY_FLOAT;
     const double average = work / blocks + KILN_COST_GEMM_BLOCK;
@@ -110,11 +124,11 @@ static int64_t tallest_block(const kiln_gemm_shape *s) {
     if (s->weights.narrow && s->in_place) return MAX_LIGHT_ROWS; /* each row is read only once */
     if (s->depth * s->columns > FEW_WEIGHTS) return MAX_BLOCK_ROWS;
     const int64_t rows = SMALL_BLOCK_FLOATS / ((s->padded_input ? s->depth / 4 : s->depth) + s->columns);
-    return kiln_clamp(rows - rows % KILN_TILE_ROWS, 4 * KILN_TILE_ROWS, MAX_LIGHT_ROWS);
+    return kiln_clamp(rows - rows % tile_rows(s), 4 * KILN_TILE_ROWS, MAX_LIGHT_ROWS);
 }
 
 static blocking choose_blocking(const kiln_gemm_shape *s, const kiln_capabilities *device) {
-    const int64_t tiles = kiln_ceil_div(s->rows, KILN_TILE_ROWS);
+    const int64_t tiles = kiln_ceil_div(s->rows, tile_rows(s));
     const int64_t panels = kiln_ceil_div(s->columns, s->weights.isa->panel_width);
     const int64_t max_rows = tallest_block(s);
     blocking best = {.seconds = HUGE_VAL};
@@ -187,16 +201,27 @@ static void round_a(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t 
                     kiln_half_gemm *gemm) {
     const kiln_gemm_a left = kiln_gemm_a_of(p->isa, p->step, call, index, 0);
     const int64_t stride = kiln_half_row_stride(r.width), at_once = p->shape.in_place ? r.rows : GATHERED_ROWS;
-    float *scales = room + GATHERED_ROWS * p->copy_stride, *rounded = scales + kiln_round_up(r.rows, KILN_MAX_LANES);
+    const kiln_half_isa *half = p->shape.weights.half;
+    const int64_t padded_rows = kiln_round_up(r.rows, KILN_MAX_LANES);
+    float *scales = room + GATHERED_ROWS * p->copy_stride, *rounded = scales + 2 * padded_rows;
+    uint32_t *corrections = p->shape.half_paired ? (uint32_t *)(scales + padded_rows) : NULL;
     for (int64_t done = 0; done < r.rows; done += at_once) {
         const kiln_rectangle some = {r.row + done, kiln_min(at_once, r.rows - done), r.column, r.width};
         const kiln_grid rows = kiln_find_rows(&left, &p->shape, some, kiln_grid_rows(room, p->copy_stride));
-        p->shape.weights.half->round_rows(rows.data, rows.row_stride, some.rows, r.width, rounded + done * stride,
-                                          stride, scales + done);
+        float *to = rounded + done * stride;
+        if (corrections)
+            half->round_paired_rows(rows.data, rows.row_stride, some.rows, r.width, to, stride, scales + done,
+                                    corrections + done);
+        else
+            half->round_rows(rows.data, rows.row_stride, some.rows, r.width, to, stride, scales + done);
     }
-    *gemm = (kiln_half_gemm){
-        rounded,           .row_scales = scales, .a_stride = stride,
-        .scale_stride = 1, .rows = r.rows,       .words = kiln_half_words(p->shape.weights.half, r.width)};
+    *gemm = (kiln_half_gemm){rounded,
+                             .row_scales = scales,
+                             .a_stride = stride,
+                             .scale_stride = 1,
+                             .rows = r.rows,
+                             .words = kiln_half_words(half, r.width),
+                             .row_corrections = corrections};
 }
 
 static void multiply_rounded(const kiln_weights *w, kiln_half_gemm *gemm, const kiln_gemm *panel, uint8_t *doubts,
@@ -204,7 +229,7 @@ static void multiply_rounded(const kiln_weights *w, kiln_half_gemm *gemm, const 
     const bool checked =
         !panel->column || (panel->column < CHECKED_PANELS * w->isa->panel_width && panel->width >= LEAST_CHECKED_WIDTH);
     gemm->column_scales = panel->b;
-    gemm->b = panel->b + ((panel->width + w->isa->lanes - 1) & -w->isa->lanes);
+    gemm->b = panel->b + kiln_half_head_rows(w->half) * ((panel->width + w->isa->lanes - 1) & -w->isa->lanes);
     gemm->width = panel->width;
     gemm->column = panel->column;
     gemm->next = panel->next;
@@ -273,7 +298,7 @@ static void run_block(const gemm_plan *p, const kiln_cpu_arguments *call, int64_
             else if (s->weights.stored)
                 multiply_stored(p, gemm, tile - p->widened_floats, &post);
             else if (s->weights.paired)
-                p->isa->paired->multiply(&gemm, scaled, &post);
+                (s->wide ? p->isa->paired->multiply_wide : p->isa->paired->multiply)(&gemm, scaled, &post);
             else if (s->weights.narrow)
                 p->isa->multiply_narrow(&gemm, s->depth, &post);
             else
@@ -291,7 +316,7 @@ static void run_rows(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t
     for (const int64_t end = r.row + r.rows; r.row < end; r.row += r.rows) {
         r.rows = end - r.row;
         if (r.rows > p->max_rows)
-            r.rows = kiln_round_up(kiln_ceil_div(r.rows, kiln_ceil_div(r.rows, p->max_rows)), KILN_TILE_ROWS);
+            r.rows = kiln_round_up(kiln_ceil_div(r.rows, kiln_ceil_div(r.rows, p->max_rows)), tile_rows(&p->shape));
         if (p->shape.padded_input)
             r.rows = kiln_min(r.rows, kiln_padded_input_pixels(&p->padded_input, p->step, r.row));
         run_block(p, call, index, r, r.row + r.rows < end ? again : then);
@@ -314,8 +339,8 @@ static kiln_rectangle locate_block(const gemm_plan *p, int64_t block, int64_t *i
     const int64_t across = p->blocks.panels.tasks, down = p->blocks.rows.tasks, width = p->isa->panel_width;
     const kiln_span tiles = kiln_partition_span(p->blocks.rows, (size_t)(block / across % down));
     const kiln_span panels = kiln_partition_span(p->blocks.panels, (size_t)(block % across));
-    kiln_rectangle r = {.row = tiles.first * KILN_TILE_ROWS, .column = panels.first * width};
-    r.rows = kiln_min(tiles.end * KILN_TILE_ROWS, p->shape.rows) - r.row;
+    kiln_rectangle r = {.row = tiles.first * tile_rows(&p->shape), .column = panels.first * width};
+    r.rows = kiln_min(tiles.end * tile_rows(&p->shape), p->shape.rows) - r.row;
     r.width = kiln_min(panels.end * width, p->shape.columns) - r.column;
     *index = block / across / down;
     return r;
@@ -336,7 +361,7 @@ static void run_gemm(const kiln_cpu_arguments *call, size_t task) {
 static double lines_seconds(const kiln_gemm_shape *s) {
     const double vectors = (double)kiln_round_up(s->columns, s->weights.narrow ? 1 : s->weights.isa->lanes);
     const double depth = (double)(s->weights.packed_depth + EPILOGUE_DEPTH);
-    return (double)(s->count * s->rows) * (vectors * depth * multiply_seconds(&s->weights) + rounding_seconds(s));
+    return (double)(s->count * s->rows) * (vectors * depth * multiply_seconds(s) + rounding_seconds(s));
 }
 
 /* Weights that change would have to be rounded on each run. */
@@ -357,22 +382,35 @@ static bool suits_pairs(const kiln_step *step, const kiln_capabilities *device) 
            s.depth >= LEAST_PAIRED_DEPTH && s.columns >= KILN_PAIRED_TILE_WIDTH;
 }
 
+static bool suits_half_pairs(const kiln_step *step, const kiln_capabilities *device) {
+    const kiln_weights w = kiln_half_weights_of(step, device->architecture);
+    return kiln_half_can_pair(w.half, w.columns) && kiln_gemm_shape_of(step).rows >= KILN_TILE_ROWS;
+}
+
+static void offer(kiln_candidate candidate, const kiln_step *step, const kiln_capabilities *device,
+                  kiln_candidates *out) {
+    const kiln_gemm_shape shape = shape_of(step, device, &candidate);
+    double seconds = choose_blocking(&shape, device).seconds;
+    if (shape.weights.paired && keeps_one_packing(step, &shape) && pairs_pay(&shape)) {
+        const kiln_gemm_shape usual = shape_of(step, device, &(kiln_candidate){&kiln_cpu_matmul_packed});
+        seconds = fmin(seconds, 0.99 * choose_blocking(&usual, device).seconds);
+    }
+    candidate.seconds = (float)seconds;
+    kiln_candidates_offer(out, candidate);
+}
+
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
     if (!kiln_has_f32_operands(step) || (self->half_arithmetic && !suits_half(step, device))) return;
-    if (is_paired(self) && !suits_pairs(step, device)) return;
-    const kiln_gemm_shape shape = shape_of(step, device, self);
-    double seconds = choose_blocking(&shape, device).seconds;
-    if (is_paired(self) && keeps_one_packing(step, &shape) && kiln_has_separate_adders()) {
-        const kiln_gemm_shape usual = shape_of(step, device, &kiln_cpu_matmul_packed);
-        seconds = fmin(seconds, 0.99 * choose_blocking(&usual, device).seconds);
-    }
-    kiln_candidates_offer(out, (kiln_candidate){self, .seconds = (float)seconds});
+    if (is_paired(self) && !(self->half_arithmetic ? suits_half_pairs : suits_pairs)(step, device)) return;
+    offer((kiln_candidate){self}, step, device, out);
+    if (is_paired(self) && !self->half_arithmetic && kiln_gemm_shape_of(step).columns >= KILN_MAX_PANEL_WIDTH)
+        offer((kiln_candidate){self, {true}}, step, device, out);
 }
 
 static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                                 kiln_arena *arena, kiln_recipe *recipe, kiln_error *err) {
-    const kiln_gemm_shape s = shape_of(step, device, candidate->family);
+    const kiln_gemm_shape s = shape_of(step, device, candidate);
     gemm_plan p = {step, s.weights.isa, s, choose_blocking(&s, device)};
     KILN_TRY(kiln_direct_gemm_prepare(step, p.isa, arena, &p.fallback, err));
     p.slice_depth = kiln_round_up(kiln_ceil_div(s.depth, kiln_ceil_div(s.depth, MAX_SLICE_DEPTH)), KILN_MAX_LANES);
@@ -381,11 +419,11 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
     if (s.in_place && !widens && (s.rows <= KILN_TILE_ROWS || s.weights.narrow)) p.slice_depth = s.depth;
     if (s.weights.slice_depth) p.slice_depth = s.weights.slice_depth;
     if (!s.in_place) p.copy_stride = p.slice_depth | KILN_MAX_LANES; /* an odd number of cache lines */
-    p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), KILN_TILE_ROWS);
+    p.max_rows = kiln_round_up(kiln_min(tallest_block(&s), s.rows), tile_rows(&s));
     p.widened_floats = widens ? p.slice_depth * p.isa->panel_width : 0;
     p.copy_floats = p.max_rows * (p.copy_stride + (s.weights.paired ? KILN_PAIRED_ROW_FLOATS : 0)) + p.widened_floats;
     if (s.weights.half)
-        p.copy_floats = GATHERED_ROWS * p.copy_stride + kiln_round_up(p.max_rows, KILN_MAX_LANES) +
+        p.copy_floats = GATHERED_ROWS * p.copy_stride + 2 * kiln_round_up(p.max_rows, KILN_MAX_LANES) +
                         p.max_rows * kiln_half_row_stride(p.slice_depth);
     if (s.padded_input) {
         KILN_TRY(kiln_padded_input_prepare(step, p.max_rows, arena, &p.padded_input, err));
@@ -417,3 +455,7 @@ const kiln_family kiln_cpu_conv_half = {"conv_half", KILN_CONV, .half_arithmetic
                                         .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_half = {"matmul_half", KILN_MATMUL, .half_arithmetic = true, .propose = propose_gemm,
                                           .prepare = prepare_gemm};
+const kiln_family kiln_cpu_conv_half_paired = {"conv_half_paired", KILN_CONV, .half_arithmetic = true,
+                                               .propose = propose_gemm, .prepare = prepare_gemm};
+const kiln_family kiln_cpu_matmul_half_paired = {"matmul_half_paired", KILN_MATMUL, .half_arithmetic = true,
+                                                 .propose = propose_gemm, .prepare = prepare_gemm};

@@ -18,7 +18,8 @@ kiln_weights kiln_half_weights_of(const kiln_step *step, uint32_t architecture) 
     w.half = kiln_half_isa_for(step->multiplication, architecture, w.depth >= LEAST_COARSE_DEPTH);
     w.slice_depth =
         kiln_round_up(kiln_ceil_div(w.depth, kiln_ceil_div(w.depth, KILN_HALF_MAX_DEPTH)), 2 * KILN_MAX_LANES);
-    w.packed_depth = kiln_ceil_div(w.depth, w.slice_depth) + kiln_half_words(w.half, w.depth);
+    w.packed_depth =
+        kiln_ceil_div(w.depth, w.slice_depth) * kiln_half_head_rows(w.half) + kiln_half_words(w.half, w.depth);
     return w;
 }
 
@@ -118,6 +119,10 @@ static void fill_half_panel(const kiln_step *step, const int32_t *layout, const 
             _Alignas(KILN_ALIGNMENT) float copy[KILN_HALF_MAX_DEPTH * KILN_MAX_LANES];
             float energies[KILN_MAX_LANES] = {0};
             kiln_weights_fill(step, &w, blocks[1], index, columns, (kiln_span){k, k + depth}, copy);
+            if (w.half->round_paired_columns) {
+                w.half->round_paired_columns(copy, depth, slice + c, panel.padded_width);
+                continue;
+            }
             w.half->add_energies(copy, width, depth, width, energies);
             w.half->round_columns(copy, width, depth, width, energies, slice + panel.padded_width + c,
                                   panel.padded_width, slice + c);

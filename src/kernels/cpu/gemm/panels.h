@@ -40,7 +40,7 @@ typedef struct kiln_weights {
     int64_t count, depth, columns;
     bool narrow;          /* a matrix is not panels, but one column after another */
     int64_t packed_depth; /* a panel's rows */
-    /* If they are rounded to 16 bits, each slice of K is a row of scales and then rows of words. */
+    /* If they are rounded to 16 bits, each slice of K is its head rows and then rows of words. */
     const kiln_half_isa *half;
     int64_t slice_depth;
     kiln_type stored; /* the step's `exact_weights`, if they are stored so, two rows in the room of one; else 0 */
@@ -68,7 +68,7 @@ static inline int64_t kiln_weights_offset(const kiln_weights *w, int64_t index) 
 static inline int64_t kiln_slice_offset(const kiln_weights *w, int64_t column, int64_t k) {
     const kiln_panel panel = kiln_panel_at(w->isa, w->packed_depth, w->columns, column);
     if (w->stored) return panel.offset + k * panel.padded_width / 2;
-    if (w->half && k) k = k / w->slice_depth + k / 2;
+    if (w->half && k) k = k / w->slice_depth * kiln_half_head_rows(w->half) + k / 2;
     if (w->paired && k) k += k / w->slice_depth * KILN_PAIRED_HEAD_ROWS;
     return panel.offset + k * (w->narrow ? 1 : panel.padded_width);
 }

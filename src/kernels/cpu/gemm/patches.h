@@ -12,6 +12,8 @@ typedef struct kiln_gemm_shape {
     int64_t a_stride;
     /* What the f32 kernels choose: */
     kiln_weights weights;
+    bool half_paired;  /* see half_isa.h */
+    bool wide;         /* see paired_isa.h */
     bool padded_input; /* A is read from a padded copy of the input's lines */
 } kiln_gemm_shape;
 

@@ -113,26 +113,35 @@ __attribute__((noinline)) static void multiply_unpaired(const kiln_gemm *p, cons
     PER_ISA(multiply)(&gemm, &own);
 }
 
-INLINE void add_plain(vec *sums, const float *a, const float *b, int rows) {
-    UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r * VECTORS + v] += a[r * ROW] * vec_load(b + v * LANES);
+/* A register tile. Its first VECTORS vectors are paired. */
+typedef struct form {
+    int rows, vectors;
+} form;
+
+INLINE void add_plain(vec *sums, const float *a, const float *b, form f) {
+    UNROLLED for (int r = 0; r < f.rows; r++) {
+        UNROLLED for (int v = 0; v < f.vectors; v++) sums[r * f.vectors + v] += a[r * ROW] * vec_load(b + v * LANES);
     }
 }
 
-INLINE void add_pair(vec *sums, const float *a0, const float *a1, const float *b0, const float *b1, int rows) {
-    vec first[VECTORS], second[VECTORS];
-    UNROLLED for (int v = 0; v < VECTORS; v++) first[v] = vec_load(b0 + v * LANES),
-                                               second[v] = vec_load(b1 + v * LANES);
-    UNROLLED for (int r = 0; r < rows; r++) {
-        UNROLLED for (int v = 0; v < VECTORS; v++) sums[r * VECTORS + v] +=
-            (a0[r * ROW] + second[v]) * (a1[r * ROW] + first[v]);
+INLINE void add_pair(vec *sums, const float *a0, const float *a1, const float *b0, const float *b1, form f) {
+    vec first[PANEL_VECTORS], second[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < f.vectors; v++) first[v] = vec_load(b0 + v * LANES),
+                                                 second[v] = vec_load(b1 + v * LANES);
+    UNROLLED for (int r = 0; r < f.rows; r++, sums += f.vectors) {
+        UNROLLED for (int v = 0; v < VECTORS; v++) {
+            const int usual = VECTORS + v;
+            if (usual < f.vectors) sums[usual] += a0[r * ROW] * first[usual];
+            sums[v] += (a0[r * ROW] + second[v]) * (a1[r * ROW] + first[v]);
+            if (usual < f.vectors) sums[usual] += a1[r * ROW] * second[usual];
+        }
     }
 }
 
-INLINE bool has_faint_row(const vec *sums, const float *a, int rows) {
+INLINE bool has_faint_row(const vec *sums, const float *a, form f) {
     bool faint = false;
-    UNROLLED for (int r = 0; r < rows; r++) {
-        const vec first = sums[r * VECTORS], second = sums[r * VECTORS + 1];
+    UNROLLED for (int r = 0; r < f.rows; r++) {
+        const vec first = sums[r * f.vectors], second = sums[r * f.vectors + 1];
         faint |= !vec_any_at_least(first * first + second * second, a[r * ROW + ROW_FAINT]);
     }
     return faint;
@@ -141,49 +150,53 @@ INLINE bool has_faint_row(const vec *sums, const float *a, int rows) {
 /* The tile whose first column is `column` of the panel. False, and nothing is stored, if the panel's first tile has a
  * faint row. */
 INLINE bool multiply_tile(const kiln_gemm *p, const float *a, const kiln_tile_epilogue *post, progress *at,
-                          int64_t column, int rows) {
-    const tile_shape shape = {rows, VECTORS, rows, (int)kiln_min(p->width - column, WIDTH) - LANES};
+                          int64_t column, form f) {
+    const int rows = f.rows, vectors = f.vectors;
+    const tile_shape shape = {rows, vectors, rows,
+                              (int)kiln_min(p->width - column, vectors * LANES) - (vectors - 1) * LANES};
     const int64_t depth = p->depth, third = depth / 3, pitch = (p->width + LANES - 1) & -LANES;
     const float *scales = p->b + column, *corrections = scales + pitch, *weights = corrections + pitch;
     const uintptr_t ahead_step = at->ahead_step;
     uintptr_t ahead = at->ahead;
-    prefetch_epilogue(post, at, p->column + column, rows, VECTORS);
+    prefetch_epilogue(post, at, p->column + column, rows, vectors);
     vec sums[MAX_TILE_VECTORS];
-    UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
-        a[i / VECTORS * ROW + ROW_CORRECTION] + vec_load(corrections + i % VECTORS * LANES);
+    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] =
+        i % vectors < VECTORS ? a[i / vectors * ROW + ROW_CORRECTION] + vec_load(corrections + i % vectors * LANES)
+                              : (vec){0};
     const float *b = weights;
     for (const float *x = a; x < a + third; x++, b += pitch, ahead += ahead_step) {
-        add_pair(sums, x + third, x + 2 * third, b + third * pitch, b + 2 * third * pitch, rows);
+        add_pair(sums, x + third, x + 2 * third, b + third * pitch, b + 2 * third * pitch, f);
         prefetch_panel(ahead, PANEL_VECTORS);
-        add_plain(sums, x, b, rows);
+        add_plain(sums, x, b, f);
     }
     at->ahead = ahead;
-    for (int64_t k = 3 * third; k < depth; k++) add_plain(sums, a + k, weights + k * pitch, rows);
-    if (__builtin_expect(!column && has_faint_row(sums, a, rows), 0)) return false;
-    UNROLLED for (int i = 0; i < rows * VECTORS; i++) sums[i] =
-        sums[i] * vec_load(scales + i % VECTORS * LANES) * a[i / VECTORS * ROW + ROW_SCALE];
+    for (int64_t k = 3 * third; k < depth; k++) add_plain(sums, a + k, weights + k * pitch, f);
+    if (__builtin_expect(!column && has_faint_row(sums, a, f), 0)) return false;
+    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] =
+        sums[i] * vec_load(scales + i % vectors * LANES) * a[i / vectors * ROW + ROW_SCALE];
     store_with_epilogue(sums, shape, post, at->row, p->column + column,
                         post->out + at->row * post->row_stride + p->column + column);
     return true;
 }
 
 INLINE void multiply_tiles(const kiln_gemm *p, const float *scaled_a, const kiln_tile_epilogue *post, progress *at,
-                           int64_t tiles, int rows) {
-    for (; tiles; tiles--, at->row += rows) {
+                           int64_t tiles, form f) {
+    for (; tiles; tiles--, at->row += f.rows) {
         int64_t column = 0;
-        while (column < p->width && multiply_tile(p, scaled_a + at->row * ROW, post, at, column, rows)) column += WIDTH;
-        if (!column) multiply_unpaired(p, post, at->row, rows);
+        while (column < p->width && multiply_tile(p, scaled_a + at->row * ROW, post, at, column, f))
+            column += f.vectors * LANES;
+        if (!column) multiply_unpaired(p, post, at->row, f.rows);
     }
 }
 
 __attribute__((noinline)) static void tall_tiles(const kiln_gemm *p, const float *scaled_a,
                                                  const kiln_tile_epilogue *post, progress *at, int64_t tiles) {
-    multiply_tiles(p, scaled_a, post, at, tiles, MOST_ROWS);
+    multiply_tiles(p, scaled_a, post, at, tiles, (form){MOST_ROWS, VECTORS});
 }
 
 __attribute__((noinline)) static void short_tiles(const kiln_gemm *p, const float *scaled_a,
                                                   const kiln_tile_epilogue *post, progress *at, int64_t tiles) {
-    multiply_tiles(p, scaled_a, post, at, tiles, MOST_ROWS - 1);
+    multiply_tiles(p, scaled_a, post, at, tiles, (form){MOST_ROWS - 1, VECTORS});
 }
 
 /* Tiles of eight rows and of seven cover most numbers of rows. */
@@ -200,5 +213,14 @@ static void multiply(const kiln_gemm *p, const float *scaled_a, const kiln_tile_
     if (at.row < p->rows) multiply_unpaired(p, post, at.row, p->rows - at.row);
 }
 
-const kiln_paired_isa PER_ISA(paired_isa) = {scale_slice, scale_rows, multiply};
+static void multiply_wide(const kiln_gemm *p, const float *scaled_a, const kiln_tile_epilogue *post) {
+    const int64_t tiles = p->rows / KILN_PAIRED_WIDE_ROWS;
+    progress at = begin_panel(post, p->b, p->next, 3 * PANEL_VECTORS, kiln_max(tiles, 1));
+    if (p->rows >= KILN_PAIRED_LEAST_ROWS && p->width > (PANEL_VECTORS - 1) * LANES &&
+        !isnan(p->b[PANEL_VECTORS * LANES]))
+        multiply_tiles(p, scaled_a, post, &at, tiles, (form){KILN_PAIRED_WIDE_ROWS, PANEL_VECTORS});
+    if (at.row < p->rows) multiply_unpaired(p, post, at.row, p->rows - at.row);
+}
+
+const kiln_paired_isa PER_ISA(paired_isa) = {scale_slice, scale_rows, multiply, multiply_wide};
 #endif

@@ -120,6 +120,15 @@ INLINE vec vec_at_most(vec x, vec bound) {
 #endif
 }
 
+/* The larger of a size and x's magnitude. A NaN may drop out. */
+INLINE vec vec_larger_size(vec size, vec x) {
+#if defined(__AVX512F__)
+    return _mm512_range_ps(size, x, 0xB);
+#else
+    return vec_at_least(size, (vec)((vec_mask)x & INT32_MAX));
+#endif
+}
+
 /* NaN where either has it. */
 INLINE vec vec_maximum(vec a, vec b) {
 #if defined(__AVX512F__)

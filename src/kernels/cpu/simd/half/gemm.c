@@ -36,9 +36,10 @@ INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *po
                            int rows, int vectors) {
     const int64_t a_stride = p->a_stride, depth = p->words;
     const uintptr_t ahead_step = at->ahead_step * STEP_WORDS;
+    if (depth < 1) __builtin_unreachable();
     uintptr_t ahead = at->ahead;
     for (; tiles; tiles--, at->row += rows) {
-        const int live_rows = rows == KILN_TILE_ROWS ? rows : rows - (at->row + rows > p->rows);
+        const int live_rows = rows >= PAIRED_ROWS ? rows : rows - (at->row + rows > p->rows);
         const tile_shape shape = {rows, vectors, live_rows, (int)p->width - (vectors - 1) * LANES};
         prefetch_epilogue(post, at, p->column, rows, vectors);
         const char *a[KILN_TILE_ROWS];
@@ -52,11 +53,19 @@ INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *po
             const int64_t end = FLUSH_WORDS ? kiln_min(k + FLUSH_WORDS, depth) : depth;
             words sums[MAX_TILE_VECTORS];
             UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (words){0};
-            do {
+            if (rows == PAIRED_ROWS) {
+                UNROLLED for (int i = 0; i < rows * vectors; i++) if (i % vectors < PAIRED_VECTORS) sums[i] =
+                    words_load(b + (i % vectors - vectors) * LANES) +
+                    p->row_corrections[(at->row + i / vectors) * p->scale_stride];
+                for (; k + 2 <= end; k += 2, b += 2 * vectors * LANES, ahead += 2 * ahead_step) {
+                    add_paired_steps(sums, a, k * (int64_t)sizeof(float), b);
+                    prefetch_panel(ahead, vectors);
+                }
+            }
+            for (; k < end; k += STEP_WORDS, b += STEP_WORDS * vectors * LANES, ahead += ahead_step) {
                 add_step(sums, a, k * (int64_t)sizeof(float), b, rows, vectors);
                 prefetch_panel(ahead, vectors * STEP_WORDS);
-                b += STEP_WORDS * vectors * LANES, ahead += ahead_step;
-            } while ((k += STEP_WORDS) < end);
+            }
             UNROLLED for (int i = 0; i < rows * vectors; i++) {
                 const vec sum = sums_at(sums, i / vectors, i % vectors, vectors);
                 tile[i] = FLUSH_WORDS ? tile[i] + sum : sum;
@@ -68,7 +77,7 @@ INLINE void multiply_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *po
         if (p->doubts) note_doubts(tile, shape, scales, p->doubts + at->row);
         UNROLLED for (int i = 0; i < rows * vectors; i++) tile[i] =
             tile[i] * vec_load(p->column_scales + i % vectors * LANES) * scales[i / vectors];
-        store_tiles_with_epilogue(tile, shape, (tile_group){1, .rare = rows < KILN_TILE_ROWS}, post, at->row, p->column,
+        store_tiles_with_epilogue(tile, shape, (tile_group){1, .rare = rows < PAIRED_ROWS}, post, at->row, p->column,
                                   post->out + at->row * post->row_stride + p->column);
     }
     at->ahead = ahead;
@@ -87,11 +96,18 @@ typedef void tiles_function(const kiln_half_gemm *p, const kiln_tile_epilogue *p
 
 FOR_SHAPES(DEFINE_TILES)
 
+static __attribute__((noinline)) void paired_tiles(const kiln_half_gemm *p, const kiln_tile_epilogue *post,
+                                                   progress *at, int64_t tiles) {
+    multiply_tiles(p, post, at, tiles, PAIRED_ROWS, PANEL_VECTORS);
+}
+
 void PER_HALF(multiply_half)(const kiln_half_gemm *p, const kiln_tile_epilogue *post) {
     static tiles_function *const functions[] = {FOR_SHAPES(NAME_TILES)};
     const uint32_t vectors = ((uint32_t)p->width + LANES - 1) / LANES, rows = (uint32_t)p->rows;
-    const uint32_t whole = rows / KILN_TILE_ROWS, pairs = (rows % KILN_TILE_ROWS + 1) / 2;
-    progress at = begin_panel(post, p->b, p->next, vectors, whole + pairs);
-    if (whole) functions[2 * vectors - 2](p, post, &at, whole);
-    if (pairs) functions[2 * vectors - 1](p, post, &at, pairs);
+    const bool paired = CAN_PAIR && p->row_corrections && vectors == PANEL_VECTORS;
+    const uint32_t whole = paired ? rows / PAIRED_ROWS : rows / KILN_TILE_ROWS;
+    const uint32_t low = (rows - whole * (paired ? PAIRED_ROWS : KILN_TILE_ROWS) + 1) / 2;
+    progress at = begin_panel(post, p->b, p->next, vectors, whole + low);
+    if (whole) (paired ? paired_tiles : functions[2 * vectors - 2])(p, post, &at, whole);
+    if (low) functions[2 * vectors - 1](p, post, &at, low);
 }

@@ -32,6 +32,16 @@ enum { STEP_WORDS = 1, FLUSH_WORDS = 0, LARGEST_TILE = 4 };
 #define SECONDS_PER_MULTIPLY KILN_COST_FMA_INT16
 #endif
 
+#ifdef __AVX512VNNI__
+enum { CAN_PAIR = true };
+#else
+enum { CAN_PAIR = false };
+#endif
+enum {
+    PAIRED_ROWS = KILN_HALF_PAIRED_ROWS,
+    PAIRED_VECTORS = PANEL_VECTORS / 2
+}; /* of a tile; the other vectors are multiplied as usual */
+
 /* The low half of each lane gets the 16-bit form of x * gain. */
 INLINE words round_lanes(vec x, vec gain) {
 #if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
@@ -56,8 +66,42 @@ INLINE words join_low_halves(words first, words second) {
 #endif
 }
 
-/* Adds STEP_WORDS words of each row of A, from byte `k` on, times as many rows of B. GCC would copy each accumulator
- * in and out of a register around the intrinsics. */
+/* Adds the products of both halves of each lane. GCC would copy each accumulator in and out of a register around the
+ * intrinsics. */
+INLINE words add_word_products(words sums, words a, words b) {
+#if defined(__aarch64__)
+    __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));
+#elif defined(__AVX512VNNI__)
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+#elif defined(__AVXVNNI__)
+    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+#else
+    words products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=x"(products) : "x"(a), "x"(b));
+#endif
+    return sums;
+}
+
+/* Adds two words of each row of a paired tile. */
+INLINE void add_paired_steps(words *sums, const char *const *a, int64_t k, const float *b) {
+    typedef uint16_t halves __attribute__((vector_size(sizeof(vec))));
+    words b0[PANEL_VECTORS], b1[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) b0[v] = words_load(b + v * LANES),
+                                                     b1[v] = words_load(b + (PANEL_VECTORS + v) * LANES);
+    UNROLLED for (int r = 0; r < PAIRED_ROWS; r++) {
+        const unaligned_float *row = (const unaligned_float *)(a[r] + k);
+        const words a0 = words_splat_lane(row[0]), a1 = words_splat_lane(row[1]);
+        UNROLLED for (int v = 0; v < PAIRED_VECTORS; v++) {
+            words *paired = &sums[r * PANEL_VECTORS + v], *usual = paired + PAIRED_VECTORS;
+            const halves first = (halves)a0 + (halves)b1[v], second = (halves)a1 + (halves)b0[v];
+            *usual = add_word_products(*usual, a0, b0[PAIRED_VECTORS + v]);
+            *usual = add_word_products(*usual, a1, b1[PAIRED_VECTORS + v]);
+            *paired = add_word_products(*paired, (words)first, (words)second);
+        }
+    }
+}
+
+/* Adds STEP_WORDS words of each row of A, from byte `k` on, times as many rows of B. */
 INLINE void add_step(words *sums, const char *const *a, int64_t k, const float *b, int rows, int vectors) {
 #if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
     words pairs[KILN_TILE_ROWS / 2];
@@ -74,21 +118,8 @@ INLINE void add_step(words *sums, const char *const *a, int64_t k, const float *
     UNROLLED for (int r = 0; r < rows; r++) {
         load_ahead(factors, a, k, r, rows);
         const words factor = words_splat_lane(factors[r]);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            words *sum = &sums[r * vectors + v];
-#if defined(__aarch64__)
-            __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(*sum) : "w"(factor), "w"(columns[v]));
-#elif defined(__AVX512VNNI__)
-            __asm__("vpdpwssd %2, %1, %0" : "+v"(*sum) : "v"(factor), "v"(columns[v]));
-#elif defined(__AVXVNNI__)
-            __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(*sum) : "x"(factor), "x"(columns[v]));
-#else
-            words products;
-            __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                    : "+x"(*sum), "=x"(products)
-                    : "x"(factor), "x"(columns[v]));
-#endif
-        }
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r * vectors + v] =
+            add_word_products(sums[r * vectors + v], factor, columns[v]);
     }
 #endif
 }

@@ -19,28 +19,63 @@ INLINE void find_four(const float *in, int64_t stride, int64_t row, int64_t rows
     UNROLLED for (int r = 1; r < 4; r++) four[r] = row + r < rows ? four[r - 1] + stride : four[r - 1];
 }
 
-INLINE void round_four(const float *const *in, int64_t depth, const float *gains, float *const *out) {
+/* The energy for which the gain keeps an element of this size within half the norm. */
+INLINE vec paired_energy(vec energy, vec largest) { return vec_at_least(energy, 4 * largest * largest); }
+
+/* Lane r gets the energy that row r is scaled by. */
+INLINE vec four_energies(const float *const *in, int64_t depth, bool paired) {
+    if (!paired) return vec_four_energies(in, depth);
+    vec sums[4] = {0}, largest[4] = {0};
+    for (int64_t k = 0; k < depth; k += LANES) {
+        UNROLLED for (int r = 0; r < 4; r++) {
+            const vec x = vec_load_first(in[r] + k, (int)kiln_min(depth - k, LANES));
+            sums[r] += x * x;
+            largest[r] = vec_larger_size(largest[r], x);
+        }
+    }
+    return paired_energy(vec_fold_four(sums, false), vec_fold_four(largest, true));
+}
+
+/* Stores a vector of words. Even lanes of `products` gain the products of neighbouring ones. */
+INLINE void store_words(float *out, vec first, vec second, vec gain, words *products) {
+    typedef uint64_t word_pairs __attribute__((vector_size(sizeof(vec))));
+    const words rounded = join_low_halves(round_lanes(first, gain), round_lanes(second, gain));
+    words_store(out, rounded);
+    if (products) *products = add_word_products(*products, rounded, (words)((word_pairs)rounded >> 32));
+}
+
+INLINE void round_four(const float *const *in, int64_t depth, const float *gains, float *const *out,
+                       uint32_t *corrections) {
     vec gain[4];
+    words products[4] = {0};
     UNROLLED for (int r = 0; r < 4; r++) gain[r] = vec_splat(gains[r]);
     int64_t k = 0;
     for (; 2 * (k + LANES) <= depth; k += LANES) {
-        UNROLLED for (int r = 0; r < 4; r++) {
-            const vec first = vec_load(in[r] + 2 * k), second = vec_load(in[r] + 2 * k + LANES);
-            words_store(out[r] + k, join_low_halves(round_lanes(first, gain[r]), round_lanes(second, gain[r])));
-        }
+        UNROLLED for (int r = 0; r < 4; r++)
+            store_words(out[r] + k, vec_load(in[r] + 2 * k), vec_load(in[r] + 2 * k + LANES), gain[r],
+                        corrections ? &products[r] : NULL);
     }
     const int left = (int)(depth - 2 * k);
-    if (!left) return;
-    UNROLLED for (int r = 0; r < 4; r++) {
-        const vec first = vec_load_first(in[r] + 2 * k, left < LANES ? left : LANES);
-        const vec second = left > LANES ? vec_load_first(in[r] + 2 * k + LANES, left - LANES) : (vec){0};
-        words_store(out[r] + k, join_low_halves(round_lanes(first, gain[r]), round_lanes(second, gain[r])));
+    if (left) {
+        UNROLLED for (int r = 0; r < 4; r++) {
+            const vec first = vec_load_first(in[r] + 2 * k, left < LANES ? left : LANES);
+            const vec second = left > LANES ? vec_load_first(in[r] + 2 * k + LANES, left - LANES) : (vec){0};
+            store_words(out[r] + k, first, second, gain[r], corrections ? &products[r] : NULL);
+        }
+    }
+    if (!corrections) return;
+    /* Odd lanes are 0, so one vector holds two rows' products. */
+    UNROLLED for (int r = 0; r < 4; r += 2) {
+        words two = products[r] + (words)vec_exchange((vec)products[r + 1], 1);
+        UNROLLED for (int bit = 1; bit < __builtin_ctz(LANES); bit++) two += (words)vec_exchange((vec)two, 1 << bit);
+        two = -two;
+        memcpy(corrections + r, &two, 2 * sizeof *corrections);
     }
 }
 
 /* Each pass is a loop of its own, so that no row waits for its scale. */
-static void round_rows(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out, int64_t out_stride,
-                       float *scales) {
+INLINE void round_any_rows(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out, int64_t out_stride,
+                           float *scales, uint32_t *corrections) {
     const int64_t at_once = depth * MOST_ROWS <= CACHED_FLOATS ? MOST_ROWS : KILN_MAX_LANES;
     for (int64_t first = 0; first < rows; first += at_once) {
         const int64_t count = kiln_min(at_once, rows - first);
@@ -49,7 +84,8 @@ static void round_rows(const float *in, int64_t stride, int64_t rows, int64_t de
         vec energies = {0};
         for (int64_t row = 0; row < count; row += 4) {
             find_four(in, stride, first + row, rows, from);
-            energies = vec_select(first_lanes((int)(row & (LANES - 1))), energies, vec_four_energies(from, depth));
+            energies =
+                vec_select(first_lanes((int)(row & (LANES - 1))), energies, four_energies(from, depth, corrections));
             vec_store(gains + (row & -LANES), energies);
         }
         for (int64_t row = 0; row < count; row += LANES)
@@ -57,9 +93,20 @@ static void round_rows(const float *in, int64_t stride, int64_t rows, int64_t de
         for (int64_t row = 0; row < count; row += 4) {
             find_four(in, stride, first + row, rows, from);
             find_four(out, out_stride, first + row, rows, to);
-            round_four(from, depth, gains + row, (float *const *)to);
+            round_four(from, depth, gains + row, (float *const *)to, corrections ? corrections + first + row : NULL);
         }
     }
+}
+
+static void round_rows(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out, int64_t out_stride,
+                       float *scales) {
+    round_any_rows(in, stride, rows, depth, out, out_stride, scales, NULL);
+}
+
+__attribute__((nonnull)) static void round_paired_rows(const float *in, int64_t stride, int64_t rows, int64_t depth,
+                                                       float *out, int64_t out_stride, float *scales,
+                                                       uint32_t *corrections) {
+    round_any_rows(in, stride, rows, depth, out, out_stride, scales, corrections);
 }
 
 static void add_energies(const float *in, int64_t stride, int64_t rows, int64_t width, float *energies) {
@@ -91,6 +138,24 @@ static void round_columns(const float *in, int64_t stride, int64_t rows, int64_t
     }
 }
 
+static void correct_columns(float *rounded, int64_t count, int64_t stride) {
+    words products = {0};
+    for (int64_t k = 0; k + 1 < count; k += 2)
+        products =
+            add_word_products(products, words_load(rounded + k * stride), words_load(rounded + (k + 1) * stride));
+    words_store(rounded - stride, -products);
+}
+
+static void round_paired_columns(const float *in, int64_t rows, float *out, int64_t out_stride) {
+    vec energy = {0}, largest = {0};
+    add_energies(in, LANES, rows, LANES, (float *)&energy);
+    for (int64_t row = 0; row < rows; row++) largest = vec_larger_size(largest, vec_load(in + row * LANES));
+    energy = paired_energy(energy, largest);
+    float *rounded = out + 2 * out_stride;
+    round_columns(in, LANES, rows, LANES, (const float *)&energy, rounded, out_stride, out);
+    correct_columns(rounded, (rows + 1) / 2, out_stride);
+}
+
 const kiln_half_isa PER_HALF(half_isa) = {
     .step = 2 * STEP_WORDS,
     .largest_tile = LARGEST_TILE,
@@ -101,4 +166,7 @@ const kiln_half_isa PER_HALF(half_isa) = {
     .add_energies = add_energies,
     .round_columns = round_columns,
     .multiply = PER_HALF(multiply_half),
+    .round_paired_rows = CAN_PAIR ? round_paired_rows : NULL,
+    .round_paired_columns = CAN_PAIR ? round_paired_columns : NULL,
+    .correct_columns = CAN_PAIR ? correct_columns : NULL,
 };
