@@ -3,6 +3,7 @@
 #include "compile/plan.h"
 
 enum { SEGMENTS = 4 }; /* of work in a group at most, since it cannot be cancelled */
+enum { LARGE_ELEMENTS = 256 * 1024 };
 
 typedef struct trial {
     kiln_plan *plan;
@@ -51,7 +52,7 @@ static kiln_status create_group(void *state, const kiln_uses *uses, size_t first
 
 kiln_status kiln_plan_fuse_depth_first(kiln_plan *plan, kiln_error *err) {
     trial t = {plan, kiln_device_capabilities(plan->engine->device)->compute_units};
-    const kiln_grouper grouper = {&t, SEGMENTS * (double)plan->engine->segment_flops, extend_trial, estimate_trial,
-                                  create_group};
+    const kiln_grouper grouper = {
+        &t, SEGMENTS * (double)plan->engine->segment_flops, LARGE_ELEMENTS, extend_trial, estimate_trial, create_group};
     return kiln_group_depth_first(&plan->stage.program, &grouper, err);
 }

@@ -9,6 +9,7 @@
 #define KILN_MAX_CANDIDATES 96
 #define KILN_MAX_LAUNCHES 4
 #define KILN_MAX_PACKS 4
+#define KILN_HOST_CACHE_BYTES 16e6 /* of a CPU's last level, that one tensor can count on */
 
 typedef struct kiln_family kiln_family;
 

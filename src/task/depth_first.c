@@ -12,11 +12,13 @@
 enum {
     STRIP_BYTES = 256 * 1024, /* that a strip's steps write */
     MOST_BANDS_PER_THREAD = 4,
+    SPARE_SLIDES = 2, /* the spare room of a window, over the bytes that a slide moves */
 };
 #define CACHE_BYTES (768.0 * 1024) /* of the second level, that can be counted on */
 #define BARRIER_SECONDS 1.5e-6
 #define CALL_SECONDS 2e-7
 #define SPILL_SECONDS 3e-11    /* for a byte that leaves the cache and comes back */
+#define DRAM_SECONDS 1e-10     /* for one that is written to DRAM, or read from there */
 #define CROSSING_SECONDS 6e-11 /* for one that is written where another core may have been */
 #define WEIGHT_SECONDS 1e-11   /* what prefetching leaves of the wait for a byte of weights */
 
@@ -156,7 +158,9 @@ static bool has_window(const kiln_fused_group *group, int index) {
 
 /* ---- Running ---- */
 
-static void run_member(const kiln_fused_group *group, int index, const walk *w, kiln_cpu_arguments call) {
+/* `held` is the bytes of its block that each window holds, from its first on. */
+static void run_member(const kiln_fused_group *group, int index, kiln_span lines, const kiln_span *held,
+                       kiln_cpu_arguments call) {
     const kiln_fused_step *member = &group->members[index];
     void *buffers[KILN_MAX_BINDINGS];
     for (uint32_t b = 0; b < member->launch->binding_count; b++)
@@ -165,12 +169,23 @@ static void run_member(const kiln_fused_group *group, int index, const walk *w, 
          access++) {
         if (!has_window(group, access->writer)) continue;
         /* Where the block would begin, which is outside the workspace. */
-        const uintptr_t window = (uintptr_t)call.workspace + group->members[access->writer].window_at;
-        buffers[access->view] = (void *)(window - (uintptr_t)w->bytes[access->writer].first); /* NOLINT(*-int-to-ptr) */
+        const uintptr_t window = (uintptr_t)call.workspace + (uintptr_t)group->members[access->writer].window_at;
+        buffers[access->view] = (void *)(window - (uintptr_t)held[access->writer].first); /* NOLINT(*-int-to-ptr) */
     }
     call.parameters = member->launch->parameters;
     call.buffers = buffers;
-    member->task->lines.run(&call, w->lines[index].first, w->lines[index].end);
+    member->task->lines.run(&call, lines.first, lines.end);
+}
+
+/* Lines that are still needed move to the window's beginning only once its spare room is used up. */
+static void slide_window(const kiln_fused_step *member, char *workspace, kiln_span wanted, kiln_span *held) {
+    char *window = workspace + member->window_at;
+    const int64_t kept = held->end - wanted.first;
+    if (kept <= 0 || wanted.end - held->first > member->window_bytes) {
+        if (kept > 0) memmove(window, window + (wanted.first - held->first), (size_t)kept);
+        held->first = wanted.first;
+    }
+    held->end = wanted.end;
 }
 
 static void run_band(const kiln_cpu_arguments *call, size_t band) {
@@ -178,16 +193,13 @@ static void run_band(const kiln_cpu_arguments *call, size_t band) {
     const kiln_fused_group *group = p->group;
     double *seconds = group->seconds + band * (size_t)group->count;
     if (p->timed) memset(seconds, 0, (size_t)group->count * sizeof *seconds);
-    kiln_span shown[KILN_MAX_FUSED_STEPS] = {0};
+    kiln_span held[KILN_MAX_FUSED_STEPS] = {0};
     walk w;
     for (begin_walk(group, (int64_t)band, &w); next_strip(group, &w);) {
         for (int i = 0; i < group->count; i++) {
             if (p->timed) seconds[i] -= kiln_seconds();
-            char *window = (char *)call->workspace + group->members[i].window_at;
-            const int64_t kept = shown[i].end - w.bytes[i].first, dropped = w.bytes[i].first - shown[i].first;
-            if (has_window(group, i) && kept > 0 && dropped) memmove(window, window + dropped, (size_t)kept);
-            shown[i] = w.bytes[i];
-            if (!is_empty(w.lines[i])) run_member(group, i, &w, *call);
+            if (has_window(group, i)) slide_window(&group->members[i], call->workspace, w.bytes[i], &held[i]);
+            if (!is_empty(w.lines[i])) run_member(group, i, w.lines[i], held, *call);
             if (p->timed) seconds[i] += kiln_seconds();
         }
     }
@@ -221,11 +233,36 @@ static double bytes_written(const kiln_fused_step *member) {
     return (double)kiln_view_count(output) * (double)kiln_type_size(output->type);
 }
 
+/* For each byte of a tensor that is written whole, and then read. */
+static double spill_seconds(double bytes, int64_t threads) {
+    if (bytes > KILN_HOST_CACHE_BYTES) return 2 * DRAM_SECONDS;
+    return bytes > (double)threads * CACHE_BYTES / 2 ? SPILL_SECONDS : 0;
+}
+
+/* The same for each byte of a window, in strips of this size. */
+static double strip_spill_seconds(double strip_bytes, int64_t threads) {
+    if (strip_bytes <= CACHE_BYTES / 2) return 0;
+    const double filled = strip_bytes * (double)threads / KILN_HOST_CACHE_BYTES;
+    return SPILL_SECONDS * fmin(strip_bytes / CACHE_BYTES, 0.9) + DRAM_SECONDS * fmin(filled * filled, 1);
+}
+
 /* What it costs to hand a member's output on through memory, beyond what it would in the cache. */
 static double traffic_seconds(const kiln_fused_step *member, int64_t threads) {
     const double bytes = bytes_written(member);
-    return bytes *
-           ((bytes > (double)threads * CACHE_BYTES / 2 ? SPILL_SECONDS : 0) + (threads > 1 ? CROSSING_SECONDS : 0));
+    return bytes * (spill_seconds(bytes, threads) + (threads > 1 ? CROSSING_SECONDS : 0));
+}
+
+/* What a member saves by reading shared blocks while their new lines are in the cache: the way back. */
+static double reuse_seconds(const kiln_fused_group *group, const kiln_fused_step *member, int64_t threads,
+                            double window_seconds) {
+    double seconds = 0;
+    for (int t = 1; t < member->access_count; t++) {
+        const kiln_fused_step *writer = &group->members[member->accesses[t].writer];
+        const double bytes = bytes_written(writer);
+        if (writer->shared && writer != member)
+            seconds += bytes * fmax(spill_seconds(bytes, threads) - window_seconds, 0) / 2;
+    }
+    return seconds;
 }
 
 /* The time of the thread with the most to do. */
@@ -245,6 +282,14 @@ static double estimate(kiln_fused_group *group, int64_t threads, int64_t bands) 
     const double strip_bytes = unit_bytes * (double)group->strip_units;
     const double strip_seconds =
         group->count * CALL_SECONDS + (weights + strip_bytes > CACHE_BYTES ? weights * WEIGHT_SECONDS : 0);
+    const double window_seconds = strip_spill_seconds(strip_bytes, threads);
+    double member_seconds[KILN_MAX_FUSED_STEPS];
+    for (int i = 0; i < group->count; i++) {
+        const kiln_fused_step *member = &group->members[i];
+        member_seconds[i] = member->task->lines.seconds + (member->shared ? traffic_seconds(member, threads)
+                                                                          : bytes_written(member) * window_seconds);
+        member_seconds[i] -= reuse_seconds(group, member, threads, window_seconds);
+    }
     double longest = 0, seconds = 0;
     for (int64_t band = 0; band < bands; band++) {
         kiln_span spans[KILN_MAX_FUSED_STEPS];
@@ -255,12 +300,8 @@ static double estimate(kiln_fused_group *group, int64_t threads, int64_t bands) 
         for (int i = 0; i < group->count; i++) {
             const kiln_fused_step *member = &group->members[i];
             const int64_t lines = kiln_round_up(kiln_max(spans[i].end - spans[i].first, 0), member->task->lines.grain);
-            const double traffic = member->shared ? traffic_seconds(member, threads)
-                                   : strip_bytes > CACHE_BYTES / 2
-                                       ? bytes_written(member) * SPILL_SECONDS * fmin(strip_bytes / CACHE_BYTES, 0.9)
-                                       : 0;
-            seconds += (member->task->lines.seconds + traffic) * (double)lines /
-                       (double)kiln_round_up(member->lines, member->task->lines.grain);
+            seconds +=
+                member_seconds[i] * (double)lines / (double)kiln_round_up(member->lines, member->task->lines.grain);
         }
         longest = fmax(longest, seconds);
     }
@@ -287,14 +328,26 @@ static void divide(kiln_fused_group *group, int64_t threads) {
     if (group->bands != bands) estimate(group, threads, bands);
 }
 
+static void size_windows(kiln_fused_group *group) {
+    int64_t sizes[KILN_MAX_FUSED_STEPS] = {0}, kept[KILN_MAX_FUSED_STEPS] = {0};
+    for (int64_t band = 0; band < group->bands; band++) {
+        int64_t ends[KILN_MAX_FUSED_STEPS] = {0};
+        walk w;
+        for (begin_walk(group, band, &w); next_strip(group, &w);) {
+            for (int i = 0; i < group->count; i++) {
+                sizes[i] = kiln_max(sizes[i], w.bytes[i].end - w.bytes[i].first);
+                kept[i] = kiln_max(kept[i], ends[i] - w.bytes[i].first);
+                ends[i] = w.bytes[i].end;
+            }
+        }
+    }
+    for (int i = 0; i < group->count; i++) group->members[i].window_bytes = sizes[i] + SPARE_SLIDES * kept[i];
+}
+
 kiln_status kiln_fused_group_prepare(kiln_loader *loader, kiln_fused_group *group, kiln_arena *arena, kiln_error *err) {
     divide(group, loader->capabilities->compute_units);
-    int64_t sizes[KILN_MAX_FUSED_STEPS] = {0}, at = 0;
-    for (int64_t band = 0; band < group->bands; band++) {
-        walk w;
-        for (begin_walk(group, band, &w); next_strip(group, &w);)
-            for (int i = 0; i < group->count; i++) sizes[i] = kiln_max(sizes[i], w.bytes[i].end - w.bytes[i].first);
-    }
+    size_windows(group);
+    int64_t at = 0;
     kiln_launch *launches = kiln_arena_allocate(arena, (size_t)group->count, sizeof *launches);
     group->seconds = kiln_arena_allocate(arena, (size_t)(group->bands * group->count), sizeof *group->seconds);
     group->code = kiln_code_acquire(loader, &(kiln_recipe_launch){.function = run_band});
@@ -308,8 +361,8 @@ kiln_status kiln_fused_group_prepare(kiln_loader *loader, kiln_fused_group *grou
     }
     for (int i = 0; i < group->count; i++) {
         if (!has_window(group, i)) continue;
-        group->members[i].window_at = (size_t)(at = kiln_round_up(at, KILN_ALIGNMENT));
-        at += sizes[i];
+        group->members[i].window_at = at = kiln_round_up(at, KILN_ALIGNMENT);
+        at += group->members[i].window_bytes;
     }
     group->workspace_bytes = (size_t)at;
     return KILN_OK;

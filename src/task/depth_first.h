@@ -25,7 +25,8 @@ typedef struct kiln_fused_step {
     int64_t lines; /* of its output */
     int access_count;
     kiln_line_access accesses[KILN_MAX_LINE_ACCESSES]; /* the output's first */
-    size_t window_at; /* in the workspace, if it is the first to write a block that is not shared */
+    /* In the workspace, if it is the first to write a block that is not shared. The window may have room to spare. */
+    int64_t window_at, window_bytes;
     kiln_launch *launch;
 } kiln_fused_step;
 

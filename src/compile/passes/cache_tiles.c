@@ -293,7 +293,7 @@ kiln_status kiln_tile_for_cache(kiln_program *program, const kiln_target *target
         return KILN_OK;
     tiling t = {program, device, kiln_gpu_describe_layers(device), .old_count = program->steps.count};
     if (target->expected_runs) t.step_seconds = PLANNING_SECONDS / (double)target->expected_runs;
-    KILN_TRY(kiln_group_depth_first(program, &(kiln_grouper){&t, HUGE_VAL, extend, estimate, adopt}, err));
+    KILN_TRY(kiln_group_depth_first(program, &(kiln_grouper){&t, HUGE_VAL, HUGE_VAL, extend, estimate, adopt}, err));
     if (!t.done) return KILN_OK;
     if (!keep_steps_before(&t, t.old_count)) return kiln_out_of_memory(err);
     for (size_t i = 0; i < t.old_count; i++) program->steps.items[i].output.block = 0;

@@ -23,19 +23,23 @@ static void offer(boundary *best, size_t first, size_t end, double seconds) {
     if (seconds < best[end].seconds) best[end] = (boundary){seconds, first};
 }
 
-/* Only a group with a convolution is considered, which spares long runs of small maps the search. */
+/* Long runs of small maps are spared the search. */
 static void search(const kiln_program *program, const kiln_uses *uses, const kiln_grouper *grouper, boundary *best) {
     const size_t count = program->steps.count;
     for (size_t end = 1; end <= count; end++) best[end].seconds = HUGE_VAL;
     for (size_t first = 0; first < count; first++) {
         double flops = 0;
-        bool convolves = false;
+        bool considered = false;
         size_t end = first;
-        while (end < count && flops < grouper->most_flops && grouper->extend(grouper->state, uses, first, end)) {
-            const kiln_step *step = &program->steps.items[end++];
+        while (end < count) {
+            const kiln_step *step = &program->steps.items[end];
+            if (flops >= grouper->most_flops && step->primitive == KILN_CONV) break;
+            if (!grouper->extend(grouper->state, uses, first, end)) break;
+            end++;
             flops += (double)kiln_step_flops(step);
-            convolves |= step->primitive == KILN_CONV;
-            if (convolves || end == first + 1) offer(best, first, end, grouper->estimate(grouper->state));
+            considered |=
+                step->primitive == KILN_CONV || (double)kiln_view_count(&step->output) >= grouper->large_elements;
+            if (considered || end == first + 1) offer(best, first, end, grouper->estimate(grouper->state));
         }
         if (end == first) offer(best, first, first + 1, 0);
     }

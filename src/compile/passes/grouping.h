@@ -8,7 +8,8 @@
 /* A device's way of running groups. It has one group in hand, in `state`. */
 typedef struct kiln_grouper {
     void *state;
-    double most_flops; /* a group that has so many takes no further step */
+    double most_flops;     /* a group that has so many takes no further convolution */
+    double large_elements; /* a group without a convolution is considered only if a step writes so many */
     /* Adds step `index` to the group, or begins another if that is `first`. False if the step cannot be there. */
     bool (*extend)(void *state, const kiln_uses *uses, size_t first, size_t index);
     /* The group's seconds, which may be infinite. A group of one step stands for that step alone. */
