@@ -25,6 +25,7 @@ GROUPS = {
     " espcn_x3 mnist_cntk ppocr_v3_det squeezenet_fp16 ultraface_slim320 yunet_n",
     "mixed": "yolov8n deeplab convnext ocr",
     "batches": "mobilenetv2@8 resnet18@8 minilm@8",
+    "large": "mobilenetv3:1x3x1080x1920 efficientnet_b0:1x3x720x1280",
     "transformers": "vit minilm",
     "streaming": "gtcrn_stream silero_vad swift_f0 magika_v3_3",
     "int8": "stdc_int8_qdq mobilenetv2_int8 resnet50_int8 minilm_int8",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 Figures = dict[str, float]  # run_ms, first_ms, peak_mib, error and psnr
 HALF = "-16"  # ends the name of an engine that may use 16-bit arithmetic
+HALF_SPEEDUP = 2  # a 16-bit multiply instruction has twice the lanes of an fp32 one
 TITLES = {"kiln": "kiln", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn", "MNN": "MNN"}
 PEERS = [engine for engine in TITLES if engine != "kiln"]
 ALL_PEERS = [engine + suffix for engine in PEERS for suffix in ("", HALF)]
@@ -71,8 +72,14 @@ def half_table(rows: list[Row]) -> str:
 
     engines = [engine for engine in TITLES if any(engine + HALF in row.results for row in rows)]
     header = [f"16 bits, {rows[0].threads} thread(s), ms (error)", *(TITLES[engine] for engine in engines)]
-    lines = ([row.model, *(cell(row, engine) for engine in engines), number(row.half_ratio(), ".2f")] for row in rows)
-    return table([*header, "Best peer at any setting over kiln"], lines) if engines else ""
+    header += ["Best peer at any setting over kiln", "kiln's share of peak"]
+
+    def line(row: Row) -> list[str]:
+        share = row.peak_ms / HALF_SPEEDUP / row.best([f"kiln{HALF}"])
+        cells = [cell(row, engine) for engine in engines]
+        return [row.model, *cells, number(row.half_ratio(), ".2f"), number(share, ".0%")]
+
+    return table(header, map(line, rows)) if engines else ""
 
 
 def means_table(rows: list[Row]) -> str:
