@@ -3,6 +3,7 @@
 
 #define KILN_RANGE_PARTS 8
 #define KILN_INT4_BLOCK 32
+#define KILN_NARROW_SPARE 96
 
 typedef enum kiln_builtin {
     KILN_NO_BUILTIN,
@@ -20,4 +21,8 @@ typedef enum kiln_builtin {
      * f16, as the scales may be, and the zeros, which are optional, may also be u8. Only the inputs' rows need be
      * dense. The step has a plain function too, for the CPU. */
     KILN_BUILTIN_MATMUL_PACKED,
+    /* x [lines, n] -> [lines, n + KILN_NARROW_SPARE], of which about half is touched: x as scaled f16, with f32 for
+     * any part in which that would not keep 11 bits of every value. On the CPU alone, as is the reverse. */
+    KILN_BUILTIN_NARROW,
+    KILN_BUILTIN_WIDEN,
 } kiln_builtin;

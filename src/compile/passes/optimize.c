@@ -93,6 +93,7 @@ static const struct {
     {join_axes, KILN_OPTIMIZE_NONE},
     {kiln_reduce_lines_first, KILN_OPTIMIZE_ALL},
     {kiln_choose_precision, KILN_OPTIMIZE_NONE},
+    {kiln_shorten_activations, KILN_OPTIMIZE_ALL},
     {kiln_pad_channels, KILN_OPTIMIZE_ALL},
     {kiln_tile_for_cache, KILN_OPTIMIZE_ALL},
     {kiln_cut_into_bands, KILN_OPTIMIZE_NONE},

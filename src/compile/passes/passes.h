@@ -39,10 +39,12 @@ kiln_pass kiln_fuse_maps;
 kiln_pass kiln_fuse_epilogues;
 /* On a GPU, convolutions that share an input become one. */
 kiln_pass kiln_stack_convolutions;
-/* On the CPU, global pooling after a convolution reduces each line first. */
+/* On the CPU, global pooling of a convolution's picture reduces each line first. */
 kiln_pass kiln_reduce_lines_first;
-/* On a GPU, chooses the blocks to store as f16. */
+/* On a GPU, chooses the blocks to store as f16; on the CPU, the steps that may multiply in 16 bits. */
 kiln_pass kiln_choose_precision;
+/* On the CPU in fp16, large activations that wait for a global pooling are stored in 16 bits. */
+kiln_pass kiln_shorten_activations;
 /* On a GPU, a convolution's few input channels are padded to a whole vector. */
 kiln_pass kiln_pad_channels;
 /* On a GPU with a large L2 cache, neighbouring convolutions go through a picture together, a tile at a time. */

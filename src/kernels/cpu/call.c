@@ -32,6 +32,8 @@ static void propose_call(const kiln_family *self, const kiln_step *step, const k
         [KILN_BUILTIN_MATMUL_INT4] = &kiln_cpu_matmul_int4,
         [KILN_BUILTIN_MATMUL_BLOCKS] = &kiln_cpu_matmul_blocks,
         [KILN_BUILTIN_MATMUL_PACKED] = self,
+        [KILN_BUILTIN_NARROW] = &kiln_cpu_narrow,
+        [KILN_BUILTIN_WIDEN] = &kiln_cpu_widen,
     };
     kiln_propose_plain(families[step->call.builtin], step, device, out);
 }

@@ -38,4 +38,4 @@ static inline kiln_scalar_op kiln_reduction_op(kiln_reduction reduction) {
 }
 
 /* For ir/builtins.h. */
-extern const kiln_family kiln_cpu_range, kiln_cpu_matmul_int4, kiln_cpu_matmul_blocks;
+extern const kiln_family kiln_cpu_range, kiln_cpu_matmul_int4, kiln_cpu_matmul_blocks, kiln_cpu_narrow, kiln_cpu_widen;

@@ -162,6 +162,9 @@ typedef struct kiln_isa {
     void (*shorten)(const float *from, int64_t count, kiln_type type, uint16_t *to);
     void (*widen)(const uint16_t *from, int64_t count, kiln_type type, float *to);
     void (*multiply_short)(const kiln_gemm *gemm, kiln_type type, const kiln_tile_epilogue *post);
+    /* One line of KILN_BUILTIN_NARROW, and back. */
+    void (*narrow_line)(const float *in, int64_t width, void *line);
+    void (*widen_line)(const void *line, int64_t width, float *out);
     /* A depthwise microkernel. The one for a single tap, a stride of 1 and no groups always exists; others may be
      * NULL. */
     kiln_stencil_function *(*find_stencil)(int64_t taps, int64_t stride, bool grouped);

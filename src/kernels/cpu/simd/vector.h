@@ -268,6 +268,8 @@ void PER_ISA(multiply_narrow)(const kiln_gemm *gemm, int64_t b_stride, const kil
 void PER_ISA(shorten)(const float *from, int64_t count, kiln_type type, uint16_t *to);
 void PER_ISA(widen)(const uint16_t *from, int64_t count, kiln_type type, float *to);
 void PER_ISA(multiply_short)(const kiln_gemm *gemm, kiln_type type, const kiln_tile_epilogue *post);
+void PER_ISA(narrow_line)(const float *in, int64_t width, void *line);
+void PER_ISA(widen_line)(const void *line, int64_t width, float *out);
 kiln_stencil_function *PER_ISA(find_stencil)(int64_t taps, int64_t stride, bool grouped);
 kiln_stencil_function PER_ISA(stencil_sum), PER_ISA(stencil_maximum);
 extern const kiln_winograd_transforms PER_ISA(winograd)[KILN_WINOGRAD_FORMS];
