@@ -94,6 +94,9 @@ struct kiln_family {
      * outside its bindings, and no element of the output's block but the output's own. */
     kiln_status (*prepare)(const kiln_candidate *candidate, const kiln_step *step, const kiln_capabilities *device,
                            kiln_arena *arena, kiln_recipe *recipe, kiln_error *err);
+    /* NULL, or the family that differs from this only by Winograd's inner product. Which of the two is faster depends
+     * on the kind of core, which the estimates know, so only a full search times one against the other. */
+    const kiln_family *unpaired;
 };
 
 /* Each list ends with NULL. */

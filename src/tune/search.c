@@ -220,6 +220,8 @@ static prospect assess(kiln_search *search, const kiln_problem *problem, kiln_op
     p.missing = kiln_trials_missing_sources(search, option, &p.group);
     /* On the CPU, only a near rival is worth the wait. */
     if (on_cpu(search) && saving < 0.01 * seconds) p.saving = 0;
+    const kiln_family *own = option->candidate.family, *leading = problem->leader->candidate.family;
+    if (own->unpaired == leading || leading->unpaired == own) p.saving = 0;
     return p;
 }
 

@@ -57,7 +57,7 @@ static const kiln_winograd_transforms *find_form(const kiln_isa *isa, const kiln
 
 /* Its `form` is NULL if there is no such tiling. */
 static tiling tiling_of(const kiln_step *step, const kiln_capabilities *device, int width, const kiln_family *family) {
-    const bool half = family->half_arithmetic, paired = family == &kiln_cpu_conv_winograd_paired;
+    const bool half = family->half_arithmetic, paired = family->unpaired != NULL;
     const kiln_isa *isa = half ? kiln_isa_of(device) : kiln_isa_for(device, step->inputs[1].shape[0]);
     const int64_t *shape = step->output.shape, threads = device->compute_units;
     tiling t = {isa, find_form(isa, step, width), .width = width, .group = kiln_tile_rows(paired)};
@@ -405,5 +405,7 @@ const kiln_family kiln_cpu_conv_winograd = {"conv_winograd", KILN_CONV, .propose
                                             .prepare = prepare_winograd};
 const kiln_family kiln_cpu_conv_winograd_half = {"conv_winograd_half", KILN_CONV, .half_arithmetic = true,
                                                  .propose = propose_winograd, .prepare = prepare_winograd};
-const kiln_family kiln_cpu_conv_winograd_paired = {"conv_winograd_half_paired", KILN_CONV, .half_arithmetic = true,
-                                                   .propose = propose_winograd, .prepare = prepare_winograd};
+const kiln_family kiln_cpu_conv_winograd_paired = {
+    "conv_winograd_half_paired", KILN_CONV,
+    .half_arithmetic = true,     .propose = propose_winograd,
+    .prepare = prepare_winograd, .unpaired = &kiln_cpu_conv_winograd_half};

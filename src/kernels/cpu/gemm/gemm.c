@@ -45,21 +45,16 @@ typedef struct gemm_plan {
 
 /* ---- Shapes ---- */
 
-static bool is_paired(const kiln_family *family) {
-    return family == &kiln_cpu_conv_paired || family == &kiln_cpu_matmul_paired ||
-           family == &kiln_cpu_conv_half_paired || family == &kiln_cpu_matmul_half_paired;
-}
-
 static kiln_gemm_shape shape_of(const kiln_step *step, const kiln_capabilities *device,
                                 const kiln_candidate *candidate) {
     const kiln_family *family = candidate->family;
     kiln_gemm_shape s = kiln_gemm_shape_of(step);
     s.wide = candidate->parameters[0];
     const kiln_isa *isa = kiln_isa_of(device);
-    if (family->half_arithmetic || is_paired(family)) {
+    if (family->half_arithmetic || family->unpaired) {
         s.weights = family->half_arithmetic ? kiln_half_weights_of(step, device->architecture)
                                             : kiln_paired_weights_of(step, isa);
-        s.half_paired = family->half_arithmetic && is_paired(family);
+        s.half_paired = family->half_arithmetic && family->unpaired;
         return s;
     }
     /* Narrow outputs use dot products, which fill their vectors but each end with a horizontal sum. */
@@ -402,9 +397,9 @@ static void offer(kiln_candidate candidate, const kiln_step *step, const kiln_ca
 static void propose_gemm(const kiln_family *self, const kiln_step *step, const kiln_capabilities *device,
                          kiln_candidates *out) {
     if (!kiln_has_f32_operands(step) || (self->half_arithmetic && !suits_half(step, device))) return;
-    if (is_paired(self) && !(self->half_arithmetic ? suits_half_pairs : suits_pairs)(step, device)) return;
+    if (self->unpaired && !(self->half_arithmetic ? suits_half_pairs : suits_pairs)(step, device)) return;
     offer((kiln_candidate){self}, step, device, out);
-    if (is_paired(self) && !self->half_arithmetic && kiln_gemm_shape_of(step).columns >= KILN_MAX_PANEL_WIDTH)
+    if (self->unpaired && !self->half_arithmetic && kiln_gemm_shape_of(step).columns >= KILN_MAX_PANEL_WIDTH)
         offer((kiln_candidate){self, {true}}, step, device, out);
 }
 
@@ -448,14 +443,17 @@ static kiln_status prepare_gemm(const kiln_candidate *candidate, const kiln_step
 const kiln_family kiln_cpu_conv_gemm = {"conv_product", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_packed = {"matmul_packed", KILN_MATMUL, .propose = propose_gemm,
                                             .prepare = prepare_gemm};
-const kiln_family kiln_cpu_conv_paired = {"conv_paired", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm};
+const kiln_family kiln_cpu_conv_paired = {"conv_paired", KILN_CONV, .propose = propose_gemm, .prepare = prepare_gemm,
+                                          .unpaired = &kiln_cpu_conv_gemm};
 const kiln_family kiln_cpu_matmul_paired = {"matmul_paired", KILN_MATMUL, .propose = propose_gemm,
-                                            .prepare = prepare_gemm};
+                                            .prepare = prepare_gemm, .unpaired = &kiln_cpu_matmul_packed};
 const kiln_family kiln_cpu_conv_half = {"conv_half", KILN_CONV, .half_arithmetic = true, .propose = propose_gemm,
                                         .prepare = prepare_gemm};
 const kiln_family kiln_cpu_matmul_half = {"matmul_half", KILN_MATMUL, .half_arithmetic = true, .propose = propose_gemm,
                                           .prepare = prepare_gemm};
-const kiln_family kiln_cpu_conv_half_paired = {"conv_half_paired", KILN_CONV, .half_arithmetic = true,
-                                               .propose = propose_gemm, .prepare = prepare_gemm};
-const kiln_family kiln_cpu_matmul_half_paired = {"matmul_half_paired", KILN_MATMUL, .half_arithmetic = true,
-                                                 .propose = propose_gemm, .prepare = prepare_gemm};
+const kiln_family kiln_cpu_conv_half_paired = {"conv_half_paired",      KILN_CONV,
+                                               .half_arithmetic = true, .propose = propose_gemm,
+                                               .prepare = prepare_gemm, .unpaired = &kiln_cpu_conv_half};
+const kiln_family kiln_cpu_matmul_half_paired = {"matmul_half_paired",    KILN_MATMUL,
+                                                 .half_arithmetic = true, .propose = propose_gemm,
+                                                 .prepare = prepare_gemm, .unpaired = &kiln_cpu_matmul_half};
