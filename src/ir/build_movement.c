@@ -106,16 +106,14 @@ static int joined_before(const struct kiln_concatenation *earlier, const kiln_vi
     return earlier->count;
 }
 
-static int innermost_axis(kiln_view x) {
-    int axis = x.rank - 1;
-    while (axis && (x.shape[axis] == 1 || x.stride[axis] != 1)) axis--;
-    return axis;
+static int64_t *votes_for(int64_t *votes, const kiln_view *piece) {
+    return &votes[kiln_view_innermost_axis(piece) + 1];
 }
 
 /* It lies in memory as the largest piece does, among those whose layout needs the least transposing. */
 static kiln_view new_concatenation(kiln_builder *b, const kiln_view *pieces, int count, int axis) {
     kiln_view whole = pieces[0], pattern = pieces[0];
-    int64_t total = 0, votes[KILN_MAX_RANK] = {0}; /* the length of the pieces that have an axis innermost */
+    int64_t total = 0, votes[1 + KILN_MAX_RANK] = {0}; /* the length of the pieces, by their innermost axis */
     for (int i = 0; i < count; i++) {
         const kiln_view piece = pieces[i];
         kiln_require_one_type(b, whole, piece);
@@ -125,11 +123,11 @@ static kiln_view new_concatenation(kiln_builder *b, const kiln_view *pieces, int
                      kiln_shape_text(pieces[0].rank, pieces[0].shape).text,
                      kiln_shape_text(piece.rank, piece.shape).text, axis);
         total = kiln_size_add(b, total, piece.shape[axis]);
-        if (!kiln_is_constant(b, piece)) votes[innermost_axis(piece)] += piece.shape[axis];
+        if (!kiln_is_constant(b, piece)) *votes_for(votes, &piece) += piece.shape[axis];
     }
     for (const kiln_view *piece = pieces; piece < pieces + count; piece++) {
         if (kiln_is_constant(b, *piece)) continue;
-        const int64_t lead = votes[innermost_axis(*piece)] - votes[innermost_axis(pattern)];
+        const int64_t lead = *votes_for(votes, piece) - *votes_for(votes, &pattern);
         if (kiln_is_constant(b, pattern) || lead > 0 || (!lead && piece->shape[axis] >= pattern.shape[axis]))
             pattern = *piece;
     }

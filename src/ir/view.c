@@ -70,6 +70,14 @@ void kiln_view_memory_order(const kiln_view *view, int *order) {
     }
 }
 
+int kiln_view_innermost_axis(const kiln_view *view) {
+    int best = -1;
+    for (int i = 0; i < view->rank; i++)
+        if (view->shape[i] > 1 && view->stride[i] && (best < 0 || llabs(view->stride[i]) < llabs(view->stride[best])))
+            best = i;
+    return best;
+}
+
 void kiln_view_hash(kiln_hash *hash, const kiln_view *view) {
     int64_t fields[2 + 2 * KILN_MAX_RANK] = {view->type, view->offset};
     size_t count = 2;

@@ -27,6 +27,8 @@ int64_t kiln_view_begin(const kiln_view *view);
 int64_t kiln_view_locate(const kiln_view *view, int64_t index);
 /* Lists the axes from the largest stride to the smallest. */
 void kiln_view_memory_order(const kiln_view *view, int *order);
+/* The axis that is closest-packed without repeating; -1 if there is none. */
+int kiln_view_innermost_axis(const kiln_view *view);
 /* Adds all but the block's number. */
 void kiln_view_hash(kiln_hash *hash, const kiln_view *view);
 

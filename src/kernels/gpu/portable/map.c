@@ -31,21 +31,12 @@ static void write_map(kiln_gpu_writer *w) {
     kiln_gpu_launch(w, kiln_source_map, indexer->count / width, work_for(w, indexer, width, accesses));
 }
 
-/* The axis that is closest-packed without repeating; -1 if there is none. */
-static int innermost_axis(const kiln_view *view) {
-    int best = -1;
-    for (int i = 0; i < view->rank; i++)
-        if (view->shape[i] > 1 && view->stride[i] && (best < 0 || llabs(view->stride[i]) < llabs(view->stride[best])))
-            best = i;
-    return best;
-}
-
 /* An input whose elements are far apart along the output's innermost axis, and close along another; else -1. */
 static int find_transposed(const kiln_gpu_writer *w) {
-    const int column_axis = innermost_axis(&w->views[w->output]);
+    const int column_axis = kiln_view_innermost_axis(&w->views[w->output]);
     for (int v = 0; v < w->output && column_axis >= 0; v++) {
         const kiln_view *view = &w->views[v];
-        if (llabs(view->stride[column_axis]) >= 8 && innermost_axis(view) != column_axis) return v;
+        if (llabs(view->stride[column_axis]) >= 8 && kiln_view_innermost_axis(view) != column_axis) return v;
     }
     return -1;
 }
@@ -65,7 +56,7 @@ static void write_transpose(kiln_gpu_writer *w) {
 
     /* The columns are the output's axes inside the input's innermost one. */
     const kiln_view *y = &w->views[w->output];
-    const int64_t row_stride = llabs(y->stride[innermost_axis(&w->views[staged])]);
+    const int64_t row_stride = llabs(y->stride[kiln_view_innermost_axis(&w->views[staged])]);
     uint32_t column_axes = 0;
     for (int i = 0; i < y->rank; i++) column_axes |= (uint32_t)(llabs(y->stride[i]) < row_stride) << i;
     const kiln_gpu_epilogue epilogue = {.rows = kiln_gpu_plan_indexer(w, views, ~column_axes, staged),
