@@ -15,6 +15,9 @@
 #include "kernels/cpu/costs.h"
 #include "kernels/cpu/isa.h"
 
+/* Pairing adds two elements, so each stays within half the norm: an energy is at least this times any square. */
+#define KILN_PAIRED_ENERGY_PER_SQUARE 4.0F
+
 #define KILN_HALF_MAX_DEPTH 768 /* of K that shares a scale */
 #define KILN_HALF_PAIRED_ROWS 4 /* of a paired register tile */
 
@@ -37,9 +40,9 @@ typedef struct kiln_half_isa {
     float headroom;   /* sums stay in range if a column's norm is this many times larger, so long as its elements fit */
     double seconds_per_multiply;
 
-    /* Writes whole vectors of words and of scales. */
+    /* Writes whole vectors of words and of scales. With `corrections`, the rows are fit for pairing. */
     void (*round_rows)(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out, int64_t out_stride,
-                       float *scales);
+                       float *scales, uint32_t *corrections);
     /* For the next two, `width` is whole vectors. This adds each column's sum of squares to `energies`. */
     void (*add_energies)(const float *in, int64_t stride, int64_t rows, int64_t width, float *energies);
     /* `rows` may be some of the rows that `energies` were summed over, if they begin at a multiple of `step`. `out` may
@@ -48,10 +51,8 @@ typedef struct kiln_half_isa {
                           float *out, int64_t out_stride, float *scales);
     void (*multiply)(const kiln_half_gemm *gemm, const kiln_tile_epilogue *post);
 
-    /* These are NULL if the set cannot pair. The first two keep each element within half the norm, and correct too. */
-    void (*round_paired_rows)(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out,
-                              int64_t out_stride, float *scales, uint32_t *corrections);
-    /* From one dense vector of columns, to a row of scales, one of corrections, and the rows of words. */
+    /* These are NULL if the set cannot pair. The first goes from one dense vector of columns, to a row of scales,
+     * one of corrections, and the rows of words. */
     void (*round_paired_columns)(const float *in, int64_t rows, float *out, int64_t out_stride);
     /* Fills the row before a vector of rounded columns. */
     void (*correct_columns)(float *rounded, int64_t words, int64_t stride);
@@ -70,7 +71,7 @@ static inline int64_t kiln_half_words(const kiln_half_isa *half, int64_t depth) 
 
 /* Only whole panels are paired. */
 static inline bool kiln_half_can_pair(const kiln_half_isa *half, int64_t columns) {
-    return half->round_paired_rows && columns >= KILN_MAX_PANEL_WIDTH;
+    return half->round_paired_columns && columns >= KILN_MAX_PANEL_WIDTH;
 }
 
 static inline int64_t kiln_tile_rows(bool half_paired) { return half_paired ? KILN_HALF_PAIRED_ROWS : KILN_TILE_ROWS; }

@@ -42,8 +42,9 @@ void kiln_round_head(kiln_rounded_head *h, const float *keys, const float *value
     h->has_values = h->keys <= MAX_KEYS && have_like_sizes(energies, h->keys);
     if (h->has_values)
         h->half->round_rows(values, values_stride, h->width, h->keys, h->value_rows, kiln_half_row_stride(h->keys),
-                            h->value_scales);
-    h->half->round_rows(keys, h->depth, h->keys, h->depth, h->key_rows, kiln_half_row_stride(h->depth), h->key_scales);
+                            h->value_scales, NULL);
+    h->half->round_rows(keys, h->depth, h->keys, h->depth, h->key_rows, kiln_half_row_stride(h->depth), h->key_scales,
+                        NULL);
     h->largest_key_scale = largest_of(h->key_scales, h->keys);
 }
 

@@ -187,11 +187,8 @@ static void transform_inputs(const winograd_plan *p, const kiln_cpu_arguments *c
                       kiln_clamp(left, 0, x->shape[3] - 1) * x->stride[3];
         if (p->t.input_form->input(&tile) && has_outlier(p, &tile, at)) add_runs(p, at, spoiled);
         if (!half) continue;
-        if (p->t.weights.paired)
-            half->round_paired_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride,
-                                    scales, (uint32_t *)scales + CORRECTIONS);
-        else
-            half->round_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride, scales);
+        half->round_rows(unrounded, tile.point_stride, p->t.points, tile.channels, own, p->t.point_stride, scales,
+                         p->t.weights.paired ? (uint32_t *)scales + CORRECTIONS : NULL);
     }
 }
 

@@ -94,7 +94,7 @@ static void keep_largest_squares(const float *values, int64_t rows, int64_t lane
 static void use_headroom(const kiln_winograd_weights *w, const float *largest_squares, float *energies) {
     for (int i = 0; i < KILN_MAX_LANES; i++) {
         const float by_norm = energies[i] / (w->half->headroom * w->half->headroom);
-        const float by_element = largest_squares[i] * (w->paired ? 4.0F : 1.0F);
+        const float by_element = largest_squares[i] * (w->paired ? KILN_PAIRED_ENERGY_PER_SQUARE : 1.0F);
         energies[i] = by_element > by_norm ? by_element : by_norm;
     }
 }

@@ -204,11 +204,8 @@ static void round_a(const gemm_plan *p, const kiln_cpu_arguments *call, int64_t 
         const kiln_rectangle some = {r.row + done, kiln_min(at_once, r.rows - done), r.column, r.width};
         const kiln_grid rows = kiln_find_rows(&left, &p->shape, some, kiln_grid_rows(room, p->copy_stride));
         float *to = rounded + done * stride;
-        if (corrections)
-            half->round_paired_rows(rows.data, rows.row_stride, some.rows, r.width, to, stride, scales + done,
-                                    corrections + done);
-        else
-            half->round_rows(rows.data, rows.row_stride, some.rows, r.width, to, stride, scales + done);
+        half->round_rows(rows.data, rows.row_stride, some.rows, r.width, to, stride, scales + done,
+                         corrections ? corrections + done : NULL);
     }
     *gemm = (kiln_half_gemm){rounded,
                              .row_scales = scales,

@@ -6,7 +6,6 @@
 
 typedef uint32_t words __attribute__((vector_size(LANES * 4))); /* unsigned, so that sums may wrap */
 typedef uint32_t unaligned_words __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
-typedef uint32_t unaligned_word __attribute__((aligned(1), may_alias));
 
 INLINE words words_load(const void *from) { return *(const unaligned_words *)from; }
 INLINE void words_store(void *to, words x) { *(unaligned_words *)to = x; }

@@ -3,7 +3,6 @@
 
 enum { LONG_ROW_BYTES = 2048 }; /* from here on, memcpy() is worth its call */
 
-typedef uint32_t word __attribute__((aligned(1), may_alias));
 typedef uint32_t quad __attribute__((vector_size(16), aligned(1), may_alias));
 
 #define CHUNK(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
@@ -56,9 +55,9 @@ static void fill_rows(const kiln_grid *to, const kiln_grid *from, int64_t rows, 
     typedef int64_t longs __attribute__((vector_size(sizeof(vec))));
     const int64_t words = width * size / 4;
     for (int64_t r = 0; r < rows; r++) {
-        const word *in = (const word *)((const char *)from->data + r * from->row_stride * size);
+        const unaligned_word *in = (const unaligned_word *)((const char *)from->data + r * from->row_stride * size);
         int64_t bits;
-        memcpy(&bits, (word[]){in[0], in[size == 8]}, sizeof bits);
+        memcpy(&bits, (unaligned_word[]){in[0], in[size == 8]}, sizeof bits);
         const vec x = (vec)((longs){0} + bits);
         float *out = (float *)((char *)to->data + r * to->row_stride * size);
         for (int64_t i = 0; i < words - LANES; i += LANES) vec_store(out + i, x);
@@ -112,7 +111,8 @@ INLINE void transpose_quads(quad *x) {
 }
 
 /* to[r][c] = from[c][r], in blocks of 4 by 4 that overlap at the ends. */
-static void transpose(word *to, int64_t to_stride, const word *from, int64_t from_stride, int64_t rows, int64_t width) {
+static void transpose(unaligned_word *to, int64_t to_stride, const unaligned_word *from, int64_t from_stride,
+                      int64_t rows, int64_t width) {
 #ifdef __AVX2__
     if (width >= LANES) {
         transpose_wide((float *)to, to_stride, (const float *)from, from_stride, rows, width);
@@ -155,7 +155,7 @@ static void transpose_bytes(uint8_t *to, int64_t to_stride, const uint8_t *from,
 }
 
 /* Two rows to pairs. With a stride of 0, that doubles each element. */
-static void pair_up(word *pairs, const word *rows, int64_t stride, int64_t count) {
+static void pair_up(unaligned_word *pairs, const unaligned_word *rows, int64_t stride, int64_t count) {
     for (int64_t next = 0; next < count; next += 4) {
         const int64_t i = kiln_min(next, count - 4);
         const quad a = *(const quad *)(rows + i), b = *(const quad *)(rows + stride + i);
@@ -176,8 +176,8 @@ static void pair_up_bytes(uint8_t *pairs, const uint8_t *rows, int64_t stride, i
 /* The second load begins an element early, so as not to read past the end. */
 static void take_every_other(const kiln_grid *to, const kiln_grid *from, int64_t rows, int64_t width) {
     for (int64_t r = 0; r < rows; r++) {
-        word *out = (word *)to->data + r * to->row_stride;
-        const word *in = (const word *)from->data + r * from->row_stride;
+        unaligned_word *out = (unaligned_word *)to->data + r * to->row_stride;
+        const unaligned_word *in = (const unaligned_word *)from->data + r * from->row_stride;
         for (int64_t next = 0; next < width; next += 4) {
             const int64_t i = kiln_min(next, width - 4);
             const quad a = *(const quad *)(in + 2 * i), b = *(const quad *)(in + 2 * i + 3);
@@ -187,11 +187,13 @@ static void take_every_other(const kiln_grid *to, const kiln_grid *from, int64_t
 }
 
 /* Three colour planes to pixels, and back. */
-static void interleave(word *restrict pixels, const word *restrict planes, int64_t stride, int64_t count) {
+static void interleave(unaligned_word *restrict pixels, const unaligned_word *restrict planes, int64_t stride,
+                       int64_t count) {
     EACH(i, count) { UNROLLED for (int c = 0; c < 3; c++) pixels[3 * i + c] = planes[c * stride + i]; }
 }
 
-static void deinterleave(word *restrict planes, int64_t stride, const word *restrict pixels, int64_t count) {
+static void deinterleave(unaligned_word *restrict planes, int64_t stride, const unaligned_word *restrict pixels,
+                         int64_t count) {
     EACH(i, count) { UNROLLED for (int c = 0; c < 3; c++) planes[c * stride + i] = pixels[3 * i + c]; }
 }
 
@@ -281,8 +283,8 @@ static bool move_fours(const kiln_grid *to, const kiln_grid *from, int64_t rows,
     if (!repeats && !in_fours(from, width, 1)) return false;
     const int64_t to_stride = to->row_stride, from_stride = from->row_stride;
     for (int64_t c = 0; c < width; c += 4) {
-        word *out = (word *)to->data + column_offset(to, c);
-        const word *in = (const word *)from->data + column_offset(from, c);
+        unaligned_word *out = (unaligned_word *)to->data + column_offset(to, c);
+        const unaligned_word *in = (const unaligned_word *)from->data + column_offset(from, c);
         for (int64_t r = 0; r < rows; r++) {
             if (repeats)
                 *(quad *)(out + r * to_stride) = (quad){0} + in[r * from_stride];
@@ -300,9 +302,9 @@ static bool move_dealt(const kiln_grid *to, const kiln_grid *from, int64_t rows,
     for (int64_t c = 4; c < width; c++)
         if (dealt->columns[c] != dealt->columns[c - 4] + 1) return false;
     for (int64_t r = 0; r < rows; r++) {
-        word *row = (word *)plain->data + r * plain->row_stride, *pixels[4];
+        unaligned_word *row = (unaligned_word *)plain->data + r * plain->row_stride, *pixels[4];
         UNROLLED for (int i = 0; i < 4; i++) pixels[i] =
-            (word *)dealt->data + r * dealt->row_stride + dealt->columns[i];
+            (unaligned_word *)dealt->data + r * dealt->row_stride + dealt->columns[i];
         for (int64_t c = 0; c < width / 4; c += 4) {
             quad x[4];
             UNROLLED for (int i = 0; i < 4; i++) x[i] = *(quad *)(dealt == to ? row + 4 * (c + i) : pixels[i] + c);

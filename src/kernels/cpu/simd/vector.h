@@ -46,6 +46,7 @@ enum { LANES = 4, PANEL_VECTORS = 2 };
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef float unaligned_vec __attribute__((vector_size(LANES * 4), aligned(1), may_alias));
+typedef uint32_t unaligned_word __attribute__((aligned(1), may_alias));
 typedef float unaligned_float __attribute__((aligned(1), may_alias));
 typedef int32_t vec_mask __attribute__((vector_size(LANES * 4)));
 

@@ -19,8 +19,9 @@ INLINE void find_four(const float *in, int64_t stride, int64_t row, int64_t rows
     UNROLLED for (int r = 1; r < 4; r++) four[r] = row + r < rows ? four[r - 1] + stride : four[r - 1];
 }
 
-/* The energy for which the gain keeps an element of this size within half the norm. */
-INLINE vec paired_energy(vec energy, vec largest) { return vec_at_least(energy, 4 * largest * largest); }
+INLINE vec paired_energy(vec energy, vec largest) {
+    return vec_at_least(energy, KILN_PAIRED_ENERGY_PER_SQUARE * largest * largest);
+}
 
 /* Lane r gets the energy that row r is scaled by. */
 INLINE vec four_energies(const float *const *in, int64_t depth, bool paired) {
@@ -99,14 +100,11 @@ INLINE void round_any_rows(const float *in, int64_t stride, int64_t rows, int64_
 }
 
 static void round_rows(const float *in, int64_t stride, int64_t rows, int64_t depth, float *out, int64_t out_stride,
-                       float *scales) {
-    round_any_rows(in, stride, rows, depth, out, out_stride, scales, NULL);
-}
-
-__attribute__((nonnull)) static void round_paired_rows(const float *in, int64_t stride, int64_t rows, int64_t depth,
-                                                       float *out, int64_t out_stride, float *scales,
-                                                       uint32_t *corrections) {
-    round_any_rows(in, stride, rows, depth, out, out_stride, scales, corrections);
+                       float *scales, uint32_t *corrections) {
+    if (CAN_PAIR && corrections) /* each case gets a loop of its own */
+        round_any_rows(in, stride, rows, depth, out, out_stride, scales, corrections);
+    else
+        round_any_rows(in, stride, rows, depth, out, out_stride, scales, NULL);
 }
 
 static void add_energies(const float *in, int64_t stride, int64_t rows, int64_t width, float *energies) {
@@ -166,7 +164,6 @@ const kiln_half_isa PER_HALF(half_isa) = {
     .add_energies = add_energies,
     .round_columns = round_columns,
     .multiply = PER_HALF(multiply_half),
-    .round_paired_rows = CAN_PAIR ? round_paired_rows : NULL,
     .round_paired_columns = CAN_PAIR ? round_paired_columns : NULL,
     .correct_columns = CAN_PAIR ? correct_columns : NULL,
 };
