@@ -69,13 +69,15 @@ static bool add_step(kiln_program *program, short_copy *copies, kiln_step *step,
 
 kiln_status kiln_shorten_activations(kiln_program *program, const kiln_target *target, kiln_error *err) {
     if (target->device->language != KILN_LANGUAGE_HOST || target->precision != KILN_PRECISION_FP16) return KILN_OK;
-    kiln_uses *uses = kiln_uses_find(program);
+    kiln_uses *uses = NULL;
     short_copy *copies = calloc(program->blocks.count + 1, sizeof *copies);
-    bool stored = uses && copies, found = false;
+    bool stored = copies, found = false;
     for (size_t i = 1; stored && i + 1 < program->steps.count; i++) {
         const kiln_step *step = &program->steps.items[i];
         if (!reduces_large_picture(program, step, step + 1)) continue;
-        if (!is_then_read_by_maps(program, uses, step->inputs->block, i)) continue;
+        if (!uses) uses = kiln_uses_find(program);
+        stored = uses;
+        if (!stored || !is_then_read_by_maps(program, uses, step->inputs->block, i)) continue;
         copies[step->inputs->block].after = i;
         found = true;
     }
