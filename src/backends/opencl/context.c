@@ -13,6 +13,7 @@ static void close_context(kiln_context *context) {
         opencl_release_events(context);
         staging_trim(&context->staging, true);
         cl.clFinish(context->queue);
+        opencl_leave_turns(context);
         cl.clReleaseCommandQueue(context->queue);
     }
     if (context->handle) cl.clReleaseContext(context->handle);

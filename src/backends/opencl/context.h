@@ -20,7 +20,7 @@ struct kiln_context {
     cl_context handle;
     cl_command_queue queue;
     char options[96]; /* the compiler's */
-    bool pocl;        /* PoCL on the CPU, whose binaries need care: see kernel.c */
+    bool pocl;        /* PoCL on the CPU, which needs care: see kernel.c and turns.c */
     bool unified;     /* mapping a buffer copies nothing */
     submission_pace pace;
     kiln_recording *untimed;            /* the latest replay's, until the pace has learnt from it */
@@ -83,6 +83,12 @@ uint32_t opencl_kernel_spills(kiln_context *, const kiln_kernel *);
 /* A kernel object with its arguments set. `buffers` may hold NULLs for a dry run. */
 kiln_status opencl_bind(const kiln_kernel *kernel, const void *parameters, const cl_mem *buffers, bool dry_run,
                         cl_kernel *out, kiln_error *err);
+
+/* turns.c. A turn is for launches on `queue`; with NULL, for work that is complete when the turn ends. */
+kiln_status opencl_begin_turn(const kiln_context *context, cl_command_queue queue, kiln_error *err);
+void opencl_end_turn(const kiln_context *context);
+/* Once the context's queue is finished, and before it is released. */
+void opencl_leave_turns(const kiln_context *context);
 
 /* recording.c */
 kiln_status opencl_record(kiln_context *, const kiln_launch *, size_t count, kiln_recording **out, kiln_error *);

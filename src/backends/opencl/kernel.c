@@ -47,12 +47,13 @@ static void dry_run(kiln_context *context, const kiln_kernel *kernel) {
     const bool has_images = kernel->layout.float_images || kernel->layout.half_images; /* which may not be NULL */
     if (!context->pocl || has_images || opencl_bind(kernel, parameters, buffers, true, &handle, NULL)) return;
     cl_command_queue queue = cl.clCreateCommandQueue(context->handle, context->device, 0, NULL);
-    if (queue) {
+    if (queue && !opencl_begin_turn(context, NULL, NULL)) {
         const size_t local = kernel->layout.group_size, global = kiln_round_up(1 << 16, local);
         cl.clEnqueueNDRangeKernel(queue, handle, 1, NULL, &global, &local, 0, NULL, NULL);
         cl.clFinish(queue);
-        cl.clReleaseCommandQueue(queue);
+        opencl_end_turn(context);
     }
+    if (queue) cl.clReleaseCommandQueue(queue);
     cl.clReleaseKernel(handle);
 }
 
@@ -104,7 +105,11 @@ static kiln_status compile_once(kiln_context *context, const char *source, const
     cl_int code;
     KILN_TRY(CL_MAKE(err, code, kernel.program, clCreateProgramWithSource, context->handle, 1, &source, NULL));
     kiln_status status = finish_program(context, &kernel, err);
-    if (!status) status = get_binary(kernel.program, binary, err);
+    if (!status) status = opencl_begin_turn(context, NULL, err);
+    if (!status) {
+        status = get_binary(kernel.program, binary, err);
+        opencl_end_turn(context);
+    }
     cl.clReleaseProgram(kernel.program);
     return status;
 }

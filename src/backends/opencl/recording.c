@@ -149,9 +149,7 @@ static kiln_status enqueue_chunk(kiln_context *context, const recorded_launch *l
               launch->local, 0, NULL, event);
 }
 
-kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
-    opencl_release_events(context);
-    context->untimed = NULL;
+static kiln_status enqueue_launches(kiln_context *context, const kiln_recording *recording, kiln_error *err) {
     uint64_t queued = 0; /* flops since the latest flush */
     for (size_t i = 0; i < recording->count; i++) {
         const recorded_launch *launch = &recording->launches[i];
@@ -167,6 +165,16 @@ kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln
             KILN_TRY(enqueue_chunk(context, launch, chunk, chunks, event, err));
         }
     }
+    return KILN_OK;
+}
+
+kiln_status opencl_replay(kiln_context *context, kiln_recording *recording, kiln_error *err) {
+    opencl_release_events(context);
+    context->untimed = NULL;
+    KILN_TRY(opencl_begin_turn(context, context->queue, err));
+    const kiln_status status = enqueue_launches(context, recording, err);
+    opencl_end_turn(context);
+    if (status) return status;
     if (pace_wants_time(&context->pace, recording->flops)) context->untimed = recording;
     return CL(err, clFlush, context->queue);
 }
