@@ -24,10 +24,7 @@ BENCHMARK_MODELS = [
 # kiln says what it lacks, or names the node that it cannot plan.
 REFUSAL = re.compile(r'unsupported operators: mnn\.|node "|operator "|no operator gives the output "')
 # The converter drops an attribute of these, or changes an operator or a constant, and MNN does not run them as written.
-MISCONVERTED = re.compile(
-    r"pool_3d_dilations|cubic_A_n0p5_exclude_outside|mean_two_inputs|onehot_without_axis|"
-    r"attention_(3d_gqa_scaled|4d|4d_fp16|4d_gqa_scaled)_expanded"
-)
+MISCONVERTED = re.compile(r"pool_3d_dilations|cubic_A_n0p5_exclude_outside|mean_two_inputs|onehot_without_axis")
 
 
 @pytest.mark.parametrize(
@@ -256,11 +253,24 @@ def outcome(kiln, case, model, folder):
     return "as MNN" if matches(theirs) else "failed: differs" if theirs else "failed: differs, and MNN cannot run it"
 
 
+def with_fill_values(source, folder):
+    """Where ConstantOfShape leaves its value to the default of 0, the converter now and then writes another."""
+    model = onnx.load(source)
+    fills = [node for node in model.graph.node if node.op_type == "ConstantOfShape" and not node.attribute]
+    if not fills:
+        return source
+    for node in fills:
+        node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(np.zeros(1, np.float32))))
+    onnx.save(model, folder / "filled.onnx")
+    return folder / "filled.onnx"
+
+
 def check_converted(kiln, cases, tmp_path):
     outcomes = {}
     for i, case in enumerate(cases):
         (folder := tmp_path / str(i)).mkdir()
-        if not MISCONVERTED.search(case.name) and mnn_peer.convert(case / "model.onnx", folder / "m.mnn"):
+        source = with_fill_values(case / "model.onnx", folder)
+        if not MISCONVERTED.search(case.name) and mnn_peer.convert(source, folder / "m.mnn"):
             outcomes[case.name] = outcome(kiln, case, folder / "m.mnn", folder)
     assert not {name: result for name, result in outcomes.items() if result.startswith("failed")}
     return list(outcomes.values())
